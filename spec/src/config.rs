@@ -1,0 +1,84 @@
+//! What one node should have, in canonical form.
+//!
+//! The JSON of a [`NodeConfig`] is stored, sent and digested, so it is a stable format: empty fields are
+//! left out, and a field that is added later must be too, or every node would seem to have changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Digest, Mount, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeConfig {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Sorted, and unique by key and effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "KubeletSettings::is_empty")]
+    pub kubelet: KubeletSettings,
+    /// Sorted by path, which puts parents first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubeletSettings {
+    /// Flags without their dashes. Several values repeat the flag.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub args: BTreeMap<String, Vec<String>>,
+    /// KubeletConfiguration fields, without `apiVersion` and `kind`.
+    #[serde(skip_serializing_if = "Map::is_empty", serialize_with = "sorted")]
+    pub config: Map<String, Value>,
+}
+
+/// Any crate in a build can make `serde_json` keep insertion order, which must not reach a digest.
+fn sorted<S: serde::Serializer>(
+    config: &Map<String, Value>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut value = Value::Object(config.clone());
+    value.sort_all_objects();
+    value.serialize(serializer)
+}
+
+impl KubeletSettings {
+    pub fn is_empty(&self) -> bool {
+        self.args.is_empty() && self.config.is_empty()
+    }
+
+    /// The flags as separate `--flag=value` arguments.
+    pub fn argv(&self) -> Vec<String> {
+        self.args
+            .iter()
+            .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
+            .collect()
+    }
+}
+
+impl NodeConfig {
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.to_json().as_bytes())
+    }
+
+    pub fn to_json(&self) -> String {
+        // Every map here has string keys, so serializing cannot fail.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn from_json(text: &str) -> Result<Self, serde_json::Error> {
+        serde_json::from_str(text)
+    }
+
+    /// Every setting by its flat name, such as `kubelet.args.max-pods`, with its value as text.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        self.entries()
+            .into_iter()
+            .map(|(key, entry)| (key.to_string(), entry.to_string()))
+            .collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! The one table that says how much a change disturbs a node, and why.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a change costs, in rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Disruption {
+    Live,
+    Restart,
+    Drain,
+    Reboot,
+}
+
+impl fmt::Display for Disruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Disruption::Live => "live",
+            Disruption::Restart => "restart",
+            Disruption::Drain => "drain",
+            Disruption::Reboot => "reboot",
+        })
+    }
+}
+
+macro_rules! rules {
+    ($($rule:ident: $class:ident, $what:literal, $why:literal;)*) => {
+        /// A row of the table. Rows are ordered by class, so the greatest rule is the one that decides.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        pub enum Rule { $(#[doc = $what] $rule,)* }
+
+        impl Rule {
+            pub const ALL: &[Rule] = &[$(Rule::$rule,)*];
+
+            pub fn class(self) -> Disruption {
+                match self { $(Rule::$rule => Disruption::$class,)* }
+            }
+
+            /// The change, as a noun phrase.
+            pub fn what(self) -> &'static str {
+                match self { $(Rule::$rule => $what,)* }
+            }
+
+            /// The reason for the class, as a clause.
+            pub fn why(self) -> &'static str {
+                match self { $(Rule::$rule => $why,)* }
+            }
+        }
+    };
+}
+
+rules! {
+    LabelAdded: Live, "a new label", "running pods do not notice it";
+    LabelChanged: Live, "a changed or removed label", "it only steers pods that are not placed yet";
+    TaintChanged: Live, "a NoSchedule or PreferNoSchedule taint, or a removed taint", "running pods stay where they are";
+    MountAdded: Live, "a new mount", "no running pod uses it yet";
+    KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
+    KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
+    DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
+    NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
+    MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";
+    MountChanged: Drain, "a changed mount", "it is unmounted first, and pods would keep the old one";
+    CpuManager: Drain, "the CPU manager's policy or options, or the reserved CPUs", "the kubelet's record of pinned CPUs has to be deleted";
+    MemoryManager: Drain, "the memory manager's policy or reserved memory", "the kubelet's record of pinned memory has to be deleted";
+    TopologyManager: Drain, "the topology manager's policy, scope or options", "running pods are admitted again under new rules";
+    UserNamespaces: Drain, "the size of pods' user namespaces", "the kubelet does not start while pods hold ranges of the old size";
+    PodsDoNotFit: Drain, "a kubelet restart after which the running pods do not fit", "the kubelet would fail or evict them within seconds";
+    PodsDoNotMatch: Drain, "running pods that need a label the node loses or has lost", "the kubelet fails them at its next start";
+    MountHidesPodPath: Drain, "a mount over a path that a running pod uses", "the pod would go on writing to the hidden folder";
+    Maintenance: Drain, "a node entering maintenance", "it is kept empty until it leaves the list";
+    CgroupLayout: Reboot, "the cgroup driver or layout", "the old cgroups last until the machine restarts";
+    RebootRequested: Reboot, "a requested reboot", "an operator asked for it";
+}
+
+impl Rule {
+    /// The rule for a top-level KubeletConfiguration field.
+    pub(crate) fn of_kubelet_field(field: &str) -> Rule {
+        match field {
+            "clusterDNS" | "clusterDomain" | "resolvConf" => Rule::KubeletDns,
+            "cpuManagerPolicy" | "cpuManagerPolicyOptions" | "reservedSystemCPUs" => {
+                Rule::CpuManager
+            }
+            "memoryManagerPolicy" | "reservedMemory" => Rule::MemoryManager,
+            "topologyManagerPolicy" | "topologyManagerScope" | "topologyManagerPolicyOptions" => {
+                Rule::TopologyManager
+            }
+            "userNamespaces" => Rule::UserNamespaces,
+            "cgroupDriver"
+            | "cgroupRoot"
+            | "cgroupsPerQOS"
+            | "kubeletCgroups"
+            | "systemCgroups"
+            | "kubeReservedCgroup"
+            | "systemReservedCgroup"
+            | "qosReserved" => Rule::CgroupLayout,
+            _ => Rule::KubeletSetting,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_are_ordered_by_class() {
+        assert!(Rule::ALL.is_sorted_by_key(|rule| rule.class()));
+    }
+}

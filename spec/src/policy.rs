@@ -1,0 +1,149 @@
+//! How a change is rolled out to a pool.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Window;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RolloutPolicy {
+    /// How many nodes of the pool go first.
+    pub canary: usize,
+    /// How long they must stay healthy before the rest start.
+    pub soak: Duration,
+    pub max_unavailable: MaxUnavailable,
+    pub health_timeout: Duration,
+    pub reboot_timeout: Duration,
+    pub on_failure: OnFailure,
+    pub drain: DrainPolicy,
+    /// A node label whose values are finished one at a time.
+    pub topology_key: Option<String>,
+    /// When disruptive work may start. None means always.
+    pub windows: Vec<Window>,
+    pub gates: Vec<Gate>,
+}
+
+impl Default for RolloutPolicy {
+    fn default() -> Self {
+        RolloutPolicy {
+            canary: 1,
+            soak: Duration::from_secs(30),
+            max_unavailable: MaxUnavailable::Percent(10),
+            health_timeout: Duration::from_mins(2),
+            reboot_timeout: Duration::from_mins(15),
+            on_failure: OnFailure::Rollback,
+            drain: DrainPolicy::default(),
+            topology_key: None,
+            windows: Vec::new(),
+            gates: Vec::new(),
+        }
+    }
+}
+
+impl RolloutPolicy {
+    /// The next opening, or `None` if there are no windows or one is open.
+    pub fn closed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        // An open window gives `None`, which is less than any time.
+        self.windows.iter().map(|window| window.closed_until(now)).min().flatten()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum MaxUnavailable {
+    Count(usize),
+    Percent(u8),
+}
+
+impl MaxUnavailable {
+    /// The number of nodes out of `size`: rounded down, but at least 1.
+    pub fn of(self, size: usize) -> usize {
+        match self {
+            MaxUnavailable::Count(count) => count,
+            MaxUnavailable::Percent(percent) => size.saturating_mul(percent.into()) / 100,
+        }
+        .max(1)
+    }
+}
+
+impl fmt::Display for MaxUnavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            MaxUnavailable::Count(count) => write!(f, "{count}"),
+            MaxUnavailable::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum OnFailure {
+    Rollback,
+    Pause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct DrainPolicy {
+    pub timeout: Duration,
+    pub delete_empty_dir_data: bool,
+    /// Whether to evict pods that no controller would bring back.
+    pub evict_unmanaged: bool,
+}
+
+impl Default for DrainPolicy {
+    fn default() -> Self {
+        DrainPolicy {
+            timeout: Duration::from_mins(10),
+            delete_empty_dir_data: false,
+            evict_unmanaged: false,
+        }
+    }
+}
+
+/// A check that must pass, besides the node's own health, before a rollout goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum Gate {
+    /// An empty `command` runs the image's own.
+    ProbePod {
+        image: String,
+        command: Vec<String>,
+        namespace: String,
+    },
+    /// The URL may hold `{node}` and `{address}`.
+    Http {
+        url: String,
+    },
+    Workload {
+        kind: WorkloadKind,
+        namespace: String,
+        name: String,
+    },
+    ApiService {
+        name: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum WorkloadKind {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+impl fmt::Display for WorkloadKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Gate::ProbePod { image, .. } => write!(f, "probe pod {image}"),
+            Gate::Http { url } => write!(f, "GET {url}"),
+            Gate::Workload { kind, namespace, name } => write!(f, "{kind} {namespace}/{name}"),
+            Gate::ApiService { name } => write!(f, "APIService {name}"),
+        }
+    }
+}

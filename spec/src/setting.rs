@@ -1,0 +1,131 @@
+//! A config as a flat set of settings: the unit of merging, comparing and explaining.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::{Map, Value};
+
+use crate::{Mount, NodeConfig, Taint};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    Label(String),
+    /// `key:Effect`.
+    Taint(String),
+    Flag(String),
+    /// The keys that lead to a value in the kubelet's config. They may hold dots, as `memory.available` does.
+    Field(Vec<String>),
+    Mount(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    Label(String),
+    Taint(Taint),
+    Flag(Vec<String>),
+    Field(Value),
+    Mount(Mount),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Key::Label(key) => write!(f, "labels.{key}"),
+            Key::Taint(id) => write!(f, "taints.{id}"),
+            Key::Flag(flag) => write!(f, "kubelet.args.{flag}"),
+            Key::Field(path) => write!(f, "kubelet.config.{}", path.join(".")),
+            Key::Mount(path) => write!(f, "mounts.{path}"),
+        }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Entry::Label(text) | Entry::Field(Value::String(text)) => f.write_str(text),
+            Entry::Taint(taint) => taint.fmt(f),
+            Entry::Flag(values) => f.write_str(&values.join(", ")),
+            Entry::Field(value) => value.fmt(f),
+            Entry::Mount(mount) => mount.fmt(f),
+        }
+    }
+}
+
+impl NodeConfig {
+    pub(crate) fn entries(&self) -> BTreeMap<Key, Entry> {
+        let mut all = BTreeMap::new();
+        all.extend(
+            self.labels
+                .iter()
+                .map(|(key, value)| (Key::Label(key.clone()), Entry::Label(value.clone()))),
+        );
+        all.extend(
+            self.taints.iter().map(|taint| (Key::Taint(taint.id()), Entry::Taint(taint.clone()))),
+        );
+        all.extend(
+            self.kubelet
+                .args
+                .iter()
+                .map(|(flag, values)| (Key::Flag(flag.clone()), Entry::Flag(values.clone()))),
+        );
+        all.extend(
+            self.mounts
+                .iter()
+                .map(|mount| (Key::Mount(mount.path.clone()), Entry::Mount(mount.clone()))),
+        );
+        flatten(&self.kubelet.config, &[], &mut all);
+        all
+    }
+
+    /// The inverse of `entries`, for entries in key order.
+    pub(crate) fn from_entries<'a>(
+        entries: impl IntoIterator<Item = (&'a Key, &'a Entry)>,
+    ) -> NodeConfig {
+        let mut config = NodeConfig::default();
+        for pair in entries {
+            match pair {
+                (Key::Label(key), Entry::Label(value)) => {
+                    drop(config.labels.insert(key.clone(), value.clone()))
+                }
+                (Key::Flag(flag), Entry::Flag(values)) => {
+                    drop(config.kubelet.args.insert(flag.clone(), values.clone()))
+                }
+                (Key::Field(path), Entry::Field(value)) => {
+                    put(&mut config.kubelet.config, path, value.clone())
+                }
+                (_, Entry::Taint(taint)) => config.taints.push(taint.clone()),
+                (_, Entry::Mount(mount)) => config.mounts.push(mount.clone()),
+                _ => {}
+            }
+        }
+        config.taints.sort();
+        config
+    }
+}
+
+fn flatten(map: &Map<String, Value>, parent: &[String], into: &mut BTreeMap<Key, Entry>) {
+    for (key, value) in map {
+        let path = [parent, std::slice::from_ref(key)].concat();
+        match value {
+            Value::Object(inner) if !inner.is_empty() => flatten(inner, &path, into),
+            _ => drop(into.insert(Key::Field(path), Entry::Field(value.clone()))),
+        }
+    }
+}
+
+/// Sets the value at `path`, making the maps on the way.
+pub(crate) fn put(map: &mut Map<String, Value>, path: &[impl AsRef<str>], value: Value) {
+    match path {
+        [] => {}
+        [key] => drop(map.insert(key.as_ref().to_owned(), value)),
+        [key, rest @ ..] => {
+            let slot = map.entry(key.as_ref()).or_insert(Value::Null);
+            if !slot.is_object() {
+                *slot = Value::Object(Map::new());
+            }
+            if let Value::Object(inner) = slot {
+                put(inner, rest, value);
+            }
+        }
+    }
+}
