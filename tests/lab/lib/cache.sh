@@ -1,0 +1,36 @@
+# The build cache, shared by all labs. An entry's name carries a digest of its
+# recipe, so a changed recipe never alters files under a running lab.
+# shellcheck disable=SC2154  # settings come from common.sh
+
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# cached ENTRY BUILDER: BUILDER fills a scratch folder, which gets its real name
+# only when complete. A killed build therefore leaves nothing that looks usable.
+cached() {
+  local entry=$1 scratch=$cache/unfinished
+  [[ ! -d $entry ]] || return 0
+  mkdir -p "$cache"
+  (
+    flock -n 9 || { say "waiting for another build" && flock 9; }
+    [[ ! -d $entry ]] || exit 0
+    say "building ${entry##*/}"
+    umask 022
+    rm -rf --one-file-system "$scratch"
+    mkdir "$scratch"
+    "$2" "$scratch"
+    sync --file-system "$scratch"
+    mv -T "$scratch" "$entry"
+  ) 9>"$cache/lock"
+}
+
+build_all() {
+  if ! [[ $version =~ ^1\.([0-9]+)\.[0-9]+$ ]] || ((BASH_REMATCH[1] < 31)); then
+    die "KUBERNETES_VERSION must be a release from 1.31.0 on, not '$version'"
+  fi
+  debian_root=$cache/debian-$(digest "$here/lib/debian.sh")
+  kubernetes_root=$cache/kubernetes-$version-$(digest "$here/lib/kubernetes.sh")
+  image_folder=$cache/images-$(digest "$here"/lib/{debian,images}.sh "$here/pause")
+  cached "$debian_root" build_debian
+  cached "$kubernetes_root" build_kubernetes
+  cached "$image_folder" build_images
+}
