@@ -7,7 +7,7 @@ digest() { cat "$@" | sha256sum | cut -c1-12; }
 # cached ENTRY BUILDER: BUILDER fills a scratch folder, which gets its real name
 # only when complete. A killed build therefore leaves nothing that looks usable.
 cached() {
-  local entry=$1 scratch=$cache/unfinished
+  local entry=$1
   [[ ! -d $entry ]] || return 0
   mkdir -p "$cache"
   (
@@ -15,8 +15,10 @@ cached() {
     [[ ! -d $entry ]] || exit 0
     say "building ${entry##*/}"
     umask 022
+    scratch=$cache/unfinished
     rm -rf --one-file-system "$scratch"
     mkdir "$scratch"
+    trap 'rm -rf --one-file-system "$scratch"' EXIT
     "$2" "$scratch"
     sync --file-system "$scratch"
     mv -T "$scratch" "$entry"

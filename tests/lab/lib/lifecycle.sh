@@ -34,8 +34,8 @@ lab_abandon() {
   say "'$lab' did not come up and has been removed"
 }
 
-lab_assemble() {
-  local index
+# A lab with no machines yet.
+lab_prepare() {
   build_all
   warn_about_host_limits
   mkdir -p "$state"/{bin,machines}
@@ -45,7 +45,11 @@ lab_assemble() {
   ln -s "$image_folder" "$state/images"
   ln -s ../kubernetes/usr/bin/kubectl "$state/bin/kubectl"
   switch_create
+}
 
+lab_assemble() {
+  local index
+  lab_prepare
   say "starting the control plane"
   start_job start_control_plane
   for ((index = 1; index <= $1; index++)); do

@@ -83,6 +83,8 @@ machine_has_booted() {
 machine_boot() {
   local name=$1
   machine_require "$name"
+  # In mid-reboot it is neither, and must not get a second supervisor.
+  retry 60 machine_is_on_or_off "$name" || machine_failed "$name" "is stuck in a reboot"
   machine_is_on "$name" ||
     setsid --fork env --default-signal "$self" _supervise "$name" \
       </dev/null >>"$state/machines/$name/boot.log" 2>&1
@@ -104,6 +106,8 @@ machine_failed() {
 
 # The supervisor holds this lock while it lives, reboots included.
 machine_is_off() { flock --nonblock "$state/machines/$1/power" true; }
+
+machine_is_on_or_off() { machine_is_on "$1" || machine_is_off "$1"; }
 
 # Repeated, since a machine that is just rebooting has nothing to kill yet.
 machine_kill() {
