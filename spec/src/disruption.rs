@@ -62,7 +62,7 @@ rules! {
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
     MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";
-    MountChanged: Drain, "a changed mount", "it is unmounted first, and pods would keep the old one";
+    MountChanged: Drain, "a changed mount, or a new one above it", "it is unmounted first, and pods would keep the old one";
     CpuManager: Drain, "the CPU manager's policy or options, or the reserved CPUs", "the kubelet's record of pinned CPUs has to be deleted";
     MemoryManager: Drain, "the memory manager's policy or reserved memory", "the kubelet's record of pinned memory has to be deleted";
     TopologyManager: Drain, "the topology manager's policy, scope or options", "running pods are admitted again under new rules";

@@ -1,21 +1,64 @@
 //! The cluster spec: read it, check it, resolve it per node and compare the results. No I/O.
+//!
+//! [`load`] turns text into a [`Cluster`], or into every [`Problem`] that it has. [`Cluster::place`] finds a
+//! node's pool, and [`Cluster::config`] merges the defaults, the pool and the node into a [`NodeConfig`].
+//! [`diff`] compares two configs, and gives each [`Change`] the [`Rule`] that says how disruptive it is.
+//!
+//! ```
+//! use drover_spec::{Disruption, NodeConfig, NodeIdentity, Source, diff, load};
+//!
+//! let text = "
+//! apiVersion: drover/v1
+//! kind: Cluster
+//! name: prod
+//! pools:
+//!   - {name: web, nodes: [web-1], kubelet: {args: {max-pods: 150}}}
+//! ";
+//! let cluster = load(&[Source { name: "prod.yaml".into(), text: text.into() }]).unwrap().cluster;
+//! let node = NodeIdentity { name: "web-1", addresses: &[], token_pool: None };
+//! let want = cluster.config(cluster.place(&node).unwrap().unwrap());
+//! assert_eq!(want.kubelet.argv(), ["--max-pods=150"]);
+//! assert_eq!(diff(&NodeConfig::default(), &want)[0].rule.class(), Disruption::Restart);
+//! ```
 
+mod cluster;
 mod config;
+mod diff;
 mod digest;
 mod disruption;
+pub mod kubelet;
+mod layer;
 mod mount;
 pub mod names;
+mod placement;
 mod policy;
+mod problem;
 pub mod quantity;
+mod read;
+mod render;
 mod setting;
+mod source;
 mod taint;
 mod text;
+pub mod tree;
 mod window;
 
+pub use cluster::{Cluster, ListedNode, Maintenance, Origin, Pool, Role};
 pub use config::{KubeletSettings, NodeConfig};
+pub use diff::{Change, diff};
 pub use digest::{Digest, DigestError};
 pub use disruption::{Disruption, Rule};
 pub use mount::{Mount, MountSource};
+pub use placement::{NodeIdentity, Placement, PlacementError};
 pub use policy::{DrainPolicy, Gate, MaxUnavailable, OnFailure, RolloutPolicy, WorkloadKind};
+pub use problem::{MAX_PROBLEMS, Problem};
+pub use read::{Loaded, load};
+pub use source::{Location, Source};
 pub use taint::{Taint, TaintEffect, TaintError};
 pub use window::Window;
+
+/// For all of a spec's files together.
+pub const MAX_SPEC_BYTES: usize = 16 << 20;
+/// For all pools together.
+pub const MAX_NODES: usize = 20_000;
+pub const MAX_POOLS: usize = 1_000;

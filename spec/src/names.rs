@@ -3,7 +3,7 @@
 use crate::text::quote;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} is not a valid {what}: {rule}", quote(.name))]
+#[error("{} is not a valid {what}; {rule}", quote(.name))]
 pub struct NameError {
     pub name: String,
     pub what: &'static str,

@@ -1,0 +1,163 @@
+//! A spec that has been read and checked, and what it resolves to for each node.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::layer::{Layer, Merged};
+use crate::placement::{Index, Matcher};
+use crate::{Digest, Location, NodeConfig, NodeIdentity, Placement, RolloutPolicy};
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub name: String,
+    /// In rollout order: control-plane and etcd pools first, then as written.
+    pub pools: Vec<Pool>,
+    pub maintenance: Maintenance,
+    pub(crate) defaults: Layer,
+    pub(crate) index: Index,
+    pub(crate) files: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    pub roles: Vec<Role>,
+    /// The cluster's policy with this pool's on top.
+    pub rollout: RolloutPolicy,
+    pub nodes: Vec<ListedNode>,
+    pub(crate) matcher: Option<Matcher>,
+    pub(crate) layer: Layer,
+}
+
+/// An entry of a pool's `nodes`. It has a name, an address or both.
+#[derive(Clone, Debug)]
+pub struct ListedNode {
+    pub name: Option<String>,
+    pub address: Option<IpAddr>,
+    pub(crate) layer: Layer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Etcd,
+    Worker,
+}
+
+/// The nodes that are to be drained and kept out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Maintenance {
+    pub names: BTreeSet<String>,
+    pub addresses: BTreeSet<IpAddr>,
+    pub cidrs: BTreeSet<IpNet>,
+}
+
+/// Where a node's setting was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Origin {
+    pub setting: String,
+    pub value: String,
+    pub location: Location,
+}
+
+impl Cluster {
+    pub fn config(&self, at: Placement) -> NodeConfig {
+        self.merged(at).config()
+    }
+
+    pub fn origins(&self, at: Placement) -> Vec<Origin> {
+        let merged = self.merged(at);
+        let origins = merged.entries().map(|(item, entry)| Origin {
+            setting: item.key.to_string(),
+            value: entry.to_string(),
+            location: Location {
+                file: self.files.get(item.span.file).cloned().unwrap_or_default(),
+                line: item.span.line,
+            },
+        });
+        origins.collect()
+    }
+
+    /// A digest of what the spec asks for, whatever its layout, spelling, comments and order of nodes.
+    pub fn meaning(&self) -> Digest {
+        let pools = self.pools.iter().enumerate().map(|(index, pool)| {
+            let digest = |listed| self.config(Placement { pool: index, listed }).digest();
+            let shared = digest(None);
+            let nodes = pool.nodes.iter().enumerate().map(|(listed, node)| {
+                (
+                    &node.name,
+                    node.address,
+                    if node.layer.sections.is_empty() { shared } else { digest(Some(listed)) },
+                )
+            });
+            json!([
+                pool.name,
+                pool.roles,
+                pool.matcher,
+                pool.rollout,
+                shared,
+                nodes.collect::<BTreeSet<_>>()
+            ])
+        });
+        Digest::of(
+            json!([self.name, pools.collect::<Vec<_>>(), self.maintenance]).to_string().as_bytes(),
+        )
+    }
+
+    fn merged(&self, at: Placement) -> Merged<'_> {
+        let pool = self.pools.get(at.pool);
+        let node = pool.zip(at.listed).and_then(|(pool, listed)| pool.nodes.get(listed));
+        Merged::of(
+            [Some(&self.defaults), pool.map(|pool| &pool.layer), node.map(|node| &node.layer)]
+                .into_iter()
+                .flatten(),
+        )
+    }
+}
+
+impl Pool {
+    /// Whether its nodes run the control plane or etcd.
+    pub fn is_control_plane(&self) -> bool {
+        self.roles.iter().any(|role| *role != Role::Worker)
+    }
+
+    /// How many of the pool's `size` nodes may be unavailable at once.
+    pub fn budget(&self, size: usize) -> usize {
+        if self.is_control_plane() { 1 } else { self.rollout.max_unavailable.of(size) }
+    }
+}
+
+impl ListedNode {
+    /// The name, or else the address.
+    pub fn id(&self) -> String {
+        self.name
+            .clone()
+            .or_else(|| self.address.map(|address| address.to_string()))
+            .unwrap_or_default()
+    }
+}
+
+impl Maintenance {
+    pub fn covers(&self, node: &NodeIdentity) -> bool {
+        self.names.contains(node.name)
+            || node.ips().any(|ip| {
+                self.addresses.contains(&ip) || self.cidrs.iter().any(|cidr| cidr.contains(&ip))
+            })
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Role::ControlPlane => "control-plane",
+            Role::Etcd => "etcd",
+            Role::Worker => "worker",
+        })
+    }
+}

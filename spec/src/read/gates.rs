@@ -1,0 +1,145 @@
+//! The entries of `rollout.gates`.
+
+use super::{Reader, Record};
+use crate::kubelet::types::{ValueError, invalid, parse_choice};
+use crate::tree::Node;
+use crate::{Gate, WorkloadKind, names};
+
+const KINDS: &[&str] = &["probePod", "http", "workload", "apiService"];
+
+impl Reader<'_> {
+    pub(super) fn gate(&mut self, node: &Node) -> Option<Gate> {
+        let record = self.record(node, "a gate", KINDS)?;
+        let given: Vec<_> = KINDS.iter().filter_map(|kind| record.pair(kind)).collect();
+        let [pair] = given.as_slice() else {
+            if given.is_empty() && node.as_map().is_some_and(|unknown| !unknown.is_empty()) {
+                return None;
+            }
+            return self.fail(
+                node.span,
+                format!("a gate must be exactly one of {}", KINDS.join(", ")),
+                "start each gate with `- `",
+            );
+        };
+        let body = &pair.value;
+        match &*pair.key {
+            "probePod" => self.probe_pod(body),
+            "workload" => self.workload(body),
+            "http" => {
+                let url = self.short_form(body, "`http`", "url")?;
+                Some(Gate::Http { url: self.checked(url, "`url`", check_url)? })
+            }
+            _ => {
+                let name = self.short_form(body, "`apiService`", "name")?;
+                Some(Gate::ApiService {
+                    name: self.checked(name, "`apiService`", names::check_object_name)?,
+                })
+            }
+        }
+    }
+
+    /// The value itself, or the only key of a map.
+    fn short_form<'n>(
+        &mut self,
+        node: &'n Node,
+        what: &'static str,
+        key: &'static str,
+    ) -> Option<&'n Node> {
+        if node.as_map().is_none() {
+            return Some(node);
+        }
+        let record = self.record(node, what, &[key])?;
+        self.require(&record, key)
+    }
+
+    fn probe_pod(&mut self, node: &Node) -> Option<Gate> {
+        let record = self.record(node, "`probePod`", &["image", "command", "namespace"])?;
+        let image = self
+            .require(&record, "image")
+            .and_then(|image| self.checked(image, "`image`", check_image));
+        if let Some(line) = record
+            .get("command")
+            .filter(|command| command.as_str().is_some_and(|text| text.contains(' ')))
+        {
+            self.error(
+                line.span,
+                "`command` is not run by a shell",
+                "write a list, such as [sh, -c, \"...\"]",
+            );
+        }
+        let words = self.list(record.get("command"), "`command`");
+        let command = words
+            .iter()
+            .filter_map(|word| self.text(word, "`command`").map(str::to_owned))
+            .collect();
+        let namespace = self.namespace(&record, "drover-system");
+        Some(Gate::ProbePod { image: image?, command, namespace })
+    }
+
+    fn workload(&mut self, node: &Node) -> Option<Gate> {
+        let record = self.record(node, "`workload`", &["kind", "namespace", "name"])?;
+        let kinds = |text: &str| parse_choice(text, &["Deployment", "StatefulSet", "DaemonSet"]);
+        let kind = match record.get("kind").and_then(|kind| self.parse(kind, "`kind`", kinds)) {
+            Some("StatefulSet") => WorkloadKind::StatefulSet,
+            Some("DaemonSet") => WorkloadKind::DaemonSet,
+            _ => WorkloadKind::Deployment,
+        };
+        let namespace = self.namespace(&record, "default");
+        let name = self.require(&record, "name")?;
+        Some(Gate::Workload {
+            kind,
+            namespace,
+            name: self.checked(name, "`name`", names::check_object_name)?,
+        })
+    }
+
+    fn namespace(&mut self, record: &Record, default: &str) -> String {
+        let written = record
+            .get("namespace")
+            .and_then(|node| self.checked(node, "`namespace`", names::check_namespace));
+        written.unwrap_or_else(|| default.to_owned())
+    }
+}
+
+fn check_image(text: &str) -> Result<(), ValueError> {
+    let fits = !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    if fits {
+        Ok(())
+    } else {
+        Err(invalid(text, "an image", "write one such as registry.k8s.io/pause:3.10"))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum UrlError {
+    // The URL is not repeated, because it may hold a password.
+    #[error(
+        "the URL holds a user or password, which plans and logs would show; use an endpoint that needs none"
+    )]
+    Credentials,
+    #[error("the URL has an unknown placeholder; use {{node}} or {{address}}")]
+    Placeholder,
+    #[error("this is not an HTTP URL; write one such as http://{{address}}:8080/healthz")]
+    Syntax,
+}
+
+fn check_url(text: &str) -> Result<(), UrlError> {
+    let filled = text
+        .replace("[{address}]", "[2001:db8::1]")
+        .replace("{address}", "192.0.2.1")
+        .replace("{node}", "node");
+    if filled.contains(['{', '}']) {
+        return Err(UrlError::Placeholder);
+    }
+    let url: http::Uri = filled.parse().map_err(|_| UrlError::Syntax)?;
+    let authority = url
+        .authority()
+        .filter(|_| matches!(url.scheme_str(), Some("http" | "https")))
+        .ok_or(UrlError::Syntax)?;
+    if authority.as_str().contains('@') {
+        return Err(UrlError::Credentials);
+    }
+    let port_fits = authority.as_str() == authority.host() || authority.port_u16().is_some();
+    if port_fits && !authority.host().is_empty() { Ok(()) } else { Err(UrlError::Syntax) }
+}

@@ -1,0 +1,95 @@
+//! Checks that need the defaults, the pool and the node merged.
+
+use super::Reader;
+use crate::Pool;
+use crate::kubelet::effective::overridden;
+use crate::layer::{Item, Layer, Merged};
+use crate::setting::{Entry, Key};
+use crate::text::quote;
+
+impl Reader<'_> {
+    pub(super) fn check_resolved(&mut self, defaults: &Layer, pools: &[Pool]) {
+        self.check_removals(&Merged::default(), defaults);
+        let base = Merged::of([defaults]);
+        for pool in pools {
+            self.check_removals(&base, &pool.layer);
+            let inherited = Merged::of([defaults, &pool.layer]);
+            self.check_kubelet(&inherited, pool);
+            for node in &pool.nodes {
+                self.check_removals(&inherited, &node.layer);
+                if node.layer.items().any(|item| matches!(item.key, Key::Flag(_) | Key::Field(_))) {
+                    self.check_kubelet(&Merged::of([defaults, &pool.layer, &node.layer]), pool);
+                }
+            }
+        }
+    }
+
+    /// A removal that finds nothing is a slip in the name, or a value that was left out.
+    fn check_removals(&mut self, inherited: &Merged, layer: &Layer) {
+        for item in layer
+            .items()
+            .filter(|item| item.entry.is_none() && inherited.under(&item.key).next().is_none())
+        {
+            let help = match item.key {
+                Key::Label(_) => "for a label with an empty value, write \"\"",
+                Key::Flag(_) | Key::Field(_) => {
+                    "give it a value; null only removes what `defaults` or the pool set"
+                }
+                Key::Taint(_) | Key::Mount(_) => {
+                    "`remove` only removes what `defaults` or the pool set"
+                }
+            };
+            self.warn(
+                item.span,
+                format!(
+                    "{} is not inherited, so there is nothing to remove",
+                    quote(&item.key.to_string())
+                ),
+                || help,
+            );
+        }
+    }
+
+    fn check_kubelet(&mut self, merged: &Merged, pool: &Pool) {
+        self.check_conflicts(merged);
+        if !pool.is_control_plane() {
+            return;
+        }
+        for key in [
+            Key::Flag("pod-manifest-path".to_owned()),
+            Key::Field(vec!["staticPodPath".to_owned()]),
+        ] {
+            if let Some(item) = merged.under(&key).next() {
+                let message = format!(
+                    "`{key}` is refused in the control-plane pool `{}`: moving it stops the API server and etcd",
+                    pool.name
+                );
+                self.error(item.span, message, "set it in worker pools only");
+            }
+        }
+    }
+
+    fn check_conflicts(&mut self, merged: &Merged) {
+        let config = merged.config().kubelet.config;
+        for (item, entry) in merged.entries() {
+            let (Item { key: Key::Flag(flag), span, .. }, Entry::Flag(values)) = (item, entry)
+            else {
+                continue;
+            };
+            for field in overridden(&config, flag, values) {
+                let path = field.split('.').map(str::to_owned).collect();
+                let other = merged.under(&Key::Field(path)).next().map_or(*span, |item| item.span);
+                let message = format!(
+                    "`--{flag}` and the field {} at {} set the same thing differently",
+                    quote(&field),
+                    self.location(other)
+                );
+                self.error(
+                    *span,
+                    message,
+                    "the flag would win silently; keep one, or remove the inherited one with null",
+                );
+            }
+        }
+    }
+}

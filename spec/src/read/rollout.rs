@@ -1,0 +1,170 @@
+//! `rollout`, for the cluster and for a pool.
+
+use std::time::Duration;
+
+use super::{Reader, Record};
+use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_choice, parse_int};
+use crate::tree::Node;
+use crate::{MAX_NODES, MaxUnavailable, OnFailure, RolloutPolicy, names};
+
+const KEYS: &[&str] = &[
+    "canary",
+    "soak",
+    "maxUnavailable",
+    "healthTimeout",
+    "rebootTimeout",
+    "onFailure",
+    "drain",
+    "topologyKey",
+    "windows",
+    "gates",
+];
+const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
+
+impl Reader<'_> {
+    /// `base` with the keys of `node` on top. Null gives a key its built-in default back.
+    pub(super) fn rollout(&mut self, node: Option<&Node>, base: &RolloutPolicy) -> RolloutPolicy {
+        let mut policy = base.clone();
+        let node = node.filter(|node| self.check_size(node, "`rollout`").is_some());
+        let Some(record) = node.and_then(|node| self.record(node, "`rollout`", KEYS)) else {
+            return policy;
+        };
+        let default = RolloutPolicy::default();
+
+        self.set(&record, "canary", &mut policy.canary, default.canary, |text| {
+            parse_count(text, 0)
+        });
+        self.set(&record, "soak", &mut policy.soak, default.soak, parse_duration);
+        self.set(
+            &record,
+            "maxUnavailable",
+            &mut policy.max_unavailable,
+            default.max_unavailable,
+            parse_budget,
+        );
+        self.set(
+            &record,
+            "healthTimeout",
+            &mut policy.health_timeout,
+            default.health_timeout,
+            parse_timeout,
+        );
+        self.set(
+            &record,
+            "rebootTimeout",
+            &mut policy.reboot_timeout,
+            default.reboot_timeout,
+            parse_timeout,
+        );
+        self.set(
+            &record,
+            "onFailure",
+            &mut policy.on_failure,
+            default.on_failure,
+            parse_on_failure,
+        );
+        if let Some(drain) = record.get("drain").and_then(|node| {
+            self.record(node, "`drain`", &["timeout", "deleteEmptyDirData", "evictUnmanaged"])
+        }) {
+            self.set(
+                &drain,
+                "timeout",
+                &mut policy.drain.timeout,
+                default.drain.timeout,
+                parse_timeout,
+            );
+            self.set(
+                &drain,
+                "deleteEmptyDirData",
+                &mut policy.drain.delete_empty_dir_data,
+                false,
+                parse_bool,
+            );
+            self.set(
+                &drain,
+                "evictUnmanaged",
+                &mut policy.drain.evict_unmanaged,
+                false,
+                parse_bool,
+            );
+        }
+        if record.pair("topologyKey").is_some() {
+            policy.topology_key = record
+                .get("topologyKey")
+                .and_then(|key| self.checked(key, "`topologyKey`", names::check_label_key));
+        }
+        if record.pair("windows").is_some() {
+            policy.windows = self
+                .list(record.get("windows"), "`windows`")
+                .iter()
+                .filter_map(|node| self.window(node))
+                .collect();
+        }
+        if record.pair("gates").is_some() {
+            policy.gates = self
+                .list(record.get("gates"), "`gates`")
+                .iter()
+                .filter_map(|node| self.gate(node))
+                .collect();
+        }
+        policy
+    }
+
+    fn set<T>(
+        &mut self,
+        record: &Record,
+        key: &str,
+        slot: &mut T,
+        default: T,
+        parse: fn(&str) -> Result<T, ValueError>,
+    ) {
+        if record.pair(key).is_some() {
+            *slot = record
+                .get(key)
+                .and_then(|node| self.parse(node, &format!("`{key}`"), parse))
+                .unwrap_or(default);
+        }
+    }
+}
+
+fn parse_count(text: &str, min: i64) -> Result<usize, ValueError> {
+    parse_int(text, min, MAX_NODES as i64).map(|count| count as usize)
+}
+
+fn parse_budget(text: &str) -> Result<MaxUnavailable, ValueError> {
+    let budget = match text.strip_suffix('%') {
+        Some(percent) => parse_int(percent.trim_end(), 1, 100)
+            .map(|percent| MaxUnavailable::Percent(percent as u8)),
+        None => parse_count(text, 1).map(MaxUnavailable::Count),
+    };
+    budget.map_err(|_| {
+        invalid(text, "a number of nodes", format!("write 1 to {MAX_NODES}, or 1% to 100%"))
+    })
+}
+
+fn parse_duration(text: &str) -> Result<Duration, ValueError> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err(invalid(text, "in range", "use at most 30 days, and a small `m` for minutes")),
+        Err(_) => {
+            Err(invalid(text, "a duration", "write a number with a unit, such as 30s, 5m or 1h30m"))
+        }
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, ValueError> {
+    match parse_duration(text)? {
+        timeout if timeout < Duration::from_secs(1) => {
+            Err(invalid(text, "long enough", "use 1s or more"))
+        }
+        timeout => Ok(timeout),
+    }
+}
+
+fn parse_on_failure(text: &str) -> Result<OnFailure, ValueError> {
+    Ok(if parse_choice(text, &["rollback", "pause"])? == "pause" {
+        OnFailure::Pause
+    } else {
+        OnFailure::Rollback
+    })
+}
