@@ -12,7 +12,12 @@ pub(crate) fn quote(text: &str) -> String {
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_control(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        // A no-break space would look like the space that was meant.
+        if is_control(c) || (c.is_whitespace() && c != ' ') {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }

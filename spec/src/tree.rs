@@ -286,6 +286,8 @@ impl Builder<'_> {
 
     fn syntax_error(&self, error: &ScanError) -> Problem {
         let span = self.span(*error.marker(), *error.marker());
+        let nearby =
+            self.source.text.lines().skip(span.line.saturating_sub(2)).take(2).collect::<String>();
         let help = match error.kind() {
             ErrorKind::RecursionLimitExceeded => return self.too_deep(span),
             ErrorKind::TabNotAllowed
@@ -295,6 +297,12 @@ impl Builder<'_> {
             ErrorKind::UnknownAnchor => {
                 "define the anchor earlier in the same document, or put a value that starts with `*` in quotes"
             }
+            // What pasting from a web page leaves behind.
+            _ if nearby.contains('\u{a0}') => {
+                "replace the no-break spaces here or just above with plain ones"
+            }
+            _ if nearby.contains("```") => "remove the Markdown fence",
+            _ if nearby.trim_start().starts_with("//") => "a comment starts with `#`",
             _ => "check the indentation, quotes and brackets here and just above",
         };
         self.error(span, &format!("not valid YAML: {}", error.info()), help)
@@ -313,5 +321,23 @@ impl Builder<'_> {
         if self.parsed.problems.len() <= MAX_PROBLEMS {
             self.parsed.problems.push(self.error(span, message, help));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn own_keys_beat_merged_ones_and_earlier_merges_beat_later() {
+        let text =
+            "a: &a {x: 1.10, y: a}\nb: &b {y: b, z: b, n: !!str null}\nc: {<<: [*a, *b], z: own}\n";
+        let parsed = parse(&Source { name: "a.yaml".into(), text: text.into() }).unwrap();
+        let merged = parsed.documents[0].get("c").unwrap();
+        let values =
+            ["x", "y", "z", "n"].map(|key| merged.get(key).and_then(Node::as_str).unwrap());
+        assert_eq!(values, ["1.10", "a", "own", "null"]);
+        let span = merged.get("x").unwrap().span;
+        assert_eq!((&text[span.start..span.end], span.line), ("1.10", 1));
     }
 }

@@ -114,6 +114,8 @@ pub(crate) fn parse_bool(text: &str) -> Result<bool, ValueError> {
 }
 
 pub(crate) fn parse_int(text: &str, min: i64, max: i64) -> Result<i64, ValueError> {
+    // Programs that know only floats write 2 as `2.0`.
+    let text = text.strip_suffix(".0").unwrap_or(text);
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(invalid(text, "a whole number", "write digits only"));

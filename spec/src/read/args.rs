@@ -153,15 +153,9 @@ impl Reader<'_> {
             }
         }
         let values: Vec<String> = checked.into_iter().map(|(value, _)| value).collect();
-        if let Type::Map(
-            known,
-            Type::Bool
-            | Type::Text
-            | Type::Quantity
-            | Type::Threshold
-            | Type::Percent
-            | Type::Duration,
-        ) = ty
+        // A header may be given several values; the keys of other maps may not.
+        if let Type::Map(known, _) = ty
+            && name != "manifest-url-header"
         {
             self.check_flag_keys(name, known, &values, span);
         }

@@ -41,6 +41,9 @@ rollout: {{soak: 30}}
 fn broken_documents() {
     assert_only(&errors("# nothing\n"), "a.yaml: the spec is empty");
     assert_only(&errors("apiVersion: drover/v1\nkind: Cluster\n"), "the spec has no `name`");
+    assert_only(&errors(&HEADER.replace("kind: ", "kind:\u{a0}")), "no-break spaces");
+    assert_only(&errors(&format!("{HEADER}\u{a0}pools: []")), "unknown key `\\u{a0}pools`");
+    assert_only(&errors(&format!("```yaml\n{HEADER}```\n")), "remove the Markdown fence");
     assert_only(&errors("- a\n"), "the spec must be a map");
     assert_only(&errors(&format!("{HEADER}pools:\n\t- name: a\n")), "indent with spaces");
     assert_only(&errors(&format!("{HEADER}pools: {{a: {{}}}}")), "`pools` must be a list");
@@ -91,6 +94,7 @@ fn flags() {
             ("{max-pods: [110, 200]}", "has both `110` and `200`"),
             ("{max-pods: 110, --max-pods: 200}", "first `110`, then `200`"),
             ("{max-pods: many}", "not a whole number"),
+            ("{max-pods: 1.5}", "not a whole number"),
             ("{max-pods: -5}", "not in range"),
             ("{max-pods: 0110}", "octal"),
             ("{max-pods: []}", "has no value"),

@@ -80,6 +80,7 @@ fn spellings_mean_the_same() {
             "kubelet: {args: {max-pods: 150, v: 2}}",
             "kubelet: {args: [-v2, --max_pods=150, max-pods=150]}",
         ),
+        ("kubelet: {config: {maxPods: 150}}", "kubelet: {config: {maxPods: 150.0}}"),
         ("kubelet: {args: {fail-swap-on: True}}", "kubelet: {args: [--fail-swap-on]}"),
         (
             "kubelet: {config: {maxPods: '9', failSwapOn: 'TRUE'}}",
