@@ -1,1 +1,15 @@
+//! The node agent.
+//!
+//! - [`daemon`] runs the trial against a [`host::Host`]; [`connection`] links it to the coordinator.
+//! - [`linux`] is the real host, with one module per thing that it manages.
+//! - [`join`] enrolls, [`state`] is what is stored, and [`status`] explains the node to a person on it.
+//!
+//! The agent links no Kubernetes client and opens no port.
 
+pub mod connection;
+pub mod daemon;
+pub mod host;
+pub mod join;
+pub mod linux;
+pub mod state;
+pub mod status;

@@ -1,1 +1,29 @@
+//! The `drover.v1` API, and what both of its ends need: credentials, tokens, the TLS channel,
+//! durable files and logging.
 
+pub mod channel;
+mod convert;
+pub mod credentials;
+pub mod durable;
+pub mod logging;
+pub mod text;
+pub mod token;
+
+pub use convert::BadMessage;
+
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("drover.v1");
+}
+
+/// Every coordinator's certificate carries this name, so clients may reach it at any address.
+/// The private CA is what identifies it.
+pub const SERVER_NAME: &str = "coordinator.drover.internal";
+
+/// Room for the largest spec, or for a plan that lists every node.
+pub const MAX_ADMIN_MESSAGE: usize = 256 << 20;
+
+/// The wall clock, in the engine's unit.
+pub fn now() -> drover_engine::Time {
+    drover_engine::Time(jiff::Timestamp::now().as_millisecond())
+}

@@ -1,0 +1,192 @@
+//! The one stream to the coordinator: dials, reports, passes orders on, and renews the certificate.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_proto::channel::{self, DialError};
+use drover_proto::credentials::{self, CredentialError, Holder};
+use drover_proto::text::error_chain;
+use drover_proto::v1::agent_client::AgentClient;
+use drover_proto::v1::{self, from_agent, to_agent};
+use drover_spec::NodeConfig;
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, interval_at, sleep, sleep_until};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::daemon::{Link, unreadable};
+use crate::host::Host;
+use crate::state::{Identity, StateError, Store};
+
+const FIRST_DELAY: Duration = Duration::from_millis(200);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const FACTS_INTERVAL: Duration = Duration::from_secs(60);
+const RENEWAL_RETRY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectionError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("{}", channel::describe(.0))]
+    Call(tonic::Status),
+    #[error("the coordinator closed the connection")]
+    Closed,
+    #[error(
+        "this is not the coordinator that enrolled this node; run `drover-agent join` with one of its tokens"
+    )]
+    OtherCoordinator,
+    #[error(
+        "this node's certificate expired on {expired}, and the node keeps its last settings; run `drover-agent join` \
+         with a token from `drover token create --node {node} --replace`"
+    )]
+    Expired { node: String, expired: Timestamp },
+    #[error(transparent)]
+    Credentials(#[from] CredentialError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+pub struct Connection<H> {
+    pub host: Arc<H>,
+    pub store: Store,
+    pub identity: Identity,
+    pub link: Link,
+    /// `None` while connected; otherwise why not.
+    pub fault: watch::Sender<Option<String>>,
+}
+
+impl<H: Host> Connection<H> {
+    pub async fn run(mut self) {
+        let mut delay = FIRST_DELAY;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.session().await;
+            let fault = Some(error_chain(&error));
+            if self.fault.send_replace(fault.clone()) != fault {
+                log::warn!("not connected: {}", error_chain(&error));
+            }
+            let was_up =
+                began.elapsed() > LONGEST_DELAY && !matches!(error, ConnectionError::Dial(_));
+            delay = if was_up { FIRST_DELAY } else { (delay * 2).min(LONGEST_DELAY) };
+            // Jitter keeps a fleet from returning all at once.
+            sleep(delay.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
+        }
+    }
+
+    async fn session(&mut self) -> Result<std::convert::Infallible, ConnectionError> {
+        let holder = Holder::from_pem(&self.identity.credentials.certificate)?;
+        let mut client = AgentClient::new(channel::dial(&self.identity.credentials).await?);
+        if holder.not_after < Timestamp::now() {
+            return Err(ConnectionError::Expired { node: holder.name, expired: holder.not_after });
+        }
+        let (sender, outgoing) = mpsc::channel(8);
+        let send = async |message| sender.send(message).await.map_err(|_| ConnectionError::Closed);
+        let mut facts = self.host.facts().await;
+        let snapshot = self.link.snapshots.borrow_and_update().clone();
+        send(from_agent::Message::Hello(v1::Hello {
+            node: self.identity.node.clone(),
+            facts: Some(facts.clone()),
+            report: Some(snapshot.report),
+            confirmed_config: snapshot.confirmed.to_json(),
+            confirmed_revision: snapshot.revision,
+        }))
+        .await?;
+        let outgoing =
+            ReceiverStream::new(outgoing).map(|message| v1::FromAgent { message: Some(message) });
+        let mut incoming =
+            client.session(outgoing).await.map_err(ConnectionError::Call)?.into_inner();
+        self.fault.send_replace(None);
+        log::info!("connected to {} as {}", self.identity.credentials.server, self.identity.node);
+
+        let mut checks = JoinSet::new();
+        let mut facts_due = interval_at(Instant::now() + FACTS_INTERVAL, FACTS_INTERVAL);
+        let mut renewal = renewal_time(&holder);
+        loop {
+            let reply = tokio::select! {
+                message = incoming.message() => {
+                    let message = message.map_err(ConnectionError::Call)?.ok_or(ConnectionError::Closed)?;
+                    self.receive(message, &mut checks).await?
+                }
+                Ok(()) = self.link.snapshots.changed() => {
+                    Some(from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone()))
+                }
+                Some(notice) = self.link.notices.recv() => Some(from_agent::Message::Notice(notice)),
+                Some(Ok(result)) = checks.join_next() => Some(from_agent::Message::Checked(result)),
+                _ = facts_due.tick() => {
+                    let earlier = std::mem::replace(&mut facts, self.host.facts().await);
+                    (earlier != facts).then(|| from_agent::Message::Facts(facts.clone()))
+                }
+                () = sleep_until(renewal) => {
+                    renewal = self.renew(&mut client).await.unwrap_or_else(|error| {
+                        log::warn!("cannot renew the certificate yet: {}", error_chain(&error));
+                        Instant::now() + RENEWAL_RETRY
+                    });
+                    None
+                }
+            };
+            if let Some(reply) = reply {
+                send(reply).await?;
+            }
+        }
+    }
+
+    async fn receive(
+        &self,
+        message: v1::ToAgent,
+        checks: &mut JoinSet<v1::CheckResult>,
+    ) -> Result<Option<from_agent::Message>, ConnectionError> {
+        if message.coordinator != self.identity.coordinator {
+            return Err(ConnectionError::OtherCoordinator);
+        }
+        match message.message {
+            Some(to_agent::Message::Ping(ping)) => {
+                return Ok(Some(from_agent::Message::Pong(ping)));
+            }
+            Some(to_agent::Message::Check(check)) => {
+                let (host, confirmed) =
+                    (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
+                checks.spawn(async move {
+                    let result = match NodeConfig::from_json(&check.config) {
+                        Ok(candidate) => host.check(&confirmed, &candidate).await,
+                        Err(error) => v1::CheckResult {
+                            problems: vec![unreadable(&error)],
+                            ..Default::default()
+                        },
+                    };
+                    v1::CheckResult { id: check.id, ..result }
+                });
+            }
+            Some(order) => {
+                self.link.orders.send(order).await.map_err(|_| ConnectionError::Closed)?
+            }
+            // A newer coordinator may say things that this agent does not need.
+            None => {}
+        }
+        Ok(None)
+    }
+
+    /// Returns when the next renewal is due. The open stream carries on.
+    async fn renew(
+        &mut self,
+        client: &mut AgentClient<tonic::transport::Channel>,
+    ) -> Result<Instant, ConnectionError> {
+        let signing_request = credentials::signing_request(&self.identity.credentials.key)?;
+        let response = client
+            .renew(v1::RenewRequest { signing_request })
+            .await
+            .map_err(ConnectionError::Call)?;
+        let certificate = response.into_inner().certificate;
+        let holder = Holder::from_pem(&certificate)?;
+        self.identity.credentials.certificate = certificate;
+        self.store.save_identity(&self.identity)?;
+        log::info!("renewed the certificate until {}", holder.not_after);
+        Ok(renewal_time(&holder).max(Instant::now() + RENEWAL_RETRY))
+    }
+}
+
+fn renewal_time(holder: &Holder) -> Instant {
+    Instant::now()
+        + Duration::try_from(holder.renew_at().duration_since(Timestamp::now())).unwrap_or_default()
+}

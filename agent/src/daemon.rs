@@ -1,0 +1,335 @@
+//! Runs the trial: feeds it events, stores each new ledger, and does the work that it names.
+//!
+//! Nothing here needs the coordinator. Its orders are only one more source of events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::message::{Cause, Kubelet, Order, Report};
+use drover_engine::trial::{Event, Moment, Phase, Work};
+use drover_proto::text::error_chain;
+use drover_proto::v1::{self, to_agent};
+use drover_spec::NodeConfig;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::host::{Host, KubeletView, Transition};
+use crate::state::{Identity, StateError, Store, Trial};
+
+const DRIFT_INTERVAL: Duration = Duration::from_secs(15);
+const RETRY: Duration = Duration::from_secs(3);
+
+/// What the daemon shows to the connection.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    pub report: v1::Report,
+    pub confirmed: NodeConfig,
+    pub revision: u64,
+}
+
+/// The connection's end of the daemon.
+pub struct Link {
+    pub orders: mpsc::Sender<to_agent::Message>,
+    pub snapshots: watch::Receiver<Snapshot>,
+    pub notices: mpsc::Receiver<String>,
+}
+
+/// How a piece of work ended.
+enum Ended {
+    With(Event),
+    Repaired(Vec<String>),
+    Stuck(String),
+}
+
+pub struct Daemon<H> {
+    host: Arc<H>,
+    store: Store,
+    trial: Trial,
+    kubelet: KubeletView,
+    trouble: String,
+    /// At most one task.
+    work: JoinSet<Ended>,
+    next_work: Instant,
+    orders: mpsc::Receiver<to_agent::Message>,
+    snapshots: watch::Sender<Snapshot>,
+    notices: mpsc::Sender<String>,
+}
+
+impl<H: Host> Daemon<H> {
+    pub async fn start(
+        host: Arc<H>,
+        store: Store,
+        identity: &Identity,
+    ) -> Result<(Daemon<H>, Link), StateError> {
+        let (order_sender, orders) = mpsc::channel(8);
+        let (snapshots, snapshot_receiver) = watch::channel(Snapshot::default());
+        let (notices, notice_receiver) = mpsc::channel(32);
+        let mut daemon = Daemon {
+            trial: store.trial()?.unwrap_or_else(|| Trial::first(identity)),
+            host,
+            store,
+            kubelet: KubeletView { state: Kubelet::Stopped, differs: false },
+            trouble: String::new(),
+            work: JoinSet::new(),
+            next_work: Instant::now(),
+            orders,
+            snapshots,
+            notices,
+        };
+        daemon.feed(&Event::AgentStarted, None);
+        if daemon.trial.enrollment != identity.enrollment() {
+            // Nobody is left to confirm what an earlier enrollment began.
+            daemon.feed(
+                &Event::Order(Order::Cancel { generation: daemon.trial.ledger.generation }),
+                None,
+            );
+            (daemon.trial.enrollment, daemon.trial.ledger.generation) =
+                (identity.enrollment(), identity.generation);
+            daemon.store.save_trial(&daemon.trial)?;
+        }
+        daemon.observe().await;
+        daemon.publish();
+        Ok((
+            daemon,
+            Link { orders: order_sender, snapshots: snapshot_receiver, notices: notice_receiver },
+        ))
+    }
+
+    /// `alive` is called on every turn of the loop, and at least every [`DRIFT_INTERVAL`].
+    pub async fn run(mut self, alive: impl Fn()) {
+        loop {
+            alive();
+            self.start_work();
+            let deadline = self
+                .trial
+                .ledger
+                .undecided()
+                .map(|attempt| attempt.deadline.since(self.host.uptime()));
+            let may_start =
+                self.work.is_empty() && !matches!(self.trial.ledger.phase, Phase::Verified { .. });
+            let (mut order, mut ended) = (None, None);
+            tokio::select! {
+                Some(message) = self.orders.recv() => order = Some(message),
+                Some(result) = self.work.join_next() => ended = result.ok(),
+                () = self.host.kubelet_changed() => {}
+                () = sleep(deadline.unwrap_or(DRIFT_INTERVAL).min(DRIFT_INTERVAL)) => {}
+                () = sleep_until(self.next_work), if may_start => continue,
+            }
+            if let Some(ended) = ended {
+                self.finish_work(ended);
+            }
+            // Looking first keeps a confirmation from reaching a kubelet that has just died.
+            self.observe().await;
+            self.feed(&Event::Tick, None);
+            if let Some(message) = order {
+                self.obey(&message).await;
+            }
+            self.publish();
+        }
+    }
+
+    async fn obey(&mut self, message: &to_agent::Message) {
+        match (message.order(), message) {
+            (Some(Order::Reboot { boot }), _)
+                if boot == self.host.boot() && self.trial.ledger.is_settled() =>
+            {
+                log::info!("rebooting, as the coordinator asked");
+                if let Err(error) = self.host.reboot().await {
+                    self.set_trouble(error_chain(&error));
+                }
+            }
+            (Some(order), to_agent::Message::Target(target)) => {
+                match NodeConfig::from_json(&target.config) {
+                    Ok(candidate) => self.feed(&Event::Order(order), Some(candidate)),
+                    Err(error) => self.refuse(&order, unreadable(&error)),
+                }
+            }
+            (Some(order), _) => self.feed(&Event::Order(order), None),
+            (None, _) => {}
+        }
+    }
+
+    /// Ends a target that was never begun. It is safe even if it cannot be stored: the host is untouched.
+    fn refuse(&mut self, order: &Order, why: String) {
+        if let Order::Try(target) = order
+            && self.trial.ledger.is_settled()
+            && target.generation > self.trial.ledger.generation
+        {
+            log::error!("refusing revision {}: {why}", target.version.revision);
+            self.trial.ledger.generation = target.generation;
+            self.trial.ledger.phase = Phase::Reverted(Cause::Failed(why));
+            if let Err(error) = self.store.save_trial(&self.trial) {
+                self.set_trouble(error_chain(&error));
+            }
+        }
+    }
+
+    fn feed(&mut self, event: &Event, candidate: Option<NodeConfig>) {
+        let now = Moment { boot: self.host.boot(), uptime: self.host.uptime() };
+        let ledger = self.trial.ledger.after(event, now);
+        if ledger == self.trial.ledger {
+            return;
+        }
+        let mut next = Trial { ledger, ..self.trial.clone() };
+        match &next.ledger.phase {
+            Phase::Applying(_) => next.candidate = candidate,
+            Phase::Kept => next.confirmed = next.candidate.take().unwrap_or(next.confirmed),
+            Phase::Reverted(_) => next.candidate = None,
+            Phase::Verified { .. } | Phase::Committing(_) | Phase::Reverting { .. } => {}
+        }
+        if let Err(error) = self.store.save_trial(&next) {
+            self.set_trouble(error_chain(&error));
+            // Going forward needs the record. Going back does not: a full disk must not stop a revert.
+            match (&next.ledger.phase, event) {
+                (Phase::Applying(_), Event::Order(order)) => {
+                    return self.refuse(order, error_chain(&error));
+                }
+                (Phase::Committing(_) | Phase::Kept, _) => {
+                    return self.next_work = Instant::now() + RETRY;
+                }
+                _ => {}
+            }
+        }
+        log_phase(&next);
+        self.trial = next;
+        self.work = JoinSet::new();
+        self.next_work = Instant::now();
+    }
+
+    fn start_work(&mut self) {
+        if !self.work.is_empty() || Instant::now() < self.next_work {
+            return;
+        }
+        let host = self.host.clone();
+        let confirmed = self.trial.confirmed.clone();
+        let change = |restart| Transition {
+            candidate: self.trial.candidate.clone().unwrap_or_else(|| confirmed.clone()),
+            confirmed: confirmed.clone(),
+            restart,
+        };
+        let stuck = |error: H::Error| Ended::Stuck(error_chain(&error));
+        match self.trial.ledger.work() {
+            Some(Work::Apply(attempt)) => {
+                let change = change(attempt.restart);
+                self.work.spawn(async move { Ended::With(check_and_apply(&*host, &change).await) })
+            }
+            Some(Work::Commit(attempt)) => {
+                let change = change(attempt.restart);
+                self.work.spawn(async move {
+                    host.commit(&change)
+                        .await
+                        .map_or_else(stuck, |()| Ended::With(Event::Committed))
+                })
+            }
+            Some(Work::Revert(attempt)) => {
+                let change = change(attempt.restart);
+                self.work.spawn(async move {
+                    host.revert(&change).await.map_or_else(stuck, |()| Ended::With(Event::Reverted))
+                })
+            }
+            None if self.trial.ledger.is_settled() => self.work.spawn(async move {
+                host.repair(&confirmed).await.map_or_else(stuck, Ended::Repaired)
+            }),
+            None => return,
+        };
+    }
+
+    fn finish_work(&mut self, ended: Ended) {
+        match ended {
+            Ended::With(event) => {
+                self.trouble.clear();
+                self.feed(&event, None);
+            }
+            Ended::Repaired(repairs) => {
+                self.trouble.clear();
+                self.next_work = Instant::now() + DRIFT_INTERVAL;
+                for repair in repairs {
+                    log::warn!("repaired drift: {repair}");
+                    // A full queue means a long time offline; the journal still has the line.
+                    let _ = self.notices.try_send(format!("repaired drift: {repair}"));
+                }
+            }
+            Ended::Stuck(error) => {
+                self.next_work = Instant::now()
+                    + if self.trial.ledger.is_settled() { DRIFT_INTERVAL } else { RETRY };
+                self.set_trouble(error);
+            }
+        }
+    }
+
+    async fn observe(&mut self) {
+        match self.host.kubelet(&self.trial.confirmed).await {
+            Ok(kubelet) => self.kubelet = kubelet,
+            Err(error) => return self.set_trouble(error_chain(&error)),
+        }
+        let Phase::Verified { attempt, invocation: verified } = &self.trial.ledger.phase else {
+            return;
+        };
+        let error = match &self.kubelet.state {
+            _ if !attempt.restart => return,
+            Kubelet::Running { invocation, .. } if invocation == verified => return,
+            Kubelet::Crashed { error } => format!("the kubelet died: {error}"),
+            _ => "the kubelet did not stay up".to_owned(),
+        };
+        self.feed(&Event::Failed(error), None);
+    }
+
+    fn set_trouble(&mut self, trouble: String) {
+        if trouble != self.trouble {
+            log::error!("{trouble}");
+            self.trouble = trouble;
+        }
+    }
+
+    fn publish(&self) {
+        let ledger = &self.trial.ledger;
+        let report = Report {
+            generation: ledger.generation,
+            progress: ledger.progress(),
+            boot: self.host.boot().to_owned(),
+            kubelet: self.kubelet.state.clone(),
+            needs_restart: self.kubelet.differs && ledger.is_settled(),
+        };
+        let snapshot = Snapshot {
+            report: v1::Report::new(&report, self.trouble.clone()),
+            confirmed: self.trial.confirmed.clone(),
+            revision: ledger.confirmed.revision,
+        };
+        if *self.snapshots.borrow() != snapshot {
+            self.snapshots.send_replace(snapshot);
+        }
+    }
+}
+
+/// The host may have changed since the plan, so the check runs once more.
+async fn check_and_apply(host: &impl Host, change: &Transition) -> Event {
+    let problems = host.check(&change.confirmed, &change.candidate).await.problems;
+    if !problems.is_empty() {
+        return Event::Failed(problems.join("; "));
+    }
+    match host.apply(change).await {
+        Ok(invocation) => Event::Applied { invocation },
+        Err(error) => Event::Failed(error_chain(&error)),
+    }
+}
+
+pub(crate) fn unreadable(error: &serde_json::Error) -> String {
+    format!(
+        "agent {} does not understand these settings ({error}); upgrade it",
+        env!("CARGO_PKG_VERSION")
+    )
+}
+
+fn log_phase(trial: &Trial) {
+    match &trial.ledger.phase {
+        Phase::Applying(attempt) => log::info!("trying revision {}", attempt.candidate.revision),
+        Phase::Verified { .. } => log::info!("applied; waiting for the coordinator to confirm"),
+        Phase::Committing(_) => {}
+        Phase::Kept => log::info!("revision {} is confirmed", trial.ledger.confirmed.revision),
+        Phase::Reverting { cause, .. } => log::warn!("taking the change back: {cause}"),
+        Phase::Reverted(_) => {
+            log::info!("on the confirmed settings of revision {}", trial.ledger.confirmed.revision)
+        }
+    }
+}

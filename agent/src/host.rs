@@ -1,0 +1,59 @@
+//! What the daemon needs from the machine that it runs on.
+
+use std::error::Error;
+
+use drover_engine::Time;
+use drover_engine::message::Kubelet;
+use drover_proto::v1::{CheckResult, Facts};
+use drover_spec::NodeConfig;
+
+/// A change from the confirmed config to a candidate.
+#[derive(Clone, Debug)]
+pub struct Transition {
+    pub confirmed: NodeConfig,
+    pub candidate: NodeConfig,
+    pub restart: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeletView {
+    pub state: Kubelet,
+    /// It runs, but was started with other settings than the ones asked about.
+    pub differs: bool,
+}
+
+/// Any method that changes the host may be dropped at any point and is safe to call again.
+pub trait Host: Send + Sync + 'static {
+    type Error: Error + Send;
+
+    /// Changes whenever `/run` is emptied.
+    fn boot(&self) -> &str;
+    fn uptime(&self) -> Time;
+    fn facts(&self) -> impl Future<Output = Facts> + Send;
+    fn kubelet(
+        &self,
+        settings: &NodeConfig,
+    ) -> impl Future<Output = Result<KubeletView, Self::Error>> + Send;
+    /// Ends when the kubelet may have started or stopped.
+    fn kubelet_changed(&self) -> impl Future<Output = ()> + Send;
+
+    /// Has no effect on the host.
+    fn check(
+        &self,
+        confirmed: &NodeConfig,
+        candidate: &NodeConfig,
+    ) -> impl Future<Output = CheckResult> + Send;
+    /// Puts the candidate in force until the next boot. Returns the new kubelet's invocation, if any.
+    fn apply(
+        &self,
+        change: &Transition,
+    ) -> impl Future<Output = Result<String, Self::Error>> + Send;
+    fn commit(&self, change: &Transition) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    fn revert(&self, change: &Transition) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    /// Puts back what has drifted, short of a restart, and says what that was.
+    fn repair(
+        &self,
+        confirmed: &NodeConfig,
+    ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
+    fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}

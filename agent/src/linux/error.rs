@@ -1,0 +1,29 @@
+use std::path::PathBuf;
+
+use drover_proto::durable::FileError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("cannot talk to systemd over D-Bus; check that dbus is installed and running")]
+    Bus(#[from] zbus::Error),
+    #[error("systemd could not {verb} {unit} ({result}): {log}")]
+    Job { verb: &'static str, unit: String, result: String, log: String },
+    #[error("cannot run {program}")]
+    Program { program: String, source: std::io::Error },
+    #[error("cannot read the kubelet's configuration in {}: {cause}", path.display())]
+    ForeignConfig { path: PathBuf, cause: String },
+    #[error("Drover cannot change this kubelet's settings: {0}")]
+    Unsupported(String),
+    #[error("the kubelet died: {0}")]
+    KubeletDied(String),
+    #[error(
+        "the kubelet started without Drover's arguments; a drop-in of kubelet.service that sorts later sets ExecStart"
+    )]
+    Overridden,
+    #[error("{path} is busy and stays mounted; find what holds it with `fuser -vm`")]
+    Busy { path: String },
+    #[error("{} is someone else's file, and Drover will not replace it", .0.display())]
+    NotOurs(PathBuf),
+    #[error(transparent)]
+    File(#[from] FileError),
+}

@@ -1,0 +1,94 @@
+//! What kind of machine this is.
+
+use std::fs;
+use std::net::IpAddr;
+use std::path::Path;
+
+use drover_proto::v1::{Disk, Facts};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+/// sysfs counts a disk's size in these, whatever its real sector size.
+const SECTOR: u64 = 512;
+
+pub fn gather() -> Facts {
+    Facts {
+        hostname: hostname(),
+        machine_id: value("/etc/machine-id"),
+        os: System::long_os_version().unwrap_or_default(),
+        kernel: System::kernel_version().unwrap_or_default(),
+        architecture: System::cpu_arch(),
+        cpus: u32::try_from(online_cpus().len()).unwrap_or(u32::MAX),
+        memory_bytes: memory().0,
+        kubelet_version: String::new(),
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        addresses: addresses(),
+        disks: disks(),
+    }
+}
+
+pub fn hostname() -> String {
+    System::host_name().unwrap_or_default()
+}
+
+/// Total and available bytes.
+pub fn memory() -> (u64, u64) {
+    let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    System::new_with_specifics(ram)
+        .map(|system| (system.total_memory(), system.available_memory()))
+        .unwrap_or_default()
+}
+
+pub fn online_cpus() -> Vec<u32> {
+    drover_spec::kubelet::parse_cpu_list(&value("/sys/devices/system/cpu/online"))
+        .unwrap_or_default()
+}
+
+/// A one-value file of `/proc` or `/sys`; empty where this machine has none.
+pub fn value(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
+fn addresses() -> Vec<String> {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    // kube-proxy puts every Service's address on this interface, on every node.
+    let mut addresses: Vec<IpAddr> = (interfaces
+        .filter(|interface| interface.interface_name != "kube-ipvs0"))
+    .filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| v4.ip()).filter(|ip| !ip.is_link_local());
+        let v6 =
+            address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
+        v4.map(IpAddr::from).or(v6.map(IpAddr::from))
+    })
+    .filter(|address| !address.is_loopback())
+    .collect();
+    addresses.sort();
+    addresses.dedup();
+    addresses.iter().map(IpAddr::to_string).collect()
+}
+
+fn disks() -> Vec<Disk> {
+    let mut disks: Vec<_> = (fs::read_dir("/sys/block").into_iter().flatten().flatten())
+        .filter(|entry| Path::new("/dev").join(entry.file_name()).exists())
+        .map(|entry| {
+            let first = |names: &[&str]| {
+                names
+                    .iter()
+                    .map(|name| value(entry.path().join(name)))
+                    .find(|text| !text.is_empty())
+                    .unwrap_or_default()
+            };
+            Disk {
+                name: entry.file_name().to_string_lossy().into_owned(),
+                size_bytes: first(&["size"]).parse::<u64>().unwrap_or(0).saturating_mul(SECTOR),
+                model: first(&["device/model"]),
+                serial: first(&["serial", "device/serial"]),
+                wwid: first(&["wwid", "device/wwid"]),
+                rotational: first(&["queue/rotational"]) == "1",
+            }
+        })
+        .filter(|disk| disk.size_bytes > 0)
+        .collect();
+    disks.sort_by(|a, b| a.name.cmp(&b.name));
+    disks
+}

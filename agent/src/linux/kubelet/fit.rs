@@ -1,0 +1,227 @@
+//! Whether kubelet settings fit a machine, and what they leave for pods. The kubelet's own
+//! validation passes values that then kill it, or that make it evict every pod.
+
+use drover_proto::v1::Allocatable;
+use drover_spec::kubelet::parse_cpu_list;
+use drover_spec::quantity::{format_bytes, parse_bytes, parse_milli};
+use serde_json::Value;
+
+use super::install::Config;
+
+const DEFAULT_MAX_PODS: u64 = 110;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    pub total: u64,
+    pub free: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Machine {
+    pub cpus: Vec<u32>,
+    pub memory: Gauge,
+    pub pod_memory: u64,
+    pub node_bytes: Gauge,
+    pub node_inodes: Gauge,
+    pub image_bytes: Gauge,
+    pub image_inodes: Gauge,
+    pub pids: Gauge,
+}
+
+#[derive(Debug, Default)]
+pub struct Fit {
+    pub allocatable: Allocatable,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// `before` and `after` are effective configs. A threshold that stays as it is gets no blame.
+pub fn judge(before: &Config, after: &Config, machine: &Machine) -> Fit {
+    let mut fit = Fit::default();
+    let cpu_millis = 1000 * machine.cpus.len() as u64;
+    let reserved_cpu = reserved_cpu(after, machine, &mut fit.problems);
+    let reserved_memory = withheld(after, "memory", "memory.available", machine.memory);
+    let reserved_storage =
+        withheld(after, "ephemeral-storage", "nodefs.available", machine.node_bytes);
+    if reserved_cpu > cpu_millis {
+        fit.problems.push(format!(
+            "{reserved_cpu}m of CPU would be reserved, and this node has {cpu_millis}m"
+        ));
+    }
+    for (what, reserved, gauge) in [
+        ("memory", reserved_memory, machine.memory),
+        ("ephemeral-storage", reserved_storage, machine.node_bytes),
+    ] {
+        if reserved > gauge.total {
+            let (reserved, total) = (format_bytes(reserved), format_bytes(gauge.total));
+            fit.problems.push(format!(
+                "kubeReserved, systemReserved and evictionHard would take {reserved} of {what}, and this node has {total}"
+            ));
+        }
+    }
+    if text(after, "cpuManagerPolicy") == "static" && reserved_cpu == 0 {
+        fit.problems.push("cpuManagerPolicy static needs reserved CPU: set reservedSystemCPUs or kubeReserved.cpu".into());
+    }
+    if text(after, "memoryManagerPolicy") == "Static" && !after.contains_key("reservedMemory") {
+        fit.problems.push("memoryManagerPolicy Static needs reservedMemory".into());
+    }
+    for field in ["evictionHard", "evictionSoft"] {
+        fit.problems.extend(crossed_thresholds(field, before, after, machine));
+    }
+    if before.get("evictionHard") != after.get("evictionHard") {
+        let thresholds: Vec<_> =
+            entries(after, "evictionHard").map(|(signal, at)| format!("{signal}<{at}")).collect();
+        fit.notes.push(format!("evictionHard in effect: {}", thresholds.join(", ")));
+    }
+    let number = |field| after.get(field).and_then(Value::as_u64).filter(|&number| number > 0);
+    let by_cores = number("podsPerCore")
+        .map_or(u64::MAX, |each| each.saturating_mul(machine.cpus.len() as u64));
+    fit.allocatable = Allocatable {
+        pods: number("maxPods").unwrap_or(DEFAULT_MAX_PODS).min(by_cores),
+        cpu_millis: cpu_millis.saturating_sub(reserved_cpu),
+        memory_bytes: machine.memory.total.saturating_sub(reserved_memory),
+        storage_bytes: machine.node_bytes.total.saturating_sub(reserved_storage),
+        memory_in_use: machine.pod_memory,
+    };
+    fit
+}
+
+fn text<'a>(config: &'a Config, field: &str) -> &'a str {
+    config.get(field).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn entries<'a>(config: &'a Config, field: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let map = config.get(field).and_then(Value::as_object);
+    map.into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
+}
+
+fn reservations<'a>(config: &'a Config, resource: &'a str) -> impl Iterator<Item = &'a str> {
+    let both = entries(config, "kubeReserved").chain(entries(config, "systemReserved"));
+    both.filter_map(move |(name, amount)| (name == resource).then_some(amount))
+}
+
+/// A list of reserved CPUs replaces the amounts.
+fn reserved_cpu(config: &Config, machine: &Machine, problems: &mut Vec<String>) -> u64 {
+    let listed = parse_cpu_list(text(config, "reservedSystemCPUs")).unwrap_or_default();
+    if let Some(absent) = listed.iter().find(|cpu| !machine.cpus.contains(cpu)) {
+        problems.push(format!(
+            "reservedSystemCPUs names CPU {absent}, and this node has {} CPUs",
+            machine.cpus.len()
+        ));
+        return 1000;
+    }
+    if !listed.is_empty() {
+        return 1000 * listed.len() as u64;
+    }
+    let amounts = reservations(config, "cpu").filter_map(|amount| parse_milli(amount).ok());
+    amounts
+        .map(|millis| u64::try_from(millis.max(0)).unwrap_or(u64::MAX))
+        .fold(0, u64::saturating_add)
+}
+
+fn withheld(config: &Config, resource: &str, signal: &str, gauge: Gauge) -> u64 {
+    let hard = entries(config, "evictionHard")
+        .filter(|(name, _)| *name == signal)
+        .map(|(_, at)| threshold(at, gauge));
+    let reserved = reservations(config, resource).filter_map(|amount| parse_bytes(amount).ok());
+    reserved.chain(hard).fold(0, u64::saturating_add)
+}
+
+fn threshold(text: &str, gauge: Gauge) -> u64 {
+    match text.strip_suffix('%') {
+        // The kubelet reads exactly "100%" as "off", like "0%".
+        Some("100") => 0,
+        Some(percent) => {
+            (percent.parse::<f64>().unwrap_or(0.0) / 100.0 * gauge.total as f64) as u64
+        }
+        None => parse_bytes(text).unwrap_or(0),
+    }
+}
+
+fn crossed_thresholds(
+    field: &str,
+    before: &Config,
+    after: &Config,
+    machine: &Machine,
+) -> Vec<String> {
+    let changed =
+        entries(after, field).filter(|entry| !entries(before, field).any(|old| old == *entry));
+    changed
+        .filter_map(|(signal, at)| {
+            let gauge = match signal {
+                "memory.available" => machine.memory,
+                "nodefs.available" => machine.node_bytes,
+                "nodefs.inodesFree" => machine.node_inodes,
+                "imagefs.available" => machine.image_bytes,
+                "imagefs.inodesFree" => machine.image_inodes,
+                "pid.available" => machine.pids,
+                _ => return None,
+            };
+            let counts_bytes = signal.ends_with(".available") && signal != "pid.available";
+            let free = if counts_bytes { format_bytes(gauge.free) } else { gauge.free.to_string() };
+            (gauge.total > 0 && gauge.free < threshold(at, gauge)).then(|| {
+                format!("{field} {signal}<{at} is crossed already ({free} free), so the kubelet would evict every pod")
+            })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+
+    fn judged(before: Value, after: Value) -> Fit {
+        let machine = Machine {
+            cpus: vec![0, 1],
+            memory: Gauge { total: 8 * GIB, free: 4 * GIB },
+            node_bytes: Gauge { total: 100 * GIB, free: 50 * GIB },
+            ..Machine::default()
+        };
+        judge(before.as_object().unwrap(), after.as_object().unwrap(), &machine)
+    }
+
+    #[test]
+    fn reservations_and_hard_thresholds_come_off_what_pods_get() {
+        let after = json!({
+            "kubeReserved": {"cpu": "100m", "memory": "1Gi"}, "systemReserved": {"cpu": "0.4"},
+            "evictionHard": {"memory.available": "1Gi", "nodefs.available": "10%"}, "podsPerCore": 10,
+        });
+        let fit = judged(json!({}), after);
+        assert_eq!(fit.problems, [""; 0]);
+        let Allocatable { pods, cpu_millis, memory_bytes, storage_bytes, .. } = fit.allocatable;
+        assert_eq!((pods, cpu_millis, memory_bytes, storage_bytes), (20, 1500, 6 * GIB, 90 * GIB));
+    }
+
+    #[test]
+    fn what_does_not_fit_is_named() {
+        for (after, named) in [
+            (json!({"kubeReserved": {"memory": "1000Gi"}}), "of memory"),
+            (json!({"systemReserved": {"cpu": "3"}}), "3000m of CPU"),
+            (json!({"reservedSystemCPUs": "999"}), "CPU 999"),
+            (json!({"cpuManagerPolicy": "static"}), "needs reserved CPU"),
+            (json!({"evictionHard": {"nodefs.available": "99%"}}), "nodefs.available<99%"),
+            (json!({"evictionSoft": {"memory.available": "5Gi"}}), "memory.available<5Gi"),
+        ] {
+            let problems = judged(json!({}), after).problems;
+            assert!(
+                matches!(&problems[..], [only] if only.contains(named)),
+                "{named}: {problems:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_threshold_that_is_off_or_unchanged_is_no_problem() {
+        let crossed = json!({"evictionHard": {"nodefs.available": "60%"}});
+        assert!(judged(crossed.clone(), crossed).problems.is_empty());
+        assert!(
+            judged(json!({}), json!({"evictionHard": {"nodefs.available": "100%"}}))
+                .problems
+                .is_empty()
+        );
+    }
+}

@@ -1,0 +1,251 @@
+//! The kubelet: its settings on top of the installer's, and its restarts.
+
+mod check;
+mod files;
+mod fit;
+mod install;
+mod probe;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::message::Kubelet;
+use drover_proto::durable;
+use drover_spec::kubelet::stale_state_files;
+use drover_spec::{KubeletSettings, NodeConfig};
+use tokio::time::{sleep, timeout};
+
+use self::install::{Config, Install};
+use self::probe::Prober;
+use super::HostError;
+use super::systemd::{Job, Systemd, Unit};
+use crate::host::{KubeletView, Transition};
+
+pub const UNIT: &str = "kubelet.service";
+/// The kubelet sends no signal when `/healthz` opens, so this one wait is a poll.
+const HEALTH_POLL: Duration = Duration::from_millis(40);
+const REVERT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct KubeletManager {
+    systemd: Systemd,
+    prober: Prober,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// The last crash that was looked up, by invocation.
+    crash: Option<(String, String)>,
+    last_commit: Time,
+    /// When the config file was last found intact.
+    config_intact: Option<Time>,
+    /// An invocation that may have read a config file that someone had changed.
+    misconfigured: Option<String>,
+}
+
+impl KubeletManager {
+    pub fn new(systemd: Systemd) -> KubeletManager {
+        KubeletManager { systemd, prober: Prober::default(), memory: Mutex::default() }
+    }
+
+    pub async fn name_override(&self) -> Result<Option<String>, HostError> {
+        Ok(self
+            .look()
+            .await?
+            .and_then(|(_, install)| install.flag("hostname-override").map(str::to_owned)))
+    }
+
+    pub async fn version(&self) -> String {
+        match self.look().await {
+            Ok(Some((_, install))) if install.runs_kubelet_directly() => {
+                self.prober.version(&install.program).await
+            }
+            _ => String::new(),
+        }
+    }
+
+    pub async fn view(&self, settings: &KubeletSettings) -> Result<KubeletView, HostError> {
+        let state = match self.look().await? {
+            // Its process is out of sight, so only the Node's own conditions can speak for it.
+            None if install::other_distribution().is_some() => {
+                Kubelet::Running { invocation: String::new(), started: Time(0) }
+            }
+            None => Kubelet::Dormant,
+            Some((_, install)) if install.is_dormant() => Kubelet::Dormant,
+            Some((unit, _)) if process::is_running(&unit) => {
+                let differs = self.differs(&unit, settings);
+                let state = Kubelet::Running { invocation: unit.invocation, started: unit.started };
+                return Ok(KubeletView { state, differs });
+            }
+            Some((unit, _)) if process::has_crashed(&unit) => {
+                Kubelet::Crashed { error: self.last_words(&unit).await }
+            }
+            Some(_) => Kubelet::Stopped,
+        };
+        Ok(KubeletView { state, differs: false })
+    }
+
+    pub async fn apply(&self, change: &Transition) -> Result<String, HostError> {
+        let (unit, install) =
+            self.look().await?.ok_or(HostError::Unsupported(format!("there is no {UNIT}")))?;
+        let (fields, stale) = changeover(&install, &change.confirmed, &change.candidate)?;
+        files::clean_at_boot(&stale)?;
+        files::write(Path::new(files::CANDIDATE), &change.candidate, Some(&install))?;
+        if files::write_drop_in(&install)? || unit.needs_reload {
+            self.systemd.reload().await?;
+        }
+        // Heartbeats are in whole seconds. One from the same second as the last would prove nothing.
+        let next_second = self.memory().last_commit.whole_second() + Duration::from_secs(1);
+        sleep(next_second.since(drover_proto::now()).min(Duration::from_secs(1))).await;
+        let unit = self.restart(&stale, &fields).await?;
+        if self.differs(&unit, &change.candidate.kubelet) {
+            return Err(HostError::Overridden);
+        }
+        Ok(unit.invocation)
+    }
+
+    /// Any daemon reload is left to the repair that follows, since nothing waits for it.
+    pub async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        self.settle(self.look().await?.as_ref().map(|(_, install)| install), &change.candidate)?;
+        if change.restart {
+            self.memory().last_commit = drover_proto::now();
+        }
+        Ok(())
+    }
+
+    pub async fn revert(&self, change: &Transition) -> Result<(), HostError> {
+        // Before anything that writes, so that a full disk cannot keep the candidate in force.
+        files::remove(Path::new(files::CANDIDATE))?;
+        let found = self.look().await?;
+        if let Some((unit, install)) = &found
+            && change.restart
+            && (!process::is_running(unit) || self.differs(unit, &change.confirmed.kubelet))
+        {
+            let (fields, stale) = changeover(install, &change.candidate, &change.confirmed)?;
+            // A kubelet that fails on the confirmed settings too is an unhealthy node, not a stuck revert.
+            match timeout(REVERT_PATIENCE, self.restart(&stale, &fields)).await {
+                Ok(Err(HostError::KubeletDied(_))) | Err(_) => {
+                    log::error!("the kubelet is not well on its old settings")
+                }
+                Ok(restarted) => drop(restarted?),
+            }
+        }
+        self.settle(found.as_ref().map(|(_, install)| install), &change.confirmed).map(drop)
+    }
+
+    pub async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
+        let found = self.look().await?;
+        let checked = drover_proto::now();
+        let written = self.settle(found.as_ref().map(|(_, install)| install), confirmed)?;
+        let intact = self.memory().config_intact.replace(checked);
+        if let Some((unit, _)) = &found {
+            if written.config_changed && intact.is_none_or(|intact| unit.started > intact) {
+                self.memory().misconfigured = Some(unit.invocation.clone());
+            }
+            let drop_in = Path::new(files::DROP_IN);
+            let loaded = unit.files.iter().any(|file| file == drop_in);
+            if loaded != drop_in.exists() || written.changed.iter().any(|file| file == drop_in) {
+                self.systemd.reload().await?;
+            }
+        }
+        Ok(written.changed.iter().map(|path| format!("wrote {} again", path.display())).collect())
+    }
+
+    /// Leaves `config` as the confirmed settings, and no candidate.
+    fn settle(
+        &self,
+        install: Option<&Install>,
+        config: &NodeConfig,
+    ) -> Result<files::Written, HostError> {
+        let folder = Path::new(files::CONFIRMED);
+        let mut written = files::Written::default();
+        let reachable = install.map_or_else(
+            || install::other_distribution().is_none(),
+            Install::runs_kubelet_directly,
+        );
+        if reachable && !files::arguments(config, folder, &[]).is_empty() {
+            written = files::write(folder, config, install)?;
+            if let Some(install) = install {
+                written
+                    .changed
+                    .extend(files::write_drop_in(install)?.then(|| files::DROP_IN.into()));
+            }
+        } else {
+            durable::remove(Path::new(files::DROP_IN))?;
+            files::remove(folder)?;
+        }
+        files::remove(Path::new(files::CANDIDATE))?;
+        files::clean_at_boot(&[])?;
+        Ok(written)
+    }
+
+    /// Returns once the new process answers `/healthz`, or as soon as it has died.
+    async fn restart(&self, stale: &[PathBuf], fields: &Config) -> Result<Unit, HostError> {
+        if stale.is_empty() {
+            self.systemd.run(Job::Restart, UNIT).await?;
+        } else {
+            self.systemd.run(Job::Stop, UNIT).await?;
+            stale.iter().try_for_each(|path| durable::remove(path).map(drop))?;
+            self.systemd.run(Job::Start, UNIT).await?;
+        }
+        let started = self.systemd.unit(UNIT).await?.unwrap_or_default();
+        loop {
+            let healthy = process::answers_healthz(fields).await;
+            if !process::is_alive(started.main_pid) {
+                return Err(HostError::KubeletDied(self.last_words(&started).await));
+            }
+            if healthy {
+                return Ok(started);
+            }
+            sleep(HEALTH_POLL).await;
+        }
+    }
+
+    async fn look(&self) -> Result<Option<(Unit, Install)>, HostError> {
+        let Some(unit) = self.systemd.unit(UNIT).await? else { return Ok(None) };
+        let install = Install::read(&unit)?;
+        Ok(Some((unit, install)))
+    }
+
+    fn differs(&self, unit: &Unit, settings: &KubeletSettings) -> bool {
+        self.memory().misconfigured.as_ref() == Some(&unit.invocation)
+            || process::settings_id(unit.main_pid)
+                .is_some_and(|running| running != files::settings_id(settings))
+    }
+
+    async fn last_words(&self, unit: &Unit) -> String {
+        if let Some((_, words)) =
+            self.memory().crash.clone().filter(|(invocation, _)| *invocation == unit.invocation)
+        {
+            return words;
+        }
+        let log = super::systemd::log_of(&unit.invocation).await;
+        let words = process::error_line(&log)
+            .unwrap_or_else(|| "it logged no error; see `journalctl -u kubelet`".into());
+        self.memory().crash = Some((unit.invocation.clone(), words.clone()));
+        words
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The fields that `to` gives the kubelet, and the state files that it could not start with.
+fn changeover(
+    install: &Install,
+    from: &NodeConfig,
+    to: &NodeConfig,
+) -> Result<(Config, Vec<PathBuf>), HostError> {
+    let foreign = install.foreign_files()?;
+    let (before, after) =
+        (install.effective(&foreign, &from.kubelet), install.effective(&foreign, &to.kubelet));
+    let stale = stale_state_files(&before, &after)
+        .iter()
+        .map(|name| install.root_dir().join(name))
+        .collect();
+    Ok((after, stale))
+}

@@ -1,0 +1,127 @@
+//! The running kubelet process: what it was started with, whether it answers, and why it died.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::files;
+use super::install::{Config, is_kubelet};
+use crate::linux::systemd::{Unit, syntax};
+
+const HEALTHZ_PORT: u16 = 10248;
+const HEALTHZ_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub fn is_running(unit: &Unit) -> bool {
+    matches!(unit.active_state.as_str(), "active" | "reloading") && unit.main_pid != 0
+}
+
+/// The packaged unit never settles in `failed`: it waits in `auto-restart` and tries again.
+pub fn has_crashed(unit: &Unit) -> bool {
+    unit.active_state == "failed" || unit.sub_state.starts_with("auto-restart")
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/exe")).read_link().is_ok()
+}
+
+/// Which of Drover's settings the process got. `None` while that cannot be told, as between
+/// systemd's fork and its exec.
+pub fn settings_id(pid: u32) -> Option<String> {
+    let entries = |name| -> Option<Vec<String>> {
+        let bytes =
+            fs::read(format!("/proc/{pid}/{name}")).ok().filter(|bytes| !bytes.is_empty())?;
+        Some(String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect())
+    };
+    let command = entries("cmdline")
+        .filter(|words| words.first().is_some_and(|word| is_kubelet(Path::new(word))))?;
+    let environment = entries("environ")?;
+    let variable = |name: &str| {
+        environment
+            .iter()
+            .find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+            .unwrap_or_default()
+    };
+    let got_arguments = command.ends_with(&syntax::split_words(variable(files::ARGUMENTS)));
+    Some(if got_arguments { variable(files::SETTINGS).to_owned() } else { String::new() })
+}
+
+/// True also where the installer has switched the endpoint off.
+pub async fn answers_healthz(fields: &Config) -> bool {
+    let port =
+        fields.get("healthzPort").and_then(Value::as_u64).and_then(|port| u16::try_from(port).ok());
+    if port == Some(0) {
+        return true;
+    }
+    let bound = fields
+        .get("healthzBindAddress")
+        .and_then(Value::as_str)
+        .and_then(|text| text.parse::<IpAddr>().ok());
+    let address =
+        bound.filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let url = format!("http://{}/healthz", SocketAddr::new(address, port.unwrap_or(HEALTHZ_PORT)));
+    let ask = move || {
+        ureq::get(url)
+            .config()
+            .proxy(None)
+            .timeout_global(Some(HEALTHZ_TIMEOUT))
+            .build()
+            .call()
+            .is_ok()
+    };
+    tokio::task::spawn_blocking(ask).await.unwrap_or(false)
+}
+
+/// The line of a kubelet's output that says why it ended. A healthy start logs errors too, and more
+/// may follow the fatal one, so lines known to be fatal come first.
+pub fn error_line(log: &str) -> Option<String> {
+    const FATAL: [&str; 6] = [
+        "command failed",
+        "Failed to start ",
+        "Failed to listen and serve",
+        "Failed to initialize",
+        "panic: ",
+        "Error: ",
+    ];
+    let lines = || log.lines().rev().map(without_header);
+    let is_fatal = |&(level, text): &(char, &str)| {
+        level == 'F'
+            || (level != 'I'
+                && FATAL.iter().any(|start| text.trim_start_matches('"').starts_with(start)))
+    };
+    let found = lines().find(is_fatal).or_else(|| lines().find(|(level, _)| *level == 'E'));
+    found
+        .or_else(|| lines().find(|(level, text)| *level == ' ' && !text.is_empty()))
+        .map(|(_, text)| text.to_owned())
+}
+
+/// Splits `E1225 13:04:05.123456 1234 run.go:72] text` into its level and its text.
+fn without_header(line: &str) -> (char, &str) {
+    match (line.as_bytes(), line.split_once("] ")) {
+        ([level @ (b'I' | b'W' | b'E' | b'F'), b'0'..=b'1', b'0'..=b'9', ..], Some((_, text))) => {
+            ((*level).into(), text.trim())
+        }
+        _ => (' ', line.trim()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fatal_line_is_picked_from_among_harmless_errors() {
+        let log = "E0102 03:04:05.000006 7 kubelet.go:1] \"Image garbage collection failed once\"\n\
+                   E0102 03:04:05.000007 7 server.go:2] \"Failed to listen and serve\" err=\"address in use\"\n\
+                   E0102 03:04:05.000008 7 kubelet.go:3] \"Skipping pod synchronization\"\n\
+                   I0102 03:04:05.000009 7 kubelet.go:4] \"Failed to start nothing\"\n";
+        assert_eq!(
+            error_line(log).unwrap(),
+            "\"Failed to listen and serve\" err=\"address in use\""
+        );
+        assert_eq!(error_line("I0102 03:04:05.000009 7 a.go:4] fine\n"), None);
+        assert_eq!(error_line("exec format error\n").unwrap(), "exec format error");
+    }
+}

@@ -1,0 +1,179 @@
+//! The check of a candidate's mounts. It only reads.
+
+use std::fs;
+use std::path::Path;
+
+use drover_proto::v1::CheckResult;
+use drover_spec::quantity::format_bytes;
+use drover_spec::{Mount, MountSource};
+use tokio::process::Command;
+
+use super::table::Table;
+use super::{Mounts, is_ours, must_unmount};
+use crate::linux::systemd::syntax::{fits_on_a_line, mount_unit_name};
+use crate::linux::{HostError, facts, program};
+
+/// Where another owner's unit for the same path would be, `/etc/fstab` included.
+const UNIT_FOLDERS: [&str; 4] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/run/systemd/generator",
+    "/usr/lib/systemd/system",
+];
+const MAX_UNIT_NAME: usize = 255;
+
+impl Mounts {
+    pub async fn check(
+        &self,
+        from: &[Mount],
+        to: &[Mount],
+        result: &mut CheckResult,
+    ) -> Result<(), HostError> {
+        if from == to {
+            return Ok(());
+        }
+        let table = Table::read()?;
+        for old in from.iter().filter(|old| must_unmount(old, from, to)) {
+            if matches!(old.source, MountSource::Tmpfs { .. }) {
+                result
+                    .notes
+                    .push(format!("{} is a tmpfs, so its files end with the mount", old.path));
+            }
+            // systemd would take these down with it.
+            result.problems.extend(foreign_mount_below(&table, old, from));
+        }
+        for mount in to.iter().filter(|mount| !from.contains(mount)) {
+            let path = Path::new(&mount.path);
+            let mut problems = Vec::from_iter(source_problem(mount, to).await?);
+            if !from.iter().any(|old| old.path == mount.path) {
+                problems.extend(path_problem(mount, &table));
+                result.problems.extend(foreign_mount_below(&table, mount, from));
+                result
+                    .paths_in_use
+                    .extend(table.backs_a_pod_volume(path).then(|| mount.path.clone()));
+                if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
+                    result.notes.push(format!(
+                        "{} holds files; the mount hides them and deletes none",
+                        mount.path
+                    ));
+                }
+            }
+            result
+                .problems
+                .extend(problems.iter().map(|problem| format!("mount {}: {problem}", mount.path)));
+            let (memory, _) = facts::memory();
+            if matches!(mount.source, MountSource::Tmpfs { size: Some(size) } if size > memory) {
+                result.notes.push(format!(
+                    "{} may grow past this node's {} of memory",
+                    mount.path,
+                    format_bytes(memory)
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn foreign_mount_below(table: &Table, mount: &Mount, ours: &[Mount]) -> Option<String> {
+    let is_ours = |point: &Path| {
+        point == Path::new(&mount.path) || ours.iter().any(|own| point == Path::new(&own.path))
+    };
+    let other = table
+        .0
+        .iter()
+        .find(|entry| entry.point.starts_with(&mount.path) && !is_ours(&entry.point))?;
+    Some(format!(
+        "mount {}: someone else's mount lies below it, at {}",
+        mount.path,
+        other.point.display()
+    ))
+}
+
+fn path_problem(mount: &Mount, table: &Table) -> Option<String> {
+    let (path, name) = (Path::new(&mount.path), mount_unit_name(&mount.path));
+    let existing = path.ancestors().find(|path| path.symlink_metadata().is_ok())?;
+    let mut units = UNIT_FOLDERS.iter().map(|folder| Path::new(folder).join(&name));
+    if !fits_on_a_line(&mount.path) || name.len() > MAX_UNIT_NAME {
+        Some("systemd cannot name a unit after this path; choose a shorter or plainer one".into())
+    } else if fs::canonicalize(existing).ok().as_deref() != Some(existing) {
+        Some(format!(
+            "{} is or passes through a symbolic link; use the real path",
+            existing.display()
+        ))
+    } else if !existing.is_dir() {
+        Some(format!("{} is a file, not a folder", existing.display()))
+    } else if let Some(unit) = units.find(|unit| unit.exists() && !is_ours(unit)) {
+        Some(format!(
+            "/etc/fstab or another unit already has this path ({}); remove that first",
+            unit.display()
+        ))
+    } else {
+        table
+            .has(&mount.path)
+            .then(|| "someone else has mounted something there; unmount it first".into())
+    }
+}
+
+async fn source_problem(mount: &Mount, all: &[Mount]) -> Result<Option<String>, HostError> {
+    Ok(match &mount.source {
+        MountSource::Tmpfs { .. } => None,
+        MountSource::Bind { from: text } | MountSource::Device { device: text, .. }
+            if !fits_on_a_line(text) =>
+        {
+            Some(format!("a systemd unit cannot hold the source {text:?}"))
+        }
+        MountSource::Bind { from } => {
+            let arrives = all
+                .iter()
+                .any(|other| other.path != mount.path && Path::new(from).starts_with(&other.path));
+            (!arrives && !Path::new(from).is_dir())
+                .then(|| format!("the folder {from} does not exist on this node"))
+        }
+        MountSource::Device { device, fs_type } => {
+            device_problem(device, fs_type.as_deref()).await?
+        }
+    })
+}
+
+async fn device_problem(
+    device: &str,
+    wanted_type: Option<&str>,
+) -> Result<Option<String>, HostError> {
+    let blkid =
+        async |arguments: &[&str]| program::stdout(Command::new("blkid").args(arguments)).await;
+    let found = if device.starts_with('/') {
+        if Path::new(device).exists() { device.to_owned() } else { String::new() }
+    } else {
+        // No cache: it would both be written to and remember disks that are gone.
+        blkid(&["--cache-file", "/dev/null", "--output", "device", "--match-token", device]).await?
+    };
+    let path = match found.lines().collect::<Vec<_>>()[..] {
+        [] => return Ok(Some(format!("this node has no device {device}"))),
+        [path] => path,
+        // The paths of a multipath disk show its filesystem too; the mapped device is the one to use.
+        ref several => {
+            match several.iter().filter(|path| path.starts_with("/dev/mapper/")).collect::<Vec<_>>()
+                [..]
+            {
+                [mapped] => mapped,
+                _ => {
+                    return Ok(Some(format!(
+                        "{device} matches several devices: {}",
+                        several.join(", ")
+                    )));
+                }
+            }
+        }
+    };
+    let probed = blkid(&["--probe", "--output", "export", path]).await?;
+    let tag = |name: &str| probed.lines().find_map(|line| line.strip_prefix(name));
+    Ok(match (tag("USAGE="), tag("TYPE=")) {
+        (Some("filesystem"), Some(kind)) => wanted_type
+            .filter(|wanted| *wanted != kind)
+            .map(|wanted| format!("{path} holds {kind}, not {wanted}")),
+        (_, Some(kind)) => Some(format!("{path} holds {kind}, which is not a filesystem")),
+        (_, None) => {
+            Some(format!("no filesystem was found on {path}, and Drover does not format it"))
+        }
+    })
+}

@@ -1,0 +1,218 @@
+//! systemd, over D-Bus. [`syntax`] has the rules of its files.
+
+pub mod syntax;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use futures::StreamExt;
+use tokio::process::Command;
+use tokio::sync::{Notify, broadcast, watch};
+use zbus::wire::{DynamicType, OwnedObjectPath, OwnedVariant};
+use zbus::{Connection, MatchRule, Message, MessageStream};
+
+use super::{HostError, program};
+
+const SERVICE: &str = "org.freedesktop.systemd1";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Job {
+    Start,
+    Stop,
+    Restart,
+    Reload,
+}
+
+/// A loaded unit, read in one call so that its parts agree.
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    pub active_state: String,
+    pub sub_state: String,
+    pub invocation: String,
+    pub main_pid: u32,
+    pub started: Time,
+    pub needs_reload: bool,
+    /// The unit file and its drop-ins, in the order that they apply.
+    pub files: Vec<PathBuf>,
+    /// `ExecStart=`, split into words, with its variables still in it.
+    pub command: Vec<String>,
+    pub environment: Vec<String>,
+    pub environment_files: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Systemd {
+    bus: Connection,
+    finished_jobs: broadcast::Sender<(OwnedObjectPath, String)>,
+    changed: Arc<Notify>,
+    /// Closes when the signals stop.
+    alive: watch::Receiver<()>,
+}
+
+impl Systemd {
+    pub async fn connect(watched_unit: &str) -> Result<Systemd, HostError> {
+        let bus = zbus::connection::Builder::system().method_timeout(CALL_TIMEOUT).build().await?;
+        let (alive_sender, alive) = watch::channel(());
+        let systemd = Systemd {
+            bus,
+            finished_jobs: broadcast::channel(1024).0,
+            changed: Arc::default(),
+            alive,
+        };
+        let path: OwnedObjectPath =
+            systemd.call("LoadUnit", &watched_unit).await?.body().deserialize()?;
+        let listen = |rule: String| {
+            let bus = &systemd.bus;
+            async move {
+                MessageStream::for_match_rule(
+                    MatchRule::try_from(rule.as_str())?.to_owned(),
+                    bus,
+                    None,
+                )
+                .await
+            }
+        };
+        let mut jobs =
+            listen(format!("type='signal',interface='{MANAGER}',member='JobRemoved'")).await?;
+        let mut changes =
+            listen(format!("type='signal',interface='{PROPERTIES}',path='{}'", path.as_str()))
+                .await?;
+        let (finished_jobs, changed) = (systemd.finished_jobs.clone(), systemd.changed.clone());
+        // A stream that nobody reads would stall the whole connection, so one task reads them always.
+        tokio::spawn(async move {
+            let _alive = alive_sender;
+            loop {
+                tokio::select! {
+                    signal = jobs.next() => {
+                        let Some(Ok(signal)) = signal else { return };
+                        if let Ok((_, job, _, result)) = signal.body().deserialize::<(u32, _, String, _)>() {
+                            drop(finished_jobs.send((job, result)));
+                        }
+                    }
+                    Some(Ok(_)) = changes.next() => changed.notify_one(),
+                }
+            }
+        });
+        systemd.call("Subscribe", &()).await?;
+        Ok(systemd)
+    }
+
+    pub async fn watched_unit_changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub async fn disconnected(&self) {
+        drop(self.alive.clone().changed().await);
+    }
+
+    /// `None` if there is no such unit, or it is masked.
+    pub async fn unit(&self, name: &str) -> Result<Option<Unit>, HostError> {
+        let path: OwnedObjectPath = self.call("LoadUnit", &name).await?.body().deserialize()?;
+        let reply =
+            self.bus.call_method(Some(SERVICE), &path, Some(PROPERTIES), "GetAll", &"").await?;
+        let mut all = Properties(reply.body().deserialize()?);
+        if all.take::<String>("LoadState") != "loaded" {
+            return Ok(None);
+        }
+        type Exec = (String, Vec<String>, bool, u64, u64, u64, u64, u32, i32, i32);
+        let command = all.take::<Vec<Exec>>("ExecStart").pop().map(|(program, mut words, ..)| {
+            words.splice(..words.len().min(1), [program]);
+            words
+        });
+        let files = std::iter::once(all.take::<String>("FragmentPath"))
+            .chain(all.take::<Vec<String>>("DropInPaths"));
+        let environment_files = all.take::<Vec<(String, bool)>>("EnvironmentFiles");
+        Ok(Some(Unit {
+            active_state: all.take("ActiveState"),
+            sub_state: all.take("SubState"),
+            invocation: hex::encode(all.take::<Vec<u8>>("InvocationID")),
+            main_pid: all.take("MainPID"),
+            started: Time(0) + Duration::from_micros(all.take("ExecMainStartTimestamp")),
+            needs_reload: all.take("NeedDaemonReload"),
+            files: files.map(PathBuf::from).collect(),
+            command: command.unwrap_or_default(),
+            environment: all.take("Environment"),
+            environment_files: environment_files.into_iter().map(|(path, _)| path.into()).collect(),
+        }))
+    }
+
+    /// Runs a job to its end. For a plain service, the end of a start only means "forked".
+    pub async fn run(&self, job: Job, unit: &str) -> Result<(), HostError> {
+        let (method, verb) = match job {
+            Job::Start => ("StartUnit", "start"),
+            Job::Stop => ("StopUnit", "stop"),
+            Job::Restart => ("RestartUnit", "restart"),
+            Job::Reload => ("ReloadUnit", "reload"),
+        };
+        // Clears a start limit that a crash loop has used up. It fails for a unit that is not loaded.
+        drop(self.call("ResetFailedUnit", &unit).await);
+        let mut finished = self.finished_jobs.subscribe();
+        let ours: OwnedObjectPath =
+            self.call(method, &(unit, "replace")).await?.body().deserialize()?;
+        let result = loop {
+            match finished.recv().await {
+                Ok((job, result)) if job == ours => break result,
+                Ok(_) => {}
+                Err(error) => break error.to_string(),
+            }
+        };
+        if result == "done" {
+            return Ok(());
+        }
+        let invocation = self.unit(unit).await?.unwrap_or_default().invocation;
+        let log =
+            log_of(&invocation).await.lines().map(str::trim).take(2).collect::<Vec<_>>().join(" ");
+        let log = if log.is_empty() { format!("see `journalctl -u '{unit}'`") } else { log };
+        Err(HostError::Job { verb, unit: unit.to_owned(), result, log })
+    }
+
+    pub async fn reload(&self) -> Result<(), HostError> {
+        self.call("Reload", &()).await?;
+        Ok(())
+    }
+
+    pub async fn enable(&self, unit: &str) -> Result<(), HostError> {
+        self.call("EnableUnitFiles", &(vec![unit], false, false)).await?;
+        Ok(())
+    }
+
+    pub async fn reboot(&self) -> Result<(), HostError> {
+        self.call("StartUnit", &("reboot.target", "replace-irreversibly")).await?;
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        method: &str,
+        body: &(impl serde::Serialize + DynamicType),
+    ) -> zbus::Result<Message> {
+        self.bus.call_method(Some(SERVICE), MANAGER_PATH, Some(MANAGER), method, body).await
+    }
+}
+
+/// The last lines that one run of a unit wrote. Empty if the journal has none.
+pub async fn log_of(invocation: &str) -> String {
+    // This returns once the journal has taken in all that was written before it.
+    drop(program::output(Command::new("journalctl").arg("--sync")).await);
+    let mut command = Command::new("journalctl");
+    command
+        .args(["--quiet", "--output=cat", "--lines=400"])
+        .arg(format!("_SYSTEMD_INVOCATION_ID={invocation}"));
+    program::stdout(&mut command).await.unwrap_or_default()
+}
+
+struct Properties(HashMap<String, OwnedVariant>);
+
+impl Properties {
+    /// Each kind of unit has only some properties; the others read as empty.
+    fn take<T: Default + TryFrom<OwnedVariant>>(&mut self, name: &str) -> T {
+        self.0.remove(name).and_then(|value| T::try_from(value).ok()).unwrap_or_default()
+    }
+}

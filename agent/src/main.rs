@@ -1,0 +1,165 @@
+use std::error::Error;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, Parser, ValueEnum};
+use drover_agent::connection::Connection;
+use drover_agent::daemon::Daemon;
+use drover_agent::host::Host;
+use drover_agent::join::{self, Joined};
+use drover_agent::linux::Linux;
+use drover_agent::state::{self, Store};
+use drover_agent::status;
+use drover_engine::message::Kubelet;
+use drover_proto::channel::{self, DialError};
+use drover_proto::durable::FileError;
+use drover_proto::text::{error_chain, one_line};
+use drover_proto::token::BadToken;
+use drover_spec::NodeConfig;
+use drover_spec::names::{NameError, check_node_name};
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+
+/// Applies a Drover spec to this machine, and takes a bad change back by itself.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Enroll with a coordinator, then start drover-agent.service if it is installed
+    Join(Join),
+    /// Run the daemon
+    Run,
+    /// Explain this node, with no need for the coordinator
+    Status {
+        #[arg(short, long, value_enum, default_value_t = Output::Text)]
+        output: Output,
+    },
+}
+
+#[derive(Args)]
+struct Join {
+    /// The coordinator's address
+    #[arg(long, value_name = "HOST:PORT", env = "DROVER_SERVER")]
+    server: String,
+    /// From `drover token create`
+    #[arg(
+        long,
+        env = "DROVER_TOKEN",
+        hide_env_values = true,
+        required_unless_present = "token_file"
+    )]
+    token: Option<String>,
+    /// Read the token from a file, which keeps it out of the process list
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The Node's name [default: the one that the kubelet uses]
+    #[arg(long)]
+    name: Option<String>,
+    /// Keep trying for this long while the coordinator is out of reach or the clock is wrong
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let command = Command::parse();
+    channel::install_crypto();
+    drover_proto::logging::init();
+    let store = Store::new(Path::new(state::FOLDER));
+    let outcome = match command {
+        _ if !nix::unistd::geteuid().is_root() => {
+            Err("drover-agent manages the machine; run it as root".into())
+        }
+        Command::Join(options) => enroll(&store, options).await,
+        Command::Run => run(store).await,
+        Command::Status { output } => show(&store, output).await,
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {}", one_line(&error_chain(&*error)));
+    let bad_address =
+        matches!(error.downcast_ref(), Some(join::JoinError::Dial(DialError::Address(_))));
+    ExitCode::from(if bad_address || error.is::<BadToken>() || error.is::<NameError>() {
+        2
+    } else {
+        1
+    })
+}
+
+async fn enroll(store: &Store, options: Join) -> Outcome {
+    let token = match &options.token_file {
+        Some(path) => {
+            drover_spec::Source::from_bytes(
+                String::new(),
+                &std::fs::read(path).map_err(FileError::on("read", path))?,
+            )
+            .map_err(|_| BadToken)?
+            .text
+        }
+        None => options.token.unwrap_or_default(),
+    }
+    .parse()?;
+    let host = Linux::connect().await?;
+    let facts = host.facts().await;
+    let enrolled_as = store.identity().ok().filter(|identity| identity.hostname == facts.hostname);
+    let node = match options.name.or(enrolled_as.map(|identity| identity.node)) {
+        Some(name) => name,
+        None => host.node_name().await?,
+    };
+    check_node_name(&node)?;
+    let has_kubelet = host.kubelet(&NodeConfig::default()).await?.state != Kubelet::Dormant;
+    let request = join::Request {
+        server: options.server,
+        token,
+        node: node.clone(),
+        facts,
+        has_kubelet,
+        wait: options.wait,
+    };
+    match join::join(store, request).await? {
+        Joined::Enrolled => writeln!(std::io::stdout(), "Enrolled as {node}.")?,
+        Joined::Already { node } => {
+            writeln!(std::io::stdout(), "Already enrolled as {node}; the token was not used.")?
+        }
+    }
+    if !host.start_own_service().await? {
+        eprintln!("drover-agent.service is not installed; start `drover-agent run` yourself.");
+    }
+    Ok(())
+}
+
+async fn run(store: Store) -> Outcome {
+    let identity = store.identity()?;
+    let _lock = store.lock()?;
+    let host = Arc::new(Linux::connect().await?);
+    let (daemon, link) = Daemon::start(host.clone(), store.clone(), &identity).await?;
+    let (fault, faults) = watch::channel(Some("connecting".to_owned()));
+    tokio::spawn(status::publish(faults, link.snapshots.clone()));
+    let connection = Connection { host: host.clone(), store, identity, link, fault };
+    sd_notify::notify(&[NotifyState::Ready])?;
+    // A watchdog ping that is lost ends in a restart, which is the right outcome.
+    let alive = || drop(sd_notify::notify(&[NotifyState::Watchdog]));
+    tokio::select! {
+        () = daemon.run(alive) => Ok(()),
+        () = connection.run() => Ok(()),
+        () = host.disconnected() => Err("lost the connection to systemd".into()),
+    }
+}
+
+async fn show(store: &Store, output: Output) -> Outcome {
+    let status = status::read(&Linux::connect().await?, store).await?;
+    match output {
+        Output::Text => write!(std::io::stdout(), "{status}")?,
+        Output::Json => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! What the agent stores. `join` writes the identity and the daemon writes the trial.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use drover_engine::message::{Generation, Version};
+use drover_engine::trial::Ledger;
+use drover_proto::credentials::{self, CredentialError, Credentials};
+use drover_proto::durable::{self, FileError};
+use drover_spec::{Digest, NodeConfig};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const FOLDER: &str = "/var/lib/drover-agent";
+const FORMAT: u32 = 1;
+const IDENTITY: &str = "identity.json";
+const TRIAL: &str = "trial.json";
+const PENDING_KEY: &str = "pending.key";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: String,
+    /// Tells a clone of this disk from the machine that enrolled.
+    pub hostname: String,
+    pub coordinator: String,
+    /// Where this enrollment's generations start.
+    pub generation: Generation,
+    pub credentials: Credentials,
+}
+
+impl Identity {
+    /// Every enrollment has its own key, and renewals keep it.
+    pub fn enrollment(&self) -> Digest {
+        Digest::of(self.credentials.key.as_bytes())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The enrollment that the ledger's generation belongs to.
+    pub enrollment: Digest,
+    pub ledger: Ledger,
+    pub confirmed: NodeConfig,
+    pub candidate: Option<NodeConfig>,
+}
+
+impl Trial {
+    pub fn first(identity: &Identity) -> Trial {
+        let confirmed = NodeConfig::default();
+        let ledger =
+            Ledger::new(identity.generation, Version { revision: 0, config: confirmed.digest() });
+        Trial { enrollment: identity.enrollment(), ledger, confirmed, candidate: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("this machine is not enrolled; run `drover-agent join` first")]
+    NotEnrolled,
+    #[error("another drover-agent is already running on this machine")]
+    Locked,
+    #[error("{} has format {found}, and this agent reads up to {FORMAT}; install the newer agent again", path.display())]
+    Newer { path: PathBuf, found: u32 },
+    #[error("{} is damaged; move it away and run `drover-agent join` with a `--replace` token", path.display())]
+    Damaged { path: PathBuf, source: serde_json::Error },
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Key(#[from] CredentialError),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    state: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+impl Store {
+    pub fn new(folder: &Path) -> Store {
+        Store { folder: folder.to_owned() }
+    }
+
+    pub fn lock(&self) -> Result<File, StateError> {
+        durable::lock_private_folder(&self.folder)?.ok_or(StateError::Locked)
+    }
+
+    pub fn identity(&self) -> Result<Identity, StateError> {
+        self.read(IDENTITY)?.ok_or(StateError::NotEnrolled)
+    }
+
+    pub fn save_identity(&self, identity: &Identity) -> Result<(), StateError> {
+        self.write(IDENTITY, identity)
+    }
+
+    pub fn trial(&self) -> Result<Option<Trial>, StateError> {
+        self.read(TRIAL)
+    }
+
+    pub fn save_trial(&self, trial: &Trial) -> Result<(), StateError> {
+        self.write(TRIAL, trial)
+    }
+
+    /// The key to enroll with. It is kept until the enrollment is stored, so that a lost answer can
+    /// be asked for again without a second use of the token.
+    pub fn pending_key(&self) -> Result<String, StateError> {
+        durable::lock_private_folder(&self.folder)?;
+        let path = self.folder.join(PENDING_KEY);
+        if let Some(key) = durable::read(&path)? {
+            return Ok(key);
+        }
+        let key = credentials::new_key()?.serialize_pem();
+        durable::write(&path, key.as_bytes(), durable::PRIVATE)?;
+        Ok(key)
+    }
+
+    pub fn forget_pending_key(&self) -> Result<(), StateError> {
+        durable::remove(&self.folder.join(PENDING_KEY))?;
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
+        let path = self.folder.join(name);
+        let Some(text) = durable::read(&path)? else { return Ok(None) };
+        let damaged = |source| StateError::Damaged { path: path.clone(), source };
+        let outer: Versioned<serde_json::Value> = serde_json::from_str(&text).map_err(damaged)?;
+        if outer.format > FORMAT {
+            return Err(StateError::Newer { path, found: outer.format });
+        }
+        serde_json::from_value(outer.state).map(Some).map_err(damaged)
+    }
+
+    fn write<T: Serialize>(&self, name: &str, state: &T) -> Result<(), StateError> {
+        let path = self.folder.join(name);
+        let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, state })
+            .map_err(|error| FileError::on("write", &path)(error.into()))?;
+        durable::write(&path, &json, durable::PRIVATE)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_or_damaged_file_is_refused_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path());
+        assert!(store.trial().unwrap().is_none());
+        std::fs::write(folder.path().join(TRIAL), r#"{"format": 2, "state": {}}"#).unwrap();
+        assert!(matches!(store.trial(), Err(StateError::Newer { found: 2, .. })));
+        std::fs::write(folder.path().join(TRIAL), r#"{"format": 1, "sta"#).unwrap();
+        assert!(matches!(store.trial(), Err(StateError::Damaged { .. })));
+    }
+}

@@ -1,0 +1,104 @@
+//! Who may call what. A call that is not in the table is refused.
+
+use std::task::{Context, Poll};
+
+use drover_proto::credentials::{Holder, Role};
+use futures::future::{Either, Ready, ready};
+use tonic::Status;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The call carries a token instead.
+    Anyone,
+    Node,
+    /// A viewer or an admin.
+    Reader,
+    Admin,
+}
+
+pub const ACCESS: &[(&str, Access)] = &[
+    ("/drover.v1.Enrollment/Enroll", Access::Anyone),
+    ("/drover.v1.Agent/Session", Access::Node),
+    ("/drover.v1.Agent/Renew", Access::Node),
+    ("/drover.v1.Admin/ListNodes", Access::Reader),
+    ("/drover.v1.Admin/GetStatus", Access::Reader),
+    ("/drover.v1.Admin/Explain", Access::Reader),
+    ("/drover.v1.Admin/ListRevisions", Access::Reader),
+    ("/drover.v1.Admin/Watch", Access::Reader),
+    // A plan runs every node's kubelet, as root, with the caller's flags.
+    ("/drover.v1.Admin/MakePlan", Access::Admin),
+    ("/drover.v1.Admin/Apply", Access::Admin),
+    ("/drover.v1.Admin/CreateToken", Access::Admin),
+    ("/drover.v1.Admin/Steer", Access::Admin),
+    ("/drover.v1.Admin/RemoveNode", Access::Admin),
+    ("/drover.v1.Admin/ReleaseNode", Access::Admin),
+    ("/drover.v1.Admin/RebootNodes", Access::Admin),
+];
+
+fn authorize(path: &str, holder: Option<&Holder>) -> Result<(), Status> {
+    let (_, access) = ACCESS.iter().find(|(known, _)| *known == path).ok_or_else(|| {
+        Status::unimplemented(
+            "this coordinator does not have that call; it may be older than the caller",
+        )
+    })?;
+    match (access, holder) {
+        (Access::Anyone, _) => Ok(()),
+        (_, None) => Err(Status::unauthenticated("this call needs a client certificate")),
+        // A connection outlives the handshake that checked the dates.
+        (_, Some(holder)) if holder.not_after < jiff::Timestamp::now() => {
+            Err(Status::unauthenticated(format!(
+                "the client certificate expired on {}",
+                holder.not_after
+            )))
+        }
+        (_, Some(holder)) => match (access, holder.role) {
+            (Access::Node, Role::Node)
+            | (Access::Reader, Role::Viewer)
+            | (Access::Reader | Access::Admin, Role::Admin) => Ok(()),
+            (_, role) => Err(Status::permission_denied(format!(
+                "a certificate with the role {role} may not make this call"
+            ))),
+        },
+    }
+}
+
+/// Stands before every service, and leaves the caller's [`Holder`] in the request.
+#[derive(Clone)]
+pub struct Guard<S>(pub S);
+
+impl<S, In, Out: Default> tower::Service<http::Request<In>> for Guard<S>
+where
+    S: tower::Service<http::Request<In>, Response = http::Response<Out>>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = Either<S::Future, Ready<Result<S::Response, S::Error>>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: http::Request<In>) -> Self::Future {
+        let chain = request
+            .extensions()
+            .get::<TlsConnectInfo<TcpConnectInfo>>()
+            .and_then(TlsConnectInfo::peer_certs);
+        let holder = chain.and_then(|chain| Holder::from_der(chain.first()?).ok());
+        if let Err(refusal) = authorize(request.uri().path(), holder.as_ref()) {
+            return Either::Right(ready(Ok(refusal.into_http())));
+        }
+        if let Some(holder) = holder {
+            request.extensions_mut().insert(holder);
+        }
+        Either::Left(self.0.call(request))
+    }
+}
+
+pub fn caller<T>(request: &tonic::Request<T>) -> Result<Holder, Status> {
+    request
+        .extensions()
+        .get()
+        .cloned()
+        .ok_or_else(|| Status::unauthenticated("this call needs a client certificate"))
+}

@@ -1,0 +1,126 @@
+//! The service behind the command line.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_proto::v1::{self, admin_server};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::Api;
+use super::access::caller;
+use crate::Coordinator;
+
+/// A watcher takes the fleet's lock, so it may not look at every tick of a large rollout.
+const WATCH_PAUSE: Duration = Duration::from_millis(20);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn open<T>(request: Request<T>) -> Result<(String, T), Status> {
+    Ok((caller(&request)?.name, request.into_inner()))
+}
+
+fn done(message: String) -> v1::Done {
+    v1::Done { message }
+}
+
+#[tonic::async_trait]
+impl admin_server::Admin for Api {
+    async fn create_token(
+        &self,
+        request: Request<v1::CreateTokenRequest>,
+    ) -> Reply<v1::CreateTokenResponse> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.create_token(&actor, request).await }).await
+    }
+
+    async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
+        Ok(Response::new(self.0.plan(request.into_inner()).await?))
+    }
+
+    async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.apply(&actor, request).await }).await
+    }
+
+    async fn steer(&self, request: Request<v1::SteerRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.steer(&actor, request).await.map(done) }).await
+    }
+
+    async fn remove_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.remove_node(&actor, &request.node).await.map(done) }).await
+    }
+
+    async fn release_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.release_node(&actor, &request.node).await.map(done) })
+            .await
+    }
+
+    async fn reboot_nodes(&self, request: Request<v1::RebootRequest>) -> Reply<v1::RebootResponse> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.reboot_nodes(&actor, request).await }).await
+    }
+
+    async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {
+        let fleet = self.0.fleet.lock().await;
+        let nodes = fleet.nodes.iter().map(|(name, node)| fleet.node_view(name, node)).collect();
+        Ok(Response::new(v1::NodeList { nodes }))
+    }
+
+    async fn get_status(&self, _: Request<v1::Query>) -> Reply<v1::Status> {
+        Ok(Response::new(self.0.fleet.lock().await.status()))
+    }
+
+    async fn explain(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Explanation> {
+        Ok(Response::new(self.0.fleet.lock().await.explain(&request.get_ref().node)?))
+    }
+
+    async fn list_revisions(&self, _: Request<v1::Query>) -> Reply<v1::RevisionList> {
+        Ok(Response::new(v1::RevisionList { revisions: self.0.fleet.lock().await.history() }))
+    }
+
+    type WatchStream = ReceiverStream<Result<v1::Update, Status>>;
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let (updates, stream) = mpsc::channel(1);
+        tokio::spawn(watch(self.0.clone(), request.into_inner(), updates));
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}
+
+async fn watch(
+    coordinator: Arc<Coordinator>,
+    request: v1::WatchRequest,
+    updates: mpsc::Sender<Result<v1::Update, Status>>,
+) {
+    let mut ticked = coordinator.ticked.subscribe();
+    let (mut after, mut sent) = (request.after, None);
+    loop {
+        let fleet = coordinator.fleet.lock().await;
+        let seen = after
+            .replace(fleet.last_event())
+            .unwrap_or(fleet.last_event().saturating_sub(request.tail.into()));
+        let first_new = fleet.events.partition_point(|event| event.number <= seen);
+        let events: Vec<_> = fleet.events.range(first_new..).cloned().collect();
+        let nodes = request
+            .nodes
+            .iter()
+            .filter_map(|name| Some(fleet.node_view(name, fleet.nodes.get(name)?)));
+        let state =
+            v1::Update { status: Some(fleet.status()), events: Vec::new(), nodes: nodes.collect() };
+        drop(fleet);
+        let is_news = sent.replace(state.clone()).as_ref() != Some(&state) || !events.is_empty();
+        if is_news && updates.send(Ok(v1::Update { events, ..state })).await.is_err() {
+            return;
+        }
+        tokio::time::sleep(WATCH_PAUSE).await;
+        tokio::select! {
+            _ = ticked.changed() => {}
+            () = updates.closed() => return,
+        }
+    }
+}

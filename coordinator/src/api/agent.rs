@@ -1,0 +1,80 @@
+//! The services that agents call.
+
+use drover_proto::credentials::Holder;
+use drover_proto::now;
+use drover_proto::v1::{self, agent_server, enrollment_server};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::access::caller;
+use super::{Api, session};
+use crate::Error;
+use crate::fleet::records::NodeRecord;
+use crate::fleet::{Batch, Fleet, Node};
+use crate::pki::RequestedKey;
+
+/// The caller's own record, which is the only one that a node can reach.
+pub(super) fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
+    fleet.nodes.get(&holder.name).filter(|node| node.record.key == holder.key).ok_or_else(|| {
+        Error::Denied(format!(
+            "the certificate of {} is revoked, as the node was removed or replaced; run `drover-agent join` with a new token",
+            holder.name
+        ))
+    })
+}
+
+#[tonic::async_trait]
+impl enrollment_server::Enrollment for Api {
+    async fn enroll(
+        &self,
+        request: Request<v1::EnrollRequest>,
+    ) -> Result<Response<v1::EnrollResponse>, Status> {
+        let peer = request
+            .remote_addr()
+            .ok_or_else(|| Status::internal("the connection has no address"))?;
+        self.change(
+            |it| async move { it.enroll(peer.ip().to_canonical(), request.into_inner()).await },
+        )
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl agent_server::Agent for Api {
+    type SessionStream = ReceiverStream<Result<v1::ToAgent, Status>>;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::FromAgent>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        let holder = caller(&request)?;
+        self.change(|it| session::open(it, holder, request.into_inner())).await
+    }
+
+    async fn renew(
+        &self,
+        request: Request<v1::RenewRequest>,
+    ) -> Result<Response<v1::RenewResponse>, Status> {
+        let holder = caller(&request)?;
+        self.change(|it| async move {
+            let key = RequestedKey::from_request(&request.get_ref().signing_request)?;
+            let mut fleet = it.fleet.lock().await;
+            let record = &own_node(&fleet, &holder)?.record;
+            if key.digest() != record.key {
+                return Err(Error::Denied(
+                    "a renewal must be for the key that the node enrolled with".into(),
+                ));
+            }
+            let certificate = it.authority.node(&holder.name, &key)?;
+            let renewed = NodeRecord {
+                certificate_expires: now() + it.authority.node_life,
+                ..record.clone()
+            };
+            let mut batch = Batch::default();
+            batch.nodes.push((holder.name, Some(renewed)));
+            fleet.commit(batch).await?;
+            Ok(v1::RenewResponse { certificate })
+        })
+        .await
+    }
+}

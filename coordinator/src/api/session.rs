@@ -1,0 +1,204 @@
+//! One agent's stream: who it is, and what it reports.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use drover_engine::message::{Progress, Report, Version};
+use drover_engine::planner::NodeState;
+use drover_proto::credentials::Holder;
+use drover_proto::text::{error_chain, one_line};
+use drover_proto::v1::{self, from_agent, to_agent};
+use drover_spec::NodeConfig;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::agent::own_node;
+use crate::enroll::tidy;
+use crate::fleet::records::{Management, NodeRecord};
+use crate::fleet::{Batch, DROVER, Fleet, Session};
+use crate::{Coordinator, Error};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+const PONG_TIMEOUT: Duration = Duration::from_secs(2);
+/// Messages that reach the store are paced, so that one agent cannot keep the disk busy.
+const WRITE_PAUSE: Duration = Duration::from_millis(100);
+const QUEUE: usize = 16;
+
+static SESSIONS: AtomicU64 = AtomicU64::new(0);
+
+pub(super) async fn open(
+    coordinator: Arc<Coordinator>,
+    holder: Holder,
+    mut incoming: Streaming<v1::FromAgent>,
+) -> Result<ReceiverStream<Result<v1::ToAgent, Status>>, Error> {
+    own_node(&*coordinator.fleet.lock().await, &holder)?;
+    let Ok(Ok(Some(v1::FromAgent { message: Some(from_agent::Message::Hello(hello)) }))) =
+        timeout(HELLO_TIMEOUT, incoming.message()).await
+    else {
+        return Err(Error::Invalid("a session must begin with a hello".into()));
+    };
+    if hello.node != holder.name {
+        return Err(Error::Denied(format!(
+            "the certificate of {} cannot speak for {:?}",
+            holder.name,
+            one_line(&hello.node)
+        )));
+    }
+    let wire = hello.report.clone().unwrap_or_default();
+    let report = Report::try_from(&wire).map_err(|error| Error::Invalid(error.to_string()))?;
+    let facts = tidy(hello.facts.clone().unwrap_or_default());
+    refuse_clone(&coordinator, &holder, &report, &facts).await?;
+
+    let mut fleet = coordinator.fleet.lock().await;
+    let mut record = NodeRecord { facts, ..own_node(&fleet, &holder)?.record.clone() };
+    let mut batch = Batch::default();
+    if let Some(have) = surprise(&mut fleet, &record.state, &hello, &report)? {
+        // Whatever made them differ, such as a restored database, only a person knows which is right.
+        record.state = NodeState::new(report.generation.max(record.state.generation), have);
+        record.management = Management::Waiting;
+        batch.warn(
+            DROVER,
+            &holder.name,
+            "has other settings than the coordinator recorded, and is held until an apply lists it",
+        );
+    }
+    if record != fleet.node(&holder.name)?.record {
+        batch.nodes.push((holder.name.clone(), Some(record)));
+        fleet.commit(batch).await?;
+    }
+    let (outgoing, stream) = mpsc::channel(QUEUE);
+    let session = Session::new(
+        SESSIONS.fetch_add(1, Ordering::Relaxed),
+        fleet.meta.coordinator.clone(),
+        outgoing,
+    );
+    tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
+    if let Some(node) = fleet.nodes.get_mut(&holder.name) {
+        node.disconnect();
+        (node.session, node.trouble) = (Some(session), one_line(&wire.trouble));
+        node.set_report(report);
+    }
+    Ok(ReceiverStream::new(stream))
+}
+
+/// A disk image may hold an enrolled agent's key. The machine that enrolled keeps its place.
+async fn refuse_clone(
+    coordinator: &Coordinator,
+    holder: &Holder,
+    report: &Report,
+    facts: &v1::Facts,
+) -> Result<(), Error> {
+    let fleet = coordinator.fleet.lock().await;
+    let node = own_node(&fleet, holder)?;
+    let known = &node.record.facts;
+    let elsewhere = known.hostname != facts.hostname
+        && !known.addresses.iter().any(|it| facts.addresses.contains(it));
+    // Another boot is either a second machine, or the first one after a power cut that left its old stream open.
+    let rival = node
+        .session
+        .as_ref()
+        .filter(|_| node.seen.report().is_some_and(|present| present.boot != report.boot));
+    let pong = rival.map(|session| {
+        let answered = session.pong.clone().notified_owned();
+        session.send(to_agent::Message::Ping(v1::Ping {}));
+        answered
+    });
+    drop(fleet);
+    let is_clone = match pong {
+        Some(answered) if !elsewhere => timeout(PONG_TIMEOUT, answered).await.is_ok(),
+        _ => elsewhere,
+    };
+    if !is_clone {
+        return Ok(());
+    }
+    let (name, at) = (&holder.name, facts.addresses.first().map_or("", String::as_str));
+    let message = format!(
+        "another machine ({} {at}) has the key of {name} and is refused; on it, run `drover-agent join` with a new token, \
+         and keep /var/lib/drover-agent out of images",
+        facts.hostname
+    );
+    let mut fleet = coordinator.fleet.lock().await;
+    if fleet
+        .nodes
+        .get_mut(name)
+        .is_some_and(|node| node.impostor.replace(message.clone()).is_none())
+    {
+        let mut batch = Batch::default();
+        batch.warn(DROVER, name, &message);
+        fleet.commit(batch).await?;
+    }
+    Err(Error::Denied(message))
+}
+
+/// What the node has, if that is not what the record leads one to expect.
+fn surprise(
+    fleet: &mut Fleet,
+    state: &NodeState,
+    hello: &v1::Hello,
+    report: &Report,
+) -> Result<Option<Version>, Error> {
+    let confirmed = NodeConfig::from_json(&hello.confirmed_config).map_err(|error| {
+        Error::Invalid(format!(
+            "the node's settings cannot be read ({error}); upgrade the coordinator"
+        ))
+    })?;
+    let kept = report.generation == state.generation && report.progress == Progress::Kept;
+    let expected =
+        state.job().filter(|_| kept && state.order().is_some()).map_or(state.have, |job| job.to);
+    if report.generation <= state.generation && confirmed.digest() == expected.config {
+        return Ok(None);
+    }
+    Ok(Some(Version { revision: hello.confirmed_revision, config: fleet.remember(confirmed) }))
+}
+
+async fn listen(
+    coordinator: Arc<Coordinator>,
+    name: String,
+    id: u64,
+    mut incoming: Streaming<v1::FromAgent>,
+) {
+    loop {
+        let message = incoming.message().await;
+        let mut fleet = coordinator.fleet.lock().await;
+        let Some(node) = fleet.nodes.get_mut(&name) else { return };
+        let Some(session) = node.session.as_mut().filter(|session| session.id == id) else {
+            return;
+        };
+        coordinator.wake.notify_one();
+        let mut batch = Batch::default();
+        match message.ok().flatten().map(|message| message.message) {
+            None => return node.disconnect(),
+            Some(Some(from_agent::Message::Report(wire))) => {
+                let Ok(report) = Report::try_from(&wire) else { return node.disconnect() };
+                node.trouble = one_line(&wire.trouble);
+                node.set_report(report);
+                continue;
+            }
+            Some(Some(from_agent::Message::Checked(result))) => {
+                session.answer(result);
+                node.seen.assessment = None;
+                continue;
+            }
+            Some(Some(from_agent::Message::Pong(_))) => {
+                session.pong.notify_waiters();
+                continue;
+            }
+            Some(Some(from_agent::Message::Notice(text))) => batch.warn("agent", &name, &text),
+            Some(Some(from_agent::Message::Facts(facts))) => {
+                batch.nodes.push((
+                    name.clone(),
+                    Some(NodeRecord { facts: tidy(facts), ..node.record.clone() }),
+                ));
+            }
+            Some(Some(from_agent::Message::Hello(_)) | None) => continue,
+        }
+        if let Err(error) = fleet.commit(batch).await {
+            log::error!("cannot record what {name} reported: {}", error_chain(&error));
+        }
+        drop(fleet);
+        sleep(WRITE_PAUSE).await;
+    }
+}

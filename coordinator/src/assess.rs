@@ -1,0 +1,224 @@
+//! What a change would do to one node. The plan prints it and the planner acts on it, so they agree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use drover_engine::message::Kubelet;
+use drover_engine::planner::{Assessment, Labels};
+use drover_proto::text::{one_line, some_of};
+use drover_proto::v1::{Allocatable, CheckResult};
+use drover_spec::quantity::format_bytes;
+use drover_spec::{Change, Digest, Disruption, DrainPolicy, NodeConfig, Rule, diff};
+
+use crate::fleet::{Fleet, Node};
+use crate::kubernetes::cache::NodeInfo;
+use crate::kubernetes::ownership;
+use crate::kubernetes::pods::{Owner, Pod, Requests};
+
+pub struct Case<'a> {
+    pub name: &'a str,
+    pub have: Arc<NodeConfig>,
+    pub want: &'a NodeConfig,
+    pub checked: Option<&'a CheckResult>,
+    pub dormant: bool,
+    pub stale_kubelet: bool,
+    pub lost_taint: bool,
+    pub reboot_due: bool,
+    pub has_kubernetes: bool,
+    pub node: Option<&'a NodeInfo>,
+    pub pods: Vec<Arc<Pod>>,
+    pub drain: &'a DrainPolicy,
+}
+
+#[derive(Debug, Default)]
+pub struct Impact {
+    pub changes: Vec<Change>,
+    pub rules: BTreeSet<Rule>,
+    pub restart: bool,
+    pub unfit: Vec<String>,
+    pub evictions: Vec<Arc<Pod>>,
+    pub blockers: Vec<String>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    /// The Node's labels once the change is made.
+    pub labels_after: BTreeMap<String, String>,
+}
+
+impl<'a> Case<'a> {
+    pub fn of(
+        fleet: &'a Fleet,
+        name: &'a str,
+        node: &Node,
+        want: &'a NodeConfig,
+        checked: Option<&'a CheckResult>,
+        drain: &'a DrainPolicy,
+    ) -> Case<'a> {
+        let report = node.seen.report();
+        Case {
+            name,
+            have: fleet.config(node.record.state.have.config),
+            want,
+            checked,
+            dormant: report.is_some_and(|report| report.kubelet == Kubelet::Dormant),
+            stale_kubelet: report.is_some_and(|report| report.needs_restart),
+            lost_taint: node.seen.node().is_some_and(|kube| kube.labels == Labels::NeedDrain),
+            reboot_due: node.record.state.reboot_due,
+            has_kubernetes: fleet.cluster.is_some(),
+            node: fleet.cluster.as_ref().and_then(|cache| cache.node(name)),
+            pods: fleet.cluster.as_ref().map(|cache| cache.pods(name)).unwrap_or_default(),
+            drain,
+        }
+    }
+}
+
+impl Impact {
+    pub fn class(&self) -> Disruption {
+        self.rules.iter().map(|rule| rule.class()).max().unwrap_or(Disruption::Live)
+    }
+
+    pub fn soaks(&self) -> bool {
+        self.changes.iter().any(|change| change.rule != Rule::LabelAdded)
+    }
+
+    pub fn assessment(&self, to: Digest) -> Assessment {
+        let reasons = [&self.problems[..], &self.blockers].concat();
+        let refusal = (!reasons.is_empty()).then(|| some_of(&reasons, 10));
+        Assessment { to, class: self.class(), restart: self.restart, soak: self.soaks(), refusal }
+    }
+}
+
+pub fn impact(case: &Case<'_>) -> Impact {
+    let mut impact = Impact { changes: diff(&case.have, case.want), ..Impact::default() };
+    if let Some(checked) = case.checked {
+        impact.problems.extend(checked.problems.iter().map(|text| one_line(text)));
+        impact.notes.extend(checked.notes.iter().map(|text| one_line(text)));
+    }
+    impact.rules.extend(case.reboot_due.then_some(Rule::RebootRequested));
+    if case.dormant {
+        impact.notes.push(
+            "its kubelet has not joined a cluster, so there is nothing to restart or drain".into(),
+        );
+        return impact;
+    }
+    impact.rules.extend(impact.changes.iter().map(|change| change.rule));
+    impact.rules.extend(case.stale_kubelet.then_some(Rule::DriftRestart));
+    impact.rules.extend(case.lost_taint.then_some(Rule::NoExecuteTaintAdded));
+    if case.checked.is_some_and(|checked| checked.resets_assignments)
+        && !impact.rules.contains(&Rule::MemoryManager)
+    {
+        impact.rules.insert(Rule::CpuManager);
+    }
+    impact.restart = case.have.kubelet != case.want.kubelet || case.stale_kubelet;
+    if let Some(node) = case.node {
+        weigh_pods(case, node, &mut impact);
+    }
+    if impact.class() >= Disruption::Drain {
+        if !case.has_kubernetes {
+            impact
+                .problems
+                .push("this needs a drain, and the coordinator has no Kubernetes access".into());
+        }
+        impact.evictions =
+            case.pods.iter().filter(|pod| pod.is_evicted_by_drain()).cloned().collect();
+        impact.blockers =
+            impact.evictions.iter().filter_map(|pod| pod.blocks_drain(case.drain)).collect();
+    }
+    impact
+}
+
+fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
+    impact.labels_after = ownership::labels_after(node, case.want);
+    impact.notes.extend(ownership::takeovers(node, case.want));
+    let running: Vec<_> = case.pods.iter().filter(|pod| pod.is_active()).collect();
+    for pod in running.iter().filter(|pod| pod.is_evicted_by_drain()) {
+        // The restart comes before the labels change, and any later one after.
+        let (now, later) = (
+            pod.selects.matches(case.name, &node.labels),
+            pod.selects.matches(case.name, &impact.labels_after),
+        );
+        if (now && !later) || (!now && impact.restart) {
+            impact.rules.insert(Rule::PodsDoNotMatch);
+            impact.unfit.push(format!("{} (selects labels that the node will not have)", pod.id()));
+        }
+    }
+    for mount in case
+        .want
+        .mounts
+        .iter()
+        .filter(|new| !case.have.mounts.iter().any(|old| old.path == new.path))
+    {
+        let users = running.iter().filter(|pod| {
+            pod.host_paths.iter().any(|path| Path::new(path).starts_with(&mount.path))
+        });
+        let (moving, staying): (Vec<&&Arc<Pod>>, Vec<_>) =
+            users.partition(|pod| pod.is_evicted_by_drain());
+        if !moving.is_empty()
+            || case.checked.is_some_and(|checked| checked.paths_in_use.contains(&mount.path))
+        {
+            impact.rules.insert(Rule::MountHidesPodPath);
+        }
+        impact.notes.extend(staying.iter().map(|pod| {
+            format!(
+                "{} is not evicted, and sees what {} hides until it is restarted",
+                pod.id(),
+                mount.path
+            )
+        }));
+    }
+    let Some(room) =
+        case.checked.and_then(|checked| checked.allocatable.as_ref()).filter(|_| impact.restart)
+    else {
+        return;
+    };
+    let mut unfit = turned_away(running.iter().map(|pod| &***pod), room);
+    if room.memory_in_use > room.memory_bytes {
+        let (used, left) = (format_bytes(room.memory_in_use), format_bytes(room.memory_bytes));
+        unfit.push(format!("the pods use {used} of memory, and {left} would be left for them"));
+    }
+    impact.rules.extend((!unfit.is_empty()).then_some(Rule::PodsDoNotFit));
+    impact.unfit.extend(unfit);
+    let stuck = turned_away(
+        running.iter().filter(|pod| pod.owner.stays_on_node()).map(|pod| &***pod),
+        room,
+    );
+    if !stuck.is_empty() {
+        impact.problems.push(format!(
+            "pods that no drain can move would no longer fit: {}",
+            some_of(&stuck, 5)
+        ));
+    }
+    let sets_max_pods = impact
+        .changes
+        .iter()
+        .any(|it| it.setting.ends_with(".max-pods") || it.setting.ends_with(".maxPods"));
+    if let Some((range, addresses)) =
+        node.smallest_pod_range().filter(|(_, addresses)| sets_max_pods && room.pods > *addresses)
+    {
+        impact.notes.push(format!(
+            "{} pods are more than the {addresses} that its pod range {range} can hold",
+            room.pods
+        ));
+    }
+}
+
+/// A restarted kubelet admits pods again, oldest first, and fails those that no longer fit.
+fn turned_away<'a>(pods: impl Iterator<Item = &'a Pod>, room: &Allocatable) -> Vec<String> {
+    let mut pods: Vec<_> = pods.collect();
+    pods.sort_by_key(|pod| (pod.owner != Owner::Static, pod.created));
+    let (mut count, mut used, mut refused) = (0, Requests::default(), Vec::new());
+    for pod in pods {
+        let total = used.plus(pod.requests);
+        let lacking = [
+            (count >= room.pods, "over maxPods"),
+            (total.cpu_millis > room.cpu_millis, "too little CPU"),
+            (total.memory > room.memory_bytes, "too little memory"),
+            (total.storage > room.storage_bytes, "too little ephemeral storage"),
+        ];
+        match lacking.iter().find(|(lacks, _)| *lacks) {
+            Some((_, what)) => refused.push(format!("{} ({what})", pod.id())),
+            None => (count, used) = (count + 1, total),
+        }
+    }
+    refused
+}

@@ -1,0 +1,285 @@
+//! Tokens, and who may enroll with one.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::message::{Generation, Version};
+use drover_engine::planner::NodeState;
+use drover_proto::text::{error_chain, one_line};
+use drover_proto::token::{SECRET_BYTES, Token};
+use drover_proto::{now, v1};
+use drover_spec::names::{check_node_name, check_pool_name};
+use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
+
+use crate::fleet::records::{Management, NodeRecord, TokenRecord};
+use crate::fleet::{Batch, DROVER, Fleet, timestamp};
+use crate::pki::{self, RequestedKey};
+use crate::{Coordinator, Error};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const LONGEST_TTL: Duration = DAY.saturating_mul(365);
+/// An expired token is kept this long, to tell its user what went wrong.
+const TOKEN_MEMORY: Duration = DAY.saturating_mul(30);
+const MAX_FAILURES: u32 = 20;
+const FAILURE_WINDOW: Duration = Duration::from_secs(60);
+const MAX_LISTED: usize = 256;
+const NEW_TOKEN: &str = "get another with `drover token create`";
+
+/// Failed enrollments by address, in the current window.
+#[derive(Default)]
+pub struct Failures {
+    since: Time,
+    counts: HashMap<IpAddr, u32>,
+}
+
+impl Failures {
+    fn of(&mut self, address: IpAddr) -> &mut u32 {
+        if now().since(self.since) > FAILURE_WINDOW {
+            *self = Failures { since: now(), counts: HashMap::new() };
+        }
+        self.counts.entry(address).or_default()
+    }
+}
+
+impl Coordinator {
+    pub async fn create_token(
+        &self,
+        actor: &str,
+        request: v1::CreateTokenRequest,
+    ) -> Result<v1::CreateTokenResponse, Error> {
+        let [pool, node] =
+            [request.pool, request.node].map(|name| Some(name).filter(|name| !name.is_empty()));
+        let names = pool
+            .iter()
+            .map(|name| check_pool_name(name))
+            .chain(node.iter().map(|name| check_node_name(name)));
+        names.collect::<Result<(), _>>().map_err(|error| Error::Invalid(error.to_string()))?;
+        let ttl = Duration::from_millis(request.ttl_millis);
+        if ttl.is_zero() || ttl > LONGEST_TTL || request.uses == 0 {
+            return Err(Error::Invalid(
+                "a token needs at least one use, and a life of up to 365 days".into(),
+            ));
+        }
+        if request.replace && node.is_none() {
+            return Err(Error::Invalid(
+                "a token that replaces a node must name it with --node".into(),
+            ));
+        }
+        let token = Token {
+            ca: self.authority.digest,
+            secret: hex::encode(pki::random::<SECRET_BYTES>()?),
+        };
+        let record = TokenRecord {
+            pool,
+            node,
+            replace: request.replace,
+            expires: now() + ttl,
+            uses_left: request.uses,
+        };
+        let expires = timestamp(record.expires);
+        let mut fleet = self.fleet.lock().await;
+        let mut batch = Batch::default();
+        let scope = record.pool.as_ref().map(|pool| format!(" in pool {pool}")).unwrap_or_default();
+        let message = format!(
+            "created a token for {} enrollment(s){scope}, good until {expires}",
+            record.uses_left
+        );
+        batch.note(actor, record.node.as_deref().unwrap_or_default(), &message);
+        let forgotten =
+            fleet.tokens.iter().filter(|(_, token)| token.expires + TOKEN_MEMORY < now());
+        batch.tokens.extend(forgotten.map(|(digest, _)| (*digest, None)));
+        batch.tokens.push((Digest::of(token.secret.as_bytes()), Some(record)));
+        fleet.commit(batch).await?;
+        Ok(v1::CreateTokenResponse { token: token.reveal(), expires })
+    }
+
+    pub async fn enroll(
+        &self,
+        peer: IpAddr,
+        request: v1::EnrollRequest,
+    ) -> Result<v1::EnrollResponse, Error> {
+        if *self.enrollment_failures.lock().await.of(peer) >= MAX_FAILURES {
+            return Err(Error::Denied(format!(
+                "too many failed enrollments from {peer}; wait a minute"
+            )));
+        }
+        let name: String = request.node.chars().take(253).collect();
+        let mut fleet = self.fleet.lock().await;
+        let outcome = self.admit(&mut fleet, peer, request).await;
+        if let Err(error) = &outcome {
+            *self.enrollment_failures.lock().await.of(peer) += 1;
+            let mut batch = Batch::default();
+            batch.warn(
+                DROVER,
+                &name,
+                &format!("refused an enrollment from {peer}: {}", error_chain(error)),
+            );
+            fleet.commit(batch).await?;
+        }
+        outcome
+    }
+
+    async fn admit(
+        &self,
+        fleet: &mut Fleet,
+        peer: IpAddr,
+        request: v1::EnrollRequest,
+    ) -> Result<v1::EnrollResponse, Error> {
+        let (name, digest) = (&request.node, Digest::of(request.token_secret.as_bytes()));
+        let unknown =
+            || Error::Denied(format!("the coordinator does not know this token; {NEW_TOKEN}"));
+        let token = fleet.tokens.get(&digest).cloned().ok_or_else(unknown)?;
+        if token.expires <= now() {
+            return Err(Error::Denied(format!(
+                "the token has expired, on {}; {NEW_TOKEN}",
+                timestamp(token.expires)
+            )));
+        }
+        check_node_name(name).map_err(|error| Error::Invalid(error.to_string()))?;
+        let key = RequestedKey::from_request(&request.signing_request)?;
+        let certificate = self.authority.node(name, &key)?;
+        let present = fleet.nodes.get(name).map(|node| node.record.clone());
+        let answer = |fleet: &Fleet, generation: Generation| v1::EnrollResponse {
+            certificate,
+            ca: self.authority.certificate.clone(),
+            coordinator: fleet.meta.coordinator.clone(),
+            generation: generation.0,
+        };
+        if let Some(same) =
+            present.as_ref().filter(|record| record.key == key.digest() && record.token == digest)
+        {
+            // The first answer was lost. A target may have been numbered since, and must not be skipped.
+            let pending = u64::from(same.state.order().is_some());
+            return Ok(answer(fleet, Generation(same.state.generation.0.saturating_sub(pending))));
+        }
+        check_token(&token, name, present.is_some())?;
+        if present.is_none() && fleet.nodes.len() >= MAX_NODES {
+            return Err(Error::Refused(format!(
+                "the coordinator holds its limit of {MAX_NODES} nodes"
+            )));
+        }
+        let confirmed = NodeConfig::from_json(&request.confirmed_config).map_err(|error| {
+            Error::Invalid(format!("the node's present settings cannot be read: {error}"))
+        })?;
+        let have = Version { revision: 0, config: confirmed.digest() };
+        let facts = tidy(request.facts.unwrap_or_default());
+        let mut addresses = vec![peer];
+        addresses.extend(
+            facts
+                .addresses
+                .iter()
+                .filter_map(|text| text.parse::<IpAddr>().ok())
+                .filter(|it| *it != peer),
+        );
+        let generation = present.as_ref().map_or(Generation(0), |record| record.state.generation);
+        let mut record = NodeRecord {
+            key: key.digest(),
+            token: digest,
+            token_pool: token.pool.clone().or_else(|| present.as_ref()?.token_pool.clone()),
+            named_by_token: token.node.is_some(),
+            addresses,
+            certificate_expires: now() + self.authority.node_life,
+            facts,
+            management: Management::Waiting,
+            state: NodeState {
+                cordon: present.as_ref().is_some_and(|it| it.state.cordon),
+                ..NodeState::new(generation, have)
+            },
+        };
+        fleet.specs.values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;
+        record.management = match &present {
+            Some(replaced) => replaced.management,
+            None if request.has_kubelet => Management::Waiting,
+            // With no kubelet to disturb, it takes its settings at once, and its Node is born with them.
+            None => {
+                let completed = fleet.resolver(fleet.rollout.last_completed());
+                let since = if completed.place(name, &record).is_some() {
+                    completed.revision
+                } else {
+                    fleet.rollout.revision
+                };
+                Management::Managed { since, had: have }
+            }
+        };
+        fleet.remember(confirmed);
+        let mut batch = Batch::default();
+        let what = if present.is_some() {
+            "enrolled again, and its old certificate is revoked"
+        } else {
+            "enrolled"
+        };
+        batch.note(DROVER, name, &format!("{what} (from {peer})"));
+        batch.tokens.push((digest, Some(TokenRecord { uses_left: token.uses_left - 1, ..token })));
+        batch.nodes.push((name.clone(), Some(record)));
+        fleet.commit(batch).await?;
+        Ok(answer(fleet, generation))
+    }
+}
+
+fn check_token(token: &TokenRecord, name: &str, name_is_taken: bool) -> Result<(), Error> {
+    Err(Error::Denied(match &token.node {
+        _ if token.uses_left == 0 => format!("the token has been used up; {NEW_TOKEN}"),
+        Some(node) if node != name => {
+            format!("the token is for the node {node}, and this machine is {name}")
+        }
+        _ if name_is_taken && !token.replace => format!(
+            "a node named {name} is already enrolled; to replace it, join with a token from \
+             `drover token create --node {name} --replace`, or run `drover node remove {name}` first"
+        ),
+        _ => return Ok(()),
+    }))
+}
+
+fn check_claim(
+    spec: &Cluster,
+    token: &TokenRecord,
+    name: &str,
+    record: &NodeRecord,
+) -> Result<(), Error> {
+    let identity = record.identity(name);
+    if let Some(own) = &token.pool
+        && let Some(other) = spec.pools_listing(&identity).iter().find(|pool| pool.name != *own)
+    {
+        let other = &other.name;
+        return Err(Error::Denied(format!(
+            "the token is for pool {own}, and pool {other} lists this name or address"
+        )));
+    }
+    let at = spec.place(&identity).map_err(|error| Error::Refused(error.to_string()))?;
+    if token.node.is_none()
+        && at.and_then(|at| spec.pools.get(at.pool)).is_some_and(|pool| pool.is_control_plane())
+    {
+        return Err(Error::Denied(format!(
+            "{name} is a control-plane node, which needs a token of its own: `drover token create --node {name}`"
+        )));
+    }
+    Ok(())
+}
+
+/// Facts are a node's own claims, and end up in terminals.
+pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
+    facts.addresses.truncate(MAX_LISTED);
+    facts.disks.truncate(MAX_LISTED);
+    let v1::Facts {
+        hostname,
+        machine_id,
+        os,
+        kernel,
+        architecture,
+        kubelet_version,
+        agent_version,
+        addresses,
+        disks,
+        ..
+    } = &mut facts;
+    let of_disks = disks
+        .iter_mut()
+        .flat_map(|disk| [&mut disk.name, &mut disk.model, &mut disk.serial, &mut disk.wwid]);
+    let texts = [hostname, machine_id, os, kernel, architecture, kubelet_version, agent_version];
+    for text in texts.into_iter().chain(addresses).chain(of_disks) {
+        *text = one_line(text).chars().take(MAX_LISTED).collect();
+    }
+    facts
+}

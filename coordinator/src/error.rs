@@ -1,0 +1,55 @@
+use std::path::PathBuf;
+
+use drover_proto::credentials::CredentialError;
+use drover_proto::durable::FileError;
+use drover_proto::text::error_chain;
+use tonic::Status;
+
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request can never work as it is.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request does not fit the present state.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Denied(String),
+    #[error("no node named {0:?} is enrolled; see `drover nodes`")]
+    UnknownNode(String),
+    #[error("another coordinator is using {}", .0.display())]
+    FolderInUse(PathBuf),
+    #[error("cannot listen on {address}")]
+    Listen { address: String, source: std::io::Error },
+    #[error("cannot use the Kubernetes credentials: {0}")]
+    Kubeconfig(String),
+    #[error("cannot issue a certificate")]
+    Certificate(#[from] rcgen::Error),
+    #[error("the system gave no random numbers")]
+    Random,
+    #[error("the server stopped")]
+    Server(#[from] tonic::transport::Error),
+    #[error("a task of the coordinator failed; see its log")]
+    Task(#[from] tokio::task::JoinError),
+    #[error(transparent)]
+    Credentials(#[from] CredentialError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    File(#[from] FileError),
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Status {
+        let message = error_chain(&error);
+        match error {
+            Error::Invalid(_) => Status::invalid_argument(message),
+            Error::Refused(_) => Status::failed_precondition(message),
+            Error::Denied(_) => Status::permission_denied(message),
+            Error::UnknownNode(_) => Status::not_found(message),
+            _ => Status::internal(message),
+        }
+    }
+}

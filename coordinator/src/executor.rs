@@ -1,0 +1,216 @@
+//! Runs the planner whenever something has changed, stores its decision, and then acts on what is stored.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::message::Version;
+use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, World};
+use drover_proto::now;
+use drover_proto::text::error_chain;
+use drover_proto::v1::to_agent;
+use drover_spec::{Cluster, RolloutPolicy};
+use tokio::sync::Notify;
+
+use crate::fleet::records::NodeRecord;
+use crate::fleet::{Batch, DROVER, Fleet, Task};
+use crate::kubernetes::{drain, gates, sync};
+use crate::store::StoreError;
+use crate::{Coordinator, assess};
+
+/// How long an agent's check is trusted while its node waits for its turn.
+const CHECK_LIFE: Duration = Duration::from_secs(60);
+/// Checks age, and sends are retried, without any event to say so.
+const LONGEST_SLEEP: Duration = Duration::from_secs(15);
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+pub async fn run(coordinator: Arc<Coordinator>) {
+    loop {
+        let mut fleet = coordinator.fleet.lock().await;
+        let outcome = settle(&mut fleet).await;
+        let trouble =
+            outcome.as_ref().err().map(|error| format!("nothing can move: {}", error_chain(error)));
+        if let Some(trouble) = trouble.as_ref().filter(|_| fleet.trouble != trouble) {
+            log::error!("{trouble}");
+        }
+        fleet.trouble = trouble;
+        let pause = outcome.map_or(STORE_RETRY, |decision| {
+            let pause = decision
+                .wake_at
+                .map_or(LONGEST_SLEEP, |moment| moment.since(now()).min(LONGEST_SLEEP));
+            act(&coordinator, &mut fleet, decision);
+            pause
+        });
+        drop(fleet);
+        coordinator.ticked.send_replace(());
+        drop(tokio::time::timeout(pause, coordinator.wake.notified()).await);
+    }
+}
+
+/// Plans and stores until the planner has nothing more to change, and returns that last decision.
+async fn settle(fleet: &mut Fleet) -> Result<Decision, StoreError> {
+    loop {
+        let mut decision = decide(fleet);
+        if !decision.changes_nothing() {
+            let batch = batch_of(fleet, &mut decision);
+            fleet.commit(batch).await?;
+        } else if !assess_all(fleet, &decision.checks) {
+            return Ok(decision);
+        }
+    }
+}
+
+fn decide(fleet: &Fleet) -> Decision {
+    let pools = fleet.governing_spec().map_or(&[][..], |spec| &spec.pools);
+    // Nodes with no pool can still be released, rebooted or rolled back, one at a time.
+    let (no_pool, default_policy) = (pools.len(), RolloutPolicy::default());
+    let mut sizes = vec![0; pools.len() + 1];
+    let nodes: Vec<_> = (fleet.nodes.iter())
+        .map(|(name, node)| NodeView {
+            name,
+            pool: node.goal.pool.unwrap_or(no_pool),
+            zone: &node.zone,
+            want: node.goal.want,
+            maintenance: node.goal.maintenance,
+            state: &node.record.state,
+            seen: &node.seen,
+        })
+        .inspect(|node| sizes[node.pool] += 1)
+        .collect();
+    let closed_until = |policy: &RolloutPolicy| {
+        Some(Time(policy.closed_until(jiff::Timestamp::now())?.as_millisecond()))
+    };
+    let pools: Vec<_> = (pools.iter().zip(sizes))
+        .map(|(pool, size)| PoolView {
+            name: &pool.name,
+            policy: &pool.rollout,
+            budget: pool.budget(size),
+            closed_until: closed_until(&pool.rollout),
+        })
+        .chain([PoolView {
+            name: "(none)",
+            policy: &default_policy,
+            budget: 1,
+            closed_until: None,
+        }])
+        .collect();
+    let world = World {
+        now: now(),
+        awake_since: fleet.awake_since,
+        rollout: &fleet.rollout,
+        pools: &pools,
+        nodes: &nodes,
+    };
+    planner::plan(&world)
+}
+
+fn batch_of(fleet: &Fleet, decision: &mut Decision) -> Batch {
+    let nodes: Vec<_> = fleet.nodes.iter().collect();
+    let mut batch = Batch::default();
+    batch.rollout = decision.rollout.take();
+    for (index, state) in decision.nodes.drain(..) {
+        let (name, node) = nodes[index];
+        batch.nodes.push((name.clone(), Some(NodeRecord { state, ..node.record.clone() })));
+    }
+    for note in &decision.notes {
+        let node = note.node.map_or("", |index| nodes[index].0);
+        if note.warning {
+            batch.warn(DROVER, node, &note.text)
+        } else {
+            batch.note(DROVER, node, &note.text)
+        }
+    }
+    batch
+}
+
+/// Asks for the checks that the planner needs, and assesses the nodes whose answers are in.
+/// Returns whether there is a new assessment.
+fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
+    let names: Vec<_> =
+        if needed.is_empty() { Vec::new() } else { fleet.nodes.keys().cloned().collect() };
+    let spec = fleet.governing_spec().cloned();
+    let mut news = false;
+    for (index, to) in needed {
+        let (name, config) = (&names[*index], fleet.config(to.config));
+        let Some(node) = fleet.nodes.get_mut(name) else { continue };
+        let Some(session) = &mut node.session else { continue };
+        let Some(checked) = session.check(to.config, &config, CHECK_LIFE).borrow().clone() else {
+            continue;
+        };
+        if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
+            let drain = policy_of(spec.as_deref(), node.goal.pool).drain;
+            let impact = assess::impact(&assess::Case::of(
+                fleet,
+                name,
+                &fleet.nodes[name],
+                &config,
+                Some(&checked),
+                &drain,
+            ));
+            fleet
+                .nodes
+                .entry(name.clone())
+                .and_modify(|node| node.seen.assessment = Some(impact.assessment(to.config)));
+            news = true;
+        }
+    }
+    news
+}
+
+pub fn policy_of(spec: Option<&Cluster>, pool: Option<usize>) -> RolloutPolicy {
+    spec.zip(pool)
+        .and_then(|(spec, pool)| spec.pools.get(pool))
+        .map(|pool| pool.rollout.clone())
+        .unwrap_or_default()
+}
+
+/// Everything here follows from stored state, so a new coordinator does the same again.
+fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
+    let headline = decision.headline().cloned();
+    fleet.headline =
+        headline.and_then(|(index, wait)| Some((fleet.nodes.keys().nth(index)?.clone(), wait)));
+    // Reversed, so that a node's first reason is the one that stays.
+    let mut waits: HashMap<_, _> = decision.waits.into_iter().rev().collect();
+    let gate_runs: HashMap<_, _> = decision.gates.into_iter().collect();
+    let spec = fleet.governing_spec().cloned();
+    for (index, (name, node)) in fleet.nodes.iter_mut().enumerate() {
+        node.wait = waits.remove(&index);
+        let order = node.record.state.order();
+        if let Some(session) = node.session.as_mut().filter(|session| session.sent != order) {
+            let config = |digest| fleet.configs.get(&digest).cloned().unwrap_or_default().to_json();
+            if order
+                .clone()
+                .is_none_or(|order| session.send(to_agent::Message::from_order(order, config)))
+            {
+                session.sent = order;
+            }
+        }
+        if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
+            node.sync.running = true;
+            tokio::spawn(sync::run(coordinator.clone(), name.clone()));
+        }
+        if !node.record.state.is_draining() || node.seen.cordon() == Cordon::None {
+            if node.drain.take().is_some() {
+                node.seen.drain = Drain::Waiting("the cordon".into());
+            }
+        } else if node.drain.is_none() {
+            let (pods_changed, policy) =
+                (Arc::new(Notify::new()), policy_of(spec.as_deref(), node.goal.pool).drain);
+            let work = drain::run(coordinator.clone(), name.clone(), policy, pods_changed.clone());
+            node.drain = Some((Task::spawn(work), pods_changed));
+        }
+        let run = gate_runs.get(&index).copied();
+        if node.gate.as_ref().map(|(run, _)| *run) != run {
+            node.seen.gate = None;
+            node.gate = run.map(|run| {
+                let subject = gates::Subject {
+                    node: name.clone(),
+                    address: node.record.addresses.first().copied(),
+                };
+                let gates = policy_of(spec.as_deref(), node.goal.pool).gates;
+                (run, Task::spawn(gates::run(coordinator.clone(), subject, run, gates)))
+            });
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What each node should have, given the rollout and the specs. The plan and the executor share it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_engine::message::Version;
+use drover_spec::{Cluster, Digest, NodeConfig, Placement};
+
+use super::Fleet;
+use super::records::{Management, NodeRecord};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Goal {
+    /// An index into the governing spec's pools.
+    pub pool: Option<usize>,
+    /// What the spec says, whether or not the node follows it yet.
+    pub resolved: Option<Version>,
+    pub want: Option<Version>,
+    pub maintenance: bool,
+}
+
+/// Resolves nodes against one revision, each distinct config once.
+pub struct Resolver {
+    pub revision: u64,
+    /// `None` for revision 0.
+    pub spec: Option<Arc<Cluster>>,
+    digests: HashMap<Placement, Digest>,
+}
+
+impl Resolver {
+    pub fn new(revision: u64, spec: Option<Arc<Cluster>>) -> Resolver {
+        Resolver { revision, spec, digests: HashMap::new() }
+    }
+
+    /// A node that two pools match has none; the plan is where that is refused.
+    pub fn place(&self, name: &str, record: &NodeRecord) -> Option<Placement> {
+        self.spec.as_ref()?.place(&record.identity(name)).ok().flatten()
+    }
+
+    pub fn resolve(
+        &mut self,
+        at: Option<Placement>,
+        configs: &mut HashMap<Digest, Arc<NodeConfig>>,
+    ) -> Option<Version> {
+        let (spec, at) = (self.spec.as_ref()?, at?);
+        let config = *self.digests.entry(at).or_insert_with(|| {
+            let config = spec.config(at);
+            let digest = config.digest();
+            configs.entry(digest).or_insert_with(|| Arc::new(config));
+            digest
+        });
+        Some(Version { revision: self.revision, config })
+    }
+
+    pub fn want(&self, management: Management, resolved: Option<Version>) -> Option<Version> {
+        match management {
+            Management::Waiting => None,
+            Management::Released => {
+                Some(Version { revision: 0, config: NodeConfig::default().digest() })
+            }
+            Management::Managed { since, had } if self.revision < since.max(1) => Some(had),
+            Management::Managed { .. } => resolved,
+        }
+    }
+}
+
+impl Fleet {
+    pub fn resolver(&self, revision: u64) -> Resolver {
+        Resolver::new(revision, self.specs.get(&revision).cloned())
+    }
+
+    pub(super) fn aim(&mut self, name: &str) {
+        self.aim_with(
+            name,
+            &mut self.resolver(self.rollout.goal().unwrap_or(self.rollout.revision)),
+        );
+    }
+
+    pub(super) fn aim_all(&mut self) {
+        let mut resolver = self.resolver(self.rollout.goal().unwrap_or(self.rollout.revision));
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.aim_with(&name, &mut resolver);
+            self.refresh(&name);
+        }
+    }
+
+    fn aim_with(&mut self, name: &str, resolver: &mut Resolver) {
+        let governing = Resolver::new(0, self.governing_spec().cloned());
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let record = &node.record;
+        let resolved = resolver.resolve(resolver.place(name, record), &mut self.configs);
+        let follows = self.rollout.goal().is_some() || record.management == Management::Released;
+        // Always the newest list: a rollback must not put a machine back to work under a technician.
+        let newest = self.specs.get(&self.rollout.revision);
+        node.goal = Goal {
+            pool: governing.place(name, record).map(|at| at.pool),
+            resolved,
+            want: resolver.want(record.management, resolved).filter(|_| follows),
+            maintenance: newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name))),
+        };
+    }
+}

@@ -1,0 +1,157 @@
+//! Everything that the coordinator knows: what it has stored, and what it sees now.
+
+mod goal;
+mod node;
+mod persist;
+pub mod records;
+mod views;
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use drover_engine::Time;
+use drover_engine::planner::{self, Labels, Rollout, Wait};
+use drover_proto::{now, v1};
+use drover_spec::{Cluster, Digest, NodeConfig};
+pub use goal::{Goal, Resolver};
+pub use node::{Answer, Node, Session, Task};
+pub use persist::Batch;
+use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
+
+use crate::Error;
+use crate::kubernetes::cache::Cache;
+use crate::kubernetes::ownership::{self, Patch, Wanted};
+use crate::store::Store;
+
+/// The actor of events that no person caused.
+pub const DROVER: &str = "drover";
+
+pub struct Fleet {
+    store: Box<dyn Store>,
+    pub meta: Meta,
+    /// Revision 0, already done, until the first apply.
+    pub rollout: Rollout,
+    pub revisions: BTreeMap<u64, Revision>,
+    /// The rollout's revision and its fallback.
+    pub specs: HashMap<u64, Arc<Cluster>>,
+    pub configs: HashMap<Digest, Arc<NodeConfig>>,
+    stored_configs: HashSet<Digest>,
+    pub nodes: BTreeMap<String, Node>,
+    pub tokens: HashMap<Digest, TokenRecord>,
+    pub events: VecDeque<v1::Event>,
+    /// `None` without Kubernetes access.
+    pub cluster: Option<Cache>,
+    pub awake_since: Time,
+    pub headline: Option<(String, Wait)>,
+    /// Why the executor cannot store its decisions.
+    pub trouble: Option<String>,
+}
+
+impl Fleet {
+    pub fn node(&self, name: &str) -> Result<&Node, Error> {
+        self.nodes.get(name).ok_or_else(|| Error::UnknownNode(name.to_owned()))
+    }
+
+    /// Every digest in a record or a goal is known, and the empty config needs no entry.
+    pub fn config(&self, digest: Digest) -> Arc<NodeConfig> {
+        self.configs.get(&digest).cloned().unwrap_or_default()
+    }
+
+    pub fn remember(&mut self, config: NodeConfig) -> Digest {
+        let digest = config.digest();
+        self.configs.entry(digest).or_insert_with(|| Arc::new(config));
+        digest
+    }
+
+    pub fn last_event(&self) -> u64 {
+        self.events.back().map_or(0, |event| event.number)
+    }
+
+    /// The spec whose pools and policies apply. Those of a failed revision end with its rollback.
+    pub fn governing_spec(&self) -> Option<&Arc<Cluster>> {
+        let settled = self.rollout.goal().filter(|_| !self.rollout.is_open());
+        settled.and_then(|goal| self.specs.get(&goal)).or(self.specs.get(&self.rollout.revision))
+    }
+
+    /// Works out again how a node stands in the cluster. Call it after any change to either.
+    pub fn refresh(&mut self, name: &str) {
+        let patch = self.patch_for(name);
+        let spec = self.governing_spec().cloned();
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let info = self.cluster.as_ref().and_then(|cache| cache.node(name));
+        let labels = match &patch {
+            Some(patch) if !patch.changed.is_empty() => Labels::Behind(node.sync.error.clone()),
+            Some(patch) if patch.needs_drain => Labels::NeedDrain,
+            _ if node.sync.conflict.is_some() => {
+                Labels::Behind(node.sync.conflict.clone().map(|(_, what)| what))
+            }
+            _ => Labels::InSync(node.record.state.have.config),
+        };
+        node.sync.due = patch.is_some_and(|patch| patch.body.is_some());
+        node.seen.cluster = self
+            .cluster
+            .as_ref()
+            .map_or(planner::Cluster::NoAccess, |cache| cache.view(name, labels));
+        node.seen.watched_since =
+            self.cluster.as_ref().map_or(self.awake_since, |cache| cache.watched_since);
+        node.seen.assessment = None;
+        node.seen.judge(now());
+        let key = spec
+            .as_ref()
+            .zip(node.goal.pool)
+            .and_then(|(spec, pool)| spec.pools.get(pool)?.rollout.topology_key.as_ref());
+        let wanted = node.goal.resolved.and_then(|version| self.configs.get(&version.config));
+        node.zone = key
+            .and_then(|key| zone_of(key, info.map(|info| &info.labels), wanted))
+            .unwrap_or_default();
+    }
+
+    pub fn refresh_all(&mut self) {
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.refresh(&name);
+        }
+    }
+
+    /// What the Node lacks. `None` if there is no Node in view.
+    pub fn patch_for(&self, name: &str) -> Option<Patch> {
+        let (node, info) = (self.nodes.get(name)?, self.cluster.as_ref()?.node(name)?);
+        let state = &node.record.state;
+        let publishing = node.is_publishing();
+        // A reinstalled machine has nothing yet. Its Node keeps its taints until it has caught up.
+        let starting_over = state.have.revision == 0
+            && node.goal.want.is_some_and(|want| want.config != state.have.config);
+        let hands_off = node.record.management == Management::Waiting
+            || starting_over
+            || node.sync.conflict.is_some();
+        let config = self.config(state.have.config);
+        let config = Some(&*config).filter(|_| publishing || !hands_off);
+        Some(ownership::patch(info, &Wanted { config, publishing, cordon: state.cordon }))
+    }
+}
+
+/// The Node's own label, or else the one that the spec is about to give it.
+pub fn zone_of(
+    key: &str,
+    live: Option<&BTreeMap<String, String>>,
+    wanted: Option<&Arc<NodeConfig>>,
+) -> Option<String> {
+    live.and_then(|labels| labels.get(key))
+        .or(wanted.and_then(|config| config.labels.get(key)))
+        .cloned()
+}
+
+/// The configs that a record refers to, which must be stored with it.
+fn configs_of(record: &NodeRecord) -> impl Iterator<Item = Digest> + use<> {
+    let had =
+        if let Management::Managed { had, .. } = record.management { Some(had) } else { None };
+    [Some(record.state.have), record.state.job().map(|job| job.to), had]
+        .into_iter()
+        .flatten()
+        .map(|it| it.config)
+}
+
+pub fn timestamp(time: Time) -> String {
+    jiff::Timestamp::from_millisecond(time.whole_second().0)
+        .map(|time| time.to_string())
+        .unwrap_or_default()
+}

@@ -1,0 +1,202 @@
+//! One node: its record, and what lives only as long as this coordinator does.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::message::{Order, Report};
+use drover_engine::planner::{Agent, Cluster, GateRun, Observed, Stage, Wait};
+use drover_proto::now;
+use drover_proto::v1::{self, CheckResult, to_agent};
+use drover_spec::{Digest, NodeConfig};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::AbortHandle;
+use tonic::Status;
+
+use super::Goal;
+use super::records::NodeRecord;
+
+/// Plans for specs that were never applied must not pile up.
+const MAX_CHECKS: usize = 4;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// Holds `None` until the agent answers, and closes if it goes away.
+pub type Answer = watch::Receiver<Option<Arc<CheckResult>>>;
+
+pub struct Node {
+    pub record: NodeRecord,
+    pub goal: Goal,
+    pub zone: String,
+    pub seen: Observed,
+    pub wait: Option<Wait>,
+    /// What its agent says that it is failing to do.
+    pub trouble: String,
+    /// Another machine has shown up with this node's key.
+    pub impostor: Option<String>,
+    pub session: Option<Session>,
+    pub sync: Sync,
+    pub drain: Option<(Task, Arc<Notify>)>,
+    pub gate: Option<(GateRun, Task)>,
+}
+
+/// Keeping the Node's labels, taints and cordon in step.
+#[derive(Default)]
+pub struct Sync {
+    pub due: bool,
+    pub running: bool,
+    pub error: Option<String>,
+    pub recent_repairs: VecDeque<Time>,
+    /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
+    pub conflict: Option<(Time, String)>,
+}
+
+/// Ends when it is dropped.
+pub struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
+        Task(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// An agent's open stream. Dropping it ends the stream.
+pub struct Session {
+    pub id: u64,
+    coordinator: String,
+    outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
+    pub sent: Option<Order>,
+    pub pong: Arc<Notify>,
+    checks: HashMap<Digest, Check>,
+    checks_sent: u64,
+}
+
+struct Check {
+    id: u64,
+    asked: Time,
+    answer: watch::Sender<Option<Arc<CheckResult>>>,
+}
+
+impl Session {
+    pub fn new(
+        id: u64,
+        coordinator: String,
+        outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
+    ) -> Session {
+        Session {
+            id,
+            coordinator,
+            outgoing,
+            sent: None,
+            pong: Arc::default(),
+            checks: HashMap::new(),
+            checks_sent: 0,
+        }
+    }
+
+    /// False if the agent is not reading. The caller tries again later, so nothing queues up for it.
+    pub fn send(&self, message: to_agent::Message) -> bool {
+        let message = v1::ToAgent { coordinator: self.coordinator.clone(), message: Some(message) };
+        self.outgoing.try_send(Ok(message)).is_ok()
+    }
+
+    /// Asks the agent to check `config`, unless it is at it already or was asked less than `fresh` ago.
+    pub fn check(&mut self, digest: Digest, config: &NodeConfig, fresh: Duration) -> Answer {
+        if let Some(check) = self.checks.get(&digest) {
+            let (age, pending) = (now().since(check.asked), check.answer.borrow().is_none());
+            if pending && age >= CHECK_TIMEOUT {
+                let problems = vec![format!(
+                    "its agent did not answer the check in {}s",
+                    CHECK_TIMEOUT.as_secs()
+                )];
+                check.answer.send_replace(Some(Arc::new(CheckResult {
+                    problems,
+                    ..CheckResult::default()
+                })));
+            }
+            if pending || age < fresh {
+                return check.answer.subscribe();
+            }
+        } else if self.checks.len() >= MAX_CHECKS {
+            let oldest = self.checks.values().map(|check| check.id).min();
+            self.checks.retain(|_, check| Some(check.id) != oldest);
+        }
+        self.checks_sent += 1;
+        self.send(to_agent::Message::Check(v1::Check {
+            id: self.checks_sent,
+            config: config.to_json(),
+        }));
+        let (answer, receiver) = watch::channel(None);
+        self.checks.insert(digest, Check { id: self.checks_sent, asked: now(), answer });
+        receiver
+    }
+
+    pub fn answer(&mut self, result: CheckResult) {
+        if let Some(check) = self.checks.values().find(|check| check.id == result.id) {
+            check.answer.send_replace(Some(Arc::new(result)));
+        }
+    }
+}
+
+impl Node {
+    pub fn new(record: NodeRecord) -> Node {
+        Node {
+            record,
+            goal: Goal::default(),
+            zone: String::new(),
+            seen: Observed::new(Cluster::Unreachable, now()),
+            wait: None,
+            trouble: String::new(),
+            impostor: None,
+            session: None,
+            sync: Sync::default(),
+            drain: None,
+            gate: None,
+        }
+    }
+
+    pub fn set_record(&mut self, record: NodeRecord) {
+        if record.state.have.config != self.record.state.have.config {
+            // A check is about the way from what the node had then.
+            self.session.iter_mut().for_each(|session| session.checks.clear());
+            self.sync.conflict = None;
+            self.sync.recent_repairs.clear();
+        }
+        self.record = record;
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.record.state.stage() == Some(&Stage::Publishing)
+    }
+
+    pub fn set_report(&mut self, report: Report) {
+        if let Some(session) =
+            self.session.as_mut().filter(|_| report.generation < self.record.state.generation)
+        {
+            // The agent may have been too busy to take the order.
+            session.sent = None;
+        }
+        self.seen.agent = match &self.seen.agent {
+            Agent::Connected { report: known, .. } if *known == report => return,
+            Agent::Connected { since, .. } => {
+                Agent::Connected { since: *since, report, reported: now() }
+            }
+            Agent::Offline { .. } => Agent::Connected { since: now(), report, reported: now() },
+        };
+        self.seen.assessment = None;
+        self.seen.judge(now());
+    }
+
+    pub fn disconnect(&mut self) {
+        self.session = None;
+        self.seen.agent = Agent::Offline { since: now() };
+        self.seen.assessment = None;
+        self.seen.judge(now());
+    }
+}

@@ -1,0 +1,323 @@
+//! Between the fleet and the store. Memory changes only after the store has.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use drover_engine::planner::{Rollout, RolloutState};
+use drover_proto::text::one_line;
+use drover_proto::{now, v1};
+use drover_spec::{Cluster, Digest, NodeConfig, Source};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::records::{FORMAT, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of};
+use super::{Fleet, Node, timestamp};
+use crate::Error;
+use crate::kubernetes::cache::Cache;
+use crate::pki::{self, Authority, Keys};
+use crate::store::{Entry, Store, StoreError, Transaction};
+
+const MAX_EVENTS: usize = 10_000;
+
+const META: &str = "meta";
+const AUTHORITY: &str = "authority";
+const ROLLOUT: &str = "rollout";
+const NODES: &str = "node/";
+const TOKENS: &str = "token/";
+const CONFIGS: &str = "config/";
+const REVISIONS: &str = "revision/";
+const SPECS: &str = "spec/";
+const EVENTS: &str = "event/";
+
+/// Changes that are stored together. `None` deletes.
+#[derive(Default)]
+pub struct Batch {
+    pub rollout: Option<Rollout>,
+    pub nodes: Vec<(String, Option<NodeRecord>)>,
+    pub tokens: Vec<(Digest, Option<TokenRecord>)>,
+    pub revisions: BTreeMap<u64, Revision>,
+    pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,
+    events: Vec<v1::Event>,
+}
+
+impl Batch {
+    pub fn note(&mut self, actor: &str, node: &str, message: &str) {
+        let (actor, node, message) = (one_line(actor), one_line(node), one_line(message));
+        self.events.push(v1::Event {
+            number: 0,
+            time: timestamp(now()),
+            actor,
+            node,
+            warning: false,
+            message,
+        });
+    }
+
+    pub fn warn(&mut self, actor: &str, node: &str, message: &str) {
+        self.note(actor, node, message);
+        self.events.last_mut().into_iter().for_each(|event| event.warning = true);
+    }
+}
+
+impl Fleet {
+    pub async fn open(store: Box<dyn Store>, has_kubernetes: bool) -> Result<(Fleet, Keys), Error> {
+        if store.read(META).await?.is_empty() {
+            let meta = Meta {
+                format: FORMAT,
+                coordinator: hex::encode(pki::random::<16>()?),
+                transactions: 0,
+            };
+            let before_any = Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, now()) };
+            let put = vec![
+                entry(META, &meta)?,
+                entry(AUTHORITY, &Authority::generate()?)?,
+                entry(ROLLOUT, &before_any)?,
+            ];
+            store
+                .commit(Transaction { expect: vec![(META.into(), None)], put, delete: Vec::new() })
+                .await?;
+        }
+        let format =
+            one::<serde_json::Value>(&*store, META).await?["format"].as_u64().unwrap_or_default();
+        if format > FORMAT.into() {
+            return Err(StoreError::Newer {
+                found: format.try_into().unwrap_or(u32::MAX),
+                known: FORMAT,
+            }
+            .into());
+        }
+        let keys = one(&*store, AUTHORITY).await?;
+        let configs = all::<NodeConfig>(&*store, CONFIGS)
+            .await?
+            .map(|(_, config)| (config.digest(), Arc::new(config)));
+        let configs: HashMap<_, _> = configs.collect();
+        let tokens = all(&*store, TOKENS)
+            .await?
+            .filter_map(|(digest, token)| Some((digest.parse().ok()?, token)));
+        let mut fleet = Fleet {
+            meta: one(&*store, META).await?,
+            rollout: one(&*store, ROLLOUT).await?,
+            revisions: all::<Revision>(&*store, REVISIONS)
+                .await?
+                .map(|(_, it)| (it.number, it))
+                .collect(),
+            nodes: all(&*store, NODES)
+                .await?
+                .map(|(name, record)| (name, Node::new(record)))
+                .collect(),
+            events: all(&*store, EVENTS).await?.map(|(_, event)| event).collect(),
+            tokens: tokens.collect(),
+            stored_configs: configs.keys().copied().collect(),
+            configs,
+            specs: HashMap::new(),
+            cluster: has_kubernetes.then(Cache::default),
+            awake_since: now(),
+            headline: None,
+            trouble: None,
+            store,
+        };
+        for revision in [fleet.rollout.revision, fleet.rollout.fallback]
+            .into_iter()
+            .filter(|&revision| revision > 0)
+        {
+            let loaded =
+                drover_spec::load(&fleet.sources(revision).await?).map_err(|problems| {
+                    StoreError::Damaged {
+                        key: numbered(SPECS, revision),
+                        cause: problems
+                            .iter()
+                            .map(|problem| problem.one_line())
+                            .collect::<Vec<_>>()
+                            .join("; "),
+                    }
+                })?;
+            fleet.specs.insert(revision, Arc::new(loaded.cluster));
+        }
+        fleet.aim_all();
+        Ok((fleet, keys))
+    }
+
+    pub async fn sources(&self, revision: u64) -> Result<Vec<Source>, StoreError> {
+        one(&*self.store, &numbered(SPECS, revision)).await
+    }
+
+    /// Must run to its end once it has begun: call it from a task that nobody cancels.
+    pub async fn commit(&mut self, mut batch: Batch) -> Result<(), StoreError> {
+        self.record_outcome(&mut batch);
+        for (event, number) in batch.events.iter_mut().zip(self.last_event() + 1..) {
+            event.number = number;
+        }
+        let meta = Meta { transactions: self.meta.transactions + 1, ..self.meta.clone() };
+        let records = batch.nodes.iter().filter_map(|(_, record)| record.as_ref());
+        let new_configs: HashSet<_> = records
+            .flat_map(super::configs_of)
+            .filter(|it| !self.stored_configs.contains(it))
+            .collect();
+        let mut transaction = self.transaction(&batch)?;
+        transaction.put.push(entry(META, &meta)?);
+        for digest in &new_configs {
+            transaction.put.push(entry(&format!("{CONFIGS}{digest}"), &*self.config(*digest))?);
+        }
+        self.store.commit(transaction).await?;
+        self.meta = meta;
+        self.stored_configs.extend(new_configs);
+        self.absorb(batch);
+        Ok(())
+    }
+
+    /// Drops the configs that no node has, wants or may go back to.
+    pub async fn forget_unused_configs(&mut self) -> Result<(), StoreError> {
+        let wanted =
+            self.nodes.values().flat_map(|node| [node.goal.want, node.goal.resolved]).flatten();
+        let recorded = self.nodes.values().flat_map(|node| super::configs_of(&node.record));
+        let used: HashSet<_> = recorded.chain(wanted.map(|version| version.config)).collect();
+        let delete = self
+            .stored_configs
+            .difference(&used)
+            .map(|digest| format!("{CONFIGS}{digest}"))
+            .collect();
+        self.store.commit(Transaction { delete, ..self.transaction(&Batch::default())? }).await?;
+        self.stored_configs.retain(|digest| used.contains(digest));
+        self.configs.retain(|digest, _| used.contains(digest));
+        Ok(())
+    }
+
+    fn record_outcome(&self, batch: &mut Batch) {
+        let Some(rollout) = &batch.rollout else { return };
+        if let Some(revision) =
+            batch.revisions.get(&rollout.revision).or(self.revisions.get(&rollout.revision))
+        {
+            let revision = Revision {
+                outcome: Outcome::of(rollout),
+                message: cause_of(rollout).0,
+                ..revision.clone()
+            };
+            batch.revisions.insert(revision.number, revision);
+        }
+    }
+
+    fn transaction(&self, batch: &Batch) -> Result<Transaction, StoreError> {
+        let expect = vec![(META.to_owned(), Some(entry(META, &self.meta)?.value))];
+        let (mut put, mut delete) = (Vec::new(), Vec::new());
+        put.extend(batch.rollout.as_ref().map(|rollout| entry(ROLLOUT, rollout)));
+        put.extend(
+            batch
+                .spec
+                .as_ref()
+                .map(|(number, sources, _)| entry(&numbered(SPECS, *number), sources)),
+        );
+        put.extend(
+            batch
+                .revisions
+                .values()
+                .map(|revision| entry(&numbered(REVISIONS, revision.number), revision)),
+        );
+        for (name, record) in &batch.nodes {
+            match record {
+                Some(record) => put.push(entry(&format!("{NODES}{name}"), record)),
+                None => delete.push(format!("{NODES}{name}")),
+            }
+        }
+        for (digest, token) in &batch.tokens {
+            match token {
+                Some(token) => put.push(entry(&format!("{TOKENS}{digest}"), token)),
+                None => delete.push(format!("{TOKENS}{digest}")),
+            }
+        }
+        let excess = (self.events.len() + batch.events.len()).saturating_sub(MAX_EVENTS);
+        delete.extend(self.events.iter().take(excess).map(|event| numbered(EVENTS, event.number)));
+        let kept = batch.events.iter().skip(excess.saturating_sub(self.events.len()));
+        put.extend(kept.map(|event| entry(&numbered(EVENTS, event.number), event)));
+        Ok(Transaction { expect, put: put.into_iter().collect::<Result<_, _>>()?, delete })
+    }
+
+    fn absorb(&mut self, batch: Batch) {
+        for event in batch.events {
+            let subject =
+                if event.node.is_empty() { String::new() } else { format!("{}: ", event.node) };
+            let level = if event.warning { log::Level::Warn } else { log::Level::Info };
+            log::log!(level, "[{}] {subject}{}", event.actor, event.message);
+            self.events.push_back(event);
+        }
+        self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
+        self.revisions.extend(batch.revisions);
+        self.specs.extend(batch.spec.map(|(number, _, cluster)| (number, cluster)));
+        for (digest, token) in batch.tokens {
+            match token {
+                Some(token) => self.tokens.insert(digest, token),
+                None => self.tokens.remove(&digest),
+            };
+        }
+        let aim = |rollout: &Rollout| (rollout.revision, rollout.goal(), rollout.is_open());
+        let new_aim =
+            batch.rollout.as_ref().is_some_and(|rollout| aim(rollout) != aim(&self.rollout));
+        if let Some(rollout) = batch.rollout {
+            self.specs.retain(|number, _| [rollout.revision, rollout.fallback].contains(number));
+            self.rollout = rollout;
+        }
+        for (name, record) in batch.nodes {
+            let Some(record) = record else {
+                self.nodes.remove(&name);
+                continue;
+            };
+            match self.nodes.get_mut(&name).filter(|node| node.record.key == record.key) {
+                Some(node) if node.record.management == record.management => {
+                    node.set_record(record)
+                }
+                Some(node) => {
+                    node.set_record(record);
+                    self.aim(&name);
+                }
+                // Another key is another machine. Dropping the old node ends its stream.
+                None => {
+                    self.nodes.insert(name.clone(), Node::new(record));
+                    self.aim(&name);
+                }
+            }
+            self.refresh(&name);
+        }
+        if new_aim {
+            self.aim_all();
+        }
+    }
+}
+
+/// Zero-padded, so that key order is number order.
+fn numbered(prefix: &str, number: u64) -> String {
+    format!("{prefix}{number:020}")
+}
+
+fn damaged(key: &str, cause: impl ToString) -> StoreError {
+    StoreError::Damaged { key: key.to_owned(), cause: cause.to_string() }
+}
+
+fn entry(key: &str, value: &impl Serialize) -> Result<Entry, StoreError> {
+    Ok(Entry {
+        key: key.to_owned(),
+        value: serde_json::to_vec(value).map_err(|error| damaged(key, error))?,
+    })
+}
+
+/// Keys come without their prefix.
+async fn all<T: DeserializeOwned>(
+    store: &dyn Store,
+    prefix: &str,
+) -> Result<std::vec::IntoIter<(String, T)>, StoreError> {
+    let parse = |Entry { key, value }| match serde_json::from_slice(&value) {
+        Ok(value) => Ok((key[prefix.len()..].to_owned(), value)),
+        // The error's own text may quote the value, which may be a key.
+        Err(error) => Err(damaged(
+            &key,
+            format_args!("{:?} error at byte {}", error.classify(), error.column()),
+        )),
+    };
+    Ok(store.read(prefix).await?.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?.into_iter())
+}
+
+async fn one<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<T, StoreError> {
+    all(store, key)
+        .await?
+        .next()
+        .map(|(_, value)| value)
+        .ok_or_else(|| damaged(key, "it is missing"))
+}

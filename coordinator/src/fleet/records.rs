@@ -1,0 +1,126 @@
+//! What is stored, as JSON. Changing any of it means a new [`FORMAT`] and a migration, unless the
+//! change is an added field with a default.
+
+use std::net::IpAddr;
+
+use drover_engine::Time;
+use drover_engine::message::Version;
+use drover_engine::planner::{Direction, NodeState, Rollout, RolloutState};
+use drover_proto::v1::Facts;
+use drover_spec::{Digest, NodeIdentity};
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+/// Rewritten by every transaction, which makes a second writer fail.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Meta {
+    pub format: u32,
+    /// Agents obey only the coordinator that enrolled them.
+    pub coordinator: String,
+    pub transactions: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRecord {
+    /// The digest of the node's public key. A certificate for any other is revoked.
+    pub key: Digest,
+    pub token: Digest,
+    pub token_pool: Option<String>,
+    /// Its token named it, as a control-plane node's must.
+    pub named_by_token: bool,
+    /// As of enrollment, so that a node cannot talk its way into another pool.
+    pub addresses: Vec<IpAddr>,
+    pub certificate_expires: Time,
+    pub facts: Facts,
+    pub management: Management,
+    pub state: NodeState,
+}
+
+impl NodeRecord {
+    pub fn identity<'a>(&'a self, name: &'a str) -> NodeIdentity<'a> {
+        NodeIdentity { name, addresses: &self.addresses, token_pool: self.token_pool.as_deref() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Management {
+    /// Left as it is until an apply lists it.
+    Waiting,
+    /// It follows revisions from `since` on. A rollback to before that gives it back what it `had`.
+    Managed { since: u64, had: Version },
+    /// It gives up Drover's settings, and stays so until an apply lists it.
+    Released,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenRecord {
+    pub pool: Option<String>,
+    pub node: Option<String>,
+    pub replace: bool,
+    pub expires: Time,
+    pub uses_left: u32,
+}
+
+/// The text is stored apart, and read only when it is needed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: u64,
+    pub author: String,
+    pub time: Time,
+    pub meaning: Digest,
+    pub outcome: Outcome,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Running,
+    Paused,
+    RollingBack,
+    Completed,
+    RolledBack,
+    Aborted,
+    Superseded,
+}
+
+impl Outcome {
+    pub fn of(rollout: &Rollout) -> Outcome {
+        match (&rollout.state, &rollout.direction) {
+            (RolloutState::Running, Direction::Forward) => Outcome::Running,
+            (RolloutState::Running, Direction::Back { .. }) => Outcome::RollingBack,
+            (RolloutState::Paused { .. }, _) => Outcome::Paused,
+            (RolloutState::Done, Direction::Forward) => Outcome::Completed,
+            (RolloutState::Done, Direction::Back { .. }) => Outcome::RolledBack,
+            (RolloutState::Aborted, _) => Outcome::Aborted,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Outcome::Running => "running",
+            Outcome::Paused => "paused",
+            Outcome::RollingBack => "rolling-back",
+            Outcome::Completed => "completed",
+            Outcome::RolledBack => "rolled-back",
+            Outcome::Aborted => "aborted",
+            Outcome::Superseded => "superseded",
+        }
+    }
+}
+
+/// Why a rollout is paused or going back, and whether a failure caused that.
+pub fn cause_of(rollout: &Rollout) -> (String, bool) {
+    match (&rollout.state, &rollout.direction) {
+        (RolloutState::Paused { why, fault, .. }, Direction::Forward) => (why.clone(), *fault),
+        (RolloutState::Paused { why, fault, .. }, Direction::Back { why: first, .. }) => {
+            (format!("{why} (while rolling back after: {first})"), *fault)
+        }
+        (_, Direction::Back { why, fault }) => (why.clone(), *fault),
+        (_, Direction::Forward) => (String::new(), false),
+    }
+}

@@ -1,0 +1,229 @@
+//! The fleet as `nodes`, `status`, `explain` and `history` show it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_engine::message::Progress;
+use drover_engine::planner::{Agent, Cordon, Health, Labels, Stage, Step, Wait};
+use drover_proto::text::some_of;
+use drover_proto::{now, v1};
+
+use super::records::{Management, Outcome, cause_of};
+use super::{Fleet, Node, timestamp};
+use crate::{Error, kubernetes};
+
+const MAX_WARNINGS: usize = 20;
+
+impl Fleet {
+    pub fn node_view(&self, name: &str, node: &Node) -> v1::Node {
+        let state = &node.record.state;
+        let pool =
+            self.governing_spec().zip(node.goal.pool).and_then(|(spec, pool)| spec.pools.get(pool));
+        let (phase, message) = self.phase(node);
+        let same =
+            node.goal.want.filter(|want| want.config == state.have.config && state.job().is_none());
+        let message = match (problem(node), &node.wait) {
+            (Some(problem), _) => problem,
+            (None, Some(wait)) => wait.reason.to_string(),
+            (None, None) => message.to_owned(),
+        };
+        v1::Node {
+            name: name.to_owned(),
+            pool: pool.map(|pool| pool.name.clone()),
+            connected: node.session.is_some(),
+            in_sync: is_in_sync(node),
+            revision: same.unwrap_or(state.have).revision,
+            phase: phase.to_owned(),
+            message,
+            health: node.seen.health().to_string(),
+            facts: Some(node.record.facts.clone()),
+            busy: state.job().is_some()
+                || state.reboot_due
+                || node.goal.want.is_some_and(|it| it.config != state.have.config),
+            last_error: state
+                .setback
+                .as_ref()
+                .map(|last| format!("{} ({})", last.why, timestamp(last.at)))
+                .unwrap_or_default(),
+            waiting: node.wait.as_ref().map(|wait| waiting(name, wait)),
+        }
+    }
+
+    fn phase(&self, node: &Node) -> (&'static str, &'static str) {
+        let state = &node.record.state;
+        let reverting = node
+            .seen
+            .report()
+            .is_some_and(|report| matches!(report.progress, Progress::Reverting(_)));
+        let phase = match &state.step {
+            _ if reverting => "reverting",
+            Step::Parking { .. } | Step::Working { stage: Stage::Draining, .. } => "draining",
+            Step::Parked { .. } => "maintenance",
+            _ if state.skip.is_some() => "skipped",
+            Step::Working { stage: Stage::Trying | Stage::Confirming { .. }, .. } => "on-trial",
+            Step::Working { stage: Stage::Cancelling, .. } => "reverting",
+            Step::Working { stage: Stage::Publishing, .. } => "labelling",
+            Step::Working { stage: Stage::Rebooting { .. }, .. } => "rebooting",
+            Step::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
+            Step::Idle => match (node.record.management, node.goal.pool, &node.wait) {
+                (_, _, Some(_)) => "waiting",
+                (Management::Released, ..) => {
+                    return ("released", "left alone until an apply lists it");
+                }
+                (_, None, _) => return ("unassigned", "no pool has it, so it keeps what it has"),
+                (Management::Waiting, ..) => {
+                    return ("unmanaged", "left as it is until an apply lists it");
+                }
+                _ if is_in_sync(node) => "settled",
+                _ if self.rollout.goal().is_none() => {
+                    return ("held", "left as it was when the rollout was aborted");
+                }
+                _ => "drifted",
+            },
+        };
+        (phase, "")
+    }
+
+    pub fn status(&self) -> v1::Status {
+        let count = |test: fn(&Node) -> bool| {
+            u32::try_from(self.nodes.values().filter(|node| test(node)).count()).unwrap_or(u32::MAX)
+        };
+        let (message, fault) = cause_of(&self.rollout);
+        v1::Status {
+            cluster: self.governing_spec().map(|spec| spec.name.clone()).unwrap_or_default(),
+            revision: self.rollout.revision,
+            phase: if self.rollout.revision == 0 {
+                "none"
+            } else {
+                Outcome::of(&self.rollout).as_str()
+            }
+            .to_owned(),
+            message,
+            fault,
+            nodes: count(|_| true),
+            connected: count(|node| node.session.is_some()),
+            in_sync: count(is_in_sync),
+            waiting: self.headline.as_ref().map(|(name, wait)| waiting(name, wait)),
+            warnings: self.warnings(),
+            quiet: self.nodes.values().all(is_quiet),
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.trouble.clone());
+        match &self.cluster {
+            None => warnings.push(kubernetes::WITHOUT_ACCESS.into()),
+            Some(cache) => warnings.extend(cache.outage()),
+        }
+        let mut by_machine_id = BTreeMap::<_, Vec<_>>::new();
+        for (name, node) in
+            self.nodes.iter().filter(|(_, node)| !node.record.facts.machine_id.is_empty())
+        {
+            by_machine_id.entry(&node.record.facts.machine_id).or_default().push(name);
+        }
+        warnings.extend(by_machine_id.values().filter(|names| names.len() > 1).map(|names| {
+            format!(
+                "{} share one /etc/machine-id; empty that file in the image that they came from",
+                some_of(names, 5)
+            )
+        }));
+        warnings.extend(
+            self.nodes
+                .iter()
+                .filter_map(|(name, node)| Some(format!("{name}: {}", problem(node)?))),
+        );
+        if warnings.len() > MAX_WARNINGS {
+            let more = warnings.split_off(MAX_WARNINGS).len();
+            warnings.push(format!("{more} more; see `drover nodes`"));
+        }
+        warnings
+    }
+
+    pub fn explain(&self, name: &str) -> Result<v1::Explanation, Error> {
+        let node = self.node(name)?;
+        let current = self.config(node.record.state.have.config).settings();
+        let version = node.goal.want.or(node.goal.resolved).unwrap_or(node.record.state.have);
+        let wanted = self.config(version.config).settings();
+        let resolver = self.resolver(version.revision);
+        let origins = resolver
+            .spec
+            .as_ref()
+            .zip(resolver.place(name, &node.record))
+            .map(|(spec, at)| spec.origins(at));
+        let sources: BTreeMap<_, _> =
+            origins.into_iter().flatten().map(|it| (it.setting, it.location.to_string())).collect();
+        let settings =
+            current.keys().chain(wanted.keys()).collect::<BTreeSet<_>>().into_iter().map(|name| {
+                v1::Setting {
+                    name: name.clone(),
+                    wanted: wanted.get(name).cloned(),
+                    current: current.get(name).cloned(),
+                    source: sources.get(name).cloned().unwrap_or_default(),
+                }
+            });
+        Ok(v1::Explanation { node: Some(self.node_view(name, node)), settings: settings.collect() })
+    }
+
+    pub fn history(&self) -> Vec<v1::Revision> {
+        (self.revisions.values())
+            .map(|revision| v1::Revision {
+                revision: revision.number,
+                author: revision.author.clone(),
+                time: timestamp(revision.time),
+                outcome: revision.outcome.as_str().to_owned(),
+                message: revision.message.clone(),
+            })
+            .collect()
+    }
+}
+
+/// The node has all that it should, on the host and on its Node.
+fn is_in_sync(node: &Node) -> bool {
+    let state = &node.record.state;
+    node.goal.want.or(node.goal.resolved).is_none_or(|want| want.config == state.have.config)
+        && state.job().is_none()
+        && node.trouble.is_empty()
+        && !node.seen.has_drifted()
+        && node.seen.node().is_none_or(|kube| matches!(kube.labels, Labels::InSync(_)))
+}
+
+fn is_quiet(node: &Node) -> bool {
+    let state = &node.record.state;
+    let in_trial =
+        matches!(state.stage(), Some(Stage::Trying | Stage::Confirming { .. } | Stage::Cancelling));
+    let uncordoning = !state.cordon && node.seen.cordon() == Cordon::Ours;
+    !(in_trial && node.session.is_some()) && state.stage() != Some(&Stage::Draining) && !uncordoning
+}
+
+/// What is wrong with a node, whatever the rollout is doing.
+fn problem(node: &Node) -> Option<String> {
+    let expires = node.record.certificate_expires;
+    let labels = node.seen.node().and_then(|kube| match &kube.labels {
+        Labels::Behind(Some(error)) => {
+            Some(format!("its labels and taints are out of step: {error}"))
+        }
+        _ => None,
+    });
+    let expired =
+        (matches!(node.seen.agent, Agent::Offline { .. }) && expires < now()).then(|| {
+            format!(
+                "its certificate expired on {}; enroll it again with a `--replace` token",
+                timestamp(expires)
+            )
+        });
+    let nameless = (node.seen.health() == Health::NoNode).then(|| Health::NoNode.to_string());
+    (Some(node.trouble.clone()).filter(|trouble| !trouble.is_empty()))
+        .or(labels)
+        .or(expired)
+        .or(nameless)
+        .or_else(|| node.impostor.clone())
+}
+
+fn waiting(name: &str, wait: &Wait) -> v1::Waiting {
+    v1::Waiting {
+        node: name.to_owned(),
+        reason: wait.reason.to_string(),
+        since: timestamp(wait.since),
+        until: wait.until.map(timestamp).unwrap_or_default(),
+        advice: wait.reason.advice(name).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,148 @@
+//! The little that the coordinator keeps of each Node, Lease and pod.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use drover_engine::Time;
+use drover_engine::planner::{Cluster, Cordon, KubeNode, Labels, Pressure};
+use drover_proto::now;
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
+
+use super::ownership::{CORDON_ANNOTATION, OWNED_ANNOTATION};
+use super::pods::Pod;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeInfo {
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    /// Whole, since a write replaces the list and must keep other people's entries as they are.
+    pub taints: Vec<core::Taint>,
+    pub unschedulable: bool,
+    pub cordon_is_ours: bool,
+    pub owned: Option<String>,
+    ready: bool,
+    heartbeat: Time,
+    pressure: Pressure,
+    pod_ranges: Vec<IpNet>,
+}
+
+impl NodeInfo {
+    pub fn of(node: core::Node) -> NodeInfo {
+        let (spec, mut annotations) =
+            (node.spec.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
+        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        let condition = |kind: &str| conditions.iter().find(|condition| condition.type_ == kind);
+        let holds =
+            |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
+        let heartbeat = condition("Ready").and_then(|ready| ready.last_heartbeat_time.as_ref());
+        NodeInfo {
+            resource_version: node.metadata.resource_version.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            taints: spec.taints.unwrap_or_default(),
+            unschedulable: spec.unschedulable.unwrap_or(false),
+            cordon_is_ours: annotations.contains_key(CORDON_ANNOTATION),
+            owned: annotations.remove(OWNED_ANNOTATION),
+            ready: holds("Ready"),
+            heartbeat: Time(heartbeat.map_or(0, |time| time.0.as_millisecond())),
+            pressure: Pressure {
+                memory: holds("MemoryPressure"),
+                disk: holds("DiskPressure"),
+                pid: holds("PIDPressure"),
+            },
+            pod_ranges: spec
+                .pod_cidrs
+                .unwrap_or_default()
+                .iter()
+                .filter_map(|range| range.parse().ok())
+                .collect(),
+        }
+    }
+
+    /// With how many pods it can give an address: not its first, its last, or the gateway's.
+    pub fn smallest_pod_range(&self) -> Option<(IpNet, u64)> {
+        let size = |range: &IpNet| {
+            2u64.saturating_pow((range.max_prefix_len() - range.prefix_len()).into())
+                .saturating_sub(3)
+        };
+        self.pod_ranges.iter().map(|range| (*range, size(range))).min_by_key(|(_, size)| *size)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Lease {
+    pub renewed: Time,
+    pub seen: Time,
+}
+
+pub struct Cache {
+    /// Why the view cannot be trusted just now.
+    error: Option<String>,
+    pub watched_since: Time,
+    pub nodes: HashMap<String, NodeInfo>,
+    pub leases: HashMap<String, Lease>,
+    /// By node, then by `namespace/name`.
+    pub pods: HashMap<String, BTreeMap<String, Arc<Pod>>>,
+}
+
+impl Default for Cache {
+    fn default() -> Cache {
+        let error = Some("it has not answered yet".into());
+        Cache {
+            error,
+            watched_since: now(),
+            nodes: HashMap::new(),
+            leases: HashMap::new(),
+            pods: HashMap::new(),
+        }
+    }
+}
+
+impl Cache {
+    pub fn outage(&self) -> Option<String> {
+        self.error.as_ref().map(|error| format!("the Kubernetes API is out of reach: {error}"))
+    }
+
+    pub fn set_error(&mut self, error: Option<String>) {
+        (self.error, self.watched_since) = (error, now());
+    }
+
+    pub fn node(&self, name: &str) -> Option<&NodeInfo> {
+        self.nodes.get(name).filter(|_| self.error.is_none())
+    }
+
+    pub fn pods(&self, node: &str) -> Vec<Arc<Pod>> {
+        self.pods.get(node).map(|pods| pods.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The answer to a write often overtakes the watch, whose older copy must not undo it.
+    pub fn put_node(&mut self, name: &str, node: NodeInfo) {
+        let version = |node: &NodeInfo| node.resource_version.parse::<u64>().ok();
+        let known = self.nodes.get(name).and_then(version);
+        if known.zip(version(&node)).is_none_or(|(known, new)| new >= known) {
+            self.nodes.insert(name.to_owned(), node);
+        }
+    }
+
+    pub fn view(&self, name: &str, labels: Labels) -> Cluster {
+        let Some(node) = self.node(name) else {
+            return if self.error.is_some() { Cluster::Unreachable } else { Cluster::Missing };
+        };
+        let lease = self.leases.get(name).copied().unwrap_or_default();
+        let cordon = match (node.unschedulable, node.cordon_is_ours) {
+            (false, _) => Cordon::None,
+            (true, true) => Cordon::Ours,
+            (true, false) => Cordon::Theirs,
+        };
+        let NodeInfo { ready, pressure, heartbeat, .. } = *node;
+        Cluster::Node(KubeNode {
+            ready,
+            pressure,
+            heartbeat,
+            lease: lease.renewed,
+            lease_seen: lease.seen,
+            cordon,
+            labels,
+        })
+    }
+}

@@ -1,0 +1,312 @@
+//! A pod, reduced to what decides a drain, a re-admission and the health gate.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_proto::text::one_line;
+use drover_spec::quantity::{parse_bytes, parse_milli};
+use drover_spec::{DrainPolicy, Taint};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::selects::Selects;
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// A container that was restarting anyway says nothing about a change.
+const STABLE_FOR: Duration = Duration::from_secs(600);
+/// How the kubelet begins its reason for failing a pod itself.
+const KUBELET_REASONS: [&str; 6] = [
+    "Evicted",
+    "OutOf",
+    "NodeAffinity",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "Preempting",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Static,
+    DaemonSet(String),
+    Controller,
+    Nobody,
+}
+
+impl Owner {
+    pub fn stays_on_node(&self) -> bool {
+        matches!(self, Owner::Static | Owner::DaemonSet(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Life {
+    Active,
+    Terminating,
+    /// With the kubelet's reason, if it gave one.
+    Finished(Option<String>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Requests {
+    pub cpu_millis: u64,
+    pub memory: u64,
+    pub storage: u64,
+}
+
+#[derive(Debug)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub created: Time,
+    pub labels: BTreeMap<String, String>,
+    pub owner: Owner,
+    pub requests: Requests,
+    pub selects: Selects,
+    pub host_paths: Vec<String>,
+    pub ready: bool,
+    life: Life,
+    was_deleted: bool,
+    has_run: bool,
+    runs_for_ever: bool,
+    has_empty_dir: bool,
+    restarts: i32,
+    last_exit: Option<Time>,
+    tolerations: Vec<core::Toleration>,
+}
+
+impl Requests {
+    fn of(amounts: Option<&BTreeMap<String, Quantity>>) -> Requests {
+        let amount = |name: &str| {
+            amounts.and_then(|amounts| amounts.get(name)).map_or("0", |it| it.0.as_str())
+        };
+        Requests {
+            cpu_millis: parse_milli(amount("cpu"))
+                .ok()
+                .and_then(|millis| millis.try_into().ok())
+                .unwrap_or(0),
+            memory: parse_bytes(amount("memory")).unwrap_or(0),
+            storage: parse_bytes(amount("ephemeral-storage")).unwrap_or(0),
+        }
+    }
+
+    fn combine(self, other: Requests, how: fn(u64, u64) -> u64) -> Requests {
+        Requests {
+            cpu_millis: how(self.cpu_millis, other.cpu_millis),
+            memory: how(self.memory, other.memory),
+            storage: how(self.storage, other.storage),
+        }
+    }
+
+    pub fn plus(self, other: Requests) -> Requests {
+        self.combine(other, u64::saturating_add)
+    }
+
+    /// As the kubelet counts: init containers run one at a time, beside the sidecars before them.
+    fn of_pod(spec: &core::PodSpec) -> Requests {
+        let asked = |resources: Option<&core::ResourceRequirements>| {
+            Requests::of(resources.and_then(|it| it.requests.as_ref()))
+        };
+        let (mut sidecars, mut peak) = (Requests::default(), asked(spec.resources.as_ref()));
+        for init in spec.init_containers.iter().flatten() {
+            let during = sidecars.plus(asked(init.resources.as_ref()));
+            peak = peak.combine(during, u64::max);
+            if init.restart_policy.as_deref() == Some("Always") {
+                sidecars = during;
+            }
+        }
+        let running =
+            spec.containers.iter().fold(sidecars, |sum, it| sum.plus(asked(it.resources.as_ref())));
+        running.combine(peak, u64::max).plus(Requests::of(spec.overhead.as_ref()))
+    }
+}
+
+impl Pod {
+    pub fn of(pod: &core::Pod) -> Pod {
+        let (no_spec, no_status) = Default::default();
+        let (meta, spec, status) = (
+            &pod.metadata,
+            pod.spec.as_ref().unwrap_or(&no_spec),
+            pod.status.as_ref().unwrap_or(&no_status),
+        );
+        let owner = match meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true))
+        {
+            _ if meta
+                .annotations
+                .as_ref()
+                .is_some_and(|all| all.contains_key(MIRROR_ANNOTATION)) =>
+            {
+                Owner::Static
+            }
+            Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet(owner.name.clone()),
+            Some(_) => Owner::Controller,
+            None => Owner::Nobody,
+        };
+        let life = match status.phase.as_deref() {
+            Some("Succeeded" | "Failed") => Life::Finished(status.reason.clone()),
+            _ if meta.deletion_timestamp.is_some() => Life::Terminating,
+            _ => Life::Active,
+        };
+        let (containers, volumes) =
+            (|| status.container_statuses.iter().flatten(), || spec.volumes.iter().flatten());
+        let exits = containers()
+            .filter_map(|it| it.last_state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+        Pod {
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+            uid: meta.uid.clone().unwrap_or_default(),
+            created: Time(meta.creation_timestamp.as_ref().map_or(0, |at| at.0.as_millisecond())),
+            labels: meta.labels.clone().unwrap_or_default(),
+            owner,
+            requests: Requests::of_pod(spec),
+            selects: Selects::of(spec),
+            host_paths: volumes()
+                .filter_map(|volume| Some(volume.host_path.as_ref()?.path.clone()))
+                .collect(),
+            ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|it| it.type_ == "Ready" && it.status == "True"),
+            life,
+            was_deleted: meta.deletion_timestamp.is_some(),
+            has_run: status.phase.as_deref() == Some("Running"),
+            runs_for_ever: spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always"),
+            has_empty_dir: volumes().any(|volume| volume.empty_dir.is_some()),
+            restarts: containers().fold(0, |sum, it| it.restart_count.saturating_add(sum)),
+            last_exit: exits.map(|at| Time(at.0.as_millisecond())).max(),
+            tolerations: spec
+                .tolerations
+                .iter()
+                .flatten()
+                .filter(|it| it.toleration_seconds.is_none())
+                .cloned()
+                .collect(),
+        }
+    }
+
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.life == Life::Active
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.life == Life::Terminating
+    }
+
+    /// A finished pod holds nothing but its logs, so a drain leaves it for its owner to read.
+    pub fn is_evicted_by_drain(&self) -> bool {
+        !self.owner.stays_on_node() && !matches!(self.life, Life::Finished(_))
+    }
+
+    /// What evicting it would lose for good, unless the spec allows that.
+    pub fn blocks_drain(&self, policy: &DrainPolicy) -> Option<String> {
+        let losses = [
+            (
+                self.owner == Owner::Nobody && !policy.evict_unmanaged,
+                "has no controller to bring it back (allow with rollout.drain.evictUnmanaged)",
+            ),
+            (
+                self.has_empty_dir && !policy.delete_empty_dir_data,
+                "would lose its emptyDir data (allow with rollout.drain.deleteEmptyDirData)",
+            ),
+        ];
+        let losses: Vec<_> =
+            losses.iter().filter(|(applies, _)| *applies).map(|(_, loss)| *loss).collect();
+        (self.is_active() && !losses.is_empty())
+            .then(|| format!("pod {} {}", self.id(), losses.join(" and ")))
+    }
+
+    /// For good, not just for some seconds.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|it| {
+            let unset_or = |field: &Option<String>, value: &str| {
+                field.as_deref().is_none_or(|set| set.is_empty() || set == value)
+            };
+            unset_or(&it.key, &taint.key)
+                && unset_or(&it.effect, &taint.effect.to_string())
+                && (it.operator.as_deref() == Some("Exists")
+                    || it.value.as_deref().unwrap_or_default() == taint.value)
+        })
+    }
+
+    /// What the node did to this pod since `before`. A blink of readiness, a deletion, or a job
+    /// that ends is no harm.
+    pub fn harm_since(&self, before: &Pod, now: Time) -> Option<String> {
+        if self.uid != before.uid || self.was_deleted || !before.is_active() || !before.has_run {
+            return None;
+        }
+        let was_stable = before.restarts == 0
+            || before.last_exit.is_some_and(|exit| now.since(exit) > STABLE_FOR);
+        match &self.life {
+            Life::Finished(reason) => {
+                let by_kubelet = reason
+                    .as_ref()
+                    .is_some_and(|it| KUBELET_REASONS.iter().any(|start| it.starts_with(start)));
+                let reason = one_line(reason.as_deref().unwrap_or("it was stopped"));
+                (by_kubelet || self.runs_for_ever)
+                    .then(|| format!("the kubelet ended pod {} ({reason})", self.id()))
+            }
+            _ => (self.restarts > before.restarts && was_stable && self.runs_for_ever)
+                .then(|| format!("a container of pod {} restarted", self.id())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(spec: Value, status: Value) -> Pod {
+        let metadata = json!({"namespace": "a", "name": "b", "uid": "c"});
+        Pod::of(
+            &serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status}))
+                .unwrap(),
+        )
+    }
+
+    #[test]
+    fn requests_count_sidecars_the_largest_init_container_and_overhead() {
+        let asks = |cpu: &str, memory: &str| json!({"requests": {"cpu": cpu, "memory": memory}});
+        let spec = json!({
+            "initContainers": [
+                {"name": "sidecar", "restartPolicy": "Always", "resources": asks("100m", "10")},
+                {"name": "setup", "resources": asks("1", "1")},
+            ],
+            "containers": [{"name": "main", "resources": asks("200m", "100")}],
+            "overhead": {"cpu": "5m"},
+        });
+        assert_eq!(
+            pod(spec, json!({})).requests,
+            Requests { cpu_millis: 1105, memory: 110, storage: 0 }
+        );
+    }
+
+    #[test]
+    fn only_what_the_node_did_to_a_stable_pod_is_harm() {
+        let running = |restarts: i32| {
+            let container = json!({"name": "c", "image": "", "imageID": "", "ready": true, "restartCount": restarts});
+            json!({"phase": "Running", "containerStatuses": [container]})
+        };
+        let harm = |policy: &str, before: Value, after: Value| {
+            let spec = json!({"containers": [], "restartPolicy": policy});
+            pod(spec.clone(), after).harm_since(&pod(spec, before), Time(0)).is_some()
+        };
+        assert!(harm("Always", running(0), running(1)));
+        assert!(harm("Always", running(0), json!({"phase": "Succeeded"})));
+        assert!(harm("Never", running(0), json!({"phase": "Failed", "reason": "OutOfpods"})));
+        assert!(!harm("Never", running(0), json!({"phase": "Failed"})));
+        assert!(!harm("Always", running(7), running(8)));
+        assert!(!harm("Always", running(0), running(0)));
+    }
+}

@@ -1,0 +1,214 @@
+//! Follows Nodes, Leases and pods, and wakes the executor when one matters.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::planner::Cluster;
+use drover_proto::now;
+use drover_proto::text::{error_chain, one_line};
+use futures::stream::{self, BoxStream, StreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1 as core;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+
+use super::cache::{self, NodeInfo};
+use super::pods::Pod;
+use super::{Kubernetes, describe};
+use crate::Coordinator;
+use crate::fleet::Fleet;
+
+const RETRY: Duration = Duration::from_secs(1);
+/// A watch on a dead connection stays silent, and silence must not pass for "nothing changed".
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+enum Change {
+    Node(Box<Event<core::Node>>),
+    Lease(Box<Event<Lease>>),
+    Pod(Box<Event<core::Pod>>),
+}
+
+pub(crate) async fn run(coordinator: Arc<Coordinator>) {
+    let Some(kubernetes) = &coordinator.kubernetes else { return std::future::pending().await };
+    let mut said = String::new();
+    loop {
+        // A watcher that recovers by itself does not say so. Listing again does.
+        let error = tokio::select! {
+            error = follow(&coordinator, kubernetes) => error,
+            error = ping(kubernetes) => error,
+        };
+        if said != error {
+            log::warn!("lost sight of the Kubernetes API: {error}");
+            said.clone_from(&error);
+        }
+        let mut fleet = coordinator.fleet.lock().await;
+        fleet.cluster.iter_mut().for_each(|cache| cache.set_error(Some(error.clone())));
+        fleet.refresh_all();
+        drop(fleet);
+        coordinator.wake.notify_one();
+        sleep(RETRY).await;
+    }
+}
+
+async fn ping(kubernetes: &Kubernetes) -> String {
+    loop {
+        sleep(PING_INTERVAL).await;
+        match timeout(PING_TIMEOUT, kubernetes.client.apiserver_version()).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => return describe(&error),
+            Err(_) => return format!("no answer in {}s", PING_TIMEOUT.as_secs()),
+        }
+    }
+}
+
+fn changes<K>(
+    api: Api<K>,
+    wrap: fn(Box<Event<K>>) -> Change,
+) -> BoxStream<'static, Result<Change, watcher::Error>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    watcher::watcher(api, watcher::Config::default())
+        .map(move |event| event.map(|event| wrap(event.into())))
+        .boxed()
+}
+
+/// Returns why it had to stop.
+async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
+    let client = || kubernetes.watcher.clone();
+    let mut merged = stream::select_all([
+        changes(Api::all(client()), Change::Node),
+        changes(Api::namespaced(client(), "kube-node-lease"), Change::Lease),
+        changes(Api::all(client()), Change::Pod),
+    ]);
+    let mut listing = Listing::default();
+    loop {
+        let change = match merged.next().await {
+            Some(Ok(change)) => change,
+            Some(Err(
+                watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error),
+            )) => return describe(&error),
+            Some(Err(error)) => return one_line(&error_chain(&error)),
+            None => return "the watch ended".into(),
+        };
+        if listing.take(&mut *coordinator.fleet.lock().await, change) {
+            coordinator.wake.notify_one();
+        }
+    }
+}
+
+/// What the first lists have shown so far. What they do not show was deleted while nobody watched.
+#[derive(Default)]
+struct Listing {
+    finished: usize,
+    pods: HashSet<String>,
+}
+
+impl Listing {
+    /// Returns whether the planner should look.
+    fn take(&mut self, fleet: &mut Fleet, change: Change) -> bool {
+        let Some(cache) = &mut fleet.cluster else { return false };
+        match change {
+            Change::Node(event) => match *event {
+                Event::Init => cache.nodes.clear(),
+                Event::InitApply(node) | Event::Apply(node) => {
+                    let name = node.name_any();
+                    cache.put_node(&name, NodeInfo::of(node));
+                    fleet.refresh(&name);
+                    return fleet.nodes.contains_key(&name);
+                }
+                Event::Delete(node) => {
+                    cache.nodes.remove(&node.name_any());
+                    fleet.refresh(&node.name_any());
+                    return true;
+                }
+                Event::InitDone => return self.finish(fleet),
+            },
+            Change::Lease(event) => match *event {
+                Event::Init => {}
+                Event::InitApply(lease) | Event::Apply(lease) => return renew(fleet, &lease),
+                Event::Delete(lease) => drop(cache.leases.remove(&lease.name_any())),
+                Event::InitDone => return self.finish(fleet),
+            },
+            Change::Pod(event) => match *event {
+                Event::Init => {}
+                Event::InitApply(pod) => {
+                    self.pods.extend(pod.metadata.uid.clone());
+                    return update_pod(fleet, &pod, true);
+                }
+                Event::Apply(pod) => return update_pod(fleet, &pod, true),
+                Event::Delete(pod) => return update_pod(fleet, &pod, false),
+                Event::InitDone => {
+                    let listed = std::mem::take(&mut self.pods);
+                    cache
+                        .pods
+                        .values_mut()
+                        .for_each(|pods| pods.retain(|_, pod| listed.contains(&pod.uid)));
+                    return self.finish(fleet);
+                }
+            },
+        }
+        false
+    }
+
+    fn finish(&mut self, fleet: &mut Fleet) -> bool {
+        self.finished += 1;
+        let complete = self.finished == 3;
+        if complete {
+            fleet.cluster.iter_mut().for_each(|cache| cache.set_error(None));
+            fleet.refresh_all();
+        }
+        complete
+    }
+}
+
+/// Leases are renewed all the time, so this is cheap and wakes nobody for an idle, healthy node.
+fn renew(fleet: &mut Fleet, lease: &Lease) -> bool {
+    let (name, Some(cache)) = (lease.name_any(), &mut fleet.cluster) else { return false };
+    let renewed = Time(
+        lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.renew_time.as_ref())
+            .map_or(0, |at| at.0.as_millisecond()),
+    );
+    // At first sight there is no telling how old it is.
+    let known = cache.leases.entry(name.clone()).or_insert(cache::Lease { renewed, seen: Time(0) });
+    if known.renewed != renewed {
+        *known = cache::Lease { renewed, seen: now() };
+    }
+    let Some(node) = fleet.nodes.get_mut(&name) else { return false };
+    if let Cluster::Node(kube) = &mut node.seen.cluster {
+        (kube.lease, kube.lease_seen) = (known.renewed, known.seen);
+    }
+    let health = node.seen.health();
+    node.seen.judge(now());
+    node.record.state.job().is_some() || node.seen.health() != health
+}
+
+fn update_pod(fleet: &mut Fleet, source: &core::Pod, exists: bool) -> bool {
+    let (Some(name), Some(cache)) =
+        (source.spec.as_ref().and_then(|spec| spec.node_name.as_ref()), &mut fleet.cluster)
+    else {
+        return false;
+    };
+    if super::probe::is_probe(source) {
+        return false;
+    }
+    let (pods, pod) = (cache.pods.entry(name.clone()).or_default(), Arc::new(Pod::of(source)));
+    let before = if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
+    let Some(node) = fleet.nodes.get_mut(name) else { return false };
+    let harm = before.filter(|_| exists).and_then(|before| pod.harm_since(&before, now()));
+    let matters = harm.is_some() || node.seen.assessment.take().is_some();
+    if let Some(harm) = harm {
+        node.seen.casualty = Some((now(), harm));
+    }
+    node.drain.iter().for_each(|(_, pods_changed)| pods_changed.notify_one());
+    matters
+}

@@ -1,0 +1,259 @@
+//! `plan`, `apply` and `rollback`. All three survey the fleet the same way; `apply` then stores a revision.
+
+mod forecast;
+mod survey;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::planner::{Rollout, RolloutState, Skip};
+use drover_proto::text::{one_line, some_of};
+use drover_proto::{now, v1};
+use drover_spec::{Cluster, Digest, Problem, Source};
+use tokio::sync::MutexGuard;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::survey::Survey;
+use crate::fleet::records::{Management, Outcome, Revision};
+use crate::fleet::{Batch, Fleet, Resolver};
+use crate::{Coordinator, Error};
+
+const CHECK_PATIENCE: Duration = Duration::from_secs(30);
+/// An apply that follows its plan at once does not ask every agent twice.
+const CHECK_REUSE: Duration = Duration::from_secs(10);
+/// A coordinator that has just started is still filling its view of the cluster.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What the operator wants the fleet to have.
+enum Intent {
+    Spec {
+        sources: Vec<Source>,
+        cluster: Arc<Cluster>,
+        meaning: Digest,
+        copy_of: Option<u64>,
+    },
+    /// Undo the rollout that has not completed.
+    TurnBack,
+}
+
+impl Coordinator {
+    pub async fn plan(&self, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
+        let (intent, survey, fleet) = self.survey(&proposal, Duration::ZERO).await?;
+        drop((intent, fleet));
+        Ok(forecast::complete(self.kubernetes.as_ref(), survey).await)
+    }
+
+    pub async fn apply(
+        &self,
+        actor: &str,
+        request: v1::ApplyRequest,
+    ) -> Result<v1::ApplyResponse, Error> {
+        let (intent, survey, mut fleet) =
+            self.survey(&request.proposal.clone().unwrap_or_default(), CHECK_REUSE).await?;
+        check_acceptable(&survey.plan, &request)?;
+        let last_event = fleet.last_event();
+        if survey.plan.has_changes {
+            let user = one_line(request.user.trim());
+            let author = if user.is_empty() || user == actor {
+                actor.to_owned()
+            } else {
+                format!("{actor} ({user})")
+            };
+            let batch = start(&fleet, intent, &survey, author);
+            fleet.commit(batch).await?;
+            if let Err(error) = fleet.forget_unused_configs().await {
+                log::warn!("cannot drop unused configs: {error}");
+            }
+        }
+        Ok(v1::ApplyResponse {
+            revision: fleet.rollout.revision,
+            started: survey.plan.has_changes,
+            last_event,
+        })
+    }
+
+    /// Returns with the fleet still locked, so that an apply stores exactly what was surveyed.
+    async fn survey(
+        &self,
+        proposal: &v1::Proposal,
+        reuse: Duration,
+    ) -> Result<(Intent, Survey, MutexGuard<'_, Fleet>), Error> {
+        let base = self.fleet.lock().await.rollout.revision;
+        let intent = self.intent(proposal).await?;
+        let mut ticked = self.ticked.subscribe();
+        let in_view = async {
+            while self
+                .fleet
+                .lock()
+                .await
+                .cluster
+                .as_ref()
+                .is_some_and(|cache| cache.outage().is_some())
+            {
+                drop(ticked.changed().await);
+            }
+        };
+        drop(timeout(CLUSTER_PATIENCE, in_view).await);
+
+        let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
+        let deadline = Instant::now() + CHECK_PATIENCE;
+        for answer in answers.values_mut() {
+            // An agent that goes away or stays silent is shown as unchecked.
+            drop(timeout_at(deadline, answer.wait_for(Option::is_some)).await.map(drop));
+        }
+        let mut fleet = self.fleet.lock().await;
+        if fleet.rollout.revision != base {
+            return Err(stale(base, fleet.rollout.revision));
+        }
+        let survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
+        Ok((intent, survey, fleet))
+    }
+
+    async fn intent(&self, proposal: &v1::Proposal) -> Result<Intent, Error> {
+        let (sources, copy_of) = if proposal.rollback {
+            let fleet = self.fleet.lock().await;
+            let Some(revision) = rollback_target(&fleet, proposal.revision)? else {
+                return Ok(Intent::TurnBack);
+            };
+            (fleet.sources(revision).await?, Some(revision))
+        } else {
+            (
+                proposal
+                    .files
+                    .iter()
+                    .map(|file| Source { name: one_line(&file.name), text: file.text.clone() })
+                    .collect(),
+                None,
+            )
+        };
+        let read = move || match drover_spec::load(&sources) {
+            Ok(loaded) => Ok(Intent::Spec {
+                meaning: loaded.cluster.meaning(),
+                cluster: Arc::new(loaded.cluster),
+                sources,
+                copy_of,
+            }),
+            Err(problems) => {
+                let errors: Vec<_> =
+                    problems.iter().filter(|it| it.is_error()).map(Problem::one_line).collect();
+                Err(Error::Invalid(some_of(&errors, 10)))
+            }
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+}
+
+impl Intent {
+    fn resolver(&self, fleet: &Fleet) -> Resolver {
+        match self {
+            Intent::Spec { cluster, .. } => {
+                Resolver::new(fleet.rollout.revision + 1, Some(cluster.clone()))
+            }
+            Intent::TurnBack => fleet.resolver(fleet.rollout.fallback),
+        }
+    }
+}
+
+/// The revision to apply again, or `None` to turn the current rollout back.
+fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
+    let rollout = &fleet.rollout;
+    let completed = Outcome::of(rollout) == Outcome::Completed;
+    if !completed && (asked == 0 || asked == rollout.fallback) {
+        return Ok(None);
+    }
+    if asked != 0 {
+        let known = fleet.revisions.contains_key(&asked).then_some(Some(asked));
+        return known.ok_or_else(|| {
+            Error::Refused(format!("there is no revision {asked}; see `drover history`"))
+        });
+    }
+    let current = fleet.revisions.get(&rollout.revision).map(|revision| revision.meaning);
+    let mut earlier = fleet.revisions.values().rev();
+    match earlier.find(|it| it.outcome == Outcome::Completed && Some(it.meaning) != current) {
+        Some(revision) => Ok(Some(revision.number)),
+        None => Err(Error::Refused(
+            "there is no earlier completed revision; apply a spec without the settings to take them off".into(),
+        )),
+    }
+}
+
+fn stale(base: u64, current: u64) -> Error {
+    Error::Refused(format!(
+        "the plan was made against revision {base}, and now there is {current}; plan again"
+    ))
+}
+
+fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), Error> {
+    if request.base_revision != plan.base_revision {
+        return Err(stale(request.base_revision, plan.base_revision));
+    }
+    if !request.expect.is_empty() && request.expect != plan.digest {
+        let now = &plan.digest;
+        return Err(Error::Refused(format!(
+            "this is not the plan that was reviewed: its digest is {now}; review it again"
+        )));
+    }
+    let of_nodes = plan.nodes.iter().flat_map(|node| {
+        node.problems
+            .iter()
+            .chain(&node.blockers)
+            .map(|problem| format!("{}: {problem}", node.name))
+    });
+    let reasons: Vec<_> = plan.refusals.iter().cloned().chain(of_nodes).collect();
+    if reasons.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Refused(format!("refused, and nothing was changed: {}", some_of(&reasons, 3))))
+    }
+}
+
+fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batch {
+    let (mut batch, current) = (Batch::default(), &fleet.rollout);
+    let Intent::Spec { sources, cluster, meaning, copy_of } = intent else {
+        let mut rollout = current.clone();
+        rollout.turn_back(format!("rolled back by {author}"), false, now());
+        batch.note(&author, "", &format!("is rolling revision {} back", rollout.revision));
+        batch.rollout = Some(rollout);
+        return batch;
+    };
+    let number = current.revision + 1;
+    let outcome = match current.state {
+        _ if !current.is_forward() || copy_of.is_some_and(|copied| copied < current.revision) => {
+            Some(Outcome::RolledBack)
+        }
+        RolloutState::Running | RolloutState::Paused { .. } => Some(Outcome::Superseded),
+        RolloutState::Done | RolloutState::Aborted => None,
+    };
+    if let Some((previous, outcome)) = fleet.revisions.get(&current.revision).zip(outcome) {
+        batch.revisions.insert(previous.number, Revision { outcome, ..previous.clone() });
+    }
+    let copied = copy_of.map(|copied| format!(", a copy of revision {copied}")).unwrap_or_default();
+    batch.note(
+        &author,
+        "",
+        &format!(
+            "applied revision {number}{copied}, which changes {} node(s)",
+            survey.plan.nodes.len()
+        ),
+    );
+    let revision = Revision {
+        number,
+        author,
+        time: now(),
+        meaning,
+        outcome: Outcome::Running,
+        message: String::new(),
+    };
+    batch.revisions.insert(number, revision);
+    batch.spec = Some((number, sources, cluster));
+    batch.rollout = Some(Rollout::start(number, current.last_completed(), now()));
+    for (name, node) in &fleet.nodes {
+        let mut record = node.record.clone();
+        if survey.adopted.contains(name) {
+            record.management = Management::Managed { since: number, had: record.state.have };
+        }
+        record.state.skip = record.state.skip.filter(|skip| *skip == Skip::UntilBack);
+        batch.nodes.extend((record != node.record).then(|| (name.clone(), Some(record))));
+    }
+    batch
+}

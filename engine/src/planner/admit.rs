@@ -1,0 +1,390 @@
+//! Decides which idle nodes start: pools in order, canary, zones, windows and the budget.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use drover_spec::Disruption;
+
+use super::observed::{Agent, Assessment, Cluster, Cordon, Drain, Health};
+use super::state::{Job, Purpose, RolloutState, Stage, Step, Visit};
+use super::{Pass, Reason};
+use crate::Time;
+use crate::message::Version;
+
+/// How many of the nodes that use up a budget are named.
+const NAMED_HOLDERS: usize = 3;
+
+/// An idle node with something to do, and nothing of its own in the way.
+struct Candidate<'a> {
+    index: usize,
+    purpose: Purpose,
+    to: Version,
+    assessment: &'a Assessment,
+}
+
+/// What a pool's part of the rollout may do in this pass.
+enum Turn {
+    Held(Reason),
+    Canaries(usize),
+    Everyone,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn admit(&mut self) {
+        let mut members = vec![Vec::new(); self.world.pools.len()];
+        for (index, node) in self.world.nodes.iter().enumerate() {
+            members[node.pool].push(index);
+        }
+        let mut unfinished: Option<Arc<str>> = None;
+        for (pool, members) in members.iter().enumerate() {
+            let earlier = unfinished.clone().filter(|_| self.rollout.is_forward());
+            self.admit_pool(pool, members, earlier);
+            for &index in members {
+                self.release_cordon(index);
+            }
+            if !self.is_finished(pool, members) {
+                unfinished.get_or_insert_with(|| self.world.pools[pool].name.into());
+            }
+        }
+        if unfinished.is_none() && self.rollout.state == RolloutState::Running && !self.is_parking()
+        {
+            self.rollout.state = RolloutState::Done;
+            let outcome = if self.rollout.is_forward() { "complete" } else { "rolled back" };
+            self.note(None, format!("revision {} is {outcome}", self.rollout.revision));
+        }
+    }
+
+    fn admit_pool(&mut self, pool: usize, members: &[usize], earlier: Option<Arc<str>>) {
+        let mut candidates: Vec<_> =
+            members.iter().filter_map(|&index| self.candidate(index)).collect();
+        let mut turn = match earlier {
+            Some(earlier) => Turn::Held(Reason::Pool(earlier)),
+            None => self.turn(pool, members),
+        };
+        let zone = self.current_zone(members);
+        // The best canary is a healthy node with the riskiest change.
+        candidates.sort_by_key(|candidate| {
+            let node = self.node(candidate.index);
+            let risk = (candidate.assessment.class, candidate.assessment.soak);
+            (
+                self.visit(candidate.index).is_none(),
+                node.seen.health() != Health::Healthy,
+                Reverse(risk),
+                node.name,
+            )
+        });
+        let real_nodes_remain = members
+            .iter()
+            .any(|&index| self.is_owed(index) && self.node(index).seen.health() != Health::Dormant);
+        let budget = self.world.pools[pool].budget;
+        let mut used = members.iter().filter(|&&index| self.slot_use(index).is_some()).count();
+        let mut holders = None;
+        for Candidate { index, mut purpose, to, assessment } in candidates {
+            let node = self.node(index);
+            let disruptive = assessment.class > Disruption::Live;
+            let takes_slot = disruptive && self.slot_use(index).is_none();
+            let is_new = self.visit(index).is_none();
+            let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
+            let in_order = purpose == Purpose::Rollout;
+            let closed_until = self.world.pools[pool].closed_until;
+            let held = match &turn {
+                _ if self.rollout.is_paused() => Some(Reason::Paused),
+                Turn::Held(reason) if in_order => Some(reason.clone()),
+                _ if disruptive && purpose != Purpose::Rollback && closed_until.is_some() => {
+                    Some(Reason::Window)
+                }
+                _ if takes_slot && used >= budget => Some(Reason::Budget(
+                    holders.get_or_insert_with(|| self.name_holders(pool, members)).clone(),
+                )),
+                Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
+                    Some(Reason::Canary)
+                }
+                // A node that is down anyway may be repaired out of turn.
+                _ if in_order && node.seen.health().is_available() => {
+                    zone.filter(|zone| *zone != node.zone).map(|zone| Reason::Zone(zone.into()))
+                }
+                _ => None,
+            };
+            if let Some(reason) = held {
+                let until = closed_until
+                    .filter(|&opening| reason == Reason::Window && !self.reached(opening));
+                self.wait(index, reason, self.rollout.resumed, until);
+            } else if let Some(why) = &assessment.refusal {
+                self.wait(index, Reason::Refused(why.clone()), self.rollout.resumed, None);
+                if matches!(purpose, Purpose::Rollout | Purpose::Rollback) {
+                    self.pause(index, why);
+                }
+            } else {
+                if let (Turn::Canaries(left), true) = (&mut turn, in_order) {
+                    *left -= usize::from(is_new);
+                    purpose = Purpose::Canary;
+                }
+                used += usize::from(takes_slot);
+                self.start(index, purpose, to, assessment);
+            }
+        }
+    }
+
+    fn candidate(&mut self, index: usize) -> Option<Candidate<'a>> {
+        let (node, state) = (self.node(index), &self.states[index]);
+        if state.step != Step::Idle || node.maintenance {
+            return None;
+        }
+        let (purpose, to) = match self.lacks(index) {
+            Some(want) if self.rollout.is_open() && !self.rollout.is_forward() => {
+                (Purpose::Rollback, want)
+            }
+            Some(want) if self.rollout.is_open() && want.revision == self.rollout.revision => {
+                (Purpose::Rollout, want)
+            }
+            Some(want) => (Purpose::CatchUp, want),
+            None if state.reboot_due || node.seen.has_drifted() => (Purpose::Upkeep, state.have),
+            None => return None,
+        };
+        let setback = state
+            .setback
+            .clone()
+            .filter(|last| last.config == to.config && last.at >= self.rollout.resumed);
+        if state.skip.is_some() {
+            self.wait(index, Reason::Skipped, self.rollout.resumed, None);
+        } else if let Agent::Offline { since } = node.seen.agent {
+            self.wait(index, Reason::Offline, since, None);
+        } else if node.seen.cluster == Cluster::Unreachable {
+            // Without the pods in view, a restart cannot be told from a drain.
+            self.wait(
+                index,
+                Reason::Unhealthy(Health::ApiUnreachable),
+                node.seen.health_since(),
+                None,
+            );
+        } else if let Some(last) =
+            setback.filter(|last| !self.may_retry(index, last.at, last.retry_at))
+        {
+            self.wait(index, Reason::Setback(last.why), last.at, last.retry_at);
+        } else {
+            self.decision.checks.push((index, to));
+            match node.seen.assessment.as_ref().filter(|assessment| assessment.to == to.config) {
+                Some(assessment) => return Some(Candidate { index, purpose, to, assessment }),
+                None => self.wait(index, Reason::Check, self.rollout.resumed, None),
+            }
+        }
+        None
+    }
+
+    fn may_retry(&mut self, index: usize, failed_at: Time, retry_at: Option<Time>) -> bool {
+        let seen = self.node(index).seen;
+        let recovered = seen.health() == Health::Healthy && seen.health_since() > failed_at;
+        retry_at.is_some_and(|moment| recovered || self.reached(moment))
+    }
+
+    fn turn(&mut self, pool: usize, members: &[usize]) -> Turn {
+        let view = &self.world.pools[pool];
+        if !self.rollout.is_open() || !self.rollout.is_forward() {
+            return Turn::Everyone;
+        }
+        let visits: Vec<_> =
+            members.iter().filter_map(|&index| Some((index, self.visit(index)?))).collect();
+        // An updated node that looks ill holds the rest until it has recovered or failed.
+        let doubtful = visits
+            .iter()
+            .any(|(index, visit)| visit.settled.is_some() && self.is_doubtful(*index, visit));
+        if doubtful {
+            return Turn::Held(Reason::Canary);
+        }
+        if view.policy.canary == 0 || self.rollout.cleared.contains(view.name) {
+            return Turn::Everyone;
+        }
+        let unvisited =
+            || members.iter().filter(|&&index| self.is_owed(index) && self.visit(index).is_none());
+        // The riskiest change is known only when every check is in, and an earlier revision's
+        // trial may be about to show that this one is bad too.
+        if unvisited()
+            .any(|&index| self.awaits_check(index) || self.states[index].order().is_some())
+        {
+            return Turn::Held(Reason::Canary);
+        }
+        let missing = view.policy.canary.saturating_sub(visits.len());
+        if visits.is_empty() || (missing > 0 && unvisited().next().is_some()) {
+            return Turn::Canaries(missing);
+        }
+        let mut soaked = true;
+        for (index, visit) in visits {
+            soaked &= !self.is_owed(index) && self.has_soaked(index, &visit);
+        }
+        if !soaked {
+            return Turn::Canaries(0);
+        }
+        self.rollout.cleared.insert(view.name.to_owned());
+        Turn::Everyone
+    }
+
+    fn has_soaked(&mut self, index: usize, visit: &Visit) -> bool {
+        let since =
+            visit.settled.unwrap_or(visit.before.at).max(self.node(index).seen.health_since());
+        let until = since + self.policy(index).soak;
+        let soaked = !visit.soak || self.reached(until);
+        if !soaked {
+            self.wait(index, Reason::Soak, since, Some(until));
+        }
+        soaked
+    }
+
+    fn awaits_check(&self, index: usize) -> bool {
+        let seen = self.node(index).seen;
+        let blocked =
+            self.states[index].setback.as_ref().is_some_and(|last| last.at >= self.rollout.resumed);
+        self.states[index].step == Step::Idle
+            && seen.report().is_some()
+            && !blocked
+            && self.lacks(index).is_some_and(|to| {
+                seen.assessment.as_ref().is_none_or(|known| known.to != to.config)
+            })
+    }
+
+    /// The open rollout still has work to do on this node.
+    fn is_owed(&self, index: usize) -> bool {
+        let ours = |version: Version| {
+            !self.rollout.is_forward() || version.revision == self.rollout.revision
+        };
+        let working = self.states[index].job().is_some_and(|job| job.purpose != Purpose::Upkeep);
+        !self.is_left_out(index) && (working || self.lacks(index).is_some_and(ours))
+    }
+
+    /// The first zone, by name, with work left. Nodes without a zone go last.
+    fn current_zone(&self, members: &[usize]) -> Option<&'a str> {
+        let zones = members
+            .iter()
+            .filter(|&&index| self.is_owed(index))
+            .map(|&index| self.node(index).zone);
+        zones.min_by_key(|zone| (zone.is_empty(), *zone))
+    }
+
+    /// Why this node uses up one of its pool's slots, if it does.
+    fn slot_use(&self, index: usize) -> Option<SlotUse> {
+        let (state, seen) = (&self.states[index], self.node(index).seen);
+        if self.is_left_out(index) {
+            None
+        } else if !seen.health().is_available() {
+            Some(SlotUse::Unavailable(seen.health()))
+        } else if state.job().is_some_and(|job| job.class > Disruption::Live) {
+            Some(SlotUse::Changing)
+        } else {
+            (state.cordon || seen.cordon() != Cordon::None).then_some(SlotUse::Cordoned)
+        }
+    }
+
+    fn name_holders(&self, pool: usize, members: &[usize]) -> Arc<str> {
+        let holders: Vec<_> =
+            members.iter().filter_map(|&index| Some((index, self.slot_use(index)?))).collect();
+        let mut named: Vec<_> = (holders.iter().take(NAMED_HOLDERS))
+            .map(|(index, slot_use)| {
+                let name = self.node(*index).name;
+                match slot_use {
+                    SlotUse::Changing => format!("{name} (being changed)"),
+                    SlotUse::Cordoned => format!("{name} (cordoned)"),
+                    SlotUse::Unavailable(health) => format!("{name} ({health})"),
+                }
+            })
+            .collect();
+        if holders.len() > NAMED_HOLDERS {
+            named.push(format!("{} more", holders.len() - NAMED_HOLDERS));
+        }
+        let view = &self.world.pools[pool];
+        format!(
+            "the budget of {} in pool {} is used up by {}",
+            view.budget,
+            view.name,
+            named.join(", ")
+        )
+        .into()
+    }
+
+    fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
+        let (now, seen) = (self.world.now, self.node(index).seen);
+        let Assessment { class, restart, soak, .. } = *assessment;
+        let before = seen.baseline(now);
+        let (timeout, was_cordoned) =
+            (self.policy(index).health_timeout, self.states[index].cordon);
+        if matches!(purpose, Purpose::Canary | Purpose::Rollout) {
+            let guards_pods = restart && class == Disruption::Restart;
+            self.edit(index).visit =
+                Some(Visit { revision: to.revision, before, soak, guards_pods, settled: None });
+        }
+        let what = match purpose {
+            Purpose::Canary => format!("starts revision {} as a canary", to.revision),
+            Purpose::Rollout => format!("starts revision {}", to.revision),
+            Purpose::Rollback | Purpose::CatchUp if to.revision == 0 => {
+                "starts to give up Drover's settings".into()
+            }
+            Purpose::Rollback => format!("goes back to revision {}", to.revision),
+            Purpose::CatchUp => format!("catches up with revision {}", to.revision),
+            Purpose::Upkeep if class == Disruption::Reboot => "starts its reboot".into(),
+            Purpose::Upkeep => "starts a drift repair".into(),
+        };
+        self.note(Some(index), format!("{what} ({class})"));
+        let drains = class >= Disruption::Drain && seen.node().is_some();
+        let job = Job { purpose, to, class, restart, timeout, before, was_cordoned };
+        self.enter(index, job, if drains { Stage::Draining } else { Stage::Trying });
+    }
+
+    /// A cordon that outlived its job ends when the node is healthy, unless the next job is about to start.
+    fn release_cordon(&mut self, index: usize) {
+        let (state, seen) = (&self.states[index], self.node(index).seen);
+        if state.step != Step::Idle || !state.cordon {
+            return;
+        }
+        let going_back = self.rollout.state == RolloutState::Running && !self.rollout.is_forward();
+        if !seen.health().is_available() {
+            self.wait(index, Reason::Unhealthy(seen.health()), seen.health_since(), None);
+        } else if self.is_left_out(index)
+            || !(self.awaits_check(index) || going_back && self.is_owed(index))
+        {
+            self.edit(index).cordon = false;
+        }
+    }
+
+    fn is_finished(&mut self, pool: usize, members: &[usize]) -> bool {
+        if !self.rollout.is_open() {
+            return true;
+        }
+        let view = &self.world.pools[pool];
+        let cleared = view.policy.canary == 0 || self.rollout.cleared.contains(view.name);
+        let mut finished = true;
+        for &index in members {
+            let (state, seen) = (&self.states[index], self.node(index).seen);
+            if self.is_owed(index) {
+                finished = false;
+            } else if state.step == Step::Idle
+                && !self.is_left_out(index)
+                && seen.cordon() == Cordon::Ours
+            {
+                finished = false;
+                self.wait(index, Reason::Uncordon, self.rollout.resumed, None);
+            } else if let Some(visit) = self.visit(index) {
+                let doubtful = self.is_doubtful(index, &visit);
+                finished &= cleared && !doubtful;
+                if doubtful && !seen.health().is_available() {
+                    self.wait(index, Reason::Unhealthy(seen.health()), seen.health_since(), None);
+                }
+            }
+        }
+        finished
+    }
+
+    /// A maintenance drain is given its timeout to finish, and then no longer holds up the end.
+    fn is_parking(&mut self) -> bool {
+        (0..self.states.len()).any(|index| match self.states[index].step {
+            Step::Parking { since } => {
+                !matches!(self.node(index).seen.drain, Drain::Blocked(_))
+                    && !self.reached(since + self.policy(index).drain.timeout)
+            }
+            _ => false,
+        })
+    }
+}
+
+enum SlotUse {
+    Changing,
+    Cordoned,
+    Unavailable(Health),
+}

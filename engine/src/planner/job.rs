@@ -1,0 +1,390 @@
+//! Moves one node's job through its stages, and nodes into and out of maintenance.
+
+use std::time::Duration;
+
+use drover_spec::{Disruption, Gate};
+
+use super::observed::{Cluster, Cordon, Drain, GateKind, GateRun, Health, Labels};
+use super::proof::{self, Proof};
+use super::state::{Job, Purpose, RolloutState, Setback, Skip, Stage, Step};
+use super::{Pass, Reason};
+use crate::Time;
+use crate::message::{Cause, Kubelet, Progress};
+
+/// A healthy node that keeps going down in mid-trial may be going down because of the change.
+const MAX_INTERRUPTIONS: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
+
+enum Next {
+    Stay(Reason),
+    Go(Stage),
+    Leave,
+}
+
+impl Pass<'_> {
+    pub(super) fn advance(&mut self, index: usize) {
+        while let Step::Working { job, stage, since } = self.states[index].step.clone() {
+            match self.next(index, &job, &stage, since) {
+                Next::Stay(reason) => return self.wait(index, reason, since, None),
+                Next::Go(stage) => self.enter(index, job, stage),
+                Next::Leave => self.edit(index).step = Step::Idle,
+            }
+        }
+        self.maintain(index);
+        let seen = self.node(index).seen;
+        if self.states[index].skip == Some(Skip::UntilBack)
+            && seen.report().is_some()
+            && seen.health().is_available()
+        {
+            self.edit(index).skip = None;
+            self.note(Some(index), "is back, and no longer skipped".into());
+        }
+    }
+
+    pub(super) fn enter(&mut self, index: usize, mut job: Job, stage: Stage) {
+        let (now, seen) = (self.world.now, self.node(index).seen);
+        let state = self.edit(index);
+        match stage {
+            Stage::Draining => state.cordon = true,
+            Stage::Trying | Stage::Rebooting { .. } => {
+                job.before.heartbeat = seen.baseline(now).heartbeat;
+                if stage == Stage::Trying {
+                    state.generation = state.generation.next();
+                }
+            }
+            Stage::Returning => state.cordon = false,
+            _ => {}
+        }
+        state.step = Step::Working { job, stage, since: now };
+    }
+
+    fn next(&mut self, index: usize, job: &Job, stage: &Stage, since: Time) -> Next {
+        let node = self.node(index);
+        let left_out = self.states[index].skip.is_some() || node.maintenance;
+        let outdated = node.want.is_some_and(|want| want.config != job.to.config);
+        let aborted = self.rollout.state == RolloutState::Aborted && job.purpose != Purpose::Upkeep;
+        match stage {
+            Stage::Draining if left_out || outdated || aborted || self.rollout.is_paused() => {
+                self.stop_drain(index, job)
+            }
+            Stage::Draining => self.drain(index, job, since),
+            Stage::Trying | Stage::Confirming { .. } | Stage::Cancelling => {
+                let condemned = outdated && !self.rollout.is_forward();
+                self.trial(index, job, stage, since, condemned || self.states[index].skip.is_some())
+            }
+            // The order may be on its way, so the slot is held until the machine is back.
+            Stage::Rebooting { boot } if !left_out => self.reboot(index, job, boot, since),
+            _ if left_out || outdated || aborted => Next::Leave,
+            Stage::Publishing => self.publish(index, job, since),
+            Stage::Probing => self.probe(index, job, since),
+            Stage::Returning | Stage::Rebooting { .. } => self.give_back(index, job, since),
+        }
+    }
+
+    fn drain(&mut self, index: usize, job: &Job, since: Time) -> Next {
+        let (seen, timeout) = (self.node(index).seen, self.policy(index).drain.timeout);
+        let why = match &seen.drain {
+            Drain::Empty if seen.cordon() != Cordon::None => return Next::Go(Stage::Trying),
+            Drain::Blocked(why) => format!("it cannot be drained: {why}"),
+            waiting => {
+                let what = if let Drain::Waiting(what) = waiting { what } else { "the cordon" };
+                if !self.reached(self.clock_start(since) + timeout) {
+                    return Next::Stay(Reason::Drain(what.to_owned()));
+                }
+                format!("the drain timed out after {}s, waiting for {what}", timeout.as_secs())
+            }
+        };
+        let in_rollout = self.is_in_rollout(index, job);
+        self.set_back(index, job, &why, !in_rollout);
+        if in_rollout {
+            self.pause(index, &why);
+        } else if job.purpose == Purpose::Upkeep {
+            // Nobody expects a reboot hours after the command that asked for it has failed.
+            self.edit(index).reboot_due = false;
+        }
+        self.stop_drain(index, job)
+    }
+
+    fn stop_drain(&mut self, index: usize, job: &Job) -> Next {
+        self.edit(index).cordon = job.was_cordoned;
+        Next::Leave
+    }
+
+    fn trial(&mut self, index: usize, job: &Job, stage: &Stage, since: Time, cancel: bool) -> Next {
+        let seen = self.node(index).seen;
+        let report =
+            seen.report().filter(|report| report.generation == self.states[index].generation);
+        match report.map(|report| &report.progress) {
+            Some(Progress::Kept) => {
+                let state = self.edit(index);
+                state.have = job.to;
+                state.reboot_due |= job.class == Disruption::Reboot;
+                Next::Go(Stage::Publishing)
+            }
+            Some(Progress::Reverted(cause)) => {
+                self.reverted(
+                    index,
+                    job,
+                    cause,
+                    *stage == Stage::Trying && seen.witnessed_since(since),
+                );
+                Next::Leave
+            }
+            Some(Progress::Reverting(cause)) => {
+                // No other node may start while this one is busy repairing itself.
+                if matches!(cause, Cause::Failed(_))
+                    && job.before.healthy
+                    && self.is_in_rollout(index, job)
+                {
+                    self.fail(index, &cause.to_string());
+                }
+                Next::Stay(Reason::Reverting)
+            }
+            _ if cancel && *stage != Stage::Cancelling => Next::Go(Stage::Cancelling),
+            Some(Progress::Verified { invocation }) if *stage == Stage::Trying => {
+                let same_process = matches!(
+                    report.map(|report| &report.kubelet),
+                    Some(Kubelet::Running { invocation: running, .. }) if running == invocation
+                );
+                match self.proven(index, job) {
+                    Err(lacking) if job.restart => Next::Stay(lacking),
+                    Ok(()) if job.restart && !same_process => Next::Stay(Reason::Applying),
+                    _ => Next::Go(Stage::Confirming { invocation: invocation.clone() }),
+                }
+            }
+            _ if seen.report().is_none() => Next::Stay(Reason::Offline),
+            _ if *stage == Stage::Cancelling => Next::Stay(Reason::Reverting),
+            _ => Next::Stay(Reason::Applying),
+        }
+    }
+
+    fn proven(&mut self, index: usize, job: &Job) -> Result<(), Reason> {
+        match proof::of_running_kubelet(self.node(index).seen, &job.before) {
+            Proof::GivenAt(moment) if !self.reached(moment) => {
+                Err(Reason::Proof("the new kubelet to stay up"))
+            }
+            Proof::Given | Proof::GivenAt(_) => Ok(()),
+            Proof::Lacks(what) => Err(Reason::Proof(what)),
+        }
+    }
+
+    /// `witnessed`: the coordinator was there to confirm all along, so the proof never came.
+    fn reverted(&mut self, index: usize, job: &Job, cause: &Cause, witnessed: bool) {
+        let (why, the_change_did_it) = match cause {
+            Cause::Cancelled => {
+                return self.note(Some(index), "took back a change that was called off".into());
+            }
+            Cause::Failed(error) => (error.clone(), true),
+            Cause::Unconfirmed if witnessed => {
+                let seconds = job.timeout.as_secs();
+                (
+                    format!(
+                        "the kubelet did not renew its Lease and report Ready, free of pressure, in {seconds}s"
+                    ),
+                    true,
+                )
+            }
+            Cause::Unconfirmed | Cause::Interrupted => (cause.to_string(), false),
+        };
+        let condemned = the_change_did_it && job.before.healthy;
+        let attempts =
+            self.set_back(index, job, &why, !condemned || job.purpose == Purpose::Upkeep);
+        if !self.is_in_rollout(index, job) {
+            return;
+        }
+        if condemned {
+            self.fail(index, &why);
+        } else if job.before.healthy && attempts >= MAX_INTERRUPTIONS {
+            self.pause(
+                index,
+                &format!("{attempts} tries in a row were cut short; the last: {why}"),
+            );
+        }
+    }
+
+    fn publish(&mut self, index: usize, job: &Job, since: Time) -> Next {
+        let seen = self.node(index).seen;
+        let reason = match &seen.cluster {
+            Cluster::Unreachable => Some(Reason::Unhealthy(Health::ApiUnreachable)),
+            Cluster::Node(node) if node.labels != Labels::InSync(job.to.config) => {
+                Some(Reason::Labels(if let Labels::Behind(error) = &node.labels {
+                    error.clone()
+                } else {
+                    None
+                }))
+            }
+            _ => None,
+        };
+        if let Some(reason) = reason {
+            if self.reached(self.clock_start(since) + job.timeout) && self.is_in_rollout(index, job)
+            {
+                self.pause(index, &reason.to_string());
+            }
+            return Next::Stay(reason);
+        }
+        match (job.class, seen.report()) {
+            (Disruption::Reboot, Some(report)) => {
+                Next::Go(Stage::Rebooting { boot: report.boot.clone() })
+            }
+            (Disruption::Reboot, None) => Next::Stay(Reason::Offline),
+            _ => Next::Go(Stage::Probing),
+        }
+    }
+
+    fn reboot(&mut self, index: usize, job: &Job, boot: &str, since: Time) -> Next {
+        let seen = self.node(index).seen;
+        let reason = match seen.report() {
+            Some(report) if report.boot != boot => {
+                if self.states[index].reboot_due {
+                    self.edit(index).reboot_due = false;
+                }
+                match self.proven(index, job) {
+                    Err(lacking) if seen.health() != Health::Dormant => lacking,
+                    _ => return Next::Go(Stage::Probing),
+                }
+            }
+            _ => Reason::Reboot,
+        };
+        let back = !self.states[index].reboot_due;
+        if back && self.lacks(index).is_some() {
+            return Next::Leave;
+        }
+        self.hold(index, job, reason, self.clock_start(since) + self.policy(index).reboot_timeout)
+    }
+
+    fn probe(&mut self, index: usize, job: &Job, since: Time) -> Next {
+        let health = self.node(index).seen.health();
+        let deadline = self.clock_start(since) + job.timeout;
+        if !health.is_available() && (job.before.healthy || job.class > Disruption::Live) {
+            return self.hold(index, job, Reason::Unhealthy(health), deadline);
+        }
+        let probes =
+            self.policy(index).gates.iter().any(|gate| matches!(gate, Gate::ProbePod { .. }));
+        if probes && job.purpose == Purpose::Canary && health == Health::Healthy {
+            let run = GateRun { kind: GateKind::Probe, round: since };
+            if let Some(reason) = self.gate(index, run) {
+                return self.hold(index, job, reason, deadline);
+            }
+        }
+        Next::Go(Stage::Returning)
+    }
+
+    fn give_back(&mut self, index: usize, job: &Job, since: Time) -> Next {
+        if self.node(index).seen.cordon() == Cordon::Ours {
+            return Next::Stay(Reason::Uncordon);
+        }
+        // A rollback must not be held up by the very gate that the bad change broke.
+        if job.purpose != Purpose::Rollback && self.has_cluster_gates(index) {
+            let run = GateRun { kind: GateKind::Cluster, round: since };
+            if let Some(reason) = self.gate(index, run) {
+                return self.hold(index, job, reason, self.clock_start(since) + job.timeout);
+            }
+        }
+        let now = self.world.now;
+        let state = self.edit(index);
+        state.setback = None;
+        if let Some(visit) = state.visit.as_mut().filter(|visit| visit.revision == job.to.revision)
+        {
+            visit.settled.get_or_insert(now);
+        }
+        let text = match (job.purpose, job.to.revision) {
+            (Purpose::Upkeep, _) if job.class == Disruption::Reboot => {
+                "is back from its reboot".into()
+            }
+            (Purpose::Upkeep, _) => "is repaired".into(),
+            (_, 0) => "has none of Drover's settings any more".into(),
+            (_, revision) => format!("has revision {revision}"),
+        };
+        self.note(Some(index), text);
+        Next::Leave
+    }
+
+    pub(super) fn has_cluster_gates(&self, index: usize) -> bool {
+        self.node(index).seen.health() != Health::Dormant
+            && self.policy(index).gates.iter().any(|gate| !matches!(gate, Gate::ProbePod { .. }))
+    }
+
+    fn gate(&mut self, index: usize, run: GateRun) -> Option<Reason> {
+        self.decision.gates.push((index, run));
+        match self.node(index).seen.gate(run) {
+            Some(result) => result.failing.as_ref().map(|(_, why)| Reason::Gate(why.clone())),
+            None => Some(Reason::Gate("its first result".into())),
+        }
+    }
+
+    /// Keeps the slot for as long as `reason` holds; past the deadline that is a failure.
+    fn hold(&mut self, index: usize, job: &Job, reason: Reason, deadline: Time) -> Next {
+        if self.reached(deadline) && job.before.healthy && self.is_in_rollout(index, job) {
+            let why = format!("timed out: {reason}");
+            let blind = matches!(reason, Reason::Unhealthy(health) if !health.is_broken());
+            if blind { self.pause(index, &why) } else { self.fail(index, &why) }
+        }
+        Next::Stay(reason)
+    }
+
+    /// Whether this job's fate is the open rollout's, also when an earlier rollout started it.
+    fn is_in_rollout(&self, index: usize, job: &Job) -> bool {
+        self.rollout.is_open()
+            && job.purpose != Purpose::Upkeep
+            && self.node(index).want.is_some_and(|want| {
+                want.config == job.to.config
+                    && (want.revision == self.rollout.revision || !self.rollout.is_forward())
+            })
+    }
+
+    fn set_back(&mut self, index: usize, job: &Job, why: &str, retry: bool) -> u32 {
+        let (now, resumed) = (self.world.now, self.rollout.resumed);
+        let state = self.edit(index);
+        let earlier = state
+            .setback
+            .as_ref()
+            .filter(|last| last.config == job.to.config && last.at >= resumed);
+        let attempts = earlier.map_or(1, |last| last.attempts.saturating_add(1));
+        let delay =
+            FIRST_RETRY.saturating_mul(4u32.saturating_pow(attempts - 1)).min(LONGEST_RETRY);
+        let retry_at = retry.then_some(now + delay);
+        state.setback = Some(Setback {
+            config: job.to.config,
+            at: now,
+            why: why.to_owned(),
+            attempts,
+            retry_at,
+        });
+        self.warn(Some(index), format!("keeps its previous settings: {why}"));
+        attempts
+    }
+
+    fn maintain(&mut self, index: usize) {
+        let (node, now) = (self.node(index), self.world.now);
+        match (self.states[index].step.clone(), node.maintenance) {
+            (Step::Idle, true) => {
+                let state = self.edit(index);
+                (state.step, state.cordon) = (Step::Parking { since: now }, true);
+                self.note(Some(index), "is being drained for maintenance".into());
+            }
+            (Step::Parking { .. } | Step::Parked { .. }, false) => {
+                self.edit(index).step = Step::Idle;
+                self.note(Some(index), "leaves maintenance".into());
+            }
+            (Step::Parking { since }, true) => match &node.seen.drain {
+                Drain::Waiting(what) | Drain::Blocked(what)
+                    if node.seen.cluster != Cluster::Missing =>
+                {
+                    self.wait(index, Reason::Drain(what.clone()), since, None);
+                }
+                Drain::Empty
+                    if node.seen.node().is_some_and(|node| node.cordon == Cordon::None) =>
+                {
+                    self.wait(index, Reason::Drain("the cordon".into()), since, None);
+                }
+                _ => {
+                    self.edit(index).step = Step::Parked { since: now };
+                    self.note(Some(index), "is drained and in maintenance".into());
+                }
+            },
+            (Step::Parked { since }, true) => self.wait(index, Reason::Maintenance, since, None),
+            (Step::Idle, false) | (Step::Working { .. }, _) => {}
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! What the coordinator sees of a node. None of it is stored; a new coordinator sees it afresh.
+
+use std::fmt;
+
+use drover_spec::{Digest, Disruption};
+use serde::{Deserialize, Serialize};
+
+use super::state::Baseline;
+use crate::Time;
+use crate::message::{Kubelet, Report};
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub agent: Agent,
+    pub cluster: Cluster,
+    /// Since when the Kubernetes API has been watched without a gap.
+    pub watched_since: Time,
+    pub assessment: Option<Assessment>,
+    pub drain: Drain,
+    pub gate: Option<GateResult>,
+    /// The last pod that the kubelet failed or restarted here.
+    pub casualty: Option<(Time, String)>,
+    health: Health,
+    health_since: Time,
+}
+
+#[derive(Clone, Debug)]
+pub enum Agent {
+    Offline { since: Time },
+    Connected { since: Time, report: Report, reported: Time },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cluster {
+    /// The coordinator was given no Kubernetes credentials.
+    NoAccess,
+    Unreachable,
+    Missing,
+    Node(KubeNode),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeNode {
+    pub ready: bool,
+    pub pressure: Pressure,
+    /// On the node's clock, in whole seconds.
+    pub heartbeat: Time,
+    /// On the node's clock.
+    pub lease: Time,
+    /// When the coordinator last saw the Lease change, on its own clock.
+    pub lease_seen: Time,
+    pub cordon: Cordon,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cordon {
+    None,
+    Ours,
+    Theirs,
+}
+
+/// Whether the Node carries the labels and taints of a config.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Labels {
+    InSync(Digest),
+    /// Holds the API's reason, if a write was refused.
+    Behind(Option<String>),
+    /// A `NoExecute` taint was taken off. Putting it back removes pods, so it needs a drain.
+    NeedDrain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pressure {
+    pub memory: bool,
+    pub disk: bool,
+    pub pid: bool,
+}
+
+impl Pressure {
+    pub fn new_since(self, before: Pressure) -> Option<&'static str> {
+        [
+            (self.memory && !before.memory, "MemoryPressure"),
+            (self.disk && !before.disk, "DiskPressure"),
+            (self.pid && !before.pid, "PIDPressure"),
+        ]
+        .into_iter()
+        .find_map(|(new, name)| new.then_some(name))
+    }
+}
+
+/// What taking the node to `to` would mean right now, by the agent's check and the running pods.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assessment {
+    pub to: Digest,
+    pub class: Disruption,
+    pub restart: bool,
+    pub soak: bool,
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Drain {
+    /// Names the pod that is still there, and what holds it.
+    Waiting(String),
+    /// Waiting cannot help.
+    Blocked(String),
+    Empty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GateKind {
+    Probe,
+    Cluster,
+}
+
+/// One run of gates. `round` tells a fresh result from one that predates the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GateRun {
+    pub kind: GateKind,
+    pub round: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GateResult {
+    pub run: GateRun,
+    /// Since when, and why, a gate has been failing.
+    pub failing: Option<(Time, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    /// There is no kubelet to disturb yet.
+    Dormant,
+    AgentOffline,
+    ApiUnreachable,
+    NoNode,
+    KubeletDown,
+    NotReady,
+}
+
+impl Health {
+    pub fn is_available(self) -> bool {
+        matches!(self, Health::Healthy | Health::Dormant)
+    }
+
+    /// Known to be bad, as against not known to be good.
+    pub fn is_broken(self) -> bool {
+        matches!(self, Health::KubeletDown | Health::NotReady)
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Health::Healthy => "healthy",
+            Health::Dormant => "not in a cluster yet",
+            Health::AgentOffline => "its agent is offline",
+            Health::ApiUnreachable => "the Kubernetes API is out of reach",
+            Health::NoNode => "the cluster has no Node of this name",
+            Health::KubeletDown => "its kubelet is down",
+            Health::NotReady => "its Node is NotReady",
+        })
+    }
+}
+
+impl Observed {
+    pub fn new(cluster: Cluster, now: Time) -> Observed {
+        Observed {
+            agent: Agent::Offline { since: now },
+            cluster,
+            watched_since: now,
+            assessment: None,
+            drain: Drain::Waiting("the cordon".into()),
+            gate: None,
+            casualty: None,
+            health: Health::AgentOffline,
+            health_since: now,
+        }
+    }
+
+    /// Call after changing `agent` or `cluster`.
+    pub fn judge(&mut self, now: Time) {
+        let health = match (&self.agent, &self.cluster) {
+            (Agent::Connected { report, .. }, cluster) => match (&report.kubelet, cluster) {
+                (Kubelet::Dormant, Cluster::Node(node)) if !node.ready => Health::NotReady,
+                (Kubelet::Dormant, Cluster::Node(_)) => Health::KubeletDown,
+                (Kubelet::Dormant, _) => Health::Dormant,
+                (Kubelet::Stopped | Kubelet::Crashed { .. }, _) => Health::KubeletDown,
+                (_, Cluster::Unreachable) => Health::ApiUnreachable,
+                (_, Cluster::Missing) => Health::NoNode,
+                (_, Cluster::Node(node)) if !node.ready => Health::NotReady,
+                (_, Cluster::NoAccess | Cluster::Node(_)) => Health::Healthy,
+            },
+            (Agent::Offline { .. }, Cluster::Node(node)) if !node.ready => Health::NotReady,
+            // Ready outlives a dead machine by most of a minute; a later Lease renewal does not.
+            (Agent::Offline { since }, Cluster::Node(node)) if node.lease_seen > *since => {
+                Health::Healthy
+            }
+            (Agent::Offline { .. }, _) => Health::AgentOffline,
+        };
+        if health != self.health {
+            (self.health, self.health_since) = (health, now);
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        self.health
+    }
+
+    pub fn health_since(&self) -> Time {
+        self.health_since
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        match &self.agent {
+            Agent::Connected { report, .. } => Some(report),
+            Agent::Offline { .. } => None,
+        }
+    }
+
+    pub fn node(&self) -> Option<&KubeNode> {
+        match &self.cluster {
+            Cluster::Node(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    pub fn cordon(&self) -> Cordon {
+        self.node().map_or(Cordon::None, |node| node.cordon)
+    }
+
+    /// A repair is due that the agent or the label sync may not make without a slot.
+    pub fn has_drifted(&self) -> bool {
+        self.report().is_some_and(|report| report.needs_restart)
+            || self.node().is_some_and(|node| node.labels == Labels::NeedDrain)
+    }
+
+    /// Both the agent and the API have been in view since `start`, so what was not seen did not happen.
+    pub(super) fn witnessed_since(&self, start: Time) -> bool {
+        matches!(self.agent, Agent::Connected { since, .. } if since <= start)
+            && self.watched_since <= start
+            && self.cluster != Cluster::Unreachable
+    }
+
+    pub(super) fn baseline(&self, now: Time) -> Baseline {
+        Baseline {
+            at: now,
+            healthy: self.health == Health::Healthy,
+            pressure: self.node().map(|node| node.pressure).unwrap_or_default(),
+            heartbeat: self.node().map(|node| node.heartbeat).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn new_pressure(&self, before: &Baseline) -> Option<&'static str> {
+        self.node()?.pressure.new_since(before.pressure)
+    }
+
+    pub(super) fn gate(&self, run: GateRun) -> Option<&GateResult> {
+        self.gate.as_ref().filter(|result| result.run == run)
+    }
+}

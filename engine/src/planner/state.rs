@@ -1,0 +1,266 @@
+//! What the coordinator stores about the rollout and about each node.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use drover_spec::{Digest, Disruption};
+use serde::{Deserialize, Serialize};
+
+use super::observed::Pressure;
+use crate::Time;
+use crate::message::{Generation, Order, Target, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    pub revision: u64,
+    /// The last completed revision before this one, or 0.
+    pub fallback: u64,
+    pub direction: Direction,
+    pub state: RolloutState,
+    /// Pools whose canaries have passed.
+    pub cleared: BTreeSet<String>,
+    /// When it was started, resumed or turned back. Older setbacks and timers no longer count.
+    pub resumed: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Direction {
+    Forward,
+    Back { why: String, fault: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RolloutState {
+    Running,
+    Paused { why: String, fault: bool, since: Time },
+    Done,
+    Aborted,
+}
+
+impl Rollout {
+    pub fn start(revision: u64, fallback: u64, now: Time) -> Rollout {
+        Rollout {
+            revision,
+            fallback,
+            direction: Direction::Forward,
+            state: RolloutState::Running,
+            cleared: BTreeSet::new(),
+            resumed: now,
+        }
+    }
+
+    /// The revision that nodes should have. An aborted rollout has none: nodes stay as they are.
+    pub fn goal(&self) -> Option<u64> {
+        match (&self.state, &self.direction) {
+            (RolloutState::Aborted, _) => None,
+            (_, Direction::Forward) => Some(self.revision),
+            (_, Direction::Back { .. }) => Some(self.fallback),
+        }
+    }
+
+    pub fn last_completed(&self) -> u64 {
+        if self.state == RolloutState::Done && self.is_forward() {
+            self.revision
+        } else {
+            self.fallback
+        }
+    }
+
+    pub fn is_forward(&self) -> bool {
+        self.direction == Direction::Forward
+    }
+
+    pub fn is_paused(&self) -> bool {
+        matches!(self.state, RolloutState::Paused { .. })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == RolloutState::Running || self.is_paused()
+    }
+
+    pub fn resume(&mut self, now: Time) {
+        self.state = RolloutState::Running;
+        self.resumed = now;
+    }
+
+    pub fn turn_back(&mut self, why: String, fault: bool, now: Time) {
+        self.direction = Direction::Back { why, fault };
+        self.resume(now);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeState {
+    pub generation: Generation,
+    /// What the agent has confirmed. The Node's labels and taints follow it.
+    pub have: Version,
+    pub step: Step,
+    /// Drover wants the Node cordoned. This outlives a job that leaves the node unhealthy.
+    pub cordon: bool,
+    pub visit: Option<Visit>,
+    pub setback: Option<Setback>,
+    pub skip: Option<Skip>,
+    pub reboot_due: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Step {
+    Idle,
+    Working {
+        job: Job,
+        stage: Stage,
+        since: Time,
+    },
+    /// Being drained for maintenance.
+    Parking {
+        since: Time,
+    },
+    Parked {
+        since: Time,
+    },
+}
+
+/// One change to one node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub purpose: Purpose,
+    pub to: Version,
+    pub class: Disruption,
+    pub restart: bool,
+    pub timeout: Duration,
+    pub before: Baseline,
+    pub was_cordoned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Purpose {
+    Canary,
+    Rollout,
+    Rollback,
+    /// Reaching the goal outside a rollout, such as after being offline.
+    CatchUp,
+    /// The settings stay the same: a drift repair or a reboot.
+    Upkeep,
+}
+
+/// How the node was before it was touched, so that old trouble is not blamed on the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    pub at: Time,
+    pub healthy: bool,
+    pub pressure: Pressure,
+    pub heartbeat: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Draining,
+    Trying,
+    Confirming {
+        invocation: String,
+    },
+    Cancelling,
+    /// Labels and taints go onto the Node, now that the host has what they advertise.
+    Publishing,
+    Rebooting {
+        boot: String,
+    },
+    /// The node's own health, and the probe pod, while any cordon still stands.
+    Probing,
+    /// The cordon comes off, and the gates that look at the cluster must pass.
+    Returning,
+}
+
+/// A rollout has reached this node, which stays under watch until that rollout ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Visit {
+    pub revision: u64,
+    pub before: Baseline,
+    pub soak: bool,
+    /// Pods are held against the change only when it could have hurt them.
+    pub guards_pods: bool,
+    pub settled: Option<Time>,
+}
+
+/// The last job for `config` did not get through.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setback {
+    pub config: Digest,
+    pub at: Time,
+    pub why: String,
+    pub attempts: u32,
+    /// `None`: only after a resume or a new apply.
+    pub retry_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Skip {
+    /// The node was down when it was skipped, and catches up when it is healthy again.
+    UntilBack,
+    UntilNextApply,
+}
+
+impl NodeState {
+    pub fn new(generation: Generation, have: Version) -> NodeState {
+        NodeState {
+            generation,
+            have,
+            step: Step::Idle,
+            cordon: false,
+            visit: None,
+            setback: None,
+            skip: None,
+            reboot_due: false,
+        }
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        match &self.step {
+            Step::Working { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        match &self.step {
+            Step::Working { stage, .. } => Some(stage),
+            _ => None,
+        }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.step, Step::Working { stage: Stage::Draining, .. } | Step::Parking { .. })
+    }
+
+    /// What the agent should be told. It is sent again on every new connection.
+    pub fn order(&self) -> Option<Order> {
+        let Step::Working { job, stage, .. } = &self.step else { return None };
+        let generation = self.generation;
+        match stage {
+            Stage::Trying => Some(Order::Try(Target {
+                generation,
+                version: job.to,
+                restart: job.restart,
+                timeout: job.timeout,
+            })),
+            Stage::Confirming { invocation } => {
+                Some(Order::Confirm { generation, invocation: invocation.clone() })
+            }
+            Stage::Cancelling => Some(Order::Cancel { generation }),
+            Stage::Rebooting { boot } => Some(Order::Reboot { boot: boot.clone() }),
+            Stage::Draining | Stage::Publishing | Stage::Probing | Stage::Returning => None,
+        }
+    }
+}

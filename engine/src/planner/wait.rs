@@ -1,0 +1,112 @@
+//! Why a node is not moving: what it waits for, since when, and what the operator can do.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::observed::Health;
+use crate::Time;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub reason: Reason,
+    pub since: Time,
+    /// When the wait ends by itself, where that is known.
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Drain(String),
+    Applying,
+    Reverting,
+    Proof(&'static str),
+    Labels(Option<String>),
+    Reboot,
+    Unhealthy(Health),
+    Uncordon,
+    Gate(String),
+    /// Names the nodes that use the pool's slots, and why each does.
+    Budget(Arc<str>),
+    Refused(String),
+    Setback(String),
+    Window,
+    Soak,
+    Check,
+    Offline,
+    Canary,
+    Zone(Arc<str>),
+    Pool(Arc<str>),
+    Paused,
+    Skipped,
+    Maintenance,
+}
+
+impl Reason {
+    /// Lower is closer to the root cause: the others mostly wait for these.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Reason::Drain(_) | Reason::Labels(_) | Reason::Gate(_) | Reason::Refused(_) => 0,
+            Reason::Applying
+            | Reason::Reverting
+            | Reason::Proof(_)
+            | Reason::Reboot
+            | Reason::Uncordon => 1,
+            Reason::Budget(_) => 2,
+            Reason::Unhealthy(_) | Reason::Setback(_) => 3,
+            Reason::Window | Reason::Soak | Reason::Check => 4,
+            Reason::Offline => 5,
+            Reason::Canary | Reason::Zone(_) | Reason::Pool(_) | Reason::Paused => 6,
+            Reason::Skipped | Reason::Maintenance => 7,
+        }
+    }
+
+    pub fn advice(&self, node: &str) -> Option<String> {
+        let skip = format!("`drover rollout skip {node}`");
+        Some(match self {
+            Reason::Drain(_) => format!("let the pod move, or leave the node out with {skip}"),
+            Reason::Labels(Some(_)) => "check the coordinator's Kubernetes role".into(),
+            Reason::Budget(_) => {
+                "repair those nodes, leave them out with `drover rollout skip NODE`, or raise maxUnavailable".into()
+            }
+            Reason::Unhealthy(_) | Reason::Offline => format!("bring it back, or leave it out with {skip}"),
+            Reason::Refused(_) | Reason::Setback(_) => format!("fix the cause and apply again, or {skip}"),
+            Reason::Paused => "go on with `drover rollout resume`, or back with `drover rollback`".into(),
+            Reason::Maintenance => "take it off the spec's maintenance list".into(),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Reason::Drain(what) => write!(f, "draining: waits for {what}"),
+            Reason::Applying => f.write_str("its agent is applying the change"),
+            Reason::Reverting => f.write_str("its agent is taking the change back"),
+            Reason::Proof(what) => write!(f, "waits for {what}"),
+            Reason::Labels(None) => {
+                f.write_str("waits for its labels and taints to reach the Node")
+            }
+            Reason::Labels(Some(error)) => {
+                write!(f, "its labels and taints cannot be set: {error}")
+            }
+            Reason::Reboot => f.write_str("waits for the machine to come back from its reboot"),
+            Reason::Unhealthy(health) => write!(f, "waits to be healthy: {health}"),
+            Reason::Uncordon => f.write_str("waits for its cordon to come off"),
+            Reason::Gate(why) => write!(f, "waits for a gate: {why}"),
+            Reason::Budget(holders) => write!(f, "waits for a slot: {holders}"),
+            Reason::Refused(why) => write!(f, "cannot take the change: {why}"),
+            Reason::Setback(why) => write!(f, "its last try failed: {why}"),
+            Reason::Window => f.write_str("waits for the next rollout window"),
+            Reason::Soak => f.write_str("soaks as a canary"),
+            Reason::Check => f.write_str("waits for its agent's check"),
+            Reason::Offline => f.write_str("waits for its agent to connect"),
+            Reason::Canary => f.write_str("waits for the canary"),
+            Reason::Zone(zone) => write!(f, "waits for zone {zone} to finish"),
+            Reason::Pool(pool) => write!(f, "waits for pool {pool} to finish"),
+            Reason::Paused => f.write_str("the rollout is paused"),
+            Reason::Skipped => f.write_str("skipped"),
+            Reason::Maintenance => f.write_str("in maintenance"),
+        }
+    }
+}

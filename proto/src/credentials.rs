@@ -1,0 +1,109 @@
+//! A client's key and certificate, and what a certificate says about its holder.
+
+use std::fmt;
+
+use drover_spec::Digest;
+use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+/// Everything needed to call a coordinator. This is `admin.yaml`, and part of the agent's state.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    /// `HOST:PORT`
+    pub server: String,
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Admin,
+    Viewer,
+    Node,
+}
+
+impl Role {
+    /// The certificate's organisational unit.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Role::Admin => "admin",
+            Role::Viewer => "viewer",
+            Role::Node => "node",
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub name: String,
+    pub role: Role,
+    /// The digest of the public key. A node's record names it, which is how removal revokes.
+    pub key: Digest,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the certificate is not one that Drover issued")]
+    Unreadable,
+    #[error("cannot make or use a private key")]
+    Key(#[from] rcgen::Error),
+}
+
+impl Holder {
+    /// Reads a certificate without checking its signature; the TLS handshake does that.
+    pub fn from_der(der: &[u8]) -> Result<Holder, CredentialError> {
+        let read = || {
+            let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+            let unit = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
+            Some(Holder {
+                name: certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned(),
+                role: [Role::Admin, Role::Viewer, Role::Node]
+                    .into_iter()
+                    .find(|role| role.as_str() == unit)?,
+                key: Digest::of(certificate.public_key().raw),
+                not_before: Timestamp::from_second(certificate.validity().not_before.timestamp())
+                    .ok()?,
+                not_after: Timestamp::from_second(certificate.validity().not_after.timestamp())
+                    .ok()?,
+            })
+        };
+        read().ok_or(CredentialError::Unreadable)
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Holder, CredentialError> {
+        Holder::from_der(&der_of(pem)?)
+    }
+
+    /// At 70% of its life, which leaves time for a coordinator that is down.
+    pub fn renew_at(&self) -> Timestamp {
+        let life = self.not_after.duration_since(self.not_before);
+        self.not_before.checked_add(life.mul_f64(0.7)).unwrap_or(self.not_before)
+    }
+}
+
+pub fn der_of(certificate_pem: &str) -> Result<CertificateDer<'static>, CredentialError> {
+    CertificateDer::from_pem_slice(certificate_pem.as_bytes())
+        .map_err(|_| CredentialError::Unreadable)
+}
+
+/// P-256, since handshakes with rcgen's default P-384 are several times slower.
+pub fn new_key() -> Result<rcgen::KeyPair, CredentialError> {
+    Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
+pub fn signing_request(key_pem: &str) -> Result<String, CredentialError> {
+    Ok(rcgen::CertificateParams::default()
+        .serialize_request(&rcgen::KeyPair::from_pem(key_pem)?)?
+        .pem()?)
+}

@@ -1,0 +1,47 @@
+//! Text for people, made from text that other programs wrote.
+
+use std::error::Error;
+
+const MAX_LINE: usize = 2000;
+
+/// Makes outside text safe for a terminal or a log: bounded, on one line, with no control characters.
+pub fn one_line(text: &str) -> String {
+    let mut line: String =
+        text.chars().take(MAX_LINE).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if text.chars().nth(MAX_LINE).is_some() {
+        line.push('…');
+    }
+    line
+}
+
+/// An error and its causes, each said once.
+pub fn error_chain(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of<T: AsRef<str>>(names: &[T], most: usize) -> String {
+    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_and_floods_do_not_reach_the_terminal() {
+        assert_eq!(one_line("a\x1b[2J\nb\u{9b}c"), "a [2J b c");
+        assert_eq!(one_line(&"é".repeat(9000)).chars().count(), MAX_LINE + 1);
+    }
+}
