@@ -63,7 +63,10 @@ impl Pass<'_> {
         let node = self.node(index);
         let left_out = self.states[index].skip.is_some() || node.maintenance;
         let outdated = node.want.is_some_and(|want| want.config != job.to.config);
-        let aborted = self.rollout.state == RolloutState::Aborted && job.purpose != Purpose::Upkeep;
+        // A node that still has a goal, such as a released one, would only be started again.
+        let aborted = self.rollout.state == RolloutState::Aborted
+            && job.purpose != Purpose::Upkeep
+            && node.want.is_none();
         match stage {
             Stage::Draining if left_out || outdated || aborted || self.rollout.is_paused() => {
                 self.stop_drain(index, job)
