@@ -11,9 +11,6 @@ use super::{Pass, Reason};
 use crate::Time;
 use crate::message::Version;
 
-/// How many of the nodes that use up a budget are named.
-const NAMED_HOLDERS: usize = 3;
-
 /// An idle node with something to do, and nothing of its own in the way.
 struct Candidate<'a> {
     index: usize,
@@ -82,7 +79,7 @@ impl<'a> Pass<'a> {
         for Candidate { index, mut purpose, to, assessment } in candidates {
             let node = self.node(index);
             let disruptive = assessment.class > Disruption::Live;
-            let takes_slot = disruptive && self.slot_use(index).is_none();
+            let others = used - usize::from(self.slot_use(index).is_some());
             let is_new = self.visit(index).is_none();
             let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
             let in_order = purpose == Purpose::Rollout;
@@ -93,7 +90,7 @@ impl<'a> Pass<'a> {
                 _ if disruptive && purpose != Purpose::Rollback && closed_until.is_some() => {
                     Some(Reason::Window)
                 }
-                _ if takes_slot && used >= budget => Some(Reason::Budget(
+                _ if disruptive && !self.is_out(index) && others >= budget => Some(Reason::Budget(
                     holders.get_or_insert_with(|| self.name_holders(pool, members)).clone(),
                 )),
                 Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
@@ -119,7 +116,9 @@ impl<'a> Pass<'a> {
                     *left -= usize::from(is_new);
                     purpose = Purpose::Canary;
                 }
-                used += usize::from(takes_slot);
+                if disruptive {
+                    used = others + 1;
+                }
                 self.start(index, purpose, to, assessment);
             }
         }
@@ -259,46 +258,6 @@ impl<'a> Pass<'a> {
         zones.min_by_key(|zone| (zone.is_empty(), *zone))
     }
 
-    /// Why this node uses up one of its pool's slots, if it does.
-    fn slot_use(&self, index: usize) -> Option<SlotUse> {
-        let (state, seen) = (&self.states[index], self.node(index).seen);
-        if self.is_left_out(index) {
-            None
-        } else if !seen.health().is_available() {
-            Some(SlotUse::Unavailable(seen.health()))
-        } else if state.job().is_some_and(|job| job.class > Disruption::Live) {
-            Some(SlotUse::Changing)
-        } else {
-            (state.cordon || seen.cordon() != Cordon::None).then_some(SlotUse::Cordoned)
-        }
-    }
-
-    fn name_holders(&self, pool: usize, members: &[usize]) -> Arc<str> {
-        let holders: Vec<_> =
-            members.iter().filter_map(|&index| Some((index, self.slot_use(index)?))).collect();
-        let mut named: Vec<_> = (holders.iter().take(NAMED_HOLDERS))
-            .map(|(index, slot_use)| {
-                let name = self.node(*index).name;
-                match slot_use {
-                    SlotUse::Changing => format!("{name} (being changed)"),
-                    SlotUse::Cordoned => format!("{name} (cordoned)"),
-                    SlotUse::Unavailable(health) => format!("{name} ({health})"),
-                }
-            })
-            .collect();
-        if holders.len() > NAMED_HOLDERS {
-            named.push(format!("{} more", holders.len() - NAMED_HOLDERS));
-        }
-        let view = &self.world.pools[pool];
-        format!(
-            "the budget of {} in pool {} is used up by {}",
-            view.budget,
-            view.name,
-            named.join(", ")
-        )
-        .into()
-    }
-
     fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
         let (now, seen) = (self.world.now, self.node(index).seen);
         let Assessment { class, restart, soak, .. } = *assessment;
@@ -381,10 +340,4 @@ impl<'a> Pass<'a> {
             _ => false,
         })
     }
-}
-
-enum SlotUse {
-    Changing,
-    Cordoned,
-    Unavailable(Health),
 }

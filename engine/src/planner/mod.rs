@@ -5,6 +5,7 @@
 //! new states, acts on them, and calls again until nothing changes.
 
 mod admit;
+mod budget;
 mod job;
 mod observed;
 mod proof;
