@@ -1,12 +1,13 @@
-//! Moves one node's job through its stages, and nodes into and out of maintenance.
+//! Moves one node's job through its stages.
 
 use std::time::Duration;
 
 use drover_spec::{Disruption, Gate};
 
-use super::observed::{Cluster, Cordon, Drain, GateKind, GateRun, Health, Labels};
+use super::observed::{Agent, Cluster, Cordon, Drain, GateKind, GateRun, Health, Labels};
 use super::proof::{self, Proof};
 use super::state::{Job, Purpose, RolloutState, Setback, Skip, Stage, Step};
+use super::watch::GRACE;
 use super::{Pass, Reason};
 use crate::Time;
 use crate::message::{Cause, Kubelet, Progress};
@@ -130,7 +131,7 @@ impl Pass<'_> {
                     index,
                     job,
                     cause,
-                    *stage == Stage::Trying && seen.witnessed_since(since),
+                    *stage == Stage::Trying && seen.in_view_since().is_some_and(|it| it <= since),
                 );
                 Next::Leave
             }
@@ -237,8 +238,8 @@ impl Pass<'_> {
 
     fn reboot(&mut self, index: usize, job: &Job, boot: &str, since: Time) -> Next {
         let seen = self.node(index).seen;
-        let reason = match seen.report() {
-            Some(report) if report.boot != boot => {
+        let reason = match &seen.agent {
+            Agent::Connected { report, .. } if report.boot != boot => {
                 if self.states[index].reboot_due {
                     self.edit(index).reboot_due = false;
                 }
@@ -247,27 +248,32 @@ impl Pass<'_> {
                     _ => return Next::Go(Stage::Probing),
                 }
             }
+            // The order reaches the machine only now, so its time starts now.
+            Agent::Connected { since: connected, .. }
+                if since < *connected && *connected <= self.world.now =>
+            {
+                return Next::Go(Stage::Rebooting { boot: boot.to_owned() });
+            }
             _ => Reason::Reboot,
         };
         let back = !self.states[index].reboot_due;
         if back && self.lacks(index).is_some() {
             return Next::Leave;
         }
-        self.hold(index, job, reason, self.clock_start(since) + self.policy(index).reboot_timeout)
+        self.hold(index, job, reason, since, self.policy(index).reboot_timeout)
     }
 
     fn probe(&mut self, index: usize, job: &Job, since: Time) -> Next {
         let health = self.node(index).seen.health();
-        let deadline = self.clock_start(since) + job.timeout;
         if !health.is_available() && (job.before.healthy || job.class > Disruption::Live) {
-            return self.hold(index, job, Reason::Unhealthy(health), deadline);
+            return self.hold(index, job, Reason::Unhealthy(health), since, job.timeout);
         }
         let probes =
             self.policy(index).gates.iter().any(|gate| matches!(gate, Gate::ProbePod { .. }));
         if probes && job.purpose == Purpose::Canary && health == Health::Healthy {
             let run = GateRun { kind: GateKind::Probe, round: since };
             if let Some(reason) = self.gate(index, run) {
-                return self.hold(index, job, reason, deadline);
+                return self.hold(index, job, reason, since, job.timeout);
             }
         }
         Next::Go(Stage::Returning)
@@ -281,7 +287,7 @@ impl Pass<'_> {
         if job.purpose != Purpose::Rollback && self.has_cluster_gates(index) {
             let run = GateRun { kind: GateKind::Cluster, round: since };
             if let Some(reason) = self.gate(index, run) {
-                return self.hold(index, job, reason, self.clock_start(since) + job.timeout);
+                return self.hold(index, job, reason, since, job.timeout);
             }
         }
         let now = self.world.now;
@@ -316,12 +322,31 @@ impl Pass<'_> {
         }
     }
 
-    /// Keeps the slot for as long as `reason` holds; past the deadline that is a failure.
-    fn hold(&mut self, index: usize, job: &Job, reason: Reason, deadline: Time) -> Next {
-        if self.reached(deadline) && job.before.healthy && self.is_in_rollout(index, job) {
-            let why = format!("timed out: {reason}");
-            let blind = matches!(reason, Reason::Unhealthy(health) if !health.is_broken());
-            if blind { self.pause(index, &why) } else { self.fail(index, &why) }
+    /// Keeps the slot for as long as `reason` holds. Past the timeout that is a failure if the node
+    /// was seen to fail, and a pause if it could not be seen.
+    fn hold(
+        &mut self,
+        index: usize,
+        job: &Job,
+        reason: Reason,
+        since: Time,
+        timeout: Duration,
+    ) -> Next {
+        if self.reached(self.clock_start(since) + timeout)
+            && job.before.healthy
+            && self.is_in_rollout(index, job)
+        {
+            let (seen, why) = (self.node(index).seen, format!("timed out: {reason}"));
+            let certain_at = match seen.health() {
+                health if health.is_broken() => Some(seen.health_since() + GRACE),
+                health if health.is_available() => seen.in_view_since().map(|it| it + timeout),
+                _ => None,
+            };
+            match certain_at {
+                Some(moment) if self.reached(moment) => self.fail(index, &why),
+                Some(_) => {}
+                None => self.pause(index, &why),
+            }
         }
         Next::Stay(reason)
     }
@@ -356,38 +381,5 @@ impl Pass<'_> {
         });
         self.warn(Some(index), format!("keeps its previous settings: {why}"));
         attempts
-    }
-
-    fn maintain(&mut self, index: usize) {
-        let (node, now) = (self.node(index), self.world.now);
-        match (self.states[index].step.clone(), node.maintenance) {
-            (Step::Idle, true) => {
-                let state = self.edit(index);
-                (state.step, state.cordon) = (Step::Parking { since: now }, true);
-                self.note(Some(index), "is being drained for maintenance".into());
-            }
-            (Step::Parking { .. } | Step::Parked { .. }, false) => {
-                self.edit(index).step = Step::Idle;
-                self.note(Some(index), "leaves maintenance".into());
-            }
-            (Step::Parking { since }, true) => match &node.seen.drain {
-                Drain::Waiting(what) | Drain::Blocked(what)
-                    if node.seen.cluster != Cluster::Missing =>
-                {
-                    self.wait(index, Reason::Drain(what.clone()), since, None);
-                }
-                Drain::Empty
-                    if node.seen.node().is_some_and(|node| node.cordon == Cordon::None) =>
-                {
-                    self.wait(index, Reason::Drain("the cordon".into()), since, None);
-                }
-                _ => {
-                    self.edit(index).step = Step::Parked { since: now };
-                    self.note(Some(index), "is drained and in maintenance".into());
-                }
-            },
-            (Step::Parked { since }, true) => self.wait(index, Reason::Maintenance, since, None),
-            (Step::Idle, false) | (Step::Working { .. }, _) => {}
-        }
     }
 }

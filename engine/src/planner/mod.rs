@@ -7,6 +7,7 @@
 mod admit;
 mod budget;
 mod job;
+mod maintenance;
 mod observed;
 mod proof;
 mod state;

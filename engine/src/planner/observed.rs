@@ -237,11 +237,14 @@ impl Observed {
             || self.node().is_some_and(|node| node.labels == Labels::NeedDrain)
     }
 
-    /// Both the agent and the API have been in view since `start`, so what was not seen did not happen.
-    pub(super) fn witnessed_since(&self, start: Time) -> bool {
-        matches!(self.agent, Agent::Connected { since, .. } if since <= start)
-            && self.watched_since <= start
-            && self.cluster != Cluster::Unreachable
+    /// Since when both the agent and the API have been in view, so what was not seen did not happen.
+    pub(super) fn in_view_since(&self) -> Option<Time> {
+        match self.agent {
+            Agent::Connected { since, .. } if self.cluster != Cluster::Unreachable => {
+                Some(since.max(self.watched_since))
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn baseline(&self, now: Time) -> Baseline {

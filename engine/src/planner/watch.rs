@@ -9,7 +9,7 @@ use crate::Time;
 use crate::message::Kubelet;
 
 /// Someone restarting a kubelet by hand, or a gate that misses once, is no failure.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 /// A kubelet turns pods away within seconds of its start. Later deaths are the pods' own.
 const POD_WATCH: Duration = Duration::from_secs(30);
 
