@@ -19,7 +19,10 @@ impl Pass<'_> {
         let state = &self.states[index];
         let counts =
             self.rollout.is_open() && self.rollout.is_forward() && !self.is_left_out(index);
-        state.visit.filter(|visit| counts && visit.revision == self.rollout.revision)
+        // A node that was released since says nothing about the revision any more.
+        let follows =
+            self.node(index).want.is_none_or(|want| want.revision == self.rollout.revision);
+        state.visit.filter(|visit| counts && follows && visit.revision == self.rollout.revision)
     }
 
     pub(super) fn is_left_out(&self, index: usize) -> bool {
