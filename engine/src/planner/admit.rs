@@ -218,10 +218,22 @@ impl<'a> Pass<'a> {
     }
 
     fn has_soaked(&mut self, index: usize, visit: &Visit) -> bool {
-        let since =
-            visit.settled.unwrap_or(visit.before.at).max(self.node(index).seen.health_since());
+        if !visit.soak {
+            return true;
+        }
+        // Ready outlives a dead kubelet by most of a minute, so only its agent can vouch for it,
+        // and any news from there, such as a new invocation, starts the soak again.
+        let seen = self.node(index).seen;
+        let reported = match seen.agent {
+            Agent::Connected { reported, .. } => reported,
+            Agent::Offline { since } => {
+                self.wait(index, Reason::Offline, since, None);
+                return false;
+            }
+        };
+        let since = visit.settled.unwrap_or(visit.before.at).max(seen.health_since()).max(reported);
         let until = since + self.policy(index).soak;
-        let soaked = !visit.soak || self.reached(until);
+        let soaked = self.reached(until);
         if !soaked {
             self.wait(index, Reason::Soak, since, Some(until));
         }

@@ -268,6 +268,13 @@ impl Pass<'_> {
         if !health.is_available() && (job.before.healthy || job.class > Disruption::Live) {
             return self.hold(index, job, Reason::Unhealthy(health), since, job.timeout);
         }
+        // A node that the change has repaired is watched like one that was healthy all along.
+        if health == Health::Healthy
+            && let Some(visit) = &mut self.edit(index).visit
+            && visit.revision == job.to.revision
+        {
+            visit.before.healthy = true;
+        }
         let probes =
             self.policy(index).gates.iter().any(|gate| matches!(gate, Gate::ProbePod { .. }));
         if probes && job.purpose == Purpose::Canary && health == Health::Healthy {
