@@ -96,8 +96,9 @@ impl<'a> Pass<'a> {
                 Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
                     Some(Reason::Canary)
                 }
-                // A node that is down anyway may be repaired out of turn.
-                _ if in_order && node.seen.health().is_available() => {
+                // A node that is down anyway may be repaired out of turn. One that has had its turn
+                // may try again, since the earlier zone may be waiting for it as the canary.
+                _ if in_order && is_new && node.seen.health().is_available() => {
                     zone.filter(|zone| *zone != node.zone).map(|zone| Reason::Zone(zone.into()))
                 }
                 _ => None,
