@@ -160,6 +160,10 @@ impl<'a> Pass<'a> {
         } else if let Some(last) =
             setback.filter(|last| !self.may_retry(index, last.at, last.retry_at))
         {
+            // A resume that the clock cannot tell from the setback must not leave a silent stall.
+            if last.retry_at.is_none() && matches!(purpose, Purpose::Rollout | Purpose::Rollback) {
+                self.pause(index, &last.why);
+            }
             self.wait(index, Reason::Setback(last.why), last.at, last.retry_at);
         } else {
             self.decision.checks.push((index, to));
