@@ -1,1 +1,150 @@
-fn main() {}
+//! `drover`: every command, including `serve`.
+
+mod args;
+mod change;
+mod client;
+mod failure;
+mod follow;
+mod output;
+mod plan_text;
+mod show;
+mod spec_files;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use drover_proto::v1;
+use drover_proto::v1::steer_request::Action;
+
+use crate::args::{Cli, Command, Global};
+use crate::failure::{Failure, Outcome};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    drover_proto::channel::install_crypto();
+    run(command, &global).await.unwrap_or_else(Failure::report)
+}
+
+async fn run(command: Command, global: &Global) -> Outcome {
+    match command {
+        Command::Validate(spec) => spec_files::validate(&spec.file, global.output),
+        Command::Render(spec) => {
+            let rendered = spec_files::load(&spec.file)?.cluster.render();
+            let yaml =
+                (global.output == args::Output::Text).then(|| serde_saphyr::to_string(&rendered));
+            let yaml = yaml.transpose().map_err(io::Error::other)?;
+            global.output.print(&rendered, || yaml.unwrap_or_default())
+        }
+        Command::Plan { spec, exit_code, retry, all } => {
+            change::plan(global, change::proposal(&spec.file, retry)?, exit_code, all).await
+        }
+        Command::Apply { spec, options } => {
+            change::apply(global, change::proposal(&spec.file, options.retry)?, &options).await
+        }
+        Command::Rollback { revision, options } => {
+            let proposal = v1::Proposal {
+                rollback: true,
+                revision: revision.unwrap_or(0),
+                retry: options.retry,
+                files: Vec::new(),
+            };
+            change::apply(global, proposal, &options).await
+        }
+        Command::Rollout(command) => rollout(command, global).await,
+        Command::Nodes => show::nodes(global).await,
+        Command::Status => show::status(global).await,
+        Command::Explain { node } => show::explain(global, node).await,
+        Command::History => show::history(global).await,
+        Command::Events { follow, node, tail } => show::events(global, follow, node, tail).await,
+        Command::Node(command) => node(command, global).await,
+        Command::Token(args::Token::Create { pool, node, ttl, uses, replace }) => {
+            let (pool, node) = (pool.unwrap_or_default(), node.unwrap_or_default());
+            let request = v1::CreateTokenRequest {
+                pool,
+                node,
+                ttl_millis: ttl.as_millis().try_into().unwrap_or(u64::MAX),
+                uses,
+                replace,
+            };
+            let created = client::connect(global).await?.create_token(request).await?.into_inner();
+            global.output.print(&created, || created.token.clone())
+        }
+        Command::Serve(args::Serve { data_dir, listen, kubeconfig, node_certificate_life }) => {
+            drover_proto::logging::init();
+            drover_coordinator::serve(drover_coordinator::Options {
+                data_dir,
+                listen,
+                kubeconfig,
+                node_certificate_life,
+            })
+            .await?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+async fn rollout(command: args::Rollout, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    let (action, node) = match command {
+        args::Rollout::Pause => (Action::Pause, String::new()),
+        args::Rollout::Resume => (Action::Resume, String::new()),
+        args::Rollout::Abort => (Action::Abort, String::new()),
+        args::Rollout::Skip { node } => (Action::Skip, node),
+        args::Rollout::Wait { timeout } => {
+            let following = follow::rollout(global, client, follow::Start::default());
+            let Some(timeout) = timeout else { return following.await };
+            let too_long = |_| {
+                Failure::Failed(
+                    "the rollout has not ended in time, and goes on; see `drover status`".into(),
+                )
+            };
+            return tokio::time::timeout(timeout, following).await.map_err(too_long)?;
+        }
+    };
+    print_done(
+        global,
+        client.steer(v1::SteerRequest { action: action.into(), node }).await?.into_inner(),
+    )
+}
+
+async fn node(command: args::Node, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    match command {
+        args::Node::Remove { node, consent } => {
+            consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
+            print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
+        }
+        args::Node::Release { node, consent, no_wait } => {
+            consent.ask(&format!(
+                "Take Drover's settings off {node}? That may restart its kubelet or drain it."
+            ))?;
+            let done =
+                client.release_node(v1::NodeRequest { node: node.clone() }).await?.into_inner();
+            if no_wait {
+                return print_done(global, done);
+            }
+            output::say(&done.message);
+            follow::nodes(global, client, vec![node], None, "Released").await
+        }
+        args::Node::Reboot { node, pool, consent, no_wait } => {
+            let (node, pool) = (node.unwrap_or_default(), pool.unwrap_or_default());
+            consent.ask(&format!(
+                "Drain and reboot {}?",
+                if pool.is_empty() { node.clone() } else { format!("pool {pool}") }
+            ))?;
+            let asked = client.reboot_nodes(v1::RebootRequest { node, pool }).await?.into_inner();
+            if no_wait {
+                return global.output.print(&asked, || {
+                    format!("{} will reboot in turn.", output::count(asked.nodes.len(), "node"))
+                });
+            }
+            follow::nodes(global, client, asked.nodes, Some(asked.last_event), "Rebooted").await
+        }
+    }
+}
+
+fn print_done(global: &Global, done: v1::Done) -> Outcome {
+    global.output.print(&done, || drover_proto::text::one_line(&done.message))
+}

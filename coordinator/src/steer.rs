@@ -4,6 +4,7 @@ use drover_engine::planner::{Cordon, RolloutState, Skip};
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
+use crate::executor::policy_of;
 use crate::fleet::Batch;
 use crate::fleet::records::{Management, Outcome};
 use crate::kubernetes::sync;
@@ -136,7 +137,19 @@ impl Coordinator {
         };
         let (mut batch, last_event) = (Batch::default(), fleet.last_event());
         for name in &names {
-            let mut record = fleet.node(name)?.record.clone();
+            let node = fleet.node(name)?;
+            let policy =
+                policy_of(fleet.governing_spec().map(|spec| &**spec), node.goal.pool).drain;
+            let pods = fleet.cluster.iter().flat_map(|cache| cache.pods(name));
+            if let Some(blocker) = pods
+                .filter(|pod| pod.is_evicted_by_drain())
+                .find_map(|pod| pod.blocks_drain(&policy))
+            {
+                return Err(Error::Refused(format!(
+                    "{name} cannot be drained, so nothing is rebooted: {blocker}"
+                )));
+            }
+            let mut record = node.record.clone();
             (record.state.reboot_due, record.state.skip, record.state.setback) = (true, None, None);
             batch.nodes.push((name.clone(), Some(record)));
             batch.note(actor, name, "is to be rebooted");

@@ -1,1 +1,22 @@
+//! Drives the real binaries for the end-to-end tests and the benchmarks.
+//!
+//! [`Coordinator`] needs nothing but a free port. [`Cluster`] needs the lab, and a process that runs
+//! in its network: `tests/run-in-lab` provides both.
 
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "test support fails by panicking"
+)]
+
+mod cluster;
+mod coordinator;
+pub mod kube;
+pub mod lab;
+pub mod network;
+mod process;
+
+pub use cluster::Cluster;
+pub use coordinator::{Coordinator, binary};
+pub use process::{Background, Ran, eventually, run, stays};

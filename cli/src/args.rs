@@ -1,0 +1,219 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
+/// change back.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 failed or rolled back, 2 bad input or usage."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+pub struct Global {
+    /// The coordinator's address and your credentials [default: ~/.config/drover/config.yaml]
+    #[arg(long, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Reach the coordinator here instead of at the address in the config
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    pub server: Option<String>,
+    #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a spec, offline
+    Validate(SpecPath),
+    /// Print what each listed node and each pool resolves to, offline
+    Render(SpecPath),
+    /// Show what applying a spec would do; change nothing
+    Plan {
+        #[command(flatten)]
+        spec: SpecPath,
+        /// Exit with status 3 if there are changes
+        #[arg(long)]
+        exit_code: bool,
+        /// Plan a spec that was rolled back before
+        #[arg(long)]
+        retry: bool,
+        /// Name every node and pod instead of the first few
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show the plan, ask, and follow the rollout to its end
+    Apply {
+        #[command(flatten)]
+        spec: SpecPath,
+        #[command(flatten)]
+        options: ApplyOptions,
+    },
+    /// Go back to an earlier revision
+    Rollback {
+        /// [default: the last completed revision before the current one]
+        #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+        revision: Option<u64>,
+        #[command(flatten)]
+        options: ApplyOptions,
+    },
+    /// Steer the rollout
+    #[command(subcommand)]
+    Rollout(Rollout),
+    /// List the enrolled nodes
+    Nodes,
+    /// Show the rollout, and why it is not moving
+    Status,
+    /// Show a node's settings, where each comes from, and what the node waits for
+    Explain { node: String },
+    /// List the revisions
+    History,
+    /// Show who did what
+    Events {
+        /// Keep printing; with `-o json`, one object per line
+        #[arg(short, long)]
+        follow: bool,
+        /// Only the events of this node
+        #[arg(long)]
+        node: Option<String>,
+        /// Start with this many past events
+        #[arg(long, default_value_t = 200)]
+        tail: u32,
+    },
+    /// Act on one node
+    #[command(subcommand)]
+    Node(Node),
+    /// Manage enrollment tokens
+    #[command(subcommand)]
+    Token(Token),
+    /// Run the coordinator
+    Serve(Serve),
+}
+
+#[derive(Args)]
+pub struct SpecPath {
+    /// A spec file, a folder of them, or - for standard input
+    #[arg(short, long, value_name = "FILE")]
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct ApplyOptions {
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Return once the rollout has started
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Go ahead, without asking, only if the plan has this digest
+    #[arg(long, value_name = "DIGEST")]
+    pub expect: Option<drover_spec::Digest>,
+    /// Accept a spec that was rolled back before
+    #[arg(long)]
+    pub retry: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Rollout {
+    /// Start no more nodes; trials that have begun finish
+    Pause,
+    /// Go on, and try failed nodes again
+    Resume,
+    /// End the rollout and leave every node as it is
+    Abort,
+    /// Follow the rollout to its end
+    Wait {
+        /// Give up, with status 1, after this long
+        #[arg(long, value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Go on without this node
+    Skip { node: String },
+}
+
+#[derive(Subcommand)]
+pub enum Node {
+    /// Revoke a node and free its name and its slot; the machine keeps its settings
+    Remove {
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Take back everything that Drover set on a node
+    Release {
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+        /// Return once it has been asked for
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Drain, reboot and gate a node or a pool, within the pool's budget
+    Reboot {
+        #[arg(required_unless_present = "pool", conflicts_with = "pool")]
+        node: Option<String>,
+        #[arg(long)]
+        pool: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+        /// Return once it has been asked for
+        #[arg(long)]
+        no_wait: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a token for `drover-agent join`
+    Create {
+        /// Nodes that the spec does not list go into this pool
+        #[arg(long)]
+        pool: Option<String>,
+        /// Only the node of this name may use it; a control-plane node needs this
+        #[arg(long)]
+        node: Option<String>,
+        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        ttl: Duration,
+        #[arg(long, default_value_t = 1)]
+        uses: u32,
+        /// Let a reinstalled machine take over the enrolled node of that name, and its settings
+        #[arg(long, requires = "node")]
+        replace: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Holds the database, the CA and admin.yaml
+    #[arg(long, value_name = "DIR", env = "DROVER_DATA_DIR")]
+    pub data_dir: PathBuf,
+    #[arg(long, value_name = "HOST:PORT", env = "DROVER_LISTEN", default_value = "0.0.0.0:7443")]
+    pub listen: String,
+    /// Credentials for the Kubernetes API [default: the pod's, if it runs in one; else none]
+    #[arg(long, value_name = "FILE", env = "DROVER_KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Agents renew their certificates at 70% of this
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
+    pub node_certificate_life: Duration,
+}

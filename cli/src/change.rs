@@ -1,0 +1,101 @@
+//! `plan`, `apply` and `rollback`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use drover_proto::v1;
+
+use crate::args::{ApplyOptions, Global, Output};
+use crate::failure::{Failure, Outcome};
+use crate::output::say;
+use crate::{client, follow, plan_text, spec_files};
+
+const HAS_CHANGES: u8 = 3;
+
+pub fn proposal(path: &Path, retry: bool) -> Outcome<v1::Proposal> {
+    let files = spec_files::load(path)?
+        .sources
+        .into_iter()
+        .map(|file| v1::SpecFile { name: file.name, text: file.text });
+    Ok(v1::Proposal { files: files.collect(), retry, ..v1::Proposal::default() })
+}
+
+pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all: bool) -> Outcome {
+    let plan = client::connect(global).await?.make_plan(proposal).await?.into_inner();
+    global.output.print(&plan, || plan_text::render(&plan, all))?;
+    // Pods that block a drain may be gone by the time of the apply; a failed check will not be.
+    if let Some(reason) = faults(&plan).next() {
+        return Err(Failure::Failed(format!("apply would refuse this: {reason}")));
+    }
+    Ok(if exit_code && plan.has_changes { ExitCode::from(HAS_CHANGES) } else { ExitCode::SUCCESS })
+}
+
+pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptions) -> Outcome {
+    let mut client = client::connect(global).await?;
+    let plan = client.make_plan(proposal.clone()).await?.into_inner();
+    let text = plan_text::render(&plan, false);
+    match global.output {
+        Output::Text => drop(global.output.print(&(), || text)?),
+        Output::Json => say(text.trim_end()),
+    }
+    let blockers = plan
+        .nodes
+        .iter()
+        .flat_map(|node| node.blockers.iter().map(|it| format!("{}: {it}", node.name)));
+    if let Some(reason) = faults(&plan).chain(blockers).next() {
+        return Err(Failure::Failed(format!("refused, and nothing was changed: {reason}")));
+    }
+    let expect = match options.expect {
+        Some(digest) => digest.to_string(),
+        None if options.consent.yes || !plan.has_changes => String::new(),
+        // What the operator agrees to is what happens, however long they take.
+        None => options.consent.ask("Apply this?").map(|()| plan.digest.clone())?,
+    };
+    let user =
+        ["SUDO_USER", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default();
+    let request = v1::ApplyRequest {
+        proposal: Some(proposal),
+        base_revision: plan.base_revision,
+        expect,
+        user,
+    };
+    let applied = client.apply(request).await?.into_inner();
+    let is_over =
+        !applied.started && !follow::is_open(client.get_status(v1::Query {}).await?.get_ref());
+    if options.no_wait || is_over {
+        let status = client.get_status(v1::Query {}).await?.into_inner();
+        return match global.output {
+            Output::Text if is_over => Ok(ExitCode::SUCCESS),
+            output => output.print(&status, || {
+                format!(
+                    "Revision {} is {}. Follow it with `drover rollout wait`.",
+                    status.revision, status.phase
+                )
+            }),
+        };
+    }
+    let rolling_back = applied.started && plan_is_turn_back(&plan, &applied);
+    follow::rollout(
+        global,
+        client,
+        follow::Start {
+            after: Some(applied.last_event),
+            revision: Some(applied.revision),
+            rolling_back,
+        },
+    )
+    .await
+}
+
+/// Any other apply makes a new revision.
+fn plan_is_turn_back(plan: &v1::Plan, applied: &v1::ApplyResponse) -> bool {
+    applied.revision == plan.base_revision
+}
+
+fn faults(plan: &v1::Plan) -> impl Iterator<Item = String> {
+    let of_nodes = plan
+        .nodes
+        .iter()
+        .flat_map(|node| node.problems.iter().map(|it| format!("{}: {it}", node.name)));
+    plan.refusals.iter().cloned().chain(of_nodes)
+}

@@ -1,0 +1,64 @@
+//! Results go to standard output; progress, warnings and questions to standard error.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use comfy_table::{Table, presets};
+use drover_proto::text::one_line;
+use serde::Serialize;
+
+use crate::args::{Consent, Output};
+use crate::failure::{Failure, Outcome};
+
+impl Output {
+    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
+        let shown = match self {
+            Output::Text => text(),
+            Output::Json => serde_json::to_string_pretty(value).map_err(io::Error::from)?,
+        };
+        writeln!(io::stdout(), "{}", shown.trim_end())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn say(text: &str) {
+    // There is nowhere left to report that standard error is gone.
+    drop(writeln!(io::stderr(), "{text}"));
+}
+
+/// Columns with no rules between them, and no header if `header` is empty.
+pub fn table<const N: usize>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+impl Consent {
+    pub fn ask(&self, question: &str) -> Outcome<()> {
+        if self.yes {
+            return Ok(());
+        }
+        write!(io::stderr(), "{question} [y/N] ")?;
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer)? == 0 {
+            say("");
+            return Err(Failure::BadInput(
+                "nobody answered, and nothing was changed; pass --yes to go ahead unasked".into(),
+            ));
+        }
+        let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        agreed.then_some(()).ok_or_else(|| Failure::Failed("cancelled; nothing was changed".into()))
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,268 @@
+//! A plan for people: nodes with the same change share a paragraph, so a thousand fit on a screen.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+
+use drover_proto::text::{one_line, some_of};
+use drover_proto::v1::{Change, NodePlan, Plan, PoolPlan};
+
+use crate::output::count;
+
+const NAMES_SHOWN: usize = 6;
+const LINES_SHOWN: usize = 5;
+/// With more variants of one change than this, their differing values are only counted.
+const VARIANTS_SHOWN: usize = 4;
+
+struct Page {
+    lines: Vec<String>,
+    all: bool,
+}
+
+pub fn render(plan: &Plan, all: bool) -> String {
+    let mut page = Page { lines: Vec::new(), all };
+    page.summary(plan);
+    for (pool, nodes) in grouped(&plan.nodes, |node| &node.pool) {
+        page.pool(pool, plan.pools.iter().find(|it| it.name == *pool));
+        let shape = |node: &&NodePlan| {
+            let settings: Vec<_> = node
+                .changes
+                .iter()
+                .map(|it| (it.setting.clone(), it.old.is_some(), it.new.is_some()))
+                .collect();
+            (node.disruption.clone(), node.reasons.clone(), settings)
+        };
+        for (_, alike) in grouped(nodes, shape) {
+            let variants = grouped(alike.iter().copied(), |node| &node.changes);
+            if variants.len() <= VARIANTS_SHOWN || all {
+                variants.iter().for_each(|(_, nodes)| page.group(nodes));
+            } else {
+                page.group(&alike);
+            }
+        }
+    }
+    page.footer(plan);
+    page.lines
+        .iter()
+        .map(|line| if all { line.replace(char::is_control, " ") } else { one_line(line) } + "\n")
+        .collect()
+}
+
+/// In the order that each key first appears.
+fn grouped<T, K: Clone + Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let (mut groups, mut index) = (Vec::<(K, Vec<T>)>::new(), HashMap::new());
+    for item in items {
+        let at = *index.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[at].1.push(item);
+    }
+    groups
+}
+
+impl Page {
+    fn names<T: AsRef<str>>(&self, names: &[T]) -> String {
+        some_of(names, if self.all { usize::MAX } else { NAMES_SHOWN })
+    }
+
+    fn summary(&mut self, plan: &Plan) {
+        let classes = grouped(&plan.nodes, |node| &node.disruption);
+        let classes: Vec<_> =
+            classes.iter().map(|(class, nodes)| format!("{} {class}", nodes.len())).collect();
+        self.lines.push(match (plan.nodes.len(), plan.has_changes) {
+            (0, false) => "No changes.".into(),
+            (0, true) => "No node's settings change; the spec itself does.".into(),
+            (nodes, false) => format!(
+                "No changes: revision {} is this spec, with {} to go.",
+                plan.base_revision,
+                count(nodes, "node")
+            ),
+            (nodes, true) => {
+                format!("{} will change: {}.", count(nodes, "node"), classes.join(", "))
+            }
+        });
+    }
+
+    fn pool(&mut self, name: &str, pool: Option<&PoolPlan>) {
+        self.lines.push(String::new());
+        let Some(pool) = pool else { return self.lines.push("In no pool: one at a time".into()) };
+        let soak =
+            if pool.soak.is_empty() { String::new() } else { format!(", a soak of {}", pool.soak) };
+        let first = if pool.canary == 0 {
+            String::new()
+        } else {
+            format!("{} first{soak}, then ", pool.canary)
+        };
+        self.lines.push(format!(
+            "Pool {name}: {first}at most {} unavailable at a time",
+            pool.max_unavailable
+        ));
+        let details = [
+            ("zones in turn", self.names(&pool.zones)),
+            ("gates", pool.gates.join("; ")),
+            ("restarts and drains wait for the window at", pool.closed_until.clone()),
+        ];
+        self.lines.extend(
+            details
+                .iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(label, text)| format!("  {label}: {text}")),
+        );
+    }
+
+    fn group(&mut self, nodes: &[&NodePlan]) {
+        let Some(first) = nodes.first() else { return };
+        let names: Vec<_> = nodes
+            .iter()
+            .map(|it| format!("{}{}", it.name, if it.canary { " (canary)" } else { "" }))
+            .collect();
+        self.lines
+            .extend([String::new(), format!("  {}: {}", first.disruption, self.names(&names))]);
+        for (index, change) in first.changes.iter().enumerate() {
+            self.lines.push(change_line(
+                change,
+                &nodes.iter().filter_map(|node| node.changes.get(index)).collect::<Vec<_>>(),
+            ));
+        }
+        self.lines.extend(first.reasons.iter().map(|reason| format!("    why: {reason}")));
+        self.pods("evicts", nodes, |node| &node.evictions);
+        self.pods("would not survive a restart in place", nodes, |node| &node.unfit_pods);
+        self.pods("removes DaemonSet pods", nodes, |node| &node.removed_daemon_pods);
+        self.remarks("disruption budget", nodes, |node| &node.budgets);
+        self.remarks("note", nodes, |node| &node.notes);
+        self.remarks("BLOCKED", nodes, |node| &node.blockers);
+        self.remarks("REFUSED", nodes, |node| &node.problems);
+        let unchecked: Vec<_> =
+            nodes.iter().filter(|node| !node.checked).map(|node| &node.name).collect();
+        let passed = nodes.iter().filter(|node| node.checked && node.problems.is_empty()).count();
+        self.lines.extend(
+            (passed > 0).then(|| format!("    check: passed on {}", count(passed, "node"))),
+        );
+        if !unchecked.is_empty() {
+            self.lines.push(format!(
+                "    check: no answer from {}; each is checked before its turn",
+                self.names(&unchecked)
+            ));
+        }
+    }
+
+    fn pods(&mut self, label: &str, nodes: &[&NodePlan], of: fn(&NodePlan) -> &Vec<String>) {
+        let pods: Vec<_> = nodes.iter().flat_map(|node| of(node)).collect();
+        if !pods.is_empty() {
+            self.lines.push(format!("    {label}: {}", self.names(&pods)));
+        }
+    }
+
+    /// Each distinct remark once, with the nodes that it is about.
+    fn remarks(&mut self, label: &str, nodes: &[&NodePlan], of: fn(&NodePlan) -> &Vec<String>) {
+        let pairs = nodes.iter().flat_map(|node| of(node).iter().map(|text| (text, &node.name)));
+        let remarks = grouped(pairs, |(text, _)| *text);
+        let shown = if self.all { usize::MAX } else { LINES_SHOWN };
+        for (text, pairs) in remarks.iter().take(shown) {
+            let names: Vec<_> = pairs.iter().map(|(_, name)| name).collect();
+            self.lines.push(format!("    {label} ({}): {text}", self.names(&names)));
+        }
+        if remarks.len() > shown {
+            self.lines.push(format!(
+                "    {label}: {} more; see `drover plan --all`",
+                remarks.len() - shown
+            ));
+        }
+    }
+
+    fn footer(&mut self, plan: &Plan) {
+        let lists = [
+            ("Offline", &plan.offline),
+            ("Listed, but never enrolled", &plan.never_enrolled),
+            ("In no pool, so they keep what they have", &plan.unassigned),
+        ];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        let mut lines: Vec<_> =
+            lists.map(|(label, names)| format!("{label}: {}", self.names(names))).collect();
+        for (label, texts) in [("Note", &plan.warnings), ("REFUSED", &plan.refusals)] {
+            let shown = if self.all { usize::MAX } else { 2 * LINES_SHOWN };
+            lines.extend(texts.iter().take(shown).map(|text| format!("{label}: {text}")));
+            lines.extend((texts.len() > shown).then(|| {
+                format!("{label}: {} more; see `drover plan --all`", texts.len() - shown)
+            }));
+        }
+        lines.extend(plan.has_changes.then(|| format!("Digest: {}", plan.digest)));
+        self.lines.extend((!lines.is_empty()).then(String::new).into_iter().chain(lines));
+    }
+}
+
+fn change_line(change: &Change, of_all_nodes: &[&Change]) -> String {
+    let side = |of: fn(&Change) -> &Option<String>| {
+        let values: BTreeSet<_> =
+            of_all_nodes.iter().filter_map(|change| of(change).as_deref()).collect();
+        match (values.first(), values.len()) {
+            (Some(&""), 1) => "\"\"".to_owned(),
+            (Some(only), 1) => (*only).to_owned(),
+            (_, several) => format!("({several} different values)"),
+        }
+    };
+    let (setting, old, new) = (&change.setting, side(|it| &it.old), side(|it| &it.new));
+    match (&change.old, &change.new) {
+        (None, _) => format!("    + {setting}: {new}"),
+        (_, None) => format!("    - {setting}: {old}"),
+        _ => format!("    ~ {setting}: {old} -> {new}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn change(setting: &str, old: Option<&str>, new: Option<&str>) -> Change {
+        Change {
+            setting: setting.into(),
+            old: old.map(Into::into),
+            new: new.map(Into::into),
+            disruption: String::new(),
+        }
+    }
+
+    #[test]
+    fn a_thousand_nodes_fit_on_a_screen() {
+        let node = |number: usize| {
+            let drains = number >= 990;
+            let when_drained = |text: String| Vec::from_iter(drains.then_some(text));
+            NodePlan {
+                name: format!("w{number:03}"),
+                pool: "web".into(),
+                disruption: if drains { "drain" } else { "restart" }.into(),
+                reasons: vec![if drains { "pods do not fit" } else { "a kubelet setting" }.into()],
+                changes: vec![
+                    change("kubelet.args.max-pods", Some("110"), Some("60")),
+                    change("labels.rack", None, Some(&format!("r{}", number / 20))),
+                ],
+                canary: number == 0,
+                checked: number != 7,
+                evictions: when_drained(format!("shop/web-{number}")),
+                budgets: when_drained("shop/web allows no disruption now".into()),
+                notes: Vec::from_iter((number == 3).then(|| "odd \x1b[31mtext".into())),
+                ..NodePlan::default()
+            }
+        };
+        let pool = PoolPlan {
+            name: "web".into(),
+            canary: 1,
+            soak: "30s".into(),
+            max_unavailable: 100,
+            ..PoolPlan::default()
+        };
+        let plan = Plan {
+            nodes: (0..1000).map(node).collect(),
+            pools: vec![pool],
+            has_changes: true,
+            digest: "abc".into(),
+            offline: vec!["w007".into()],
+            ..Plan::default()
+        };
+        assert_eq!(render(&plan, false), include_str!("../tests/thousand-nodes.txt"));
+        assert!(render(&plan, true).contains("shop/web-999"));
+    }
+}

@@ -1,0 +1,204 @@
+//! The commands that only show state.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use drover_proto::text::one_line;
+use drover_proto::v1;
+use drover_spec::quantity::format_bytes;
+use jiff::Timestamp;
+
+use crate::args::{Global, Output};
+use crate::client;
+use crate::failure::Outcome;
+use crate::follow::Watcher;
+use crate::output::table;
+
+pub async fn nodes(global: &Global) -> Outcome {
+    let nodes = client::connect(global).await?.list_nodes(v1::Query {}).await?.into_inner().nodes;
+    let row = |node: &v1::Node| {
+        let kubelet =
+            node.facts.as_ref().map(|facts| facts.kubelet_version.clone()).unwrap_or_default();
+        let (pool, revision) =
+            (node.pool.clone().unwrap_or_else(|| "-".into()), node.revision.to_string());
+        [
+            node.name.clone(),
+            pool,
+            yes_or_no(node.connected),
+            yes_or_no(node.in_sync),
+            revision,
+            kubelet,
+            node.phase.clone(),
+            node.message.clone(),
+        ]
+    };
+    global.output.print(&nodes, || match nodes.len() {
+        0 => "No node has enrolled. Make a token with `drover token create`, and run `drover-agent join` on a node.".into(),
+        _ => table(&["NAME", "POOL", "CONNECTED", "IN SYNC", "REVISION", "KUBELET", "PHASE", "MESSAGE"], nodes.iter().map(row)),
+    })
+}
+
+pub async fn status(global: &Global) -> Outcome {
+    let status = client::connect(global).await?.get_status(v1::Query {}).await?.into_inner();
+    global.output.print(&status, || {
+        let v1::Status { revision, phase, nodes, connected, in_sync, .. } = &status;
+        let rows = [
+            ("Cluster", status.cluster.clone()),
+            (
+                "Revision",
+                if *revision == 0 {
+                    "none applied yet".into()
+                } else {
+                    format!("{revision}, {phase}")
+                },
+            ),
+            ("Because", status.message.clone()),
+            ("Nodes", format!("{nodes} enrolled, {connected} connected, {in_sync} in sync")),
+            ("Waiting", status.waiting.as_ref().map(waiting_line).unwrap_or_default()),
+        ];
+        facts_table(
+            rows.into_iter()
+                .chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))),
+        )
+    })
+}
+
+pub async fn explain(global: &Global, node: String) -> Outcome {
+    let explanation =
+        client::connect(global).await?.explain(v1::NodeRequest { node }).await?.into_inner();
+    global.output.print(&explanation, || {
+        let node = explanation.node.clone().unwrap_or_default();
+        let facts = node.facts.unwrap_or_default();
+        let waiting = node.waiting.as_ref().map(waiting_line).unwrap_or_default();
+        let disks: Vec<_> = facts
+            .disks
+            .iter()
+            .map(|disk| format!("{} {}", disk.name, format_bytes(disk.size_bytes)))
+            .collect();
+        let head = facts_table([
+            ("Node", node.name),
+            ("Pool", node.pool.unwrap_or_else(|| "none".into())),
+            ("State", format!("{}, on revision {}; {}", node.phase, node.revision, node.health)),
+            ("Note", if waiting.contains(&node.message) { String::new() } else { node.message }),
+            ("Waiting", waiting),
+            ("Last error", node.last_error),
+            (
+                "Agent",
+                format!(
+                    "{}, {}",
+                    facts.agent_version,
+                    if node.connected { "connected" } else { "offline" }
+                ),
+            ),
+            ("Kubelet", facts.kubelet_version),
+            (
+                "Machine",
+                format!(
+                    "{}, {} CPUs, {} of memory",
+                    facts.os,
+                    facts.cpus,
+                    format_bytes(facts.memory_bytes)
+                ),
+            ),
+            ("Addresses", facts.addresses.join(", ")),
+            ("Disks", disks.join(", ")),
+        ]);
+        let row = |setting: &v1::Setting| {
+            let [wanted, current] = [&setting.wanted, &setting.current]
+                .map(|value| value.clone().unwrap_or_else(|| "(not set)".into()));
+            [setting.name.clone(), wanted, current, setting.source.clone()]
+        };
+        match explanation.settings.len() {
+            0 => format!("{head}\n\nDrover sets nothing on this node."),
+            _ => format!(
+                "{head}\n\n{}",
+                table(&["SETTING", "WANTED", "NOW", "FROM"], explanation.settings.iter().map(row))
+            ),
+        }
+    })
+}
+
+pub async fn history(global: &Global) -> Outcome {
+    let revisions =
+        client::connect(global).await?.list_revisions(v1::Query {}).await?.into_inner().revisions;
+    let row = |it: &v1::Revision| {
+        [
+            it.revision.to_string(),
+            it.time.clone(),
+            it.author.clone(),
+            it.outcome.clone(),
+            it.message.clone(),
+        ]
+    };
+    global.output.print(&revisions, || {
+        table(&["REVISION", "TIME", "AUTHOR", "OUTCOME", "MESSAGE"], revisions.iter().map(row))
+    })
+}
+
+pub async fn events(global: &Global, follow: bool, node: Option<String>, tail: u32) -> Outcome {
+    let request = v1::WatchRequest {
+        tail: if node.is_some() { u32::MAX } else { tail },
+        ..Default::default()
+    };
+    let mut watcher = Watcher::open(global, client::connect(global).await?, request).await?;
+    let mut next = async || -> Outcome<Vec<v1::Event>> {
+        let events = watcher.next().await?.events.into_iter();
+        Ok(events.filter(|event| node.as_ref().is_none_or(|node| *node == event.node)).collect())
+    };
+    let mut events = next().await?;
+    events.drain(..events.len().saturating_sub(tail as usize));
+    if !follow {
+        return global
+            .output
+            .print(&events, || events.iter().map(event_line).collect::<Vec<_>>().join("\n"));
+    }
+    loop {
+        for event in &events {
+            match global.output {
+                Output::Text => writeln!(io::stdout(), "{}", event_line(event))?,
+                Output::Json => writeln!(
+                    io::stdout(),
+                    "{}",
+                    serde_json::to_string(event).map_err(io::Error::from)?
+                )?,
+            }
+        }
+        events = next().await?;
+    }
+}
+
+pub fn event_line(event: &v1::Event) -> String {
+    let actor = if event.actor == "drover" { String::new() } else { format!("[{}] ", event.actor) };
+    let node = if event.node.is_empty() { String::new() } else { format!("{} ", event.node) };
+    one_line(&format!(
+        "{} {} {actor}{node}{}",
+        event.time,
+        if event.warning { '!' } else { ' ' },
+        event.message
+    ))
+}
+
+pub fn waiting_line(wait: &v1::Waiting) -> String {
+    let waited = wait
+        .since
+        .parse()
+        .map_or(0, |since| Timestamp::now().duration_since(since).as_secs().max(0));
+    let waited = humantime::format_duration(Duration::from_secs(waited.unsigned_abs()));
+    let until =
+        if wait.until.is_empty() { String::new() } else { format!(", until {}", wait.until) };
+    let advice = if wait.advice.is_empty() { String::new() } else { format!("; {}", wait.advice) };
+    one_line(&format!("{}: {} (for {waited}{until}){advice}", wait.node, wait.reason))
+}
+
+fn facts_table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(
+        &[],
+        rows.into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| [name.to_owned(), value]),
+    )
+}
+
+fn yes_or_no(value: bool) -> String {
+    if value { "yes" } else { "no" }.to_owned()
+}

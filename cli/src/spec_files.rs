@@ -1,0 +1,137 @@
+//! Reads a spec from disk, and shows what is wrong with it.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use drover_spec::{Cluster, MAX_SPEC_BYTES, Problem, Source};
+use miette::{GraphicalReportHandler, GraphicalTheme};
+use serde_json::json;
+
+use crate::args::Output;
+use crate::failure::{Failure, Outcome};
+use crate::output::{count, say};
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+pub struct Spec {
+    pub sources: Vec<Source>,
+    pub cluster: Cluster,
+    warnings: Vec<Problem>,
+}
+
+/// Prints every problem; fails if one is an error.
+pub fn load(path: &Path) -> Outcome<Spec> {
+    let outcome = read(path);
+    let problems = outcome.as_ref().map_or_else(|problems| problems, |spec| &spec.warnings);
+    problems.iter().for_each(show);
+    outcome.map_err(|problems| failure(path, &problems))
+}
+
+pub fn validate(path: &Path, output: Output) -> Outcome {
+    if output == Output::Text {
+        let spec = load(path)?;
+        let nodes = spec.cluster.pools.iter().map(|pool| pool.nodes.len()).sum();
+        let (pools, nodes) = (count(spec.cluster.pools.len(), "pool"), count(nodes, "listed node"));
+        return output
+            .print(&(), || format!("Cluster {} is valid: {pools}, {nodes}.", spec.cluster.name));
+    }
+    let problems = read(path).map_or_else(|problems| problems, |spec| spec.warnings);
+    let describe = |problem: &Problem| {
+        let (file, line) = problem.location().map(|at| (at.file, at.line)).unzip();
+        let help = miette::Diagnostic::help(problem).map(|help| help.to_string());
+        json!({"file": file, "line": line, "message": problem.message(), "help": help})
+    };
+    let (errors, warnings): (Vec<_>, Vec<_>) =
+        problems.iter().partition(|problem| problem.is_error());
+    let [error_list, warning_list] =
+        [&errors, &warnings].map(|list| list.iter().map(|it| describe(it)).collect::<Vec<_>>());
+    output.print(
+        &json!({"valid": errors.is_empty(), "errors": error_list, "warnings": warning_list}),
+        String::new,
+    )?;
+    if errors.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(failure(path, &problems)) }
+}
+
+fn failure(path: &Path, problems: &[Problem]) -> Failure {
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    Failure::BadInput(format!("{} has {}", path.display(), count(errors, "error")))
+}
+
+fn show(problem: &Problem) {
+    let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let theme = if coloured { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
+    let mut text = String::new();
+    match GraphicalReportHandler::new_themed(theme)
+        .with_wrap_lines(false)
+        .render_report(&mut text, problem)
+    {
+        Ok(()) => say(&text),
+        Err(_) => say(&problem.one_line()),
+    }
+}
+
+fn read(path: &Path) -> Result<Spec, Vec<Problem>> {
+    let mut room = MAX_SPEC_BYTES;
+    let mut sources = Vec::new();
+    for file in files(path).map_err(|problem| vec![problem])? {
+        let source = read_file(&file, room).map_err(|problem| vec![problem])?;
+        room = room.saturating_sub(source.text.len());
+        sources.push(source);
+    }
+    let loaded = drover_spec::load(&sources)?;
+    Ok(Spec { sources, cluster: loaded.cluster, warnings: loaded.warnings })
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Problem {
+    move |error| Problem::error(format!("cannot read {}: {error}", path.display()))
+}
+
+/// A folder's spec files, in name order. Hidden files are editors' and other tools' own.
+fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries =
+        fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(unreadable(path))?;
+    files.retain(|file| {
+        let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !hidden
+            && file
+                .extension()
+                .is_some_and(|end| EXTENSIONS.iter().any(|known| end.eq_ignore_ascii_case(known)))
+    });
+    files.sort();
+    if files.is_empty() {
+        return Err(Problem::error(format!(
+            "{} holds no .yaml, .yml or .json file",
+            path.display()
+        )));
+    }
+    Ok(files)
+}
+
+fn read_file(path: &Path, room: usize) -> Result<Source, Problem> {
+    let from_stdin = path == Path::new("-");
+    let reader: Box<dyn Read> = if from_stdin {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(unreadable(path))?)
+    };
+    let mut bytes = Vec::new();
+    // One byte too many shows that the limit is passed, without reading all of a huge file.
+    reader.take(room as u64 + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
+    if bytes.len() > room {
+        return Err(Problem::error(format!(
+            "{} takes the spec past its limit of {} MiB",
+            path.display(),
+            MAX_SPEC_BYTES >> 20
+        )));
+    }
+    Source::from_bytes(
+        if from_stdin { "standard input".into() } else { path.display().to_string() },
+        &bytes,
+    )
+}

@@ -1,0 +1,86 @@
+//! The lab's machines, seen from the inside.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Background, Ran, binary, run};
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+#[track_caller]
+pub fn lab(arguments: &[&str]) -> Ran {
+    run(Command::new(repository("tests/lab/lab")).args(arguments), "")
+}
+
+pub fn spawn(machine: &str, script: &str) -> Background {
+    Background::start(
+        Command::new(repository("tests/lab/lab")).args(["exec", machine, "bash", "-ec", script]),
+        "",
+    )
+}
+
+#[track_caller]
+pub fn try_on(machine: &str, script: &str) -> Ran {
+    spawn(machine, script).wait()
+}
+
+#[track_caller]
+pub fn on(machine: &str, script: &str) -> String {
+    try_on(machine, script).line()
+}
+
+#[track_caller]
+pub fn install_agent(machines: &[&str]) {
+    run(
+        Command::new(repository("tests/lab/install-agent"))
+            .arg(binary("drover-agent"))
+            .args(machines),
+        "",
+    )
+    .ok();
+}
+
+/// Changes with every start of the kubelet.
+#[track_caller]
+pub fn invocation(machine: &str) -> String {
+    on(machine, "systemctl show --value --property InvocationID kubelet")
+}
+
+#[track_caller]
+pub fn invocations(machines: &[&str]) -> Vec<String> {
+    machines.iter().map(|machine| invocation(machine)).collect()
+}
+
+/// Empty while no kubelet runs.
+pub fn kubelet_arguments(machine: &str) -> Vec<String> {
+    let ran =
+        try_on(machine, "cat /proc/$(systemctl show --value --property MainPID kubelet)/cmdline");
+    ran.stdout.split_terminator('\0').map(str::to_owned).collect()
+}
+
+pub fn runs_with(machine: &str, argument: &str) -> bool {
+    kubelet_arguments(machine).iter().any(|it| it == argument)
+}
+
+/// When the kubelet last started, in microseconds on a clock that all machines share.
+#[track_caller]
+pub fn kubelet_started(machine: &str) -> u64 {
+    on(machine, "systemctl show --value --property ExecMainStartTimestampMonotonic kubelet")
+        .parse()
+        .unwrap()
+}
+
+/// From the machine's own mount table: type and options, or empty.
+pub fn mounted(machine: &str, path: &str) -> String {
+    try_on(machine, &format!("findmnt --noheadings --output FSTYPE,OPTIONS --mountpoint '{path}'"))
+        .stdout
+        .trim()
+        .to_owned()
+}
+
+/// Empty while the machine is off.
+pub fn boot_id(machine: &str) -> String {
+    try_on(machine, "cat /proc/sys/kernel/random/boot_id").stdout
+}

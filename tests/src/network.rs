@@ -1,0 +1,91 @@
+//! Small servers on loopback, for gates and for injecting faults.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{sleep, spawn};
+use std::time::Duration;
+
+fn listen(serve: impl Fn(TcpStream) + Send + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    spawn(move || listener.incoming().flatten().for_each(serve));
+    port
+}
+
+/// Answers 200 or 503, as `healthy` says for the path. Returns its port.
+pub fn http_server(healthy: impl Fn(&str) -> bool + Send + 'static) -> u16 {
+    listen(move |mut stream| {
+        let mut request = [0; 4096];
+        let length = stream.read(&mut request).unwrap_or(0);
+        let request = String::from_utf8_lossy(&request[..length]);
+        let status = if healthy(request.split(' ').nth(1).unwrap_or_default()) { 200 } else { 503 };
+        drop(write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        ));
+    })
+}
+
+/// Passes bytes through, and can hold back what the server sends unasked: the events of open watches.
+pub struct Proxy {
+    pub port: u16,
+    /// Odd while watches are held.
+    epoch: Arc<AtomicU64>,
+}
+
+impl Proxy {
+    pub fn to(server: &'static str) -> Proxy {
+        let epoch = Arc::new(AtomicU64::new(0));
+        let shared = epoch.clone();
+        let port = listen(move |client| {
+            let Ok(server) = TcpStream::connect(server) else { return };
+            let asked_in = Arc::new(AtomicU64::new(0));
+            let (epoch, asked) = (shared.clone(), asked_in.clone());
+            pipe(client.try_clone().unwrap(), server.try_clone().unwrap(), move || {
+                asked.store(epoch.load(SeqCst), SeqCst)
+            });
+            let epoch = shared.clone();
+            pipe(server, client, move || {
+                while epoch.load(SeqCst) % 2 == 1 && asked_in.load(SeqCst) != epoch.load(SeqCst) {
+                    sleep(Duration::from_millis(10));
+                }
+            });
+        });
+        Proxy { port, epoch }
+    }
+
+    /// Holds the watches, or lets them go on.
+    pub fn toggle_watches(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+    }
+}
+
+fn pipe(mut from: TcpStream, mut to: TcpStream, before_each: impl Fn() + Send + 'static) {
+    spawn(move || {
+        let mut buffer = [0; 16384];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            before_each();
+            if to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        drop(to.shutdown(Shutdown::Both));
+    });
+}
+
+/// A switch that a test flips and a server reads.
+#[derive(Clone, Default)]
+pub struct Switch(Arc<AtomicBool>);
+
+impl Switch {
+    pub fn set(&self, on: bool) {
+        self.0.store(on, SeqCst);
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Runs in a lab machine, and leaves it as it was before any test touched it.
+set -euo pipefail
+shopt -s nullglob
+
+iptables --flush OUTPUT
+systemctl disable --now --quiet drover-agent 2>/dev/null || true
+systemctl start containerd
+
+if [[ ! -e /root/pristine ]]; then
+  mkdir /root/pristine
+  cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /root/pristine
+fi
+cat /root/pristine/machine-id >/etc/machine-id 2>/dev/null || true
+files=(/etc/systemd/system/kubelet.service.d/zz-*.conf /etc/systemd/system/{,local-fs.target.wants/}mnt-*.mount
+  /run/systemd/system.control/mnt-*.mount)
+restart=false
+cmp --silent /root/pristine/config.yaml /var/lib/kubelet/config.yaml || restart=true
+cmp --silent /root/pristine/kubelet /etc/default/kubelet || restart=true
+[[ ! -e /etc/drover/kubelet && ! -e /run/drover/kubelet ]] || restart=true
+systemctl is-active --quiet kubelet || restart=true
+! grep --quiet DROVER_ "/proc/$(systemctl show --value --property MainPID kubelet)/environ" 2>/dev/null || restart=true
+
+findmnt --list --noheadings --output TARGET | { grep '^/mnt/' || true; } | sort --reverse |
+  xargs --no-run-if-empty --delimiter '\n' umount --lazy
+rm -rf "${files[@]}" /mnt/* /srv/* /var/lib/drover-agent /etc/drover /run/drover /etc/tmpfiles.d/drover-* \
+  /etc/kubernetes/manifests/test-*
+cp /root/pristine/config.yaml /var/lib/kubelet/config.yaml
+cp /root/pristine/kubelet /etc/default/kubelet
+((${#files[@]} == 0)) || systemctl daemon-reload
+if $restart; then
+  systemctl stop kubelet
+  rm -f /var/lib/kubelet/{cpu,memory}_manager_state
+  systemctl start kubelet
+  until curl --silent --fail --output /dev/null http://127.0.0.1:10248/healthz; do sleep 0.1; done
+fi

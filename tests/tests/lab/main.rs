@@ -1,0 +1,27 @@
+//! End-to-end tests on real kubelets. They share one lab and take turns; see `tests/run-in-lab`.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod drains;
+mod enrollment;
+mod gates;
+mod kubelet;
+mod labels;
+mod main_job;
+mod order;
+mod steering;
+mod trial;
+mod upkeep;
+
+const THREE: [&str; 3] = ["n1", "n2", "n3"];
+
+/// Passes every check, and then the kubelet cannot listen and exits.
+const FATAL: &str = "kubelet: {config: {address: 192.0.2.1}}";
+/// The kubelet stays up and answers `/healthz`, but never reaches the API server.
+const MUTE: &str = "kubelet: {args: {kube-api-content-type: text/nope}}";
+/// Needs a drain, and is harmless.
+const DRAINING: &str = "kubelet: {config: {topologyManagerPolicy: best-effort}}";
+
+fn max_pods(number: u32) -> String {
+    format!("kubelet: {{args: {{max-pods: {number}}}}}")
+}

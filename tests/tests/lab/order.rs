@@ -1,0 +1,54 @@
+use drover_tests::kube::kubectl;
+use drover_tests::lab;
+use drover_tests::{Cluster, kube, stays};
+use jiff::{Timestamp, ToSpan};
+
+use crate::max_pods;
+
+#[test]
+fn the_control_plane_goes_first_and_then_one_zone_at_a_time() {
+    let cluster = Cluster::with(&["cp", "n1", "n2", "n3", "n4"]);
+    kubectl(&["label", "node", "n2", "n4", "zone=a"]).ok();
+    kubectl(&["label", "node", "n1", "n3", "zone=b"]).ok();
+    let spec = "apiVersion: drover/v1\nkind: Cluster\nname: lab\ndefaults: {kubelet: {args: {max-pods: 99}}}\n\
+                rollout: {soak: 2s, maxUnavailable: 100%, topologyKey: zone}\n\
+                pools: [{name: workers, match: {names: ['n*']}}, {name: control, roles: [control-plane], nodes: [cp]}]\n";
+    let plan = cluster.plan_json(spec);
+    let planned: Vec<_> = plan["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|node| node["name"].as_str().unwrap())
+        .collect();
+    assert_eq!(planned, ["cp", "n2", "n4", "n1", "n3"]);
+
+    cluster.apply(spec).ok().says(&["zones in turn: a, b", "n2 (canary)"]);
+    let [cp, n1, n2, n3, n4] = ["cp", "n1", "n2", "n3", "n4"].map(lab::kubelet_started);
+    let soak = 2_000_000;
+    assert!(cp + soak < n2 && n2 + soak < n4 && n4 < n1.min(n3), "{:?}", [cp, n1, n2, n3, n4]);
+}
+
+#[test]
+fn a_closed_window_holds_restarts_and_lets_labels_through() {
+    let cluster = Cluster::with(&["n1"]);
+    let window = |from: i64, to: i64| {
+        let [from, to] = [from, to].map(|hours| {
+            (Timestamp::now() + hours.hours())
+                .in_tz("Asia/Tokyo")
+                .unwrap()
+                .strftime("%H:%M")
+                .to_string()
+        });
+        format!("windows: [{{hours: '{from}-{to}', timeZone: Asia/Tokyo}}]")
+    };
+    cluster.apply(&cluster.spec("labels: {a: b}", &window(2, 3))).ok();
+    assert_eq!(kube::label("n1", "a").unwrap(), "b");
+
+    let started = lab::invocation("n1");
+    let held = cluster.start_apply(&cluster.spec(&max_pods(50), &window(2, 3)));
+    cluster.await_status(&["n1: waits for the next rollout window", "until 20"]);
+    stays("nothing restarts", 2, || lab::invocation("n1") == started);
+    cluster.apply(&cluster.spec(&max_pods(50), &window(-1, 1))).ok();
+    held.wait().exits(1).says(&["wait for the window at"]);
+    assert!(lab::runs_with("n1", "--max-pods=50"));
+}
