@@ -132,7 +132,9 @@ impl Listing {
             },
             Change::Lease(event) => match *event {
                 Event::Init => {}
-                Event::InitApply(lease) | Event::Apply(lease) => return renew(fleet, &lease),
+                // A list does not tell how long ago a Lease was renewed.
+                Event::InitApply(lease) => return renew(fleet, &lease, Time(0)),
+                Event::Apply(lease) => return renew(fleet, &lease, now()),
                 Event::Delete(lease) => drop(cache.leases.remove(&lease.name_any())),
                 Event::InitDone => return self.finish(fleet),
             },
@@ -169,7 +171,7 @@ impl Listing {
 }
 
 /// Leases are renewed all the time, so this is cheap and wakes nobody for an idle, healthy node.
-fn renew(fleet: &mut Fleet, lease: &Lease) -> bool {
+fn renew(fleet: &mut Fleet, lease: &Lease, seen: Time) -> bool {
     let (name, Some(cache)) = (lease.name_any(), &mut fleet.cluster) else { return false };
     let renewed = Time(
         lease
@@ -178,10 +180,9 @@ fn renew(fleet: &mut Fleet, lease: &Lease) -> bool {
             .and_then(|spec| spec.renew_time.as_ref())
             .map_or(0, |at| at.0.as_millisecond()),
     );
-    // At first sight there is no telling how old it is.
-    let known = cache.leases.entry(name.clone()).or_insert(cache::Lease { renewed, seen: Time(0) });
+    let known = cache.leases.entry(name.clone()).or_default();
     if known.renewed != renewed {
-        *known = cache::Lease { renewed, seen: now() };
+        *known = cache::Lease { renewed, seen };
     }
     let Some(node) = fleet.nodes.get_mut(&name) else { return false };
     if let Cluster::Node(kube) = &mut node.seen.cluster {

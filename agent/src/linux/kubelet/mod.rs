@@ -27,6 +27,8 @@ use crate::host::{KubeletView, Transition};
 pub const UNIT: &str = "kubelet.service";
 /// The kubelet sends no signal when `/healthz` opens, so this one wait is a poll.
 const HEALTH_POLL: Duration = Duration::from_millis(40);
+/// A kubelet posts its status about a second after it starts, and then rarely.
+const FIRST_HEARTBEATS: Duration = Duration::from_millis(2500);
 const REVERT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct KubeletManager {
@@ -97,9 +99,9 @@ impl KubeletManager {
         if files::write_drop_in(&install)? || unit.needs_reload {
             self.systemd.reload().await?;
         }
-        // Heartbeats are in whole seconds. One from the same second as the last would prove nothing.
+        // Heartbeats are in whole seconds, so the old process must not have posted one in this second.
         let next_second = self.memory().last_commit.whole_second() + Duration::from_secs(1);
-        sleep(next_second.since(drover_proto::now()).min(Duration::from_secs(1))).await;
+        sleep(next_second.max(unit.started + FIRST_HEARTBEATS).since(drover_proto::now()).min(FIRST_HEARTBEATS)).await;
         let unit = self.restart(&stale, &fields).await?;
         if self.differs(&unit, &change.candidate.kubelet) {
             return Err(HostError::Overridden);

@@ -1,0 +1,31 @@
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: build test lint demo demo-down bench
+
+build:
+	tests/install-tools build
+	cargo build --release --locked
+
+lint:
+	tests/install-tools build test
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
+		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
+
+test: lint
+	tests/run
+
+demo:
+	tests/install-tools build lab
+	cargo build --locked
+	$(SUDO) examples/demo $(TARGET)/debug
+
+demo-down:
+	$(SUDO) env DROVER_LAB=demo tests/lab/lab down
+
+bench:
+	tests/install-tools build lab bench
+	cargo build --release --workspace --locked
+	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout

@@ -1,0 +1,100 @@
+//! `make bench`: one kubelet flag on five real nodes, by Drover, by hand and by Ansible, in one run.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use drover_tests::lab::{self, lab};
+use drover_tests::{Background, Cluster, kube, run};
+
+const NODES: [&str; 5] = ["n1", "n2", "n3", "n4", "n5"];
+const ROUNDS: u32 = 5;
+/// Lets the kubelets finish starting, so that no contender pays for the one before.
+const REST: Duration = Duration::from_secs(3);
+
+fn timed(work: impl FnOnce()) -> f64 {
+    sleep(REST);
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+fn until(watch: &Background, seen: impl Fn(&str) -> bool) {
+    let began = Instant::now();
+    while !seen(&watch.so_far().stdout) {
+        assert!(began.elapsed().as_secs() < 60, "no such event came:\n{}", watch.so_far().text());
+        sleep(Duration::from_millis(5));
+    }
+}
+
+/// Nothing that restarts the kubelets in turn and waits for proof can be faster than this.
+fn floor() -> f64 {
+    let ready = "{.status.conditions[?(@.type=='Ready')]";
+    let watch = kube::watch("nodes", &format!("{{.metadata.name}} {ready}.status}} {ready}.lastHeartbeatTime}}"));
+    let last = |log: &str, node| log.lines().rfind(|line| line.starts_with(&format!("{node} True"))).map(str::to_owned);
+    timed(|| {
+        for node in NODES {
+            let before = last(&watch.so_far().stdout, node);
+            lab(&["exec", node, "systemctl", "restart", "kubelet"]).ok();
+            until(&watch, |log| last(log, node) != before);
+        }
+    })
+}
+
+fn ansible(inventory: &str, pods: u32) -> f64 {
+    let mut playbook = Command::new("ansible-playbook");
+    playbook.env("ANSIBLE_PIPELINING", "1").env("LC_ALL", "C.UTF-8");
+    playbook.args(["--inventory", inventory, "--extra-vars", &format!("pods={pods}")]);
+    timed(|| drop(run(playbook.arg(lab::repository("tests/bench/kubelet-flag.yml")), "").ok()))
+}
+
+fn spec(cluster: &Cluster, pods: u32, label: u32) -> String {
+    cluster.spec(&format!("labels: {{round: r{label}}}, kubelet: {{args: {{max-pods: {pods}}}}}"), "maxUnavailable: 1")
+}
+
+fn flag(cluster: &Cluster, spec: &str, pods: u32) -> f64 {
+    let seconds = timed(|| drop(cluster.spawn_on(spec, &["apply", "--yes"]).wait().ok()));
+    assert!(NODES.iter().all(|node| kube::configz(node)["maxPods"] == pods));
+    seconds
+}
+
+/// From starting `drover apply` until a watch has seen the label on every Node.
+fn label(cluster: &Cluster, spec: &str, round: u32) -> f64 {
+    let (watch, mut apply) = (kube::watch("nodes", "{.metadata.name} {.metadata.labels.round}"), None);
+    let seconds = timed(|| {
+        apply = Some(cluster.spawn_on(spec, &["apply", "--yes"]));
+        until(&watch, |log| NODES.iter().all(|node| log.contains(&format!("{node} r{round}\n"))));
+    });
+    apply.unwrap().wait().ok();
+    seconds
+}
+
+fn main() {
+    let cluster = Cluster::with(&NODES);
+    let inventory = lab(&["ssh"]).line();
+    let first_label = label(&cluster, &cluster.spec("labels: {round: r0}", "maxUnavailable: 1"), 0);
+    // Opens the SSH connections that the timed runs keep.
+    ansible(&inventory, 100);
+    let mut samples: [Vec<f64>; 4] = Default::default();
+    for round in 1..=ROUNDS {
+        let pods = 100 + round;
+        let times = [
+            floor(),
+            flag(&cluster, &spec(&cluster, pods, round - 1), pods),
+            ansible(&inventory, pods),
+            label(&cluster, &spec(&cluster, pods, round), round),
+        ];
+        samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
+    }
+    samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+    let median = |samples: &[f64]| samples[samples.len() / 2];
+    println!("Five nodes, {ROUNDS} rounds: median seconds (least to most), and the ratio to the floor");
+    let names = ["floor: restart, fresh Ready", "Drover: one kubelet flag", "Ansible: one kubelet flag", "Drover: a label on every Node"];
+    for (name, times) in names.iter().zip(&samples) {
+        let (least, most, ratio) = (times[0], times[times.len() - 1], median(times) / median(&samples[0]));
+        println!("{name:32} {:6.2} ({least:.2} to {most:.2}) {ratio:6.2}x", median(times));
+    }
+    println!("{:32} {first_label:6.2}", "Drover: the very first label");
+}
