@@ -1,7 +1,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build test lint demo demo-down bench
+.PHONY: build test lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -29,3 +29,9 @@ bench:
 	tests/install-tools build lab bench
 	cargo build --release --workspace --locked
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
+
+bench-fleet:
+	tests/install-tools build lab
+	cargo build --release --workspace --locked
+	$(TARGET)/release/bench-fleet loopback $(TARGET)/bench/fleet.json
+	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-fleet lab $(TARGET)/bench/fleet.json

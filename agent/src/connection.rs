@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_proto::channel::{self, DialError};
+use drover_proto::channel::{self, DialError, Patience};
 use drover_proto::credentials::{self, CredentialError, Holder};
 use drover_proto::text::error_chain;
 use drover_proto::v1::agent_client::AgentClient;
@@ -23,7 +23,7 @@ use crate::state::{Identity, StateError, Store};
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const FACTS_INTERVAL: Duration = Duration::from_secs(60);
-const RENEWAL_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_RENEWAL_RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectionError {
@@ -39,7 +39,7 @@ pub enum ConnectionError {
     OtherCoordinator,
     #[error(
         "this node's certificate expired on {expired}, and the node keeps its last settings; run `drover-agent join` \
-         with a token from `drover token create --node {node} --replace`"
+         with a new token from `drover token create --node {node}`"
     )]
     Expired { node: String, expired: Timestamp },
     #[error(transparent)]
@@ -62,7 +62,7 @@ impl<H: Host> Connection<H> {
         let mut delay = FIRST_DELAY;
         loop {
             let began = Instant::now();
-            let Err(error) = self.session().await;
+            let Err(error) = self.session().await else { continue };
             let fault = Some(error_chain(&error));
             if self.fault.send_replace(fault.clone()) != fault {
                 log::warn!("not connected: {}", error_chain(&error));
@@ -75,12 +75,22 @@ impl<H: Host> Connection<H> {
         }
     }
 
-    async fn session(&mut self) -> Result<std::convert::Infallible, ConnectionError> {
+    /// Ends well only after a renewal, since a connection keeps the certificate that it began with.
+    async fn session(&mut self) -> Result<(), ConnectionError> {
         let holder = Holder::from_pem(&self.identity.credentials.certificate)?;
-        let mut client = AgentClient::new(channel::dial(&self.identity.credentials).await?);
-        if holder.not_after < Timestamp::now() {
-            return Err(ConnectionError::Expired { node: holder.name, expired: holder.not_after });
-        }
+        let mut client =
+            match Box::pin(channel::dial(&self.identity.credentials, Patience::AGENT)).await {
+                Err(DialError::Rejected(_) | DialError::Unreachable { .. })
+                    if holder.not_after < Timestamp::now() =>
+                {
+                    return Err(ConnectionError::Expired {
+                        node: holder.name,
+                        expired: holder.not_after,
+                    });
+                }
+                channel => AgentClient::new(channel?),
+            };
+        let trusted = credentials::digests_of(&self.identity.credentials.ca)?;
         let (sender, outgoing) = mpsc::channel(8);
         let send = async |message| sender.send(message).await.map_err(|_| ConnectionError::Closed);
         let mut facts = self.host.facts().await;
@@ -91,6 +101,7 @@ impl<H: Host> Connection<H> {
             report: Some(snapshot.report),
             confirmed_config: snapshot.confirmed.to_json(),
             confirmed_revision: snapshot.revision,
+            trusted: trusted.iter().map(ToString::to_string).collect(),
         }))
         .await?;
         let outgoing =
@@ -102,12 +113,13 @@ impl<H: Host> Connection<H> {
 
         let mut checks = JoinSet::new();
         let mut facts_due = interval_at(Instant::now() + FACTS_INTERVAL, FACTS_INTERVAL);
-        let mut renewal = renewal_time(&holder);
+        let mut renewal = Instant::now()
+            + holder.renew_at().duration_since(Timestamp::now()).try_into().unwrap_or(FIRST_DELAY);
         loop {
             let reply = tokio::select! {
                 message = incoming.message() => {
                     let message = message.map_err(ConnectionError::Call)?.ok_or(ConnectionError::Closed)?;
-                    self.receive(message, &mut checks).await?
+                    self.receive(message, &mut checks, &mut renewal).await?
                 }
                 Ok(()) = self.link.snapshots.changed() => {
                     Some(from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone()))
@@ -119,10 +131,9 @@ impl<H: Host> Connection<H> {
                     (earlier != facts).then(|| from_agent::Message::Facts(facts.clone()))
                 }
                 () = sleep_until(renewal) => {
-                    renewal = self.renew(&mut client).await.unwrap_or_else(|error| {
-                        log::warn!("cannot renew the certificate yet: {}", error_chain(&error));
-                        Instant::now() + RENEWAL_RETRY
-                    });
+                    let Err(error) = Box::pin(self.renew(&mut client)).await else { return Ok(()) };
+                    log::warn!("cannot renew the certificate yet: {}", error_chain(&error));
+                    renewal = Instant::now() + (holder.life() / 20).clamp(FIRST_DELAY, LONGEST_RENEWAL_RETRY);
                     None
                 }
             };
@@ -136,6 +147,7 @@ impl<H: Host> Connection<H> {
         &self,
         message: v1::ToAgent,
         checks: &mut JoinSet<v1::CheckResult>,
+        renewal: &mut Instant,
     ) -> Result<Option<from_agent::Message>, ConnectionError> {
         if message.coordinator != self.identity.coordinator {
             return Err(ConnectionError::OtherCoordinator);
@@ -143,6 +155,11 @@ impl<H: Host> Connection<H> {
         match message.message {
             Some(to_agent::Message::Ping(ping)) => {
                 return Ok(Some(from_agent::Message::Pong(ping)));
+            }
+            Some(to_agent::Message::RenewSoon(soon)) => {
+                let spread = Duration::from_millis(fastrand::u64(..=soon.within_millis))
+                    .min(LONGEST_RENEWAL_RETRY);
+                *renewal = (Instant::now() + spread).min(*renewal);
             }
             Some(to_agent::Message::Check(check)) => {
                 let (host, confirmed) =
@@ -167,26 +184,29 @@ impl<H: Host> Connection<H> {
         Ok(None)
     }
 
-    /// Returns when the next renewal is due. The open stream carries on.
     async fn renew(
         &mut self,
         client: &mut AgentClient<tonic::transport::Channel>,
-    ) -> Result<Instant, ConnectionError> {
+    ) -> Result<(), ConnectionError> {
         let signing_request = credentials::signing_request(&self.identity.credentials.key)?;
         let response = client
             .renew(v1::RenewRequest { signing_request })
             .await
             .map_err(ConnectionError::Call)?;
-        let certificate = response.into_inner().certificate;
-        let holder = Holder::from_pem(&certificate)?;
-        self.identity.credentials.certificate = certificate;
-        self.store.save_identity(&self.identity)?;
+        let mut renewed = self.identity.clone();
+        v1::RenewResponse {
+            certificate: renewed.credentials.certificate,
+            ca: renewed.credentials.ca,
+        } = response.into_inner();
+        let holder = Holder::from_pem(&renewed.credentials.certificate)?;
+        if holder.renew_at() < Timestamp::now() {
+            let Holder { not_before, not_after, .. } = holder;
+            return Err(DialError::Clock { now: Timestamp::now(), not_before, not_after }.into());
+        }
+        // Connecting with the new certificate tells the coordinator that it is safely stored.
+        self.store.save_identity(&renewed)?;
+        self.identity = renewed;
         log::info!("renewed the certificate until {}", holder.not_after);
-        Ok(renewal_time(&holder).max(Instant::now() + RENEWAL_RETRY))
+        Ok(())
     }
-}
-
-fn renewal_time(holder: &Holder) -> Instant {
-    Instant::now()
-        + Duration::try_from(holder.renew_at().duration_since(Timestamp::now())).unwrap_or_default()
 }

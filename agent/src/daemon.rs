@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::message::{Cause, Kubelet, Order, Report};
-use drover_engine::trial::{Event, Moment, Phase, Work};
+use drover_engine::trial::{Attempt, Event, Moment, Phase, Work};
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
 use drover_spec::NodeConfig;
@@ -66,7 +66,7 @@ impl<H: Host> Daemon<H> {
         let (snapshots, snapshot_receiver) = watch::channel(Snapshot::default());
         let (notices, notice_receiver) = mpsc::channel(32);
         let mut daemon = Daemon {
-            trial: store.trial()?.unwrap_or_else(|| Trial::first(identity)),
+            trial: store.trial()?.unwrap_or_else(|| Trial::first(identity, host.installed())),
             host,
             store,
             kubelet: KubeletView { state: Kubelet::Stopped, differs: false },
@@ -146,6 +146,12 @@ impl<H: Host> Daemon<H> {
                 }
             }
             (Some(order), _) => self.feed(&Event::Order(order), None),
+            (None, to_agent::Message::Maintenance(now)) if now.on != self.trial.in_maintenance => {
+                (self.trial.in_maintenance, self.next_work) = (now.on, Instant::now());
+                if let Err(error) = self.store.save_trial(&self.trial) {
+                    self.set_trouble(error_chain(&error));
+                }
+            }
             (None, _) => {}
         }
     }
@@ -203,19 +209,20 @@ impl<H: Host> Daemon<H> {
         }
         let host = self.host.clone();
         let confirmed = self.trial.confirmed.clone();
-        let change = |restart| Transition {
+        let change = |attempt: &Attempt| Transition {
             candidate: self.trial.candidate.clone().unwrap_or_else(|| confirmed.clone()),
             confirmed: confirmed.clone(),
-            restart,
+            restart: attempt.restart,
+            rebooted: attempt.boot != self.host.boot(),
         };
         let stuck = |error: H::Error| Ended::Stuck(error_chain(&error));
         match self.trial.ledger.work() {
             Some(Work::Apply(attempt)) => {
-                let change = change(attempt.restart);
+                let change = change(attempt);
                 self.work.spawn(async move { Ended::With(check_and_apply(&*host, &change).await) })
             }
             Some(Work::Commit(attempt)) => {
-                let change = change(attempt.restart);
+                let change = change(attempt);
                 self.work.spawn(async move {
                     host.commit(&change)
                         .await
@@ -223,10 +230,13 @@ impl<H: Host> Daemon<H> {
                 })
             }
             Some(Work::Revert(attempt)) => {
-                let change = change(attempt.restart);
+                let change = change(attempt);
                 self.work.spawn(async move {
                     host.revert(&change).await.map_or_else(stuck, |()| Ended::With(Event::Reverted))
                 })
+            }
+            None if self.trial.in_maintenance => {
+                return self.next_work = Instant::now() + DRIFT_INTERVAL;
             }
             None if self.trial.ledger.is_settled() => self.work.spawn(async move {
                 host.repair(&confirmed).await.map_or_else(stuck, Ended::Repaired)

@@ -13,6 +13,8 @@ pub struct Transition {
     pub confirmed: NodeConfig,
     pub candidate: NodeConfig,
     pub restart: bool,
+    /// The machine has booted since the candidate was applied, so none of it is in force.
+    pub rebooted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ pub trait Host: Send + Sync + 'static {
     /// Changes whenever `/run` is emptied.
     fn boot(&self) -> &str;
     fn uptime(&self) -> Time;
+    /// The confirmed config, by the host's own files. An agent that has lost its state starts from it.
+    fn installed(&self) -> NodeConfig;
     fn facts(&self) -> impl Future<Output = Facts> + Send;
     fn kubelet(
         &self,

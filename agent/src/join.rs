@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use drover_engine::message::Generation;
-use drover_proto::channel::{self, DialError};
+use drover_proto::channel::{self, DialError, Patience};
 use drover_proto::credentials::{self, CredentialError, Credentials, Holder};
 use drover_proto::token::Token;
 use drover_proto::v1::agent_client::AgentClient;
 use drover_proto::v1::enrollment_client::EnrollmentClient;
-use drover_proto::v1::{EnrollRequest, Facts, RenewRequest};
-use drover_spec::Digest;
+use drover_proto::v1::{EnrollRequest, Facts, RenewRequest, RenewResponse};
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 use tonic::transport::Channel;
@@ -18,6 +17,7 @@ use crate::state::{Identity, StateError, Store};
 
 /// A new machine's clock is usually set within minutes of its first boot.
 const CLOCK_PATIENCE: Duration = Duration::from_secs(15 * 60);
+const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Request {
@@ -26,6 +26,7 @@ pub struct Request {
     pub node: String,
     pub facts: Facts,
     pub has_kubelet: bool,
+    pub installed: drover_spec::NodeConfig,
     /// How long to keep trying a coordinator that is out of reach, or a wrong clock.
     pub wait: Option<Duration>,
 }
@@ -64,12 +65,15 @@ pub async fn join(store: &Store, request: Request) -> Result<Joined, JoinError> 
         node: request.node.clone(),
         signing_request: credentials::signing_request(&key)?,
         facts: Some(request.facts.clone()),
-        confirmed_config: store.trial()?.map(|trial| trial.confirmed).unwrap_or_default().to_json(),
+        confirmed_config: store
+            .trial()?
+            .map_or(request.installed.clone(), |trial| trial.confirmed)
+            .to_json(),
         has_kubelet: request.has_kubelet,
     };
     let mut client = EnrollmentClient::new(dial_patiently(&request).await?);
     let answer = client.enroll(enroll).await.map_err(JoinError::Refused)?.into_inner();
-    if Digest::of(&credentials::der_of(&answer.ca)?) != request.token.ca {
+    if !credentials::digests_of(&answer.ca)?.contains(&request.token.ca) {
         return Err(JoinError::OtherCa);
     }
     store.save_identity(&Identity {
@@ -97,27 +101,27 @@ async fn working_identity(store: &Store, request: &Request) -> Result<Option<Ide
     };
     if identity.hostname != request.facts.hostname
         || identity.node != request.node
-        || Digest::of(&credentials::der_of(&identity.credentials.ca)?) != request.token.ca
+        || !credentials::digests_of(&identity.credentials.ca)?.contains(&request.token.ca)
     {
         return Ok(None);
     }
     let moved = Credentials { server: request.server.clone(), ..identity.credentials.clone() };
-    let channel = match channel::dial(&moved).await {
-        Err(DialError::Unreachable { .. } | DialError::Clock { .. })
+    let expired = Holder::from_pem(&moved.certificate)?.not_after < jiff::Timestamp::now();
+    let channel = match channel::dial(&moved, Patience::COMMAND).await {
+        Err(DialError::Rejected(_)) => return Ok(None),
+        Err(DialError::Unreachable { .. }) if expired => return Ok(None),
+        Err(DialError::Unreachable { .. } | DialError::NoLeader | DialError::Clock { .. })
             if moved.server == identity.credentials.server =>
         {
             return Ok(Some(identity));
         }
         channel => channel?,
     };
-    if Holder::from_pem(&moved.certificate)?.not_after < jiff::Timestamp::now() {
-        return Ok(None);
-    }
     let signing_request = credentials::signing_request(&moved.key)?;
     match AgentClient::new(channel).renew(RenewRequest { signing_request }).await {
         Ok(renewed) => {
-            identity.credentials =
-                Credentials { certificate: renewed.into_inner().certificate, ..moved };
+            let RenewResponse { certificate, ca } = renewed.into_inner();
+            identity.credentials = Credentials { certificate, ca, ..moved };
             Ok(Some(identity))
         }
         Err(status) if matches!(status.code(), Code::PermissionDenied | Code::Unauthenticated) => {
@@ -131,13 +135,16 @@ async fn dial_patiently(request: &Request) -> Result<Channel, DialError> {
     let began = Instant::now();
     let mut said = None;
     loop {
-        let error = match channel::dial_pinned(&request.server, request.token.ca).await {
+        let error = match channel::dial_pinned(&request.server, request.token.ca, Patience::COMMAND)
+            .await
+        {
             Ok(channel) => return Ok(channel),
             Err(error) => error,
         };
         let patience = match error {
             DialError::Clock { .. } => request.wait.unwrap_or(CLOCK_PATIENCE),
             DialError::Unreachable { .. } => request.wait.unwrap_or_default(),
+            DialError::NoLeader => request.wait.unwrap_or(ELECTION_PATIENCE),
             _ => Duration::ZERO,
         };
         if began.elapsed() >= patience {

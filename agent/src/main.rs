@@ -40,7 +40,7 @@ enum Command {
 
 #[derive(Args)]
 struct Join {
-    /// The coordinator's address
+    /// The coordinator's address, or several with commas between them
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_SERVER")]
     server: String,
     /// From `drover token create`
@@ -123,6 +123,7 @@ async fn enroll(store: &Store, options: Join) -> Outcome {
         node: node.clone(),
         facts,
         has_kubelet,
+        installed: host.installed(),
         wait: options.wait,
     };
     match join::join(store, request).await? {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use drover_engine::message::{Generation, Version};
 use drover_engine::trial::Ledger;
@@ -42,14 +43,21 @@ pub struct Trial {
     pub ledger: Ledger,
     pub confirmed: NodeConfig,
     pub candidate: Option<NodeConfig>,
+    /// A person is at work on the machine, so drift is left alone.
+    pub in_maintenance: bool,
 }
 
 impl Trial {
-    pub fn first(identity: &Identity) -> Trial {
-        let confirmed = NodeConfig::default();
+    pub fn first(identity: &Identity, confirmed: NodeConfig) -> Trial {
         let ledger =
             Ledger::new(identity.generation, Version { revision: 0, config: confirmed.digest() });
-        Trial { enrollment: identity.enrollment(), ledger, confirmed, candidate: None }
+        Trial {
+            enrollment: identity.enrollment(),
+            ledger,
+            confirmed,
+            candidate: None,
+            in_maintenance: false,
+        }
     }
 }
 
@@ -75,14 +83,43 @@ struct Versioned<T> {
     state: T,
 }
 
-#[derive(Clone, Debug)]
+/// Where the state files are kept.
+pub trait Disk: Send + Sync {
+    fn read(&self, path: &Path) -> Result<Option<String>, FileError>;
+    fn write(&self, path: &Path, content: &[u8]) -> Result<(), FileError>;
+    fn remove(&self, path: &Path) -> Result<(), FileError>;
+}
+
+struct RealDisk;
+
+impl Disk for RealDisk {
+    fn read(&self, path: &Path) -> Result<Option<String>, FileError> {
+        durable::read(path)
+    }
+
+    fn write(&self, path: &Path, content: &[u8]) -> Result<(), FileError> {
+        path.parent().map_or(Ok(()), durable::create_private_folder)?;
+        durable::write(path, content, durable::PRIVATE).map(drop)
+    }
+
+    fn remove(&self, path: &Path) -> Result<(), FileError> {
+        durable::remove(path).map(drop)
+    }
+}
+
+#[derive(Clone)]
 pub struct Store {
     folder: PathBuf,
+    disk: Arc<dyn Disk>,
 }
 
 impl Store {
     pub fn new(folder: &Path) -> Store {
-        Store { folder: folder.to_owned() }
+        Store::on(Arc::new(RealDisk), folder)
+    }
+
+    pub fn on(disk: Arc<dyn Disk>, folder: &Path) -> Store {
+        Store { folder: folder.to_owned(), disk }
     }
 
     pub fn lock(&self) -> Result<File, StateError> {
@@ -108,24 +145,22 @@ impl Store {
     /// The key to enroll with. It is kept until the enrollment is stored, so that a lost answer can
     /// be asked for again without a second use of the token.
     pub fn pending_key(&self) -> Result<String, StateError> {
-        durable::lock_private_folder(&self.folder)?;
         let path = self.folder.join(PENDING_KEY);
-        if let Some(key) = durable::read(&path)? {
+        if let Some(key) = self.disk.read(&path)? {
             return Ok(key);
         }
         let key = credentials::new_key()?.serialize_pem();
-        durable::write(&path, key.as_bytes(), durable::PRIVATE)?;
+        self.disk.write(&path, key.as_bytes())?;
         Ok(key)
     }
 
     pub fn forget_pending_key(&self) -> Result<(), StateError> {
-        durable::remove(&self.folder.join(PENDING_KEY))?;
-        Ok(())
+        Ok(self.disk.remove(&self.folder.join(PENDING_KEY))?)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
         let path = self.folder.join(name);
-        let Some(text) = durable::read(&path)? else { return Ok(None) };
+        let Some(text) = self.disk.read(&path)? else { return Ok(None) };
         let damaged = |source| StateError::Damaged { path: path.clone(), source };
         let outer: Versioned<serde_json::Value> = serde_json::from_str(&text).map_err(damaged)?;
         if outer.format > FORMAT {
@@ -138,8 +173,7 @@ impl Store {
         let path = self.folder.join(name);
         let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, state })
             .map_err(|error| FileError::on("write", &path)(error.into()))?;
-        durable::write(&path, &json, durable::PRIVATE)?;
-        Ok(())
+        Ok(self.disk.write(&path, &json)?)
     }
 }
 

@@ -62,7 +62,7 @@ pub async fn publish(
 
 pub async fn read(host: &impl Host, store: &Store) -> Result<Status, StateError> {
     let identity = store.identity()?;
-    let trial = store.trial()?.unwrap_or_else(|| Trial::first(&identity));
+    let trial = store.trial()?.unwrap_or_else(|| Trial::first(&identity, host.installed()));
     let live = match store.lock() {
         Err(StateError::Locked) => {
             durable::read(Path::new(LIVE))?.and_then(|json| serde_json::from_str(&json).ok())

@@ -24,7 +24,7 @@ pub struct Global {
     /// The coordinator's address and your credentials [default: ~/.config/drover/config.yaml]
     #[arg(long, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Reach the coordinator here instead of at the address in the config
+    /// Reach the coordinator here instead of where the config says; several may be given, with commas
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub server: Option<String>,
     #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
@@ -101,6 +101,20 @@ pub enum Command {
     /// Manage enrollment tokens
     #[command(subcommand)]
     Token(Token),
+    /// Manage who may use the coordinator
+    #[command(subcommand)]
+    User(User),
+    /// Replace the certificate authority, in stages
+    #[command(subcommand)]
+    Ca(Ca),
+    /// Save the coordinator's state, CA key included, to one file
+    Backup { file: PathBuf },
+    /// Fill an empty store from a backup, with no coordinator running on it
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        store: StoreOptions,
+    },
     /// Run the coordinator
     Serve(Serve),
 }
@@ -140,7 +154,7 @@ pub enum Rollout {
     Pause,
     /// Go on, and try failed nodes again
     Resume,
-    /// End the rollout and leave every node as it is
+    /// End the rollout, call off reboots, and leave every node as it is
     Abort,
     /// Follow the rollout to its end
     Wait {
@@ -203,11 +217,78 @@ pub enum Token {
     },
 }
 
+#[derive(Subcommand)]
+pub enum User {
+    /// Make credentials for a user, and write them to a file
+    Add {
+        name: String,
+        /// A viewer can read state, and change nothing
+        #[arg(long, value_parser = ["viewer", "admin"])]
+        role: String,
+        /// [default: NAME.yaml]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// List the users
+    List,
+    /// End a user's access, and their open streams, at once
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Rewrite your own config with a certificate from the newest CA
+    Renew,
+}
+
+#[derive(Subcommand)]
+pub enum Ca {
+    /// Make a new CA and move every node to it; the old one stays trusted until it is retired
+    Rotate(Force),
+    /// Stop trusting the old CA
+    Retire(Force),
+    /// Show who still depends on the old CA
+    Status,
+}
+
 #[derive(Args)]
-pub struct Serve {
-    /// Holds the database, the CA and admin.yaml
+pub struct Force {
+    /// Retire the old CA even if that locks out nodes or users
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct StoreOptions {
+    /// Holds admin.yaml and, without --etcd, the database
     #[arg(long, value_name = "DIR", env = "DROVER_DATA_DIR")]
     pub data_dir: PathBuf,
+    /// Keep the state in etcd, which several coordinators may share
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', env = "DROVER_ETCD")]
+    pub etcd: Vec<String>,
+    /// The CA of etcd's certificate [default: the system's]
+    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_CA", requires = "etcd")]
+    pub etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd
+    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_CERT", requires_all = ["etcd", "etcd_key"])]
+    pub etcd_cert: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_KEY", requires = "etcd_cert")]
+    pub etcd_key: Option<PathBuf>,
+    /// All of Drover's keys start with this
+    #[arg(long, value_name = "PREFIX", env = "DROVER_ETCD_PREFIX", default_value = "/drover/")]
+    pub etcd_prefix: String,
+    /// Discard etcd's history once it is this old; 0s if something else compacts it
+    #[arg(long, value_name = "DURATION", env = "DROVER_ETCD_COMPACTION", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub etcd_compaction: Duration,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    pub store: StoreOptions,
+    /// Where others reach this coordinator; standbys send clients there [default: the listening address, or the host name]
+    #[arg(long, value_name = "HOST:PORT", env = "DROVER_ADVERTISE")]
+    pub advertise: Option<String>,
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_LISTEN", default_value = "0.0.0.0:7443")]
     pub listen: String,
     /// Credentials for the Kubernetes API [default: the pod's, if it runs in one; else none]

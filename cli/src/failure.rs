@@ -4,12 +4,16 @@ use std::io;
 use std::process::ExitCode;
 
 use drover_proto::channel::{DialError, describe};
+use drover_proto::credentials::CredentialError;
+use drover_proto::durable::FileError;
 use drover_proto::text::{error_chain, one_line};
 use tonic::Code;
 
 #[derive(Debug)]
 pub enum Failure {
     Failed(String),
+    /// Trying again will not help.
+    Denied(String),
     BadInput(String),
     /// The reader of standard output has gone, as `head` does.
     OutputClosed,
@@ -20,7 +24,7 @@ pub type Outcome<T = ExitCode> = Result<T, Failure>;
 impl Failure {
     pub fn report(self) -> ExitCode {
         let (message, status) = match self {
-            Failure::Failed(message) => (message, 1),
+            Failure::Failed(message) | Failure::Denied(message) => (message, 1),
             Failure::BadInput(message) => (message, 2),
             Failure::OutputClosed => return ExitCode::FAILURE,
         };
@@ -33,6 +37,7 @@ impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Failure {
         match status.code() {
             Code::InvalidArgument => Failure::BadInput(describe(&status)),
+            Code::PermissionDenied | Code::Unauthenticated => Failure::Denied(describe(&status)),
             _ => Failure::Failed(describe(&status)),
         }
     }
@@ -44,6 +49,7 @@ impl From<DialError> for Failure {
             DialError::Address(_) | DialError::Credentials(_) => {
                 Failure::BadInput(error.to_string())
             }
+            DialError::Rejected(_) => Failure::Denied(error.to_string()),
             _ => Failure::Failed(error.to_string()),
         }
     }
@@ -57,6 +63,18 @@ impl From<drover_coordinator::Error> for Failure {
             }
             _ => Failure::Failed(error_chain(&error)),
         }
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Failure {
+        Failure::Failed(error_chain(&error))
+    }
+}
+
+impl From<CredentialError> for Failure {
+    fn from(error: CredentialError) -> Failure {
+        Failure::Failed(error_chain(&error))
     }
 }
 

@@ -70,6 +70,7 @@ impl<'a> Watcher<'a> {
             };
             match reopen.await {
                 Ok(watcher) => self.updates = watcher.updates,
+                Err(failure @ Failure::Denied(_)) => return Err(failure),
                 Err(failure) if since.elapsed() > RECONNECT_PATIENCE => return Err(failure),
                 Err(_) => {}
             }
@@ -172,7 +173,7 @@ async fn progress<T>(
             tokio::select! {
                 update = &mut next => break update?,
                 _ = &mut interrupt => break 'watching Err(Failure::Failed(
-                    "detached; the rollout goes on. Follow it with `drover rollout wait`, or stop it with `drover rollout pause`".into(),
+                    "detached; the rollout goes on. See it with `drover status`, or stop it with `drover rollout abort`".into(),
                 )),
                 () = sleep_until(notable_at), if !status.phase.is_empty() => {
                     if bar.is_hidden() && !reason.is_empty() && said != reason {

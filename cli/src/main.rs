@@ -1,8 +1,10 @@
 //! `drover`: every command, including `serve`.
 
+mod access;
 mod args;
 mod change;
 mod client;
+mod coordinator;
 mod failure;
 mod follow;
 mod output;
@@ -19,6 +21,7 @@ use drover_proto::v1::steer_request::Action;
 
 use crate::args::{Cli, Command, Global};
 use crate::failure::{Failure, Outcome};
+use crate::output::print_done;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -71,17 +74,11 @@ async fn run(command: Command, global: &Global) -> Outcome {
             let created = client::connect(global).await?.create_token(request).await?.into_inner();
             global.output.print(&created, || created.token.clone())
         }
-        Command::Serve(args::Serve { data_dir, listen, kubeconfig, node_certificate_life }) => {
-            drover_proto::logging::init();
-            drover_coordinator::serve(drover_coordinator::Options {
-                data_dir,
-                listen,
-                kubeconfig,
-                node_certificate_life,
-            })
-            .await?;
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::User(command) => access::user(command, global).await,
+        Command::Ca(command) => access::ca(command, global).await,
+        Command::Backup { file } => coordinator::backup(global, &file).await,
+        Command::Restore { file, store } => coordinator::restore(global, &file, store).await,
+        Command::Serve(options) => coordinator::serve(options).await,
     }
 }
 
@@ -143,8 +140,4 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
             follow::nodes(global, client, asked.nodes, Some(asked.last_event), "Rebooted").await
         }
     }
-}
-
-fn print_done(global: &Global, done: v1::Done) -> Outcome {
-    global.output.print(&done, || drover_proto::text::one_line(&done.message))
 }

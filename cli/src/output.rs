@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use drover_proto::text::one_line;
 use serde::Serialize;
 
-use crate::args::{Consent, Output};
+use crate::args::{Consent, Global, Output};
 use crate::failure::{Failure, Outcome};
 
 impl Output {
@@ -61,4 +61,8 @@ impl Consent {
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn print_done(global: &Global, done: drover_proto::v1::Done) -> Outcome {
+    global.output.print(&done, || one_line(&done.message))
 }

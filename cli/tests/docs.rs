@@ -10,9 +10,13 @@ fn the_table_of_classes_is_current() {
     let page = std::fs::read_to_string(path).unwrap();
     let (before, rest) = page.split_once("<!-- classes -->\n").unwrap();
     let (_, after) = rest.split_once("<!-- /classes -->").unwrap();
-    let rows: String = Rule::ALL.iter().map(|it| format!("| {} | {} | {} |\n", it.class(), it.what(), it.why())).collect();
-    let current =
-        format!("{before}<!-- classes -->\n| Class | Change | Why |\n| --- | --- | --- |\n{rows}<!-- /classes -->{after}");
+    let rows: String = Rule::ALL
+        .iter()
+        .map(|it| format!("| {} | {} | {} |\n", it.class(), it.what(), it.why()))
+        .collect();
+    let current = format!(
+        "{before}<!-- classes -->\n| Class | Change | Why |\n| --- | --- | --- |\n{rows}<!-- /classes -->{after}"
+    );
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(path, current).unwrap();
     }

@@ -13,8 +13,13 @@ const HEAD: &str = "apiVersion: drover/v1\nkind: Cluster\nname: test\n";
 /// Exit status, standard output and standard error.
 fn drover(folder: &Path, arguments: &[&str]) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_drover"));
-    let output = command.current_dir(folder).env_remove("DROVER_CONFIG").args(arguments).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    let output =
+        command.current_dir(folder).env_remove("DROVER_CONFIG").args(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 fn on(spec: &str, arguments: &[&str]) -> (i32, String, String) {
@@ -27,26 +32,37 @@ fn on(spec: &str, arguments: &[&str]) -> (i32, String, String) {
 fn the_examples_are_valid_without_a_warning() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
     for name in ["cluster.yaml", "breaks-the-kubelet.yaml"] {
-        let expected = (0, "Cluster demo is valid: 2 pools, 4 listed nodes.\n".into(), String::new());
+        let expected =
+            (0, "Cluster demo is valid: 2 pools, 4 listed nodes.\n".into(), String::new());
         assert_eq!(drover(&examples, &["validate", "-f", name]), expected);
     }
 }
 
 #[test]
 fn all_errors_come_in_one_run_with_their_lines() {
-    let spec = format!("{HEAD}pools:\n  - name: a\n    lables: {{}}\n    mounts:\n      - {{path: /mnt/a, disk: {{}}}}\n");
+    let spec = format!(
+        "{HEAD}pools:\n  - name: a\n    lables: {{}}\n    mounts:\n      - {{path: /mnt/a, disk: {{}}}}\n"
+    );
     let (code, stdout, stderr) = on(&spec, &["validate"]);
     assert_eq!((code, stdout.as_str()), (2, ""));
-    assert!(["c.yaml:6", "labels", "c.yaml:8", "disk"].iter().all(|word| stderr.contains(word)), "{stderr}");
+    assert!(
+        ["c.yaml:6", "labels", "c.yaml:8", "disk"].iter().all(|word| stderr.contains(word)),
+        "{stderr}"
+    );
 
     let (code, stdout, _) = on(&spec, &["validate", "-o", "json"]);
     let report: Value = serde_json::from_str(&stdout).unwrap();
-    assert_eq!((code, &report["valid"], &report["errors"][0]["line"]), (2, &json!(false), &json!(6)));
+    assert_eq!(
+        (code, &report["valid"], &report["errors"][0]["line"]),
+        (2, &json!(false), &json!(6))
+    );
 }
 
 #[test]
 fn an_unknown_flag_is_only_a_warning_and_stays_off_standard_output() {
-    let spec = format!("{HEAD}pools: [{{name: a, nodes: [w1], labels: {{v: 1.10, on: no}}, kubelet: {{args: {{max-podz: 5}}}}}}]");
+    let spec = format!(
+        "{HEAD}pools: [{{name: a, nodes: [w1], labels: {{v: 1.10, on: no}}, kubelet: {{args: {{max-podz: 5}}}}}}]"
+    );
     let (code, stdout, stderr) = on(&spec, &["render", "-o", "json"]);
     let node = &serde_json::from_str::<Value>(&stdout).unwrap()["nodes"]["w1"];
     assert_eq!((code, &node["kubelet"]["args"]), (0, &json!({"max-podz": "5"})));
@@ -70,7 +86,10 @@ fn a_folder_is_read_in_name_order_without_stray_files() {
     ] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    assert_eq!(drover(folder.path(), &["validate", "-f", "."]).1, "Cluster test is valid: 2 pools, 2 listed nodes.\n");
+    assert_eq!(
+        drover(folder.path(), &["validate", "-f", "."]).1,
+        "Cluster test is valid: 2 pools, 2 listed nodes.\n"
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use drover_engine::message::Kubelet;
 use drover_engine::planner::{Assessment, Labels};
-use drover_proto::text::{one_line, some_of};
+use drover_proto::text::some_of;
 use drover_proto::v1::{Allocatable, CheckResult};
 use drover_spec::quantity::format_bytes;
 use drover_spec::{Change, Digest, Disruption, DrainPolicy, NodeConfig, Rule, diff};
@@ -91,8 +91,8 @@ impl Impact {
 pub fn impact(case: &Case<'_>) -> Impact {
     let mut impact = Impact { changes: diff(&case.have, case.want), ..Impact::default() };
     if let Some(checked) = case.checked {
-        impact.problems.extend(checked.problems.iter().map(|text| one_line(text)));
-        impact.notes.extend(checked.notes.iter().map(|text| one_line(text)));
+        impact.problems.clone_from(&checked.problems);
+        impact.notes.clone_from(&checked.notes);
     }
     impact.rules.extend(case.reboot_due.then_some(Rule::RebootRequested));
     if case.dormant {

@@ -68,7 +68,7 @@ impl Coordinator {
             ));
         }
         let token = Token {
-            ca: self.authority.digest,
+            ca: self.authority().presented,
             secret: hex::encode(pki::random::<SECRET_BYTES>()?),
         };
         let record = TokenRecord {
@@ -139,11 +139,12 @@ impl Coordinator {
         }
         check_node_name(name).map_err(|error| Error::Invalid(error.to_string()))?;
         let key = RequestedKey::from_request(&request.signing_request)?;
-        let certificate = self.authority.node(name, &key)?;
+        let authority = self.authority();
+        let certificate = authority.node(name, &key)?;
         let present = fleet.nodes.get(name).map(|node| node.record.clone());
         let answer = |fleet: &Fleet, generation: Generation| v1::EnrollResponse {
             certificate,
-            ca: self.authority.certificate.clone(),
+            ca: authority.bundle.clone(),
             coordinator: fleet.meta.coordinator.clone(),
             generation: generation.0,
         };
@@ -154,7 +155,11 @@ impl Coordinator {
             let pending = u64::from(same.state.order().is_some());
             return Ok(answer(fleet, Generation(same.state.generation.0.saturating_sub(pending))));
         }
-        check_token(&token, name, present.is_some())?;
+        // A certificate that has expired, or lost its CA, defends its name no longer.
+        let can_connect = |record: &NodeRecord| {
+            record.certificate_expires > now() && authority.trust.has_ca(&record.issuer)
+        };
+        check_token(&token, name, present.as_ref().is_some_and(can_connect))?;
         if present.is_none() && fleet.nodes.len() >= MAX_NODES {
             return Err(Error::Refused(format!(
                 "the coordinator holds its limit of {MAX_NODES} nodes"
@@ -180,7 +185,8 @@ impl Coordinator {
             token_pool: token.pool.clone().or_else(|| present.as_ref()?.token_pool.clone()),
             named_by_token: token.node.is_some(),
             addresses,
-            certificate_expires: now() + self.authority.node_life,
+            certificate_expires: now() + authority.node_life,
+            issuer: authority.trust.current.name.clone(),
             facts,
             management: Management::Waiting,
             state: NodeState {

@@ -27,6 +27,10 @@ pub enum Error {
     Kubeconfig(String),
     #[error("cannot issue a certificate")]
     Certificate(#[from] rcgen::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(String),
+    #[error("this coordinator does not lead just now; try again")]
+    NotLeading,
     #[error("the system gave no random numbers")]
     Random,
     #[error("the server stopped")]
@@ -49,6 +53,7 @@ impl From<Error> for Status {
             Error::Refused(_) => Status::failed_precondition(message),
             Error::Denied(_) => Status::permission_denied(message),
             Error::UnknownNode(_) => Status::not_found(message),
+            Error::NotLeading | Error::Store(StoreError::Deposed) => Status::unavailable(message),
             _ => Status::internal(message),
         }
     }

@@ -2,33 +2,40 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drover_engine::Time;
 use drover_engine::message::Version;
 use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, World};
 use drover_proto::now;
 use drover_proto::text::error_chain;
-use drover_proto::v1::to_agent;
+use drover_proto::v1::{self, to_agent};
 use drover_spec::{Cluster, RolloutPolicy};
 use tokio::sync::Notify;
 
-use crate::fleet::records::NodeRecord;
+use crate::fleet::records::{Management, NodeRecord};
 use crate::fleet::{Batch, DROVER, Fleet, Task};
 use crate::kubernetes::{drain, gates, sync};
 use crate::store::StoreError;
-use crate::{Coordinator, assess};
+use crate::{Coordinator, assess, trust};
 
 /// How long an agent's check is trusted while its node waits for its turn.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
 /// Checks age, and sends are retried, without any event to say so.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
+const LONG_PASS: Duration = Duration::from_millis(20);
+const LONGEST_REST: Duration = Duration::from_millis(100);
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
+/// Returns when memory can no longer be trusted to match the store.
 pub async fn run(coordinator: Arc<Coordinator>) {
     loop {
         let mut fleet = coordinator.fleet.lock().await;
+        let began = Instant::now();
         let outcome = settle(&mut fleet).await;
+        if matches!(outcome, Err(StoreError::Conflict(_))) || !coordinator.is_leading() {
+            return;
+        }
         let trouble =
             outcome.as_ref().err().map(|error| format!("nothing can move: {}", error_chain(error)));
         if let Some(trouble) = trouble.as_ref().filter(|_| fleet.trouble != trouble) {
@@ -44,6 +51,10 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         });
         drop(fleet);
         coordinator.ticked.send_replace(());
+        // Resting as long as it worked lets reports pile up, so a large fleet gets few, full passes.
+        if began.elapsed() > LONG_PASS {
+            tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
+        }
         drop(tokio::time::timeout(pause, coordinator.wake.notified()).await);
     }
 }
@@ -174,7 +185,9 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
     let mut waits: HashMap<_, _> = decision.waits.into_iter().rev().collect();
     let gate_runs: HashMap<_, _> = decision.gates.into_iter().collect();
     let spec = fleet.governing_spec().cloned();
+    let (authority, fleet_size) = (coordinator.authority(), fleet.nodes.len());
     for (index, (name, node)) in fleet.nodes.iter_mut().enumerate() {
+        trust::keep_current(&authority, node, fleet_size);
         node.wait = waits.remove(&index);
         let order = node.record.state.order();
         if let Some(session) = node.session.as_mut().filter(|session| session.sent != order) {
@@ -185,6 +198,14 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
             {
                 session.sent = order;
             }
+        }
+        let on = node.goal.maintenance;
+        if let Some(session) =
+            node.session.as_mut().filter(|session| session.told_maintenance != Some(on))
+            && node.record.management != Management::Held
+            && session.send(to_agent::Message::Maintenance(v1::Maintenance { on }))
+        {
+            session.told_maintenance = Some(on);
         }
         if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
             node.sync.running = true;

@@ -1,35 +1,54 @@
 //! The coordinator: holds the spec, and orders rollouts.
 //!
-//! Start at [`serve`]. All state is one `Fleet` behind a lock. The API and the Kubernetes watch write
+//! Start at [`serve`]. While this process leads, all state is one `Fleet` behind a lock. The API and the Kubernetes watch write
 //! what they see into it and wake the executor, which runs the planner, stores its decision, and
 //! only then acts on it.
 
 mod api;
 mod assess;
+pub mod backup;
 mod enroll;
 mod error;
 mod executor;
 mod fleet;
 mod kubernetes;
+mod listener;
 mod pki;
 mod plan;
 mod server;
 mod steer;
 pub mod store;
+mod trust;
 
-use tokio::sync::{Mutex, Notify, watch};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use api::access::{ACCESS, Access};
 pub use error::Error;
 pub use server::{Options, serve};
+use tokio::sync::{Mutex, Notify, watch};
 
+/// One term of leadership. The next one starts from the store alone.
 struct Coordinator {
     fleet: Mutex<fleet::Fleet>,
-    authority: pki::Authority,
-    kubernetes: Option<kubernetes::Kubernetes>,
+    store: Arc<dyn store::Store>,
+    ended: AtomicBool,
+    /// Shared with the listener, which outlives terms.
+    authority: watch::Sender<Arc<pki::Authority>>,
+    kubernetes: Option<Arc<kubernetes::Kubernetes>>,
     /// Asks the executor to run the planner.
     wake: Notify,
     /// Tells watchers that it has.
     ticked: watch::Sender<()>,
     enrollment_failures: Mutex<enroll::Failures>,
+}
+
+impl Coordinator {
+    /// The store fences its own writes. Whatever acts anywhere else asks this first.
+    fn is_leading(&self) -> bool {
+        !self.ended.load(Ordering::SeqCst) && self.store.is_leading()
+    }
+
+    fn authority(&self) -> Arc<pki::Authority> {
+        self.authority.borrow().clone()
+    }
 }

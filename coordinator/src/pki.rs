@@ -1,35 +1,68 @@
-//! The coordinator's own certificate authority.
+//! The coordinator's own certificate authority, and whom it trusts.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use drover_proto::SERVER_NAME;
-use drover_proto::credentials::{Role, der_of, new_key};
+use drover_engine::Time;
+use drover_proto::channel::crypto_provider;
+use drover_proto::credentials::{BACKDATING, Holder, Role, der_of, digests_of, new_key};
+use drover_proto::{SERVER_NAME, now};
 use drover_spec::Digest;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use ring::rand::{SecureRandom, SystemRandom};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::Error;
 
-pub const AUTHORITY_LIFE: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
-/// A new machine's clock is often a little behind.
-const BACKDATING: Duration = Duration::from_secs(10 * 60);
+/// The user whose credentials every coordinator keeps in its data folder.
+pub const ADMIN: &str = "admin";
+const AUTHORITY_LIFE: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
 
-/// A certificate and its private key, in PEM.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Keys {
-    pub certificate: String,
-    pub key: String,
+/// Stored as one entry, so that a standby can read it whole.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trust {
+    /// Issues every new certificate.
+    pub current: Ca,
+    /// During a rotation. The coordinator still presents a certificate from it, as all clients know it.
+    pub retiring: Option<Ca>,
+    pub users: BTreeMap<String, User>,
 }
 
-pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ca {
+    pub name: String,
     pub certificate: String,
-    pub digest: Digest,
+    key: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub role: Role,
+    /// Is in the user's certificates. Adding the name again makes a new one, so old ones stay revoked.
+    pub grant: String,
+    pub added: Time,
+    /// The CA of the user's newest certificate.
+    pub issuer: String,
+}
+
+/// [`Trust`], ready for use.
+pub struct Authority {
+    pub trust: Trust,
+    issuer: Issuer<'static, KeyPair>,
+    /// The CAs that clients should trust, in PEM and as digests; the current one is first.
+    pub bundle: String,
+    pub digests: Vec<Digest>,
+    /// The CA of the server's certificate, which tokens pin.
+    pub presented: Digest,
+    pub tls: Arc<ServerConfig>,
     pub node_life: Duration,
 }
 
@@ -51,59 +84,135 @@ impl RequestedKey {
     }
 }
 
-impl Authority {
-    pub fn generate() -> Result<Keys, Error> {
-        let key = new_key()?;
-        let mut params = params("Drover CA", AUTHORITY_LIFE);
+impl Ca {
+    pub fn generate() -> Result<Ca, Error> {
+        let (key, name) = (new_key()?, format!("Drover CA {}", hex::encode(random::<8>()?)));
+        let mut params = params(&name, AUTHORITY_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Keys { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Ca { name, certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    pub fn load(keys: &Keys, node_life: Duration) -> Result<Authority, Error> {
-        Ok(Authority {
-            issuer: Issuer::from_ca_cert_pem(&keys.certificate, KeyPair::from_pem(&keys.key)?)?,
-            certificate: keys.certificate.clone(),
-            digest: Digest::of(&der_of(&keys.certificate)?),
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>, Error> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?)
+    }
+}
+
+impl Trust {
+    pub fn generate() -> Result<Trust, Error> {
+        let mut trust = Trust { current: Ca::generate()?, retiring: None, users: BTreeMap::new() };
+        trust.grant(ADMIN, Role::Admin)?;
+        Ok(trust)
+    }
+
+    pub fn grant(&mut self, name: &str, role: Role) -> Result<(), Error> {
+        let user = User {
+            role,
+            grant: hex::encode(random::<8>()?),
+            added: now(),
+            issuer: self.current.name.clone(),
+        };
+        self.users.insert(name.to_owned(), user);
+        Ok(())
+    }
+
+    fn cas(&self) -> impl Iterator<Item = &Ca> {
+        [&self.current].into_iter().chain(&self.retiring)
+    }
+
+    pub fn has_ca(&self, name: &str) -> bool {
+        self.cas().any(|ca| ca.name == name)
+    }
+
+    /// A connection outlives its handshake, so this is asked on every call and while a stream lasts.
+    /// Whether a node is revoked is for its record to say.
+    pub fn check(&self, holder: &Holder) -> Result<(), String> {
+        let is_granted = |user: &User| user.grant == holder.grant && user.role == holder.role;
+        if holder.not_after < jiff::Timestamp::now() {
+            Err(format!("the client certificate expired on {}", holder.not_after))
+        } else if !self.has_ca(&holder.issuer) {
+            Err("the client certificate is from a CA that has been retired".into())
+        } else if holder.role != Role::Node && !self.users.get(&holder.name).is_some_and(is_granted)
+        {
+            Err(format!("the credentials of {} have been revoked", holder.name))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Authority {
+    pub fn load(trust: Trust, node_life: Duration) -> Result<Arc<Authority>, Error> {
+        let presented = trust.retiring.as_ref().unwrap_or(&trust.current);
+        let bundle: String = trust.cas().map(|ca| ca.certificate.as_str()).collect();
+        Ok(Arc::new(Authority {
+            issuer: trust.current.issuer()?,
+            digests: digests_of(&bundle)?,
+            bundle,
+            presented: Digest::of(&der_of(&presented.certificate)?),
+            tls: Arc::new(server_config(&trust, presented)?),
             node_life,
-        })
+            trust,
+        }))
     }
 
-    /// Made at every start and never stored. The chain carries the CA, which is what tokens pin.
-    pub fn server(&self) -> Result<Keys, Error> {
-        let key = new_key()?;
-        let mut params = params(SERVER_NAME, AUTHORITY_LIFE);
-        params.subject_alt_names = vec![rcgen::SanType::DnsName(SERVER_NAME.try_into()?)];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let certificate = params.signed_by(&key, &self.issuer)?.pem() + &self.certificate;
-        Ok(Keys { certificate, key: key.serialize_pem() })
-    }
-
-    pub fn user(&self, name: &str, role: Role) -> Result<Keys, Error> {
-        let key = new_key()?;
-        Ok(Keys {
-            certificate: self.client(name, role, &key, AUTHORITY_LIFE)?,
-            key: key.serialize_pem(),
-        })
+    pub fn user(&self, name: &str, key: &RequestedKey) -> Result<String, Error> {
+        let user = self
+            .trust
+            .users
+            .get(name)
+            .ok_or_else(|| Error::Denied(format!("there is no user {name}")))?;
+        let mut params = params(name, AUTHORITY_LIFE);
+        params.distinguished_name.push(DnType::OrganizationName, user.grant.as_str());
+        self.client(params, user.role, key)
     }
 
     pub fn node(&self, name: &str, key: &RequestedKey) -> Result<String, Error> {
-        self.client(name, Role::Node, &key.0, self.node_life)
+        self.client(params(name, self.node_life), Role::Node, key)
     }
 
     fn client(
         &self,
-        name: &str,
+        mut params: CertificateParams,
         role: Role,
-        key: &impl PublicKeyData,
-        life: Duration,
+        key: &RequestedKey,
     ) -> Result<String, Error> {
-        let mut params = params(name, life);
         params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.serial_number = Some([&[1][..], &random::<15>()?].concat().into());
-        Ok(params.signed_by(key, &self.issuer)?.pem())
+        Ok(params.signed_by(&key.0, &self.issuer)?.pem())
     }
+}
+
+/// The server's key is made anew each time and never stored. Its chain carries the CA, for pins.
+fn server_config(trust: &Trust, presented: &Ca) -> Result<ServerConfig, Error> {
+    let unusable = |error: &dyn std::error::Error| Error::Tls(error.to_string());
+    let key = new_key()?;
+    let mut params = params(SERVER_NAME, AUTHORITY_LIFE);
+    params.subject_alt_names = vec![rcgen::SanType::DnsName(SERVER_NAME.try_into()?)];
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    let chain = vec![
+        params.signed_by(&key, &presented.issuer()?)?.der().clone(),
+        der_of(&presented.certificate)?,
+    ];
+    let mut roots = RootCertStore::empty();
+    for ca in trust.cas() {
+        roots.add(der_of(&ca.certificate)?).map_err(|error| unusable(&error))?;
+    }
+    let provider = Arc::new(crypto_provider());
+    // For enrollment. The guard refuses every other call that comes without a certificate.
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+        .allow_unauthenticated();
+    let mut config = (ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13]))
+    .map_err(|error| unusable(&error))?
+    .with_client_cert_verifier(clients.build().map_err(|error| unusable(&error))?)
+    .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))
+    .map_err(|error| unusable(&error))?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    // A resumed session would skip the check of the client's certificate.
+    config.send_tls13_tickets = 0;
+    Ok(config)
 }
 
 fn params(name: &str, life: Duration) -> CertificateParams {
@@ -125,14 +234,12 @@ pub fn random<const N: usize>() -> Result<[u8; N], Error> {
 
 #[cfg(test)]
 mod tests {
-    use drover_proto::credentials::Holder;
-
     use super::*;
 
     #[test]
     fn a_signing_request_gives_its_key_and_nothing_else() {
         let authority =
-            Authority::load(&Authority::generate().unwrap(), Duration::from_secs(3600)).unwrap();
+            Authority::load(Trust::generate().unwrap(), Duration::from_secs(3600)).unwrap();
         let mut greedy = CertificateParams::new([SERVER_NAME.to_owned()]).unwrap();
         greedy.distinguished_name.push(DnType::OrganizationalUnitName, "admin");
         let request = greedy.serialize_request(&new_key().unwrap()).unwrap().pem().unwrap();

@@ -1,37 +1,55 @@
-//! Starts the coordinator: the store, the CA, the admin's file, the Kubernetes watch and the API.
+//! The coordinator's process: it serves the API all the time, and leads whenever the store lets it.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use drover_proto::channel::{KEEP_ALIVE, KEEP_ALIVE_TIMEOUT};
-use drover_proto::credentials::{Credentials, Role};
-use drover_proto::durable::{self, FileError};
+use drover_proto::durable;
+use drover_proto::text::error_chain;
 use drover_proto::v1::admin_server::AdminServer;
 use drover_proto::v1::agent_server::AgentServer;
 use drover_proto::v1::enrollment_server::EnrollmentServer;
-use tokio::net::TcpListener;
+use drover_proto::v1::leadership_server::LeadershipServer;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Mutex, Notify, watch};
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tonic::transport::Server;
 
-use crate::api::Api;
 use crate::api::access::Guard;
-use crate::fleet::Fleet;
+use crate::api::{Api, Leadership};
+use crate::fleet::{AUTHORITY, Fleet};
 use crate::kubernetes::{self, Kubernetes};
-use crate::pki::{Authority, Keys};
-use crate::store::Sqlite;
-use crate::{Coordinator, Error, executor};
+use crate::pki::{Authority, Trust};
+use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
+use crate::{Coordinator, Error, executor, listener, trust};
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// With these two, one connection can hold only so much of the coordinator's memory.
+const MAX_STREAMS: u32 = 8;
+const WINDOW: u32 = 256 * 1024;
+const CAMPAIGN_INTERVAL: Duration = Duration::from_millis(500);
+const ADMIN_FILE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub data_dir: PathBuf,
     pub listen: String,
+    pub advertise: Option<String>,
     pub kubeconfig: Option<PathBuf>,
+    pub etcd: Option<EtcdOptions>,
     pub node_certificate_life: Duration,
+}
+
+struct Process {
+    backend: Box<dyn Backend>,
+    advertised: String,
+    kubernetes: Option<Arc<Kubernetes>>,
+    node_life: Duration,
+    /// Until the store has been read, a throwaway one that nothing is served with.
+    authority: watch::Sender<Arc<Authority>>,
+    leadership: watch::Sender<Leadership>,
 }
 
 /// Runs until the process ends. There is no shutdown to wait for: every decision is already stored.
@@ -39,80 +57,169 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let folder = &options.data_dir;
     let _lock =
         durable::lock_private_folder(folder)?.ok_or_else(|| Error::FolderInUse(folder.clone()))?;
-    let kubernetes = Kubernetes::connect(options.kubeconfig.as_deref()).await?;
-    let store = Sqlite::open(&folder.join("drover.db"))?;
-    let (fleet, keys) = Fleet::open(Box::new(store), kubernetes.is_some()).await?;
-    let authority = Authority::load(&keys, options.node_certificate_life)?;
-
+    // Every node holds a connection, and the usual soft limit is 1,024.
+    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+    {
+        log::warn!("cannot raise the limit on open files: {error}");
+    }
     let cannot_listen = |source| Error::Listen { address: options.listen.clone(), source };
-    let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    let admin_file = folder.join("admin.yaml");
-    write_admin_file(&admin_file, &authority, address)?;
-    let server = authority.server()?;
-    let tls = ServerTlsConfig::new()
-        .identity(Identity::from_pem(server.certificate, server.key))
-        .client_ca_root(Certificate::from_pem(&authority.certificate))
-        // For enrollment. The guard refuses every other call that comes without a certificate.
-        .client_auth_optional(true)
-        .timeout(HANDSHAKE_TIMEOUT);
-
-    if kubernetes.is_none() {
+    let socket = listener::bind(&options.listen).await.map_err(cannot_listen)?;
+    let address = socket.local_addr().map_err(cannot_listen)?;
+    let specific = Some(address)
+        .filter(|address| !address.ip().is_unspecified())
+        .map(|address| address.to_string());
+    let explicit = options.advertise.clone().or(specific);
+    let by_hostname =
+        || Some(format!("{}:{}", nix::unistd::gethostname().ok()?.to_str()?, address.port()));
+    let process = Process {
+        kubernetes: Kubernetes::connect(options.kubeconfig.as_deref()).await?.map(Arc::new),
+        backend: store::open(folder, options.etcd.as_ref()).await?,
+        advertised: explicit.clone().or_else(by_hostname).unwrap_or_default(),
+        node_life: options.node_certificate_life,
+        authority: watch::channel(Authority::load(
+            Trust::generate()?,
+            options.node_certificate_life,
+        )?)
+        .0,
+        leadership: watch::channel(Leadership::Elsewhere(String::new())).0,
+    };
+    if process.kubernetes.is_none() {
         log::warn!("{}", kubernetes::WITHOUT_ACCESS);
     }
-    let coordinator = Arc::new(Coordinator {
-        fleet: Mutex::new(fleet),
-        authority,
-        kubernetes,
-        wake: Notify::new(),
-        ticked: watch::channel(()).0,
-        enrollment_failures: Mutex::default(),
-    });
-    let api = Api(coordinator.clone());
-    let serving = Server::builder()
-        .tls_config(tls)?
-        .http2_keepalive_interval(Some(KEEP_ALIVE))
-        .http2_keepalive_timeout(Some(KEEP_ALIVE_TIMEOUT))
-        .layer(tower::layer::layer_fn(Guard))
-        .add_service(EnrollmentServer::new(api.clone()))
-        .add_service(AgentServer::new(api.clone()))
-        .add_service(AdminServer::new(api).max_decoding_message_size(MAX_SPEC_MESSAGE))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-    log::info!("listening on {address}; the admin's credentials are in {}", admin_file.display());
-    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        log::warn!("cannot tell systemd that the coordinator is ready: {error}");
-    }
+    let local = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string();
+    let server = explicit.as_ref().unwrap_or(&local);
+    let (mut authority, admin_file) = (process.authority.subscribe(), folder.join("admin.yaml"));
+    let serving = async {
+        drop(authority.changed().await);
+        trust::write_admin_file(&admin_file, &authority.borrow(), server)?;
+        log::info!(
+            "listening on {address}; the admin's credentials are in {}",
+            admin_file.display()
+        );
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+            log::warn!("cannot tell systemd that the coordinator is ready: {error}");
+        }
+        // Writing it again when it is missing is how an admin who lost their credentials gets back in.
+        let keep_admin_file = async {
+            loop {
+                drop(timeout(ADMIN_FILE_INTERVAL, authority.changed()).await);
+                if let Err(error) =
+                    trust::write_admin_file(&admin_file, &authority.borrow(), server)
+                {
+                    log::warn!("{}", error_chain(&error));
+                }
+            }
+        };
+        tokio::select! {
+            served = process.serve_api(socket) => served,
+            never = keep_admin_file => never,
+        }
+    };
     tokio::select! {
-        served = serving => Ok(served?),
-        ended = tokio::spawn(executor::run(coordinator.clone())) => Ok(ended?),
-        ended = tokio::spawn(kubernetes::watch::run(coordinator)) => Ok(ended?),
+        served = serving => served,
+        error = process.campaign_for_ever() => Err(error),
     }
 }
 
-/// Keeps the key that is there, and follows the listening address.
-fn write_admin_file(
-    path: &Path,
-    authority: &Authority,
-    mut address: SocketAddr,
-) -> Result<(), Error> {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
+impl Process {
+    async fn serve_api(&self, socket: tokio::net::TcpListener) -> Result<(), Error> {
+        let (api, authority) = (Api(self.leadership.subscribe()), self.authority.subscribe());
+        let serving = Server::builder()
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_connection_window_size(WINDOW)
+            .initial_stream_window_size(WINDOW)
+            .layer(tower::layer::layer_fn(move |service| Guard(service, authority.clone())))
+            .add_service(LeadershipServer::new(api.clone()))
+            .add_service(EnrollmentServer::new(api.clone()))
+            .add_service(AgentServer::new(api.clone()))
+            .add_service(AdminServer::new(api).max_decoding_message_size(MAX_SPEC_MESSAGE))
+            .serve_with_incoming(listener::accept(socket, self.authority.subscribe()));
+        Ok(tokio::spawn(serving).await??)
     }
-    let present =
-        durable::read(path)?.and_then(|text| serde_saphyr::from_str::<Credentials>(&text).ok());
-    let Keys { certificate, key } =
-        match present.filter(|present| present.ca == authority.certificate) {
-            Some(Credentials { certificate, key, .. }) => Keys { certificate, key },
-            None => authority.user("admin", Role::Admin)?,
+
+    /// Returns only an error that waiting cannot mend.
+    async fn campaign_for_ever(&self) -> Error {
+        let mut said = String::new();
+        loop {
+            let news = match self.campaign().await {
+                Ok(news) => news,
+                Err(error @ Error::Store(StoreError::Etcd(_) | StoreError::Deposed)) => {
+                    self.leadership.send_replace(Leadership::Elsewhere(String::new()));
+                    format!("standing by: {}", error_chain(&error))
+                }
+                Err(error) => return error,
+            };
+            if said != news {
+                log::warn!("{news}");
+                said = news;
+            }
+            sleep(CAMPAIGN_INTERVAL).await;
+        }
+    }
+
+    async fn campaign(&self) -> Result<String, Error> {
+        let leader = match self.backend.campaign(&self.advertised).await? {
+            Campaign::Lost(leader) => leader,
+            Campaign::Won(store) => {
+                let outcome = self.lead(store.clone()).await;
+                store.resign().await;
+                return outcome.map(|()| "no longer leading".into());
+            }
         };
-    let credentials = Credentials {
-        server: address.to_string(),
-        ca: authority.certificate.clone(),
-        certificate,
-        key,
-    };
-    let text = serde_saphyr::to_string(&credentials)
-        .map_err(|error| FileError::on("write", path)(std::io::Error::other(error)))?;
-    durable::write(path, text.as_bytes(), durable::PRIVATE)?;
-    Ok(())
+        if let Some(stored) = self.backend.peek(AUTHORITY).await? {
+            let unreadable = |_| StoreError::Damaged {
+                key: AUTHORITY.into(),
+                cause: "or is from a newer version".into(),
+            };
+            self.adopt(serde_json::from_slice(&stored).map_err(unreadable)?)?;
+        }
+        self.leadership.send_replace(Leadership::Elsewhere(leader.clone()));
+        Ok(format!(
+            "standing by; the leader is {}",
+            if leader.is_empty() { "another coordinator" } else { &leader }
+        ))
+    }
+
+    fn adopt(&self, trust: Trust) -> Result<(), Error> {
+        if self.authority.borrow().trust != trust {
+            self.authority.send_replace(Authority::load(trust, self.node_life)?);
+        }
+        Ok(())
+    }
+
+    async fn lead(&self, store: Arc<dyn Store>) -> Result<(), Error> {
+        let (fleet, trust) = Fleet::open(store.clone(), self.kubernetes.is_some()).await?;
+        log::info!(
+            "leading, at revision {} with {} nodes",
+            fleet.rollout.revision,
+            fleet.nodes.len()
+        );
+        let coordinator = Arc::new(Coordinator {
+            fleet: Mutex::new(fleet),
+            store: store.clone(),
+            ended: false.into(),
+            authority: self.authority.clone(),
+            kubernetes: self.kubernetes.clone(),
+            wake: Notify::new(),
+            ticked: watch::channel(()).0,
+            enrollment_failures: Mutex::default(),
+        });
+        self.adopt(trust)?;
+        self.leadership.send_replace(Leadership::Here(coordinator.clone()));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(executor::run(coordinator.clone()));
+        tasks.spawn(kubernetes::watch::run(coordinator.clone()));
+        let ended = tokio::select! {
+            ended = tasks.join_next() => ended,
+            () = store.deposed() => None,
+        };
+        coordinator.ended.store(true, Ordering::SeqCst);
+        self.leadership.send_replace(Leadership::Elsewhere(String::new()));
+        tasks.shutdown().await;
+        // Ends every stream and task, which sends agents and watchers looking for the next leader.
+        coordinator.fleet.lock().await.nodes.clear();
+        coordinator.ticked.send_replace(());
+        Ok(ended.unwrap_or(Ok(()))?)
+    }
 }

@@ -1,6 +1,6 @@
 //! An operator's commands that are not an apply.
 
-use drover_engine::planner::{Cordon, RolloutState, Skip};
+use drover_engine::planner::{Cordon, NodeState, RolloutState, Setback, Skip, Stage};
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
@@ -16,6 +16,14 @@ impl Coordinator {
         let mut batch = Batch::default();
         let mut rollout = fleet.rollout.clone();
         let revision = rollout.revision;
+        if request.action() == Action::Abort {
+            for (name, node) in &fleet.nodes {
+                let mut record = node.record.clone();
+                batch.nodes.extend(
+                    call_off_reboot(&mut record.state, actor).then(|| (name.clone(), Some(record))),
+                );
+            }
+        }
         let message = match request.action() {
             Action::Unspecified => {
                 return Err(Error::Invalid("the coordinator does not know this action".into()));
@@ -24,6 +32,7 @@ impl Coordinator {
                 let node = fleet.node(&request.node)?;
                 let is_up = node.session.is_some() && node.seen.health().is_available();
                 let mut record = node.record.clone();
+                call_off_reboot(&mut record.state, actor);
                 record.state.skip =
                     Some(if is_up { Skip::UntilNextApply } else { Skip::UntilBack });
                 batch.nodes.push((request.node.clone(), Some(record)));
@@ -33,6 +42,9 @@ impl Coordinator {
                     "it is back and healthy, when it catches up"
                 };
                 format!("skipped {} until {until}", request.node)
+            }
+            Action::Abort if !rollout.is_open() && !batch.nodes.is_empty() => {
+                format!("called off {} reboot(s)", batch.nodes.len())
             }
             _ if !rollout.is_open() => {
                 let last = if revision == 0 {
@@ -92,6 +104,11 @@ impl Coordinator {
 
     pub async fn release_node(&self, actor: &str, name: &str) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
+        if fleet.node(name)?.goal.maintenance {
+            return Err(Error::Refused(format!(
+                "{name} is in maintenance, where Drover leaves it alone; take it off that list first"
+            )));
+        }
         let mut record = fleet.node(name)?.record.clone();
         (record.management, record.state.skip, record.state.setback) =
             (Management::Released, None, None);
@@ -157,4 +174,21 @@ impl Coordinator {
         fleet.commit(batch).await?;
         Ok(v1::RebootResponse { nodes: names, last_event })
     }
+}
+
+/// Returns whether there was one that had not got past its drain.
+fn call_off_reboot(state: &mut NodeState, actor: &str) -> bool {
+    let in_time = state.reboot_due && state.stage().is_none_or(|stage| *stage == Stage::Draining);
+    if in_time {
+        let why = format!("{actor} called its reboot off");
+        state.setback = Some(Setback {
+            config: state.have.config,
+            at: now(),
+            why,
+            attempts: 0,
+            retry_at: Some(now()),
+        });
+        state.reboot_due = false;
+    }
+    in_time
 }

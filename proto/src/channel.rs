@@ -1,40 +1,76 @@
-//! Dials a coordinator over TLS, trusting only the CA with a known digest.
+//! Finds the leading coordinator among some addresses, and connects to it over TLS.
 
 use std::error::Error;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::future::ready;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_spec::Digest;
+use futures::stream::{FuturesUnordered, StreamExt};
+use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Identity};
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::AsyncBufReadExt;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tonic::transport::{Channel, Endpoint};
 
 use crate::SERVER_NAME;
-use crate::credentials::{Credentials, der_of};
-use crate::text::error_chain;
+use crate::credentials::{CredentialError, Credentials, der_of, digests_of};
+use crate::pinning::PinnedCa;
+use crate::text::one_line;
+use crate::v1::LocateRequest;
+use crate::v1::leadership_client::LeadershipClient;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub const KEEP_ALIVE: Duration = Duration::from_secs(30);
-pub const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long to wait for a coordinator, and how often to ask whether it is still there.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    connect: Duration,
+    ping_interval: Duration,
+    ping_timeout: Duration,
+}
+
+impl Patience {
+    /// Someone is waiting.
+    pub const COMMAND: Patience = Patience::seconds(5, 3, 10);
+    /// One of thousands. Giving up early on a busy coordinator would only make it busier.
+    pub const AGENT: Patience = Patience::seconds(30, 30, 10);
+
+    const fn seconds(connect: u64, ping_interval: u64, ping_timeout: u64) -> Patience {
+        Patience {
+            connect: Duration::from_secs(connect),
+            ping_interval: Duration::from_secs(ping_interval),
+            ping_timeout: Duration::from_secs(ping_timeout),
+        }
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DialError {
-    #[error("{0:?} is not an address; write HOST:PORT")]
+    #[error("{0:?} is not an address; write HOST:PORT, or several with commas between them")]
     Address(String),
     #[error("the credentials cannot be used: {0}")]
     Credentials(String),
     #[error("cannot reach the coordinator at {server}: {cause}")]
     Unreachable { server: String, cause: String },
+    #[error("no coordinator leads just now; if that lasts, check that etcd has its quorum")]
+    NoLeader,
+    #[error(
+        "the coordinator does not accept this certificate ({0}): it has expired, or its CA is foreign or retired"
+    )]
+    Rejected(String),
     #[error(
         "the server is not this cluster's coordinator: its CA is not the pinned one; check the address"
     )]
     ForeignCa,
     #[error(
-        "this machine's clock says {now}, but the coordinator's certificate is valid from {not_before} to \
+        "this machine's clock says {now}, but the coordinator's certificates are valid from {not_before} to \
          {not_after}; set the clock"
     )]
     Clock { now: Timestamp, not_before: Timestamp, not_after: Timestamp },
@@ -43,52 +79,154 @@ pub enum DialError {
 /// Call first in `main`, and in tests that use TLS.
 pub fn install_crypto() {
     // An error only means that this has run before.
-    let _ = provider().install_default();
+    let _ = crypto_provider().install_default();
 }
 
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but kube and rcgen use it and two providers clash"
 )]
-fn provider() -> crypto::CryptoProvider {
-    let mut provider = crypto::ring::default_provider();
+pub fn crypto_provider() -> CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
     // X25519 first: the provider's own order costs several times the CPU per handshake.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     provider
 }
 
-pub async fn dial(credentials: &Credentials) -> Result<Channel, DialError> {
-    let ca = der_of(&credentials.ca).map_err(|error| DialError::Credentials(error.to_string()))?;
-    let tls = ClientTlsConfig::new()
-        .identity(Identity::from_pem(&credentials.certificate, &credentials.key));
-    connect(&credentials.server, Digest::of(&ca), tls).await
+pub async fn dial(credentials: &Credentials, patience: Patience) -> Result<Channel, DialError> {
+    let unusable = |error: CredentialError| DialError::Credentials(error.to_string());
+    let (pins, certificate) = (
+        digests_of(&credentials.ca).map_err(unusable)?,
+        der_of(&credentials.certificate).map_err(unusable)?,
+    );
+    let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes());
+    let key = key.map_err(|_| DialError::Credentials("the private key cannot be read".into()))?;
+    Dialler { pins, identity: Some((certificate, key)), patience }
+        .find_leader(&credentials.server)
+        .await
 }
 
 /// Without a client certificate, for enrollment. Nothing is sent before the pin has been checked.
-pub async fn dial_pinned(server: &str, ca: Digest) -> Result<Channel, DialError> {
-    connect(server, ca, ClientTlsConfig::new()).await
+pub async fn dial_pinned(
+    servers: &str,
+    ca: Digest,
+    patience: Patience,
+) -> Result<Channel, DialError> {
+    Dialler { pins: vec![ca], identity: None, patience }.find_leader(servers).await
 }
 
-async fn connect(server: &str, ca: Digest, tls: ClientTlsConfig) -> Result<Channel, DialError> {
-    let address = server.trim().trim_start_matches("https://").trim_end_matches('/');
-    let endpoint = Endpoint::from_shared(format!("https://{address}")).ok();
-    let endpoint =
-        endpoint.filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/");
-    let algorithms = provider().signature_verification_algorithms;
-    let verifier = Arc::new(PinnedCa { ca, algorithms, refusal: Mutex::default() });
-    let endpoint = (endpoint.ok_or_else(|| DialError::Address(server.to_owned()))?)
-        .http2_keep_alive_interval(KEEP_ALIVE)
-        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
-        .tls_config_with_verifier(tls.domain_name(SERVER_NAME), verifier.clone())
-        .map_err(|error| DialError::Credentials(error_chain(&error)))?;
-    let unreachable = |cause| DialError::Unreachable { server: address.to_owned(), cause };
-    match tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
-        Ok(Ok(channel)) => Ok(channel),
-        Ok(Err(error)) => {
-            let refusal = verifier.refusal.lock().unwrap_or_else(PoisonError::into_inner).take();
-            Err(refusal.unwrap_or_else(|| unreachable(root_cause(&error))))
+struct Dialler {
+    pins: Vec<Digest>,
+    identity: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+    patience: Patience,
+}
+
+enum Found {
+    Leader(Channel),
+    /// With the leader's address, if it knows one.
+    Standby(String),
+}
+
+impl Dialler {
+    /// Asks all at once, so that one which hangs costs nothing.
+    async fn find_leader(&self, servers: &str) -> Result<Channel, DialError> {
+        let mut asked: Vec<_> =
+            servers.split(',').map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect();
+        let mut answers: FuturesUnordered<_> =
+            asked.iter().map(|server| self.ask(server.clone())).collect();
+        let mut errors = Vec::new();
+        let most = 2 * asked.len();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(Found::Leader(channel)) => return Ok(channel),
+                Ok(Found::Standby(leader)) => {
+                    errors.push(DialError::NoLeader);
+                    if !leader.is_empty() && !asked.contains(&leader) && asked.len() < most {
+                        answers.push(self.ask(leader.clone()));
+                        asked.push(leader);
+                    }
+                }
+                Err(error @ DialError::Address(_)) => return Err(error),
+                Err(error) => errors.push(error),
+            }
         }
-        Err(_) => Err(unreachable(format!("no answer in {}s", CONNECT_TIMEOUT.as_secs()))),
+        // What a coordinator said tells more than that another is down.
+        errors.sort_by_key(|error| {
+            (matches!(error, DialError::Unreachable { .. }), matches!(error, DialError::NoLeader))
+        });
+        Err(errors.into_iter().next().unwrap_or_else(|| DialError::Address(servers.to_owned())))
+    }
+
+    async fn ask(&self, server: String) -> Result<Found, DialError> {
+        let address = server.trim_start_matches("https://").trim_end_matches('/');
+        // The scheme only tells tonic to add no TLS of its own.
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+        let endpoint = endpoint
+            .filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/");
+        let endpoint = (endpoint.ok_or_else(|| DialError::Address(server.clone()))?)
+            .http2_keep_alive_interval(self.patience.ping_interval)
+            .keep_alive_timeout(self.patience.ping_timeout);
+        let unreachable =
+            |cause: String| DialError::Unreachable { server: address.to_owned(), cause };
+        let locate = async {
+            // A channel gets one connection. After losing it, the leader has to be found again.
+            let mut stream = Some(TokioIo::new(self.handshake(address).await?));
+            let once = tower::service_fn(move |_| {
+                ready(stream.take().ok_or_else(|| io::Error::other("it was closed")))
+            });
+            let channel = endpoint
+                .connect_with_connector(once)
+                .await
+                .map_err(|error| unreachable(root_cause(&error)))?;
+            let located = LeadershipClient::new(channel.clone()).locate(LocateRequest {}).await;
+            let located = located.map_err(|status| unreachable(root_cause(&status)))?.into_inner();
+            Ok(if located.leading {
+                Found::Leader(channel)
+            } else {
+                Found::Standby(one_line(&located.leader))
+            })
+        };
+        let silent = |_| unreachable(format!("no answer in {}s", self.patience.connect.as_secs()));
+        tokio::time::timeout(self.patience.connect, locate).await.map_err(silent)?
+    }
+
+    async fn handshake(&self, address: &str) -> Result<TlsStream<TcpStream>, DialError> {
+        let unusable = |error: rustls::Error| DialError::Credentials(error.to_string());
+        let verifier = PinnedCa::new(self.pins.clone());
+        let config = ClientConfig::builder_with_provider(crypto_provider().into())
+            .with_safe_default_protocol_versions();
+        let config = config
+            .map_err(unusable)?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier.clone());
+        let mut config = match &self.identity {
+            Some((certificate, key)) => config
+                .with_client_auth_cert(vec![certificate.clone()], key.clone_key())
+                .map_err(unusable)?,
+            None => config.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.resumption = Resumption::disabled();
+        let connect = async {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            let name = SERVER_NAME.try_into().map_err(io::Error::other)?;
+            let mut stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
+            // In TLS 1.3 the server judges our certificate last. Its first bytes, or its alert, are the verdict.
+            stream.fill_buf().await?;
+            Ok::<_, io::Error>(stream)
+        };
+        connect.await.map_err(|error| {
+            match (verifier.refusal(), error.get_ref().and_then(|it| it.downcast_ref())) {
+                (Some(refusal), _) => refusal,
+                (None, Some(rustls::Error::AlertReceived(alert))) => {
+                    DialError::Rejected(format!("{alert:?}"))
+                }
+                (None, _) => {
+                    DialError::Unreachable { server: address.to_owned(), cause: root_cause(&error) }
+                }
+            }
+        })
     }
 }
 
@@ -101,77 +239,9 @@ pub fn describe(status: &tonic::Status) -> String {
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// Finds the pinned CA in the chain that the server sends, then verifies as usual against it alone.
-#[derive(Debug)]
-struct PinnedCa {
-    ca: Digest,
-    algorithms: WebPkiSupportedAlgorithms,
-    /// The handshake's error loses its type on the way up, so the reason is kept here.
-    refusal: Mutex<Option<DialError>>,
-}
-
-impl ServerCertVerifier for PinnedCa {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let refuse = |why| *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = why;
-        let Some(ca) = chain.iter().find(|certificate| Digest::of(certificate) == self.ca) else {
-            refuse(Some(DialError::ForeignCa));
-            return Err(CertificateError::UnknownIssuer.into());
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add(ca.clone())?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider().into())
-            .build()
-            .map_err(|_| CertificateError::UnknownIssuer)?;
-        verifier.verify_server_cert(leaf, &[], name, ocsp, now).inspect_err(|error| {
-            refuse(match error {
-                rustls::Error::InvalidCertificate(
-                    CertificateError::ExpiredContext { .. }
-                    | CertificateError::NotValidYetContext { .. },
-                ) => clock_error(leaf, now),
-                _ => Some(DialError::ForeignCa),
-            });
-        })
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-}
-
-fn clock_error(leaf: &[u8], now: UnixTime) -> Option<DialError> {
-    let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
-    let time = |seconds| Timestamp::from_second(seconds).ok();
-    Some(DialError::Clock {
-        now: time(i64::try_from(now.as_secs()).ok()?)?,
-        not_before: time(certificate.validity().not_before.timestamp())?,
-        not_after: time(certificate.validity().not_after.timestamp())?,
-    })
+    let root = std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string();
+    if root.contains("close_notify") { "it was closed at the other end".into() } else { root }
 }

@@ -141,7 +141,10 @@ impl to_agent::Message {
                 Order::Cancel { generation: Generation(cancel.generation) }
             }
             to_agent::Message::Reboot(reboot) => Order::Reboot { boot: reboot.boot.clone() },
-            to_agent::Message::Check(_) | to_agent::Message::Ping(_) => return None,
+            to_agent::Message::Check(_)
+            | to_agent::Message::Ping(_)
+            | to_agent::Message::RenewSoon(_)
+            | to_agent::Message::Maintenance(_) => return None,
         })
     }
 }

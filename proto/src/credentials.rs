@@ -1,6 +1,7 @@
 //! A client's key and certificate, and what a certificate says about its holder.
 
 use std::fmt;
+use std::time::Duration;
 
 use drover_spec::Digest;
 use jiff::Timestamp;
@@ -8,17 +9,22 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
+/// Certificates start this long before they are issued, as a new machine's clock is often behind.
+pub const BACKDATING: Duration = Duration::from_secs(10 * 60);
+
 /// Everything needed to call a coordinator. This is `admin.yaml`, and part of the agent's state.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
-    /// `HOST:PORT`
+    /// `HOST:PORT`, or several with commas between them.
     pub server: String,
+    /// Two certificates while the CA is being rotated.
     pub ca: String,
     pub certificate: String,
     pub key: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     Admin,
     Viewer,
@@ -48,6 +54,10 @@ pub struct Holder {
     pub role: Role,
     /// The digest of the public key. A node's record names it, which is how removal revokes.
     pub key: Digest,
+    /// For a user: which grant of that name this is. Revoking ends the grant.
+    pub grant: String,
+    /// The name of the CA that signed it.
+    pub issuer: String,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
@@ -72,6 +82,13 @@ impl Holder {
                     .into_iter()
                     .find(|role| role.as_str() == unit)?,
                 key: Digest::of(certificate.public_key().raw),
+                grant: certificate
+                    .subject()
+                    .iter_organization()
+                    .find_map(|it| it.as_str().ok())
+                    .unwrap_or_default()
+                    .to_owned(),
+                issuer: certificate.issuer().iter_common_name().next()?.as_str().ok()?.to_owned(),
                 not_before: Timestamp::from_second(certificate.validity().not_before.timestamp())
                     .ok()?,
                 not_after: Timestamp::from_second(certificate.validity().not_after.timestamp())
@@ -85,16 +102,29 @@ impl Holder {
         Holder::from_der(&der_of(pem)?)
     }
 
+    pub fn life(&self) -> Duration {
+        self.not_after.duration_since(self.not_before).unsigned_abs().saturating_sub(BACKDATING)
+    }
+
     /// At 70% of its life, which leaves time for a coordinator that is down.
     pub fn renew_at(&self) -> Timestamp {
-        let life = self.not_after.duration_since(self.not_before);
-        self.not_before.checked_add(life.mul_f64(0.7)).unwrap_or(self.not_before)
+        self.not_after.checked_sub(self.life().mul_f64(0.3)).unwrap_or(self.not_before)
     }
 }
 
 pub fn der_of(certificate_pem: &str) -> Result<CertificateDer<'static>, CredentialError> {
     CertificateDer::from_pem_slice(certificate_pem.as_bytes())
         .map_err(|_| CredentialError::Unreadable)
+}
+
+pub fn digests_of(bundle_pem: &str) -> Result<Vec<Digest>, CredentialError> {
+    let digests = CertificateDer::pem_slice_iter(bundle_pem.as_bytes())
+        .map(|der| der.map(|der| Digest::of(&der)));
+    digests
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|all| !all.is_empty())
+        .ok_or(CredentialError::Unreadable)
 }
 
 /// P-256, since handshakes with rcgen's default P-384 are several times slower.

@@ -70,14 +70,20 @@ pub fn read(path: &Path) -> Result<Option<String>, FileError> {
     }
 }
 
+pub fn create_private_folder(folder: &Path) -> Result<(), FileError> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let created = create_folder(folder)
+        .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o700)));
+    created.map_err(FileError::on("make the folder", folder))
+}
+
 /// Makes a folder for secrets and locks it for as long as the returned file is open.
 /// `None`: another process holds it.
 pub fn lock_private_folder(folder: &Path) -> Result<Option<File>, FileError> {
+    create_private_folder(folder)?;
     let lock = || -> io::Result<Option<File>> {
-        if !folder.is_dir() {
-            create_folder(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o700))?;
-        }
         let file = File::create(folder.join("lock"))?;
         match file.try_lock() {
             Err(fs::TryLockError::WouldBlock) => Ok(None),

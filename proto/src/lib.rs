@@ -2,10 +2,12 @@
 //! durable files and logging.
 
 pub mod channel;
+mod codec;
 mod convert;
 pub mod credentials;
 pub mod durable;
 pub mod logging;
+mod pinning;
 pub mod text;
 pub mod token;
 
@@ -15,6 +17,9 @@ pub use convert::BadMessage;
 pub mod v1 {
     tonic::include_proto!("drover.v1");
 }
+
+/// The protos, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// Every coordinator's certificate carries this name, so clients may reach it at any address.
 /// The private CA is what identifies it.

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use drover_proto::credentials::Credentials;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::process::memory_mib;
 use crate::{Background, Ran, eventually};
 
 /// One of the workspace's programs, from the same build as the caller.
@@ -27,15 +29,29 @@ pub struct Coordinator {
 impl Coordinator {
     /// On a port of the system's choosing, which it keeps across restarts.
     pub fn start(host: &str, options: &[&str]) -> Coordinator {
-        let mut coordinator = Coordinator {
+        let mut coordinator = Coordinator::stopped(host, options);
+        coordinator.restart();
+        coordinator
+    }
+
+    pub fn stopped(host: &str, options: &[&str]) -> Coordinator {
+        Coordinator {
             folder: TempDir::new().unwrap(),
             address: format!("{host}:0"),
             options: options.iter().map(|option| (*option).to_owned()).collect(),
             process: None,
             earlier_logs: String::new(),
-        };
-        coordinator.restart();
-        coordinator
+        }
+    }
+
+    pub fn credentials(&self, file: &str) -> Credentials {
+        serde_saphyr::from_str(&std::fs::read_to_string(self.folder.path().join(file)).unwrap())
+            .unwrap()
+    }
+
+    /// A line of the process's `/proc` status, such as `VmRSS`, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        memory_mib(self.process.as_ref().unwrap().pid(), field)
     }
 
     pub fn data(&self) -> PathBuf {
@@ -163,6 +179,8 @@ impl Drop for Coordinator {
                 "--- coordinator log\n{}",
                 lines[lines.len().saturating_sub(60)..].join("\n")
             );
+        }
+        if std::thread::panicking() && self.process.is_some() {
             eprintln!("--- status\n{}", self.spawn(&["status"], "").wait().text());
         }
     }

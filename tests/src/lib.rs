@@ -1,6 +1,6 @@
 //! Drives the real binaries for the end-to-end tests and the benchmarks.
 //!
-//! [`Coordinator`] needs nothing but a free port. [`Cluster`] needs the lab, and a process that runs
+//! [`Coordinator`] and the fake [`fleet`] need nothing but loopback. [`Cluster`] needs the lab, and a process that runs
 //! in its network: `tests/run-in-lab` provides both.
 
 #![allow(
@@ -11,7 +11,10 @@
 )]
 
 mod cluster;
+pub mod conformance;
 mod coordinator;
+pub mod etcd;
+pub mod fleet;
 pub mod kube;
 pub mod lab;
 pub mod network;

@@ -150,3 +150,9 @@ pub fn stays(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {
         sleep(POLL);
     }
 }
+
+pub fn memory_mib(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -6,6 +6,7 @@ shopt -s nullglob
 iptables --flush OUTPUT
 systemctl disable --now --quiet drover-agent 2>/dev/null || true
 systemctl start containerd
+umount /var/lib/drover-agent 2>/dev/null || true
 
 if [[ ! -e /root/pristine ]]; then
   mkdir /root/pristine

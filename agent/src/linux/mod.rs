@@ -27,6 +27,7 @@ use self::systemd::Systemd;
 use crate::host::{Host, KubeletView, Transition};
 
 const BOOT_MARK: &str = "/run/drover/boot";
+const INSTALLED: &str = "/etc/drover/confirmed.json";
 const OWN_UNIT: &str = "drover-agent.service";
 /// The first line of every file that Drover writes. No file without it is ever replaced or removed.
 const MARK: &str = "# Written by Drover. Edits are undone; change the cluster spec instead.";
@@ -82,6 +83,16 @@ fn boot_mark() -> Result<String, HostError> {
     Ok(mark)
 }
 
+fn record_installed(config: &NodeConfig) -> Result<(), HostError> {
+    let path = Path::new(INSTALLED);
+    if *config == NodeConfig::default() {
+        durable::remove(path)?;
+    } else {
+        durable::write(path, config.to_json().as_bytes(), durable::PUBLIC)?;
+    }
+    Ok(())
+}
+
 impl Host for Linux {
     type Error = HostError;
 
@@ -93,6 +104,11 @@ impl Host for Linux {
         // If the clock cannot be read, every deadline has passed: the safe side.
         clock_gettime(ClockId::CLOCK_BOOTTIME)
             .map_or(Time(i64::MAX), |uptime| Time(0) + Duration::from(uptime))
+    }
+
+    fn installed(&self) -> NodeConfig {
+        let json = durable::read(Path::new(INSTALLED)).ok().flatten();
+        json.and_then(|json| NodeConfig::from_json(&json).ok()).unwrap_or_default()
     }
 
     async fn facts(&self) -> Facts {
@@ -123,8 +139,18 @@ impl Host for Linux {
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        if change.rebooted
+            && let Err(error) =
+                self.mounts.apply(&change.confirmed.mounts, &change.candidate.mounts).await
+        {
+            log::error!(
+                "the confirmed mounts take effect at the next boot: {}",
+                error_chain(&error)
+            );
+        }
         self.mounts.commit(&change.candidate.mounts).await?;
-        self.kubelet.commit(change).await
+        self.kubelet.commit(change).await?;
+        record_installed(&change.candidate)
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
@@ -135,6 +161,7 @@ impl Host for Linux {
     }
 
     async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
+        record_installed(confirmed)?;
         let mut repairs = self.kubelet.repair(confirmed).await?;
         repairs.extend(self.mounts.repair(&confirmed.mounts).await?);
         Ok(repairs)

@@ -1,15 +1,19 @@
 //! Who may call what. A call that is not in the table is refused.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use drover_proto::credentials::{Holder, Role};
 use futures::future::{Either, Ready, ready};
+use tokio::sync::watch;
 use tonic::Status;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
+use crate::pki::{Authority, Trust};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// The call carries a token instead.
+enum Access {
+    /// The call carries a token instead, or gives nothing away.
     Anyone,
     Node,
     /// A viewer or an admin.
@@ -17,7 +21,8 @@ pub enum Access {
     Admin,
 }
 
-pub const ACCESS: &[(&str, Access)] = &[
+const ACCESS: &[(&str, Access)] = &[
+    ("/drover.v1.Leadership/Locate", Access::Anyone),
     ("/drover.v1.Enrollment/Enroll", Access::Anyone),
     ("/drover.v1.Agent/Session", Access::Node),
     ("/drover.v1.Agent/Renew", Access::Node),
@@ -26,6 +31,8 @@ pub const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/Explain", Access::Reader),
     ("/drover.v1.Admin/ListRevisions", Access::Reader),
     ("/drover.v1.Admin/Watch", Access::Reader),
+    ("/drover.v1.Admin/GetCa", Access::Reader),
+    ("/drover.v1.Admin/RenewUser", Access::Reader),
     // A plan runs every node's kubelet, as root, with the caller's flags.
     ("/drover.v1.Admin/MakePlan", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
@@ -34,38 +41,39 @@ pub const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/RemoveNode", Access::Admin),
     ("/drover.v1.Admin/ReleaseNode", Access::Admin),
     ("/drover.v1.Admin/RebootNodes", Access::Admin),
+    ("/drover.v1.Admin/Backup", Access::Admin),
+    ("/drover.v1.Admin/AddUser", Access::Admin),
+    ("/drover.v1.Admin/RevokeUser", Access::Admin),
+    ("/drover.v1.Admin/ListUsers", Access::Admin),
+    ("/drover.v1.Admin/RotateCa", Access::Admin),
+    ("/drover.v1.Admin/RetireCa", Access::Admin),
 ];
 
-fn authorize(path: &str, holder: Option<&Holder>) -> Result<(), Status> {
+fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), Status> {
     let (_, access) = ACCESS.iter().find(|(known, _)| *known == path).ok_or_else(|| {
         Status::unimplemented(
             "this coordinator does not have that call; it may be older than the caller",
         )
     })?;
-    match (access, holder) {
-        (Access::Anyone, _) => Ok(()),
-        (_, None) => Err(Status::unauthenticated("this call needs a client certificate")),
-        // A connection outlives the handshake that checked the dates.
-        (_, Some(holder)) if holder.not_after < jiff::Timestamp::now() => {
-            Err(Status::unauthenticated(format!(
-                "the client certificate expired on {}",
-                holder.not_after
-            )))
-        }
-        (_, Some(holder)) => match (access, holder.role) {
-            (Access::Node, Role::Node)
-            | (Access::Reader, Role::Viewer)
-            | (Access::Reader | Access::Admin, Role::Admin) => Ok(()),
-            (_, role) => Err(Status::permission_denied(format!(
-                "a certificate with the role {role} may not make this call"
-            ))),
-        },
+    if *access == Access::Anyone {
+        return Ok(());
+    }
+    let holder =
+        holder.ok_or_else(|| Status::unauthenticated("this call needs a client certificate"))?;
+    trust.check(holder).map_err(Status::unauthenticated)?;
+    match (access, holder.role) {
+        (Access::Node, Role::Node)
+        | (Access::Reader, Role::Viewer)
+        | (Access::Reader | Access::Admin, Role::Admin) => Ok(()),
+        (_, role) => Err(Status::permission_denied(format!(
+            "a certificate with the role {role} may not make this call"
+        ))),
     }
 }
 
 /// Stands before every service, and leaves the caller's [`Holder`] in the request.
 #[derive(Clone)]
-pub struct Guard<S>(pub S);
+pub struct Guard<S>(pub S, pub watch::Receiver<Arc<Authority>>);
 
 impl<S, In, Out: Default> tower::Service<http::Request<In>> for Guard<S>
 where
@@ -85,7 +93,9 @@ where
             .get::<TlsConnectInfo<TcpConnectInfo>>()
             .and_then(TlsConnectInfo::peer_certs);
         let holder = chain.and_then(|chain| Holder::from_der(chain.first()?).ok());
-        if let Err(refusal) = authorize(request.uri().path(), holder.as_ref()) {
+        if let Err(refusal) =
+            authorize(request.uri().path(), holder.as_ref(), &self.1.borrow().trust)
+        {
             return Either::Right(ready(Ok(refusal.into_http())));
         }
         if let Some(holder) = holder {

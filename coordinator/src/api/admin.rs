@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_proto::credentials::Holder;
 use drover_proto::v1::{self, admin_server};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -10,10 +11,12 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::access::caller;
-use crate::Coordinator;
+use crate::{Coordinator, backup};
 
 /// A watcher takes the fleet's lock, so it may not look at every tick of a large rollout.
 const WATCH_PAUSE: Duration = Duration::from_millis(20);
+
+const CHUNK: usize = 1 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -36,7 +39,7 @@ impl admin_server::Admin for Api {
     }
 
     async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
-        Ok(Response::new(self.0.plan(request.into_inner()).await?))
+        Ok(Response::new(self.leader()?.plan(request.into_inner()).await?))
     }
 
     async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
@@ -66,34 +69,86 @@ impl admin_server::Admin for Api {
     }
 
     async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {
-        let fleet = self.0.fleet.lock().await;
+        let coordinator = self.leader()?;
+        let fleet = coordinator.fleet.lock().await;
         let nodes = fleet.nodes.iter().map(|(name, node)| fleet.node_view(name, node)).collect();
         Ok(Response::new(v1::NodeList { nodes }))
     }
 
     async fn get_status(&self, _: Request<v1::Query>) -> Reply<v1::Status> {
-        Ok(Response::new(self.0.fleet.lock().await.status()))
+        Ok(Response::new(self.leader()?.fleet.lock().await.status()))
     }
 
     async fn explain(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Explanation> {
-        Ok(Response::new(self.0.fleet.lock().await.explain(&request.get_ref().node)?))
+        Ok(Response::new(self.leader()?.fleet.lock().await.explain(&request.get_ref().node)?))
     }
 
     async fn list_revisions(&self, _: Request<v1::Query>) -> Reply<v1::RevisionList> {
-        Ok(Response::new(v1::RevisionList { revisions: self.0.fleet.lock().await.history() }))
+        Ok(Response::new(v1::RevisionList {
+            revisions: self.leader()?.fleet.lock().await.history(),
+        }))
+    }
+
+    async fn add_user(&self, request: Request<v1::AddUserRequest>) -> Reply<v1::RenewResponse> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.add_user(&actor, request).await }).await
+    }
+
+    async fn renew_user(&self, request: Request<v1::RenewRequest>) -> Reply<v1::RenewResponse> {
+        let holder = caller(&request)?;
+        self.change(
+            |it| async move { it.renew_user(&holder, &request.get_ref().signing_request).await },
+        )
+        .await
+    }
+
+    async fn revoke_user(&self, request: Request<v1::UserRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.revoke_user(&actor, &request.name).await.map(done) }).await
+    }
+
+    async fn list_users(&self, _: Request<v1::Query>) -> Reply<v1::UserList> {
+        Ok(Response::new(v1::UserList { users: self.leader()?.users() }))
+    }
+
+    async fn rotate_ca(&self, request: Request<v1::CaRequest>) -> Reply<v1::Done> {
+        let (holder, request) = (caller(&request)?, request.into_inner());
+        self.change(|it| async move { it.rotate_ca(&holder, request.force).await.map(done) }).await
+    }
+
+    async fn retire_ca(&self, request: Request<v1::CaRequest>) -> Reply<v1::Done> {
+        let (holder, request) = (caller(&request)?, request.into_inner());
+        self.change(|it| async move { it.retire_ca(&holder, request.force).await.map(done) }).await
+    }
+
+    async fn get_ca(&self, _: Request<v1::Query>) -> Reply<v1::CaStatus> {
+        let coordinator = self.leader()?;
+        Ok(Response::new(coordinator.ca_status(&*coordinator.fleet.lock().await)))
+    }
+
+    type BackupStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::Chunk, Status>>>;
+
+    async fn backup(&self, request: Request<v1::Query>) -> Reply<Self::BackupStream> {
+        let (actor, _) = open(request)?;
+        let file =
+            self.change(|it| async move { backup::take(&it, &actor).await }).await?.into_inner();
+        let chunks: Vec<_> =
+            file.chunks(CHUNK).map(|bytes| Ok(v1::Chunk { bytes: bytes.to_vec() })).collect();
+        Ok(Response::new(tokio_stream::iter(chunks)))
     }
 
     type WatchStream = ReceiverStream<Result<v1::Update, Status>>;
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
         let (updates, stream) = mpsc::channel(1);
-        tokio::spawn(watch(self.0.clone(), request.into_inner(), updates));
+        tokio::spawn(watch(self.leader()?, caller(&request)?, request.into_inner(), updates));
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 }
 
 async fn watch(
     coordinator: Arc<Coordinator>,
+    holder: Holder,
     request: v1::WatchRequest,
     updates: mpsc::Sender<Result<v1::Update, Status>>,
 ) {
@@ -101,6 +156,11 @@ async fn watch(
     let (mut after, mut sent) = (request.after, None);
     loop {
         let fleet = coordinator.fleet.lock().await;
+        if let Err(why) = coordinator.authority().trust.check(&holder) {
+            return drop(updates.try_send(Err(Status::unauthenticated(why))));
+        } else if !coordinator.is_leading() {
+            return;
+        }
         let seen = after
             .replace(fleet.last_event())
             .unwrap_or(fleet.last_event().saturating_sub(request.tail.into()));

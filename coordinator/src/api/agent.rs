@@ -1,17 +1,20 @@
 //! The services that agents call.
 
+use std::time::Duration;
+
 use drover_proto::credentials::Holder;
 use drover_proto::now;
-use drover_proto::v1::{self, agent_server, enrollment_server};
+use drover_proto::v1::{self, agent_server, enrollment_server, leadership_server};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::caller;
-use super::{Api, session};
-use crate::Error;
+use super::{Api, Leadership, session};
+use crate::fleet::allowance;
 use crate::fleet::records::NodeRecord;
 use crate::fleet::{Batch, Fleet, Node};
 use crate::pki::RequestedKey;
+use crate::{Coordinator, Error};
 
 /// The caller's own record, which is the only one that a node can reach.
 pub(super) fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
@@ -21,6 +24,38 @@ pub(super) fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node
             holder.name
         ))
     })
+}
+
+/// Refuses a node that is revoked, or has spent its allowance.
+pub(super) async fn charge(
+    coordinator: &Coordinator,
+    holder: &Holder,
+    cost: Duration,
+) -> Result<(), Error> {
+    let mut fleet = coordinator.fleet.lock().await;
+    own_node(&fleet, holder)?;
+    match fleet.nodes.get_mut(&holder.name).map(|node| node.allowance.try_spend(cost, now())) {
+        Some(true) => Ok(()),
+        _ => Err(Error::Refused(format!(
+            "{} calls too often; it may try again shortly",
+            holder.name
+        ))),
+    }
+}
+
+#[tonic::async_trait]
+impl leadership_server::Leadership for Api {
+    async fn locate(
+        &self,
+        _: Request<v1::LocateRequest>,
+    ) -> Result<Response<v1::LocateResponse>, Status> {
+        let leader = if let Leadership::Elsewhere(address) = &*self.0.borrow() {
+            address.clone()
+        } else {
+            String::new()
+        };
+        Ok(Response::new(v1::LocateResponse { leading: self.leader().is_ok(), leader }))
+    }
 }
 
 #[tonic::async_trait]
@@ -57,6 +92,8 @@ impl agent_server::Agent for Api {
     ) -> Result<Response<v1::RenewResponse>, Status> {
         let holder = caller(&request)?;
         self.change(|it| async move {
+            charge(&it, &holder, allowance::WRITE).await?;
+            let authority = it.authority();
             let key = RequestedKey::from_request(&request.get_ref().signing_request)?;
             let mut fleet = it.fleet.lock().await;
             let record = &own_node(&fleet, &holder)?.record;
@@ -65,15 +102,13 @@ impl agent_server::Agent for Api {
                     "a renewal must be for the key that the node enrolled with".into(),
                 ));
             }
-            let certificate = it.authority.node(&holder.name, &key)?;
-            let renewed = NodeRecord {
-                certificate_expires: now() + it.authority.node_life,
-                ..record.clone()
-            };
+            let certificate = authority.node(&holder.name, &key)?;
+            let renewed =
+                NodeRecord { certificate_expires: now() + authority.node_life, ..record.clone() };
             let mut batch = Batch::default();
             batch.nodes.push((holder.name, Some(renewed)));
             fleet.commit(batch).await?;
-            Ok(v1::RenewResponse { certificate })
+            Ok(v1::RenewResponse { certificate, ca: authority.bundle.clone() })
         })
         .await
     }

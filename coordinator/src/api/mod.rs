@@ -7,14 +7,29 @@ mod session;
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tonic::{Response, Status};
 
 use crate::{Coordinator, Error};
 
 #[derive(Clone)]
-pub struct Api(pub(crate) Arc<Coordinator>);
+pub(crate) enum Leadership {
+    Here(Arc<Coordinator>),
+    /// With the leader's address, if one is known.
+    Elsewhere(String),
+}
+
+#[derive(Clone)]
+pub struct Api(pub(crate) watch::Receiver<Leadership>);
 
 impl Api {
+    fn leader(&self) -> Result<Arc<Coordinator>, Error> {
+        match &*self.0.borrow() {
+            Leadership::Here(coordinator) if coordinator.is_leading() => Ok(coordinator.clone()),
+            _ => Err(Error::NotLeading),
+        }
+    }
+
     /// Runs a change to its end even if the caller hangs up, and lets the executor look at it.
     async fn change<T, F>(
         &self,
@@ -24,7 +39,8 @@ impl Api {
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let (coordinator, work) = (self.0.clone(), work(self.0.clone()));
+        let coordinator = self.leader()?;
+        let work = work(coordinator.clone());
         let task = tokio::spawn(async move {
             let outcome = work.await;
             coordinator.wake.notify_one();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use drover_engine::message::{Progress, Report, Version};
 use drover_engine::planner::NodeState;
 use drover_proto::credentials::Holder;
+use drover_proto::now;
 use drover_proto::text::{error_chain, one_line};
 use drover_proto::v1::{self, from_agent, to_agent};
 use drover_spec::NodeConfig;
@@ -15,16 +16,14 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::agent::own_node;
+use super::agent::{charge, own_node};
 use crate::enroll::tidy;
 use crate::fleet::records::{Management, NodeRecord};
-use crate::fleet::{Batch, DROVER, Fleet, Session};
+use crate::fleet::{Batch, DROVER, Fleet, Session, allowance};
 use crate::{Coordinator, Error};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const PONG_TIMEOUT: Duration = Duration::from_secs(2);
-/// Messages that reach the store are paced, so that one agent cannot keep the disk busy.
-const WRITE_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE: usize = 16;
 
 static SESSIONS: AtomicU64 = AtomicU64::new(0);
@@ -34,7 +33,7 @@ pub(super) async fn open(
     holder: Holder,
     mut incoming: Streaming<v1::FromAgent>,
 ) -> Result<ReceiverStream<Result<v1::ToAgent, Status>>, Error> {
-    own_node(&*coordinator.fleet.lock().await, &holder)?;
+    charge(&coordinator, &holder, allowance::WRITE).await?;
     let Ok(Ok(Some(v1::FromAgent { message: Some(from_agent::Message::Hello(hello)) }))) =
         timeout(HELLO_TIMEOUT, incoming.message()).await
     else {
@@ -53,28 +52,30 @@ pub(super) async fn open(
     refuse_clone(&coordinator, &holder, &report, &facts).await?;
 
     let mut fleet = coordinator.fleet.lock().await;
-    let mut record = NodeRecord { facts, ..own_node(&fleet, &holder)?.record.clone() };
+    let mut record = NodeRecord {
+        facts,
+        issuer: holder.issuer.clone(),
+        ..own_node(&fleet, &holder)?.record.clone()
+    };
     let mut batch = Batch::default();
     if let Some(have) = surprise(&mut fleet, &record.state, &hello, &report)? {
         // Whatever made them differ, such as a restored database, only a person knows which is right.
         record.state = NodeState::new(report.generation.max(record.state.generation), have);
-        record.management = Management::Waiting;
-        batch.warn(
-            DROVER,
-            &holder.name,
-            "has other settings than the coordinator recorded, and is held until an apply lists it",
-        );
+        if record.management != Management::Held {
+            record.management = Management::Waiting;
+            let message = "has other settings than the coordinator recorded, and is held until an apply lists it";
+            batch.warn(DROVER, &holder.name, message);
+        }
     }
     if record != fleet.node(&holder.name)?.record {
         batch.nodes.push((holder.name.clone(), Some(record)));
         fleet.commit(batch).await?;
     }
     let (outgoing, stream) = mpsc::channel(QUEUE);
-    let session = Session::new(
-        SESSIONS.fetch_add(1, Ordering::Relaxed),
-        fleet.meta.coordinator.clone(),
-        outgoing,
-    );
+    let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
+    let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
+    session.trusted =
+        hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
     tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
     if let Some(node) = fleet.nodes.get_mut(&holder.name) {
         node.disconnect();
@@ -161,44 +162,59 @@ async fn listen(
     mut incoming: Streaming<v1::FromAgent>,
 ) {
     loop {
-        let message = incoming.message().await;
-        let mut fleet = coordinator.fleet.lock().await;
-        let Some(node) = fleet.nodes.get_mut(&name) else { return };
-        let Some(session) = node.session.as_mut().filter(|session| session.id == id) else {
-            return;
-        };
-        coordinator.wake.notify_one();
-        let mut batch = Batch::default();
-        match message.ok().flatten().map(|message| message.message) {
-            None => return node.disconnect(),
-            Some(Some(from_agent::Message::Report(wire))) => {
-                let Ok(report) = Report::try_from(&wire) else { return node.disconnect() };
+        let message = incoming.message().await.ok().flatten();
+        // Boxed, so that ten thousand idle streams do not each hold room for it.
+        let Some(pause) = Box::pin(take(&coordinator, &name, id, message)).await else { return };
+        if !pause.is_zero() {
+            // Meanwhile HTTP/2 flow control holds the agent back, and nothing piles up here.
+            Box::pin(sleep(pause)).await;
+        }
+    }
+}
+
+/// Returns how long to wait before reading on, or `None` if the session is over.
+async fn take(
+    coordinator: &Coordinator,
+    name: &str,
+    id: u64,
+    message: Option<v1::FromAgent>,
+) -> Option<Duration> {
+    let mut fleet = coordinator.fleet.lock().await;
+    let node = fleet.nodes.get_mut(name)?;
+    let session = node.session.as_mut().filter(|session| session.id == id)?;
+    coordinator.wake.notify_one();
+    let mut batch = None::<Batch>;
+    match message.map(|message| message.message) {
+        None => node.disconnect(),
+        Some(Some(from_agent::Message::Report(wire))) => match Report::try_from(&wire) {
+            Ok(report) => {
                 node.trouble = one_line(&wire.trouble);
                 node.set_report(report);
-                continue;
             }
-            Some(Some(from_agent::Message::Checked(result))) => {
-                session.answer(result);
-                node.seen.assessment = None;
-                continue;
-            }
-            Some(Some(from_agent::Message::Pong(_))) => {
-                session.pong.notify_waiters();
-                continue;
-            }
-            Some(Some(from_agent::Message::Notice(text))) => batch.warn("agent", &name, &text),
-            Some(Some(from_agent::Message::Facts(facts))) => {
-                batch.nodes.push((
-                    name.clone(),
-                    Some(NodeRecord { facts: tidy(facts), ..node.record.clone() }),
-                ));
-            }
-            Some(Some(from_agent::Message::Hello(_)) | None) => continue,
+            Err(_) => node.disconnect(),
+        },
+        Some(Some(from_agent::Message::Checked(result))) => {
+            session.answer(result);
+            node.seen.assessment = None;
         }
-        if let Err(error) = fleet.commit(batch).await {
-            log::error!("cannot record what {name} reported: {}", error_chain(&error));
+        Some(Some(from_agent::Message::Pong(_))) => session.pong.notify_waiters(),
+        Some(Some(from_agent::Message::Notice(text))) => {
+            batch.insert(Batch::default()).warn("agent", name, &text)
         }
-        drop(fleet);
-        sleep(WRITE_PAUSE).await;
+        Some(Some(from_agent::Message::Facts(facts))) => {
+            let record = NodeRecord { facts: tidy(facts), ..node.record.clone() };
+            batch.insert(Batch::default()).nodes.push((name.to_owned(), Some(record)));
+        }
+        Some(Some(from_agent::Message::Hello(_)) | None) => {}
     }
+    node.session.as_ref()?;
+    let pause = node
+        .allowance
+        .spend(if batch.is_some() { allowance::WRITE } else { allowance::MESSAGE }, now());
+    if let Some(batch) = batch
+        && let Err(error) = fleet.commit(batch).await
+    {
+        log::error!("cannot record what {name} reported: {}", error_chain(&error));
+    }
+    Some(pause)
 }

@@ -54,7 +54,7 @@ impl Resolver {
 
     pub fn want(&self, management: Management, resolved: Option<Version>) -> Option<Version> {
         match management {
-            Management::Waiting => None,
+            Management::Waiting | Management::Held => None,
             Management::Released => {
                 Some(Version { revision: 0, config: NodeConfig::default().digest() })
             }
@@ -96,7 +96,8 @@ impl Fleet {
             pool: governing.place(name, record).map(|at| at.pool),
             resolved,
             want: resolver.want(record.management, resolved).filter(|_| follows),
-            maintenance: newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name))),
+            maintenance: record.management != Management::Held
+                && newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name))),
         };
     }
 }

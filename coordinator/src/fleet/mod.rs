@@ -1,5 +1,6 @@
 //! Everything that the coordinator knows: what it has stored, and what it sees now.
 
+pub mod allowance;
 mod goal;
 mod node;
 mod persist;
@@ -15,7 +16,7 @@ use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig};
 pub use goal::{Goal, Resolver};
 pub use node::{Answer, Node, Session, Task};
-pub use persist::Batch;
+pub use persist::{AUTHORITY, Batch, META};
 use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
 
 use crate::Error;
@@ -27,7 +28,7 @@ use crate::store::Store;
 pub const DROVER: &str = "drover";
 
 pub struct Fleet {
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
     pub meta: Meta,
     /// Revision 0, already done, until the first apply.
     pub rollout: Rollout,
@@ -61,6 +62,10 @@ impl Fleet {
         let digest = config.digest();
         self.configs.entry(digest).or_insert_with(|| Arc::new(config));
         digest
+    }
+
+    pub fn on_hold(&self) -> impl Iterator<Item = (&String, &Node)> {
+        self.nodes.iter().filter(|(_, node)| node.record.management == Management::Held)
     }
 
     pub fn last_event(&self) -> u64 {
@@ -115,6 +120,9 @@ impl Fleet {
     /// What the Node lacks. `None` if there is no Node in view.
     pub fn patch_for(&self, name: &str) -> Option<Patch> {
         let (node, info) = (self.nodes.get(name)?, self.cluster.as_ref()?.node(name)?);
+        if node.record.management == Management::Held && node.record.state.job().is_none() {
+            return None;
+        }
         let state = &node.record.state;
         let publishing = node.is_publishing();
         // A reinstalled machine has nothing yet. Its Node keeps its taints until it has caught up.

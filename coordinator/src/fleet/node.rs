@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::message::{Order, Report};
-use drover_engine::planner::{Agent, Cluster, GateRun, Observed, Stage, Wait};
+use drover_engine::planner::{Agent, Cluster, Drain, GateRun, Observed, Stage, Wait};
+use drover_proto::credentials::Holder;
 use drover_proto::now;
+use drover_proto::text::one_line;
 use drover_proto::v1::{self, CheckResult, to_agent};
 use drover_spec::{Digest, NodeConfig};
 use tokio::sync::{Notify, mpsc, watch};
@@ -15,10 +17,12 @@ use tokio::task::AbortHandle;
 use tonic::Status;
 
 use super::Goal;
+use super::allowance::Allowance;
 use super::records::NodeRecord;
 
 /// Plans for specs that were never applied must not pile up.
 const MAX_CHECKS: usize = 4;
+const MAX_CHECK_LINES: usize = 50;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Holds `None` until the agent answers, and closes if it goes away.
@@ -35,6 +39,7 @@ pub struct Node {
     /// Another machine has shown up with this node's key.
     pub impostor: Option<String>,
     pub session: Option<Session>,
+    pub allowance: Allowance,
     pub sync: Sync,
     pub drain: Option<(Task, Arc<Notify>)>,
     pub gate: Option<(GateRun, Task)>,
@@ -72,6 +77,10 @@ pub struct Session {
     coordinator: String,
     outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
     pub sent: Option<Order>,
+    pub told_maintenance: Option<bool>,
+    pub holder: Holder,
+    /// The CAs that the agent trusts, or has been told to fetch.
+    pub trusted: Vec<Digest>,
     pub pong: Arc<Notify>,
     checks: HashMap<Digest, Check>,
     checks_sent: u64,
@@ -87,15 +96,20 @@ impl Session {
     pub fn new(
         id: u64,
         coordinator: String,
+        holder: Holder,
         outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
     ) -> Session {
+        let (trusted, pong, checks) = Default::default();
         Session {
             id,
             coordinator,
             outgoing,
             sent: None,
-            pong: Arc::default(),
-            checks: HashMap::new(),
+            told_maintenance: None,
+            holder,
+            trusted,
+            pong,
+            checks,
             checks_sent: 0,
         }
     }
@@ -137,7 +151,10 @@ impl Session {
         receiver
     }
 
-    pub fn answer(&mut self, result: CheckResult) {
+    pub fn answer(&mut self, mut result: CheckResult) {
+        for lines in [&mut result.problems, &mut result.notes, &mut result.paths_in_use] {
+            *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
+        }
         if let Some(check) = self.checks.values().find(|check| check.id == result.id) {
             check.answer.send_replace(Some(Arc::new(result)));
         }
@@ -155,6 +172,7 @@ impl Node {
             trouble: String::new(),
             impostor: None,
             session: None,
+            allowance: Allowance::default(),
             sync: Sync::default(),
             drain: None,
             gate: None,
@@ -169,6 +187,17 @@ impl Node {
             self.sync.recent_repairs.clear();
         }
         self.record = record;
+    }
+
+    /// What was found or begun under other rules no longer counts.
+    pub fn start_afresh(&mut self) {
+        (self.drain, self.gate, self.seen.gate, self.seen.assessment) = (None, None, None, None);
+        self.seen.drain = Drain::Waiting("the cordon".into());
+        if let Some(session) = &mut self.session {
+            session.checks.retain(|_, check| {
+                check.answer.borrow().as_ref().is_none_or(|it| it.problems.is_empty())
+            });
+        }
     }
 
     pub fn is_publishing(&self) -> bool {

@@ -3,24 +3,26 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use drover_engine::planner::{Rollout, RolloutState};
+use drover_engine::planner::{NodeState, Rollout, RolloutState};
 use drover_proto::text::one_line;
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig, Source};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::records::{FORMAT, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of};
-use super::{Fleet, Node, timestamp};
+use super::records::{
+    FORMAT, Management, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of,
+};
+use super::{DROVER, Fleet, Node, timestamp};
 use crate::Error;
 use crate::kubernetes::cache::Cache;
-use crate::pki::{self, Authority, Keys};
+use crate::pki::{self, Trust};
 use crate::store::{Entry, Store, StoreError, Transaction};
 
 const MAX_EVENTS: usize = 10_000;
 
-const META: &str = "meta";
-const AUTHORITY: &str = "authority";
+pub const META: &str = "meta";
+pub const AUTHORITY: &str = "authority";
 const ROLLOUT: &str = "rollout";
 const NODES: &str = "node/";
 const TOKENS: &str = "token/";
@@ -37,6 +39,8 @@ pub struct Batch {
     pub tokens: Vec<(Digest, Option<TokenRecord>)>,
     pub revisions: BTreeMap<u64, Revision>,
     pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,
+    pub forgotten_revisions: Vec<u64>,
+    pub trust: Option<Trust>,
     events: Vec<v1::Event>,
 }
 
@@ -60,17 +64,21 @@ impl Batch {
 }
 
 impl Fleet {
-    pub async fn open(store: Box<dyn Store>, has_kubernetes: bool) -> Result<(Fleet, Keys), Error> {
+    pub async fn open(
+        store: Arc<dyn Store>,
+        has_kubernetes: bool,
+    ) -> Result<(Fleet, Trust), Error> {
         if store.read(META).await?.is_empty() {
             let meta = Meta {
                 format: FORMAT,
                 coordinator: hex::encode(pki::random::<16>()?),
                 transactions: 0,
+                restored: false,
             };
             let before_any = Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, now()) };
             let put = vec![
                 entry(META, &meta)?,
-                entry(AUTHORITY, &Authority::generate()?)?,
+                entry(AUTHORITY, &Trust::generate()?)?,
                 entry(ROLLOUT, &before_any)?,
             ];
             store
@@ -86,7 +94,7 @@ impl Fleet {
             }
             .into());
         }
-        let keys = one(&*store, AUTHORITY).await?;
+        let trust = one(&*store, AUTHORITY).await?;
         let configs = all::<NodeConfig>(&*store, CONFIGS)
             .await?
             .map(|(_, config)| (config.digest(), Arc::new(config)));
@@ -134,7 +142,28 @@ impl Fleet {
             fleet.specs.insert(revision, Arc::new(loaded.cluster));
         }
         fleet.aim_all();
-        Ok((fleet, keys))
+        if fleet.meta.restored {
+            fleet.commit(fleet.hold_everything()).await?;
+        }
+        Ok((fleet, trust))
+    }
+
+    /// The world has moved on since the backup, so none of the work that it records goes on.
+    fn hold_everything(&self) -> Batch {
+        let mut batch = Batch::default();
+        batch.warn(DROVER, "", "restored from a backup; every node is held until the next apply");
+        batch.rollout = self
+            .rollout
+            .is_open()
+            .then(|| Rollout { state: RolloutState::Aborted, ..self.rollout.clone() });
+        for (name, node) in &self.nodes {
+            let state = NodeState::new(node.record.state.generation, node.record.state.have);
+            batch.nodes.push((
+                name.clone(),
+                Some(NodeRecord { management: Management::Held, state, ..node.record.clone() }),
+            ));
+        }
+        batch
     }
 
     pub async fn sources(&self, revision: u64) -> Result<Vec<Source>, StoreError> {
@@ -147,7 +176,8 @@ impl Fleet {
         for (event, number) in batch.events.iter_mut().zip(self.last_event() + 1..) {
             event.number = number;
         }
-        let meta = Meta { transactions: self.meta.transactions + 1, ..self.meta.clone() };
+        let meta =
+            Meta { transactions: self.meta.transactions + 1, restored: false, ..self.meta.clone() };
         let records = batch.nodes.iter().filter_map(|(_, record)| record.as_ref());
         let new_configs: HashSet<_> = records
             .flat_map(super::configs_of)
@@ -212,6 +242,13 @@ impl Fleet {
                 .values()
                 .map(|revision| entry(&numbered(REVISIONS, revision.number), revision)),
         );
+        put.extend(batch.trust.as_ref().map(|trust| entry(AUTHORITY, trust)));
+        delete.extend(
+            batch
+                .forgotten_revisions
+                .iter()
+                .flat_map(|&it| [numbered(REVISIONS, it), numbered(SPECS, it)]),
+        );
         for (name, record) in &batch.nodes {
             match record {
                 Some(record) => put.push(entry(&format!("{NODES}{name}"), record)),
@@ -241,6 +278,7 @@ impl Fleet {
         }
         self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
         self.revisions.extend(batch.revisions);
+        self.revisions.retain(|number, _| !batch.forgotten_revisions.contains(number));
         self.specs.extend(batch.spec.map(|(number, _, cluster)| (number, cluster)));
         for (digest, token) in batch.tokens {
             match token {
@@ -252,6 +290,9 @@ impl Fleet {
         let new_aim =
             batch.rollout.as_ref().is_some_and(|rollout| aim(rollout) != aim(&self.rollout));
         if let Some(rollout) = batch.rollout {
+            if rollout.resumed != self.rollout.resumed {
+                self.nodes.values_mut().for_each(Node::start_afresh);
+            }
             self.specs.retain(|number, _| [rollout.revision, rollout.fallback].contains(number));
             self.rollout = rollout;
         }

@@ -19,6 +19,8 @@ pub struct Meta {
     /// Agents obey only the coordinator that enrolled them.
     pub coordinator: String,
     pub transactions: u64,
+    /// Set by a restore, until the first coordinator on it has put every node on hold.
+    pub restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,8 @@ pub struct NodeRecord {
     /// As of enrollment, so that a node cannot talk its way into another pool.
     pub addresses: Vec<IpAddr>,
     pub certificate_expires: Time,
+    /// The CA of the newest certificate that the node is known to have stored.
+    pub issuer: String,
     pub facts: Facts,
     pub management: Management,
     pub state: NodeState,
@@ -53,6 +57,8 @@ pub enum Management {
     Managed { since: u64, had: Version },
     /// It gives up Drover's settings, and stays so until an apply lists it.
     Released,
+    /// The record is from a backup. Not even its cordon is touched until an admin applies a spec.
+    Held,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

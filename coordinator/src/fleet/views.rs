@@ -66,6 +66,15 @@ impl Fleet {
             Step::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
             Step::Idle => match (node.record.management, node.goal.pool, &node.wait) {
                 (_, _, Some(_)) => "waiting",
+                (Management::Held, ..) if state.have.revision > self.rollout.revision => {
+                    return (
+                        "held",
+                        "ahead of the restored spec, and left as it is until an apply",
+                    );
+                }
+                (Management::Held, ..) => {
+                    return ("held", "left as it is after the restore, until an apply");
+                }
                 (Management::Released, ..) => {
                     return ("released", "left alone until an apply lists it");
                 }
@@ -113,6 +122,22 @@ impl Fleet {
         match &self.cluster {
             None => warnings.push(kubernetes::WITHOUT_ACCESS.into()),
             Some(cache) => warnings.extend(cache.outage()),
+        }
+        if self.on_hold().next().is_some() {
+            let ahead = self
+                .on_hold()
+                .filter(|(_, node)| node.record.state.have.revision > self.rollout.revision);
+            let ahead: Vec<_> = ahead
+                .map(|(name, node)| {
+                    format!("{name} (revision {})", node.record.state.have.revision)
+                })
+                .collect();
+            let ahead = if ahead.is_empty() {
+                String::new()
+            } else {
+                format!("; ahead of the restored spec: {}", some_of(&ahead, 5))
+            };
+            warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
         let mut by_machine_id = BTreeMap::<_, Vec<_>>::new();
         for (name, node) in
@@ -206,7 +231,7 @@ fn problem(node: &Node) -> Option<String> {
     let expired =
         (matches!(node.seen.agent, Agent::Offline { .. }) && expires < now()).then(|| {
             format!(
-                "its certificate expired on {}; enroll it again with a `--replace` token",
+                "its certificate expired on {}; run `drover-agent join` on it with a new token",
                 timestamp(expires)
             )
         });

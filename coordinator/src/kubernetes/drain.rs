@@ -39,7 +39,7 @@ pub(crate) async fn run(
             .nodes
             .get(&name)
             .is_some_and(|node| node.seen.health().is_broken());
-        let drain = round(kubernetes, &name, &policy, broken, &mut refusals).await;
+        let drain = round(&coordinator, kubernetes, &name, &policy, broken, &mut refusals).await;
         let drain = drain.unwrap_or_else(|error| {
             Drain::Waiting(format!("the list of its pods: {}", describe(&error)))
         });
@@ -59,6 +59,7 @@ pub(crate) async fn run(
 }
 
 async fn round(
+    coordinator: &Coordinator,
     kubernetes: &Kubernetes,
     node: &str,
     policy: &DrainPolicy,
@@ -78,7 +79,9 @@ async fn round(
     }
     let mut held = Vec::new();
     for pod in pods.iter().filter(|pod| pod.is_active()) {
-        if refusals.get(&pod.uid).is_none_or(|(at, _)| at.elapsed() >= RETRY) {
+        if coordinator.is_leading()
+            && refusals.get(&pod.uid).is_none_or(|(at, _)| at.elapsed() >= RETRY)
+        {
             match evict(kubernetes, pod).await {
                 Ok(None) => refusals.remove(&pod.uid),
                 Ok(Some(why)) => refusals.insert(pod.uid.clone(), (Instant::now(), why)),

@@ -67,7 +67,6 @@ pub struct Pod {
     pub host_paths: Vec<String>,
     pub ready: bool,
     life: Life,
-    was_deleted: bool,
     has_run: bool,
     runs_for_ever: bool,
     has_empty_dir: bool,
@@ -148,8 +147,9 @@ impl Pod {
             None => Owner::Nobody,
         };
         let life = match status.phase.as_deref() {
-            Some("Succeeded" | "Failed") => Life::Finished(status.reason.clone()),
+            // Its containers end before its volumes are unmounted, so it counts until the object is gone.
             _ if meta.deletion_timestamp.is_some() => Life::Terminating,
+            Some("Succeeded" | "Failed") => Life::Finished(status.reason.clone()),
             _ => Life::Active,
         };
         let (containers, volumes) =
@@ -174,7 +174,6 @@ impl Pod {
                 .flatten()
                 .any(|it| it.type_ == "Ready" && it.status == "True"),
             life,
-            was_deleted: meta.deletion_timestamp.is_some(),
             has_run: status.phase.as_deref() == Some("Running"),
             runs_for_ever: spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always"),
             has_empty_dir: volumes().any(|volume| volume.empty_dir.is_some()),
@@ -241,7 +240,8 @@ impl Pod {
     /// What the node did to this pod since `before`. A blink of readiness, a deletion, or a job
     /// that ends is no harm.
     pub fn harm_since(&self, before: &Pod, now: Time) -> Option<String> {
-        if self.uid != before.uid || self.was_deleted || !before.is_active() || !before.has_run {
+        if self.uid != before.uid || self.is_terminating() || !before.is_active() || !before.has_run
+        {
             return None;
         }
         let was_stable = before.restarts == 0

@@ -44,6 +44,9 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
             return;
         };
         drop(fleet);
+        if !coordinator.is_leading() {
+            return;
+        }
         let written = write(kubernetes, &name, &body).await;
         drop(permit);
 

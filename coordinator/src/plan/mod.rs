@@ -18,6 +18,8 @@ use crate::fleet::records::{Management, Outcome, Revision};
 use crate::fleet::{Batch, Fleet, Resolver};
 use crate::{Coordinator, Error};
 
+/// Besides the last completed one, which a rollback may need.
+const KEPT_REVISIONS: usize = 100;
 const CHECK_PATIENCE: Duration = Duration::from_secs(30);
 /// An apply that follows its plan at once does not ask every agent twice.
 const CHECK_REUSE: Duration = Duration::from_secs(10);
@@ -40,7 +42,7 @@ impl Coordinator {
     pub async fn plan(&self, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
         let (intent, survey, fleet) = self.survey(&proposal, Duration::ZERO).await?;
         drop((intent, fleet));
-        Ok(forecast::complete(self.kubernetes.as_ref(), survey).await)
+        Ok(forecast::complete(self.kubernetes.as_deref(), survey).await)
     }
 
     pub async fn apply(
@@ -157,8 +159,14 @@ impl Intent {
 /// The revision to apply again, or `None` to turn the current rollout back.
 fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
     let rollout = &fleet.rollout;
+    let on_hold = fleet.on_hold().next().is_some();
+    if asked == 0 && on_hold {
+        return Err(Error::Refused(
+            "after a restore, name the revision to go to, or apply a spec".into(),
+        ));
+    }
     let completed = Outcome::of(rollout) == Outcome::Completed;
-    if !completed && (asked == 0 || asked == rollout.fallback) {
+    if !completed && !on_hold && (asked == 0 || asked == rollout.fallback) {
         return Ok(None);
     }
     if asked != 0 {
@@ -245,12 +253,16 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
         message: String::new(),
     };
     batch.revisions.insert(number, revision);
+    let older = fleet.revisions.keys().rev().skip(KEPT_REVISIONS - 1);
+    batch.forgotten_revisions.extend(older.filter(|&&number| number != current.last_completed()));
     batch.spec = Some((number, sources, cluster));
     batch.rollout = Some(Rollout::start(number, current.last_completed(), now()));
     for (name, node) in &fleet.nodes {
         let mut record = node.record.clone();
         if survey.adopted.contains(name) {
             record.management = Management::Managed { since: number, had: record.state.have };
+        } else if record.management == Management::Held {
+            record.management = Management::Waiting;
         }
         record.state.skip = record.state.skip.filter(|skip| *skip == Skip::UntilBack);
         batch.nodes.extend((record != node.record).then(|| (name.clone(), Some(record))));

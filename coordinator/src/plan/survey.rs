@@ -63,7 +63,7 @@ fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
             Management::Managed { since, .. } => {
                 since > completed.revision || completed.place(name, record).is_some()
             }
-            Management::Waiting | Management::Released => false,
+            Management::Waiting | Management::Released | Management::Held => false,
         };
         let adopted =
             matches!(intent, Intent::Spec { .. }) && resolved.is_some() && !followed_before;
@@ -320,7 +320,8 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
     let is_current =
         fleet.revisions.get(&rollout.revision).is_some_and(|current| current.meaning == *meaning);
     let under_way = rollout.is_open() && rollout.is_forward();
-    let at_rest = Outcome::of(rollout) == Outcome::Completed && rows.is_empty();
+    let on_hold = fleet.on_hold().next().is_some();
+    let at_rest = Outcome::of(rollout) == Outcome::Completed && rows.is_empty() && !on_hold;
     !(is_current && adopted.is_empty() && (under_way || at_rest))
 }
 

@@ -1,8 +1,12 @@
-//! The store: keys and values, prefix reads, and compare-and-swap transactions.
+//! The store: keys and values, prefix reads, and compare-and-swap transactions, for one writer at a time.
 
+mod etcd;
 mod sqlite;
 
-pub use sqlite::Sqlite;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use etcd::EtcdOptions;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -13,9 +17,10 @@ pub struct Entry {
 /// All of it happens, durably, or none of it.
 #[derive(Debug, Default)]
 pub struct Transaction {
-    /// Each key must hold this value, or be absent for `None`.
+    /// Each key must hold this value, of under 512 KiB, or be absent for `None`.
     pub expect: Vec<(String, Option<Vec<u8>>)>,
     pub put: Vec<Entry>,
+    /// After the puts.
     pub delete: Vec<String>,
 }
 
@@ -29,51 +34,50 @@ pub enum StoreError {
     Newer { found: u32, known: u32 },
     #[error("the store's entry {key} is damaged ({cause}); restore the data folder from a backup")]
     Damaged { key: String, cause: String },
+    #[error(
+        "this coordinator no longer leads, and cannot tell whether its last write took; see `drover history`"
+    )]
+    Deposed,
+    #[error("etcd failed: {0}")]
+    Etcd(String),
     #[error("the database failed; check the disk that holds the data folder")]
     Backend(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
+/// The right to write, and the data, for as long as this coordinator leads.
 #[async_trait::async_trait]
 pub trait Store: Send + Sync {
     /// In key order.
     async fn read(&self, prefix: &str) -> Result<Vec<Entry>, StoreError>;
     async fn commit(&self, transaction: Transaction) -> Result<(), StoreError>;
+    /// True only while no other coordinator can have taken over, even if this process was frozen.
+    fn is_leading(&self) -> bool;
+    /// Ends when the lead is lost.
+    async fn deposed(&self);
+    /// Lets another coordinator take over at once.
+    async fn resign(&self);
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub enum Campaign {
+    Won(Arc<dyn Store>),
+    /// Holds the leader's address.
+    Lost(String),
+}
 
-    fn entry(key: &str, value: &str) -> Entry {
-        Entry { key: key.into(), value: value.into() }
-    }
+#[async_trait::async_trait]
+pub trait Backend: Send + Sync {
+    async fn campaign(&self, own_address: &str) -> Result<Campaign, StoreError>;
+    /// One value, for a coordinator that does not lead.
+    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
+}
 
-    #[tokio::test]
-    async fn transactions_are_whole_and_prefixes_are_literal() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("db");
-        let store = Sqlite::open(&path).unwrap();
-        let put = vec![
-            entry("a/2", "two"),
-            entry("a/1", "one"),
-            entry("a%", "odd"),
-            entry("A/1", "upper"),
-        ];
-        store
-            .commit(Transaction { expect: vec![("a/1".into(), None)], put, delete: vec![] })
-            .await
-            .unwrap();
-        assert_eq!(store.read("a%").await.unwrap(), [entry("a%", "odd")]);
-
-        let swap = |expected: &str| Transaction {
-            expect: vec![("a/1".into(), Some(expected.into()))],
-            put: vec![entry("a/1", "new")],
-            delete: vec!["a/2".into()],
-        };
-        assert!(matches!(store.commit(swap("other")).await, Err(StoreError::Conflict(_))));
-        assert_eq!(store.read("a/").await.unwrap(), [entry("a/1", "one"), entry("a/2", "two")]);
-        store.commit(swap("one")).await.unwrap();
-        drop(store);
-        assert_eq!(Sqlite::open(&path).unwrap().read("a/").await.unwrap(), [entry("a/1", "new")]);
-    }
+/// etcd if there are options for it, else SQLite in `folder`, which the caller has locked.
+pub async fn open(
+    folder: &Path,
+    etcd: Option<&EtcdOptions>,
+) -> Result<Box<dyn Backend>, StoreError> {
+    Ok(match etcd {
+        Some(options) => Box::new(etcd::Etcd::connect(options).await?),
+        None => Box::new(sqlite::Sqlite::open(&folder.join("drover.db"))?),
+    })
 }

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use drover_proto::durable::PRIVATE;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::{Entry, Store, StoreError, Transaction};
+use super::{Backend, Campaign, Entry, Store, StoreError, Transaction};
 
+#[derive(Clone)]
 pub struct Sqlite(Arc<Mutex<Connection>>);
 
 impl From<rusqlite::Error> for StoreError {
@@ -42,8 +43,35 @@ impl Sqlite {
     }
 }
 
+/// The lock on the data folder is the whole election.
+#[async_trait::async_trait]
+impl Backend for Sqlite {
+    async fn campaign(&self, _: &str) -> Result<Campaign, StoreError> {
+        Ok(Campaign::Won(Arc::new(self.clone())))
+    }
+
+    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self
+            .read(key)
+            .await?
+            .into_iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| entry.value))
+    }
+}
+
 #[async_trait::async_trait]
 impl Store for Sqlite {
+    fn is_leading(&self) -> bool {
+        true
+    }
+
+    async fn deposed(&self) {
+        std::future::pending().await
+    }
+
+    async fn resign(&self) {}
+
     async fn read(&self, prefix: &str) -> Result<Vec<Entry>, StoreError> {
         let range = (prefix.to_owned(), format!("{prefix}{}", char::MAX));
         self.with(|connection| {

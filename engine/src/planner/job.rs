@@ -68,8 +68,13 @@ impl Pass<'_> {
         let aborted = self.rollout.state == RolloutState::Aborted
             && job.purpose != Purpose::Upkeep
             && node.want.is_none();
+        let called_off = job.purpose == Purpose::Upkeep
+            && job.class == Disruption::Reboot
+            && !self.states[index].reboot_due;
         match stage {
-            Stage::Draining if left_out || outdated || aborted || self.rollout.is_paused() => {
+            Stage::Draining
+                if left_out || outdated || aborted || called_off || self.rollout.is_paused() =>
+            {
                 self.stop_drain(index, job)
             }
             Stage::Draining => self.drain(index, job, since),
@@ -339,10 +344,23 @@ impl Pass<'_> {
         since: Time,
         timeout: Duration,
     ) -> Next {
-        if self.reached(self.clock_start(since) + timeout)
-            && job.before.healthy
-            && self.is_in_rollout(index, job)
-        {
+        if !self.reached(self.clock_start(since) + timeout) {
+            return Next::Stay(reason);
+        }
+        if !self.is_in_rollout(index, job) {
+            // There is no rollout to stop, so the record is what tells whoever waits for this node.
+            if self.states[index].setback.as_ref().is_none_or(|last| last.at < since) {
+                let (why, at) = (format!("timed out: {reason}"), self.world.now);
+                self.warn(Some(index), why.clone());
+                self.edit(index).setback = Some(Setback {
+                    config: job.to.config,
+                    at,
+                    why,
+                    attempts: 0,
+                    retry_at: Some(at),
+                });
+            }
+        } else if job.before.healthy {
             let (seen, why) = (self.node(index).seen, format!("timed out: {reason}"));
             let certain_at = match seen.health() {
                 health if health.is_broken() => Some(seen.health_since() + GRACE),

@@ -32,8 +32,13 @@ fn until(watch: &Background, seen: impl Fn(&str) -> bool) {
 /// Nothing that restarts the kubelets in turn and waits for proof can be faster than this.
 fn floor() -> f64 {
     let ready = "{.status.conditions[?(@.type=='Ready')]";
-    let watch = kube::watch("nodes", &format!("{{.metadata.name}} {ready}.status}} {ready}.lastHeartbeatTime}}"));
-    let last = |log: &str, node| log.lines().rfind(|line| line.starts_with(&format!("{node} True"))).map(str::to_owned);
+    let watch = kube::watch(
+        "nodes",
+        &format!("{{.metadata.name}} {ready}.status}} {ready}.lastHeartbeatTime}}"),
+    );
+    let last = |log: &str, node| {
+        log.lines().rfind(|line| line.starts_with(&format!("{node} True"))).map(str::to_owned)
+    };
     timed(|| {
         for node in NODES {
             let before = last(&watch.so_far().stdout, node);
@@ -51,7 +56,10 @@ fn ansible(inventory: &str, pods: u32) -> f64 {
 }
 
 fn spec(cluster: &Cluster, pods: u32, label: u32) -> String {
-    cluster.spec(&format!("labels: {{round: r{label}}}, kubelet: {{args: {{max-pods: {pods}}}}}"), "maxUnavailable: 1")
+    cluster.spec(
+        &format!("labels: {{round: r{label}}}, kubelet: {{args: {{max-pods: {pods}}}}}"),
+        "maxUnavailable: 1",
+    )
 }
 
 fn flag(cluster: &Cluster, spec: &str, pods: u32) -> f64 {
@@ -62,7 +70,8 @@ fn flag(cluster: &Cluster, spec: &str, pods: u32) -> f64 {
 
 /// From starting `drover apply` until a watch has seen the label on every Node.
 fn label(cluster: &Cluster, spec: &str, round: u32) -> f64 {
-    let (watch, mut apply) = (kube::watch("nodes", "{.metadata.name} {.metadata.labels.round}"), None);
+    let (watch, mut apply) =
+        (kube::watch("nodes", "{.metadata.name} {.metadata.labels.round}"), None);
     let seconds = timed(|| {
         apply = Some(cluster.spawn_on(spec, &["apply", "--yes"]));
         until(&watch, |log| NODES.iter().all(|node| log.contains(&format!("{node} r{round}\n"))));
@@ -90,10 +99,18 @@ fn main() {
     }
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
     let median = |samples: &[f64]| samples[samples.len() / 2];
-    println!("Five nodes, {ROUNDS} rounds: median seconds (least to most), and the ratio to the floor");
-    let names = ["floor: restart, fresh Ready", "Drover: one kubelet flag", "Ansible: one kubelet flag", "Drover: a label on every Node"];
+    println!(
+        "Five nodes, {ROUNDS} rounds: median seconds (least to most), and the ratio to the floor"
+    );
+    let names = [
+        "floor: restart, fresh Ready",
+        "Drover: one kubelet flag",
+        "Ansible: one kubelet flag",
+        "Drover: a label on every Node",
+    ];
     for (name, times) in names.iter().zip(&samples) {
-        let (least, most, ratio) = (times[0], times[times.len() - 1], median(times) / median(&samples[0]));
+        let (least, most, ratio) =
+            (times[0], times[times.len() - 1], median(times) / median(&samples[0]));
         println!("{name:32} {:6.2} ({least:.2} to {most:.2}) {ratio:6.2}x", median(times));
     }
     println!("{:32} {first_label:6.2}", "Drover: the very first label");

@@ -18,7 +18,7 @@ fn names(cluster: &Cluster) -> Vec<String> {
 fn agent_log(machine: &str) -> String {
     on(
         machine,
-        "journalctl --output cat _SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID drover-agent)",
+        "journalctl --merge --output cat _SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID drover-agent)",
     )
 }
 

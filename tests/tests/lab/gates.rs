@@ -108,3 +108,16 @@ fn pods_must_survive_the_restart_and_may_blink() {
     apply.wait().exits(1).says(&["rolled back", "a container of pod shop/app restarted"]);
     assert!(lab::runs_with("n1", "--max-pods=50"));
 }
+
+#[test]
+fn a_corrected_gate_replaces_the_one_that_paused_the_rollout() {
+    let cluster = Cluster::with(&["n1"]);
+    let port = http_server(|path| path == "/right");
+    let gate = |path| {
+        format!(
+            "healthTimeout: 6s, onFailure: pause, gates: [{{http: 'http://127.0.0.1:{port}/{path}'}}]"
+        )
+    };
+    cluster.apply(&cluster.spec(&max_pods(50), &gate("wrong"))).exits(1).says(&["paused", "503"]);
+    cluster.apply(&cluster.spec(&max_pods(50), &gate("right"))).ok();
+}

@@ -4,11 +4,13 @@
 
 mod drains;
 mod enrollment;
+mod etcd;
 mod gates;
 mod kubelet;
 mod labels;
 mod main_job;
 mod order;
+mod recovery;
 mod steering;
 mod trial;
 mod upkeep;

@@ -169,12 +169,15 @@ fn mounts_that_cannot_work_are_refused_and_a_busy_one_stays() {
     assert!(!labels.so_far().stdout.contains("n1 a"));
 
     cluster.apply(&cluster.spec("mounts: [{path: /mnt/a, tmpfs: {}}]", "")).ok();
-    on("n1", "systemd-run --quiet --unit holder --working-directory /mnt/a sleep 120");
+    on(
+        "n1",
+        "systemd-run --quiet --service-type exec --unit holder --working-directory /mnt/a sleep 120",
+    );
     let without = cluster.spec("", "onFailure: pause");
     cluster.apply(&without).exits(1).says(&["/mnt/a is busy"]);
     on(
         "n1",
-        "mountpoint /mnt/a && test -e /etc/systemd/system/mnt-a.mount && systemctl stop holder",
+        "mountpoint /mnt/a && test -e /etc/systemd/system/mnt-a.mount && systemctl is-active holder && systemctl stop holder",
     );
     cluster.drover(&["rollout", "resume"]).ok();
     cluster.drover(&["rollout", "wait"]).ok();

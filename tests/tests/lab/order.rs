@@ -7,12 +7,13 @@ use crate::max_pods;
 
 #[test]
 fn the_control_plane_goes_first_and_then_one_zone_at_a_time() {
-    let cluster = Cluster::with(&["cp", "n1", "n2", "n3", "n4"]);
+    let cluster = Cluster::with(&["cp", "n1", "n2", "n3", "n4", "n5"]);
+    let bystander = lab::invocation("n5");
     kubectl(&["label", "node", "n2", "n4", "zone=a"]).ok();
     kubectl(&["label", "node", "n1", "n3", "zone=b"]).ok();
     let spec = "apiVersion: drover/v1\nkind: Cluster\nname: lab\ndefaults: {kubelet: {args: {max-pods: 99}}}\n\
                 rollout: {soak: 2s, maxUnavailable: 100%, topologyKey: zone}\n\
-                pools: [{name: workers, match: {names: ['n*']}}, {name: control, roles: [control-plane], nodes: [cp]}]\n";
+                pools: [{name: workers, match: {names: [n1, n2, n3, n4]}}, {name: control, roles: [control-plane], nodes: [cp]}]\n";
     let plan = cluster.plan_json(spec);
     let planned: Vec<_> = plan["nodes"]
         .as_array()
@@ -22,7 +23,8 @@ fn the_control_plane_goes_first_and_then_one_zone_at_a_time() {
         .collect();
     assert_eq!(planned, ["cp", "n2", "n4", "n1", "n3"]);
 
-    cluster.apply(spec).ok().says(&["zones in turn: a, b", "n2 (canary)"]);
+    cluster.apply(spec).ok().says(&["zones in turn: a, b", "n2 (canary)", "keep what they have: n5"]);
+    assert_eq!(lab::invocation("n5"), bystander);
     let [cp, n1, n2, n3, n4] = ["cp", "n1", "n2", "n3", "n4"].map(lab::kubelet_started);
     let soak = 2_000_000;
     assert!(cp + soak < n2 && n2 + soak < n4 && n4 < n1.min(n3), "{:?}", [cp, n1, n2, n3, n4]);

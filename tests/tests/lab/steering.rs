@@ -121,3 +121,17 @@ fn ci_can_gate_on_the_plan_and_apply_only_what_was_reviewed() {
     cluster.apply(&cluster.spec("", "")).ok();
     cluster.spawn_on(&spec, &expect).wait().exits(1).says(&["not the plan that was reviewed"]);
 }
+
+#[test]
+fn a_check_that_fails_at_a_nodes_turn_pauses_and_is_made_again_on_resume() {
+    let cluster = Cluster::with(&["n1"]);
+    on("n1", "systemctl stop drover-agent");
+    let apply = cluster.start_apply(&cluster.spec("mounts: [{path: /mnt/a, bind: /srv/late}]", ""));
+    cluster.await_status(&["n1: waits for its agent"]);
+    on("n1", "systemctl start drover-agent");
+    apply.wait().exits(1).says(&["paused", "/srv/late does not exist"]);
+    on("n1", "mkdir /srv/late");
+    cluster.drover(&["rollout", "resume"]).ok();
+    cluster.drover(&["rollout", "wait"]).ok();
+    assert_ne!(lab::mounted("n1", "/mnt/a"), "");
+}

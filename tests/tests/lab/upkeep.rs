@@ -177,3 +177,40 @@ fn a_node_can_be_explained_from_both_ends_and_released() {
     assert!(!kube::is_cordoned("n1") && lab::runs_with("n2", "--max-pods=50"));
     cluster.plan(&spec).ok().says(&["1 node will change"]);
 }
+
+#[test]
+fn maintenance_follows_a_corrected_drain_policy_and_leaves_the_machine_alone() {
+    let cluster = Cluster::with(&["n1"]);
+    let spec = |rollout| cluster.spec("mounts: [{path: /mnt/a, tmpfs: {}}]", rollout);
+    cluster.apply(&spec("")).ok();
+    kube::bare_pod("stray", json!({"nodeName": "n1"}));
+    let parked = |rollout| format!("{}maintenance: {{nodes: [n1]}}\n", spec(rollout));
+    cluster.apply(&parked("")).ok().says(&["not drained", "shop/stray"]);
+    cluster.apply(&parked("drain: {evictUnmanaged: true}")).ok();
+    assert!(kube::pods().is_empty());
+    cluster.drover(&["node", "release", "n1", "--yes"]).exits(1).says(&["in maintenance"]);
+
+    // A starting agent looks for drift at once.
+    on("n1", "umount /mnt/a; systemctl restart drover-agent");
+    stays("the technician's unmount stands", 3, || lab::mounted("n1", "/mnt/a").is_empty());
+    cluster.apply(&spec("")).ok();
+    eventually("it is mounted again", 10, || !lab::mounted("n1", "/mnt/a").is_empty());
+}
+
+#[test]
+fn reboots_can_be_called_off_and_one_that_never_ends_is_reported() {
+    let cluster = Cluster::with(&["n1", "n2"]);
+    cluster.apply(&cluster.spec("", "rebootTimeout: 5s")).ok();
+    kube::workload("Deployment", "web", Some(1), kube::only_on(&["n1"]));
+    kube::disruption_budget("web", 1);
+    let boots = THREE.map(lab::boot_id);
+    let reboot = cluster.spawn(&["node", "reboot", "--pool", "workers", "--yes"], "");
+    cluster.await_status(&["n1: draining"]);
+    cluster.drover(&["rollout", "abort"]).ok().says(&["called off 2"]);
+    reboot.wait().exits(1).says(&["called its reboot off"]);
+    assert_eq!((THREE.map(lab::boot_id), kube::is_cordoned("n1")), (boots, false));
+
+    on("n2", "systemctl disable --quiet drover-agent");
+    cluster.drover(&["node", "reboot", "n2", "--yes"]).exits(1).says(&["n2: timed out"]);
+    assert!(kube::is_cordoned("n2"));
+}

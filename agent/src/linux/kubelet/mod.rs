@@ -7,6 +7,7 @@ mod install;
 mod probe;
 mod process;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use drover_engine::message::Kubelet;
 use drover_proto::durable;
 use drover_spec::kubelet::stale_state_files;
 use drover_spec::{KubeletSettings, NodeConfig};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use self::install::{Config, Install};
@@ -101,7 +103,13 @@ impl KubeletManager {
         }
         // Heartbeats are in whole seconds, so the old process must not have posted one in this second.
         let next_second = self.memory().last_commit.whole_second() + Duration::from_secs(1);
-        sleep(next_second.max(unit.started + FIRST_HEARTBEATS).since(drover_proto::now()).min(FIRST_HEARTBEATS)).await;
+        sleep(
+            next_second
+                .max(unit.started + FIRST_HEARTBEATS)
+                .since(drover_proto::now())
+                .min(FIRST_HEARTBEATS),
+        )
+        .await;
         let unit = self.restart(&stale, &fields).await?;
         if self.differs(&unit, &change.candidate.kubelet) {
             return Err(HostError::Overridden);
@@ -245,9 +253,23 @@ fn changeover(
     let foreign = install.foreign_files()?;
     let (before, after) =
         (install.effective(&foreign, &from.kubelet), install.effective(&foreign, &to.kubelet));
-    let stale = stale_state_files(&before, &after)
-        .iter()
-        .map(|name| install.root_dir().join(name))
-        .collect();
-    Ok((after, stale))
+    let mut stale = BTreeSet::from_iter(stale_state_files(&before, &after));
+    // A power cut at the wrong moment can leave a file from a policy that neither config has.
+    for (name, field) in
+        [("cpu_manager_state", "cpuManagerPolicy"), ("memory_manager_state", "memoryManagerPolicy")]
+    {
+        let wanted = after
+            .get(field)
+            .and_then(Value::as_str)
+            .filter(|policy| !policy.is_empty())
+            .unwrap_or("none");
+        let state = durable::read(&install.root_dir().join(name))?
+            .and_then(|text| serde_json::from_str::<Value>(&text).ok());
+        if state.is_some_and(|state| {
+            state["policyName"].as_str().is_some_and(|found| !found.eq_ignore_ascii_case(wanted))
+        }) {
+            stale.insert(name);
+        }
+    }
+    Ok((after, stale.iter().map(|name| install.root_dir().join(name)).collect()))
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use drover_proto::durable::{self, PUBLIC};
 use drover_spec::{Mount, MountSource};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use self::table::Table;
 use super::systemd::syntax::mount_unit_name;
@@ -21,6 +21,7 @@ const CONFIRMED: &str = "/etc/systemd/system";
 const AT_BOOT: &str = "/etc/systemd/system/local-fs.target.wants";
 /// The folder in `/run` that outranks `/etc/systemd/system`; `/run/systemd/system` does not.
 const CANDIDATE: &str = "/run/systemd/system.control";
+const RESTORE_PATIENCE: Duration = Duration::from_secs(10);
 const UNMOUNT_TRIES: u32 = 5;
 const UNMOUNT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -50,7 +51,10 @@ impl Mounts {
             self.systemd.reload().await?;
         }
         self.remount(fresh).await?;
-        self.mount_missing(to).await.map(drop)
+        // A disk that died long ago is no fault of this change.
+        let touched =
+            to.iter().filter(|mount| !from.contains(mount) || must_unmount(mount, from, to));
+        self.mount_missing(touched.collect()).await.map(drop)
     }
 
     pub async fn commit(&self, mounts: &[Mount]) -> Result<(), HostError> {
@@ -70,11 +74,19 @@ impl Mounts {
             self.unmount(&mount.path).await?;
         }
         self.settle(confirmed).await?;
-        self.remount(
-            confirmed.iter().filter(|mount| begun && !candidate.contains(mount)).collect(),
-        )
-        .await?;
-        self.mount_missing(confirmed).await.map(drop)
+        let taken_down = confirmed.iter().filter(|mount| must_unmount(mount, confirmed, candidate));
+        let restore = async {
+            self.remount(
+                confirmed.iter().filter(|mount| begun && !candidate.contains(mount)).collect(),
+            )
+            .await?;
+            self.mount_missing(taken_down.collect()).await
+        };
+        // The drift repair keeps trying and says why. A revert that never ends would bar even the fix.
+        if !matches!(timeout(RESTORE_PATIENCE, restore).await, Ok(Ok(_))) {
+            log::error!("not every mount is back after the revert");
+        }
+        Ok(())
     }
 
     pub async fn repair(&self, mounts: &[Mount]) -> Result<Vec<String>, HostError> {
@@ -82,7 +94,7 @@ impl Mounts {
             return Ok(Vec::new());
         }
         let mut repairs = self.settle(mounts).await?;
-        repairs.extend(self.mount_missing(mounts).await?);
+        repairs.extend(self.mount_missing(mounts.iter().collect()).await?);
         Ok(repairs)
     }
 
@@ -120,7 +132,7 @@ impl Mounts {
     }
 
     /// Tries them all, so that one missing disk does not keep the others unmounted.
-    async fn mount_missing(&self, mounts: &[Mount]) -> Result<Vec<String>, HostError> {
+    async fn mount_missing(&self, mounts: Vec<&Mount>) -> Result<Vec<String>, HostError> {
         let table = Table::read()?;
         let mut outcomes = Vec::new();
         for mount in mounts.iter().filter(|mount| !table.has(&mount.path)) {

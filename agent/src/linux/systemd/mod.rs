@@ -153,9 +153,10 @@ impl Systemd {
         };
         // Clears a start limit that a crash loop has used up. It fails for a unit that is not loaded.
         drop(self.call("ResetFailedUnit", &unit).await);
+        // Stopping a mount would otherwise stop every service that needs it, and those are not Drover's.
+        let mode = if matches!(job, Job::Stop) { "ignore-requirements" } else { "replace" };
         let mut finished = self.finished_jobs.subscribe();
-        let ours: OwnedObjectPath =
-            self.call(method, &(unit, "replace")).await?.body().deserialize()?;
+        let ours: OwnedObjectPath = self.call(method, &(unit, mode)).await?.body().deserialize()?;
         let result = loop {
             match finished.recv().await {
                 Ok((job, result)) if job == ours => break result,

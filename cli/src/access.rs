@@ -1,0 +1,94 @@
+//! `drover user` and `drover ca`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use drover_proto::credentials::{self, Credentials};
+use drover_proto::text::some_of;
+use drover_proto::{durable, v1};
+use serde_json::json;
+
+use crate::args::{Ca, Force, Global, User};
+use crate::client;
+use crate::failure::{Failure, Outcome};
+use crate::output::{print_done, table};
+
+pub async fn user(command: User, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    // A key is made here and only its public half is sent.
+    let key = credentials::new_key()?.serialize_pem();
+    let signing_request = credentials::signing_request(&key)?;
+    match command {
+        User::Add { name, role, out } => {
+            let path = out.unwrap_or_else(|| PathBuf::from(format!("{name}.yaml")));
+            if path.exists() {
+                return Err(Failure::BadInput(format!(
+                    "{} exists already; choose another file with --out",
+                    path.display()
+                )));
+            }
+            let issued = client
+                .add_user(v1::AddUserRequest {
+                    name: name.clone(),
+                    role: role.clone(),
+                    signing_request,
+                })
+                .await?;
+            let server = global.server.clone().unwrap_or(client::stored(global)?.server);
+            save(&path, server, issued.into_inner(), key)?;
+            global.output.print(&json!({"name": name, "role": role, "file": path.to_string_lossy()}), || {
+                format!("Wrote the credentials of the {role} {name} to {}. Hand the file over privately.", path.display())
+            })
+        }
+        User::Renew => {
+            let issued = client.renew_user(v1::RenewRequest { signing_request }).await?;
+            let path = client::config_path(global).canonicalize()?;
+            save(&path, client::stored(global)?.server, issued.into_inner(), key)?;
+            print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
+        }
+        User::Revoke { name, consent } => {
+            consent.ask(&format!("Revoke every credential of {name}?"))?;
+            print_done(global, client.revoke_user(v1::UserRequest { name }).await?.into_inner())
+        }
+        User::List => {
+            let users = client.list_users(v1::Query {}).await?.into_inner().users;
+            let rows =
+                users.iter().map(|user| [user.name.clone(), user.role.clone(), user.added.clone()]);
+            global.output.print(&users, || table(&["NAME", "ROLE", "ADDED"], rows))
+        }
+    }
+}
+
+fn save(path: &Path, server: String, issued: v1::RenewResponse, key: String) -> Outcome<()> {
+    let credentials = Credentials { server, ca: issued.ca, certificate: issued.certificate, key };
+    durable::write(
+        path,
+        serde_saphyr::to_string(&credentials).map_err(io::Error::other)?.as_bytes(),
+        durable::PRIVATE,
+    )?;
+    Ok(())
+}
+
+pub async fn ca(command: Ca, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    match command {
+        Ca::Rotate(Force { force }) => {
+            print_done(global, client.rotate_ca(v1::CaRequest { force }).await?.into_inner())
+        }
+        Ca::Retire(Force { force }) => {
+            print_done(global, client.retire_ca(v1::CaRequest { force }).await?.into_inner())
+        }
+        Ca::Status => {
+            let status = client.get_ca(v1::Query {}).await?.into_inner();
+            let dependents = [&status.nodes[..], &status.users].concat();
+            let rotation = match (&status.retiring[..], dependents.len()) {
+                ("", _) => "none is under way".to_owned(),
+                (old, 0) => format!("nobody needs {old} any more; finish with `drover ca retire`"),
+                (old, _) => format!("{old} is still needed by {}", some_of(&dependents, 20)),
+            };
+            global.output.print(&status, || {
+                table(&[], [["CA".into(), status.current.clone()], ["Rotation".into(), rotation]])
+            })
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! `serve`, `backup` and `restore`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use drover_coordinator::backup::Backup;
+use drover_coordinator::store::EtcdOptions;
+use drover_proto::{durable, v1};
+
+use crate::args::{Global, Serve, StoreOptions};
+use crate::client;
+use crate::failure::{Failure, Outcome};
+use crate::output::print_done;
+
+impl StoreOptions {
+    fn etcd(&self) -> Option<EtcdOptions> {
+        (!self.etcd.is_empty()).then(|| EtcdOptions {
+            urls: self.etcd.clone(),
+            prefix: self.etcd_prefix.clone(),
+            ca: self.etcd_ca.clone(),
+            identity: self.etcd_cert.clone().zip(self.etcd_key.clone()),
+            compaction: self.etcd_compaction,
+        })
+    }
+}
+
+pub async fn serve(
+    Serve { store, advertise, listen, kubeconfig, node_certificate_life }: Serve,
+) -> Outcome {
+    drover_proto::logging::init();
+    let (etcd, data_dir) = (store.etcd(), store.data_dir);
+    drover_coordinator::serve(drover_coordinator::Options {
+        data_dir,
+        listen,
+        advertise,
+        kubeconfig,
+        etcd,
+        node_certificate_life,
+    })
+    .await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn backup(global: &Global, path: &Path) -> Outcome {
+    if path.metadata().is_ok_and(|present| !present.is_file()) {
+        return Err(Failure::BadInput(format!("{} is not a file", path.display())));
+    }
+    let mut chunks = client::connect(global).await?.backup(v1::Query {}).await?.into_inner();
+    let mut file = Vec::new();
+    while let Some(chunk) = chunks.message().await? {
+        file.extend(chunk.bytes);
+    }
+    // An older backup at this path is replaced only by one that is whole.
+    Backup::read(&file)?;
+    durable::write(path, &file, durable::PRIVATE)?;
+    let message = format!(
+        "Wrote {}. It holds the CA's key and is all that a restore needs; keep it secret.",
+        path.display()
+    );
+    print_done(global, v1::Done { message })
+}
+
+pub async fn restore(global: &Global, path: &Path, store: StoreOptions) -> Outcome {
+    let file = std::fs::read(path)
+        .map_err(|error| Failure::BadInput(format!("cannot read {}: {error}", path.display())))?;
+    Backup::read(&file)?.restore(&store.data_dir, store.etcd().as_ref()).await?;
+    let message = "Restored. Start `drover serve` at the old address; every node is held as it is until the next apply.".into();
+    print_done(global, v1::Done { message })
+}

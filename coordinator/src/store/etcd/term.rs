@@ -1,0 +1,153 @@
+//! Winning the lead, keeping it, and knowing when it is gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Etcd, in_time, parts};
+use crate::store::{Campaign, Entry, Store, StoreError, Transaction};
+
+pub const LEADER: &str = "leader";
+pub const STEP: &str = "step";
+const LEASE_SECONDS: u8 = 6;
+/// The lead is given up a second before etcd can take it away, so that calls in flight have landed.
+const SURE_FOR: Duration = Duration::from_secs(LEASE_SECONDS as u64 - 1);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+pub const RETRY: Duration = Duration::from_millis(50);
+
+pub struct Term {
+    pub etcd: Etcd,
+    lease: i64,
+    /// The revision at which this term's `leader` key was made.
+    pub fence: i64,
+    /// On the monotonic clock, which runs on while the process is stopped.
+    sure_until: watch::Sender<Instant>,
+    /// How many writes this term has made. Holding it is the right to make the next.
+    pub steps: Mutex<u64>,
+    _upkeep: JoinSet<()>,
+}
+
+pub async fn campaign(etcd: &Etcd, own_address: &str) -> Result<Campaign, StoreError> {
+    let key = etcd.key(LEADER);
+    let present = etcd.retry(|mut client| {
+        let key = key.clone();
+        async move { client.get(key, None).await }
+    });
+    if let Some(leader) = present.await?.kvs().first() {
+        return Ok(Campaign::Lost(String::from_utf8_lossy(leader.value()).into_owned()));
+    }
+    let asked = Instant::now();
+    let lease = etcd
+        .retry(|mut client| async move { client.lease_grant(LEASE_SECONDS.into(), None).await })
+        .await?
+        .id();
+    let claim = Txn::new().when([Compare::create_revision(&*key, CompareOp::Equal, 0)]).and_then([
+        TxnOp::put(&*key, own_address, Some(PutOptions::new().with_lease(lease))),
+        TxnOp::put(etcd.key(STEP), step_name(lease, 0), None),
+    ]);
+    let answer = in_time(etcd.client.clone().txn(claim)).await?;
+    let Some(fence) =
+        answer.header().map(|header| header.revision()).filter(|_| answer.succeeded())
+    else {
+        return Ok(Campaign::Lost(String::new()));
+    };
+    let (sure_until, _) = watch::channel(asked + SURE_FOR);
+    let mut upkeep = JoinSet::new();
+    upkeep.spawn(renew(etcd.clone(), lease, sure_until.clone()));
+    if !etcd.compaction.is_zero() {
+        upkeep.spawn(compact(etcd.clone(), fence));
+    }
+    let term = Term {
+        etcd: etcd.clone(),
+        lease,
+        fence,
+        sure_until,
+        steps: Mutex::new(0),
+        _upkeep: upkeep,
+    };
+    term.finish_journal().await?;
+    Ok(Campaign::Won(Arc::new(term)))
+}
+
+fn step_name(lease: i64, step: u64) -> String {
+    format!("{lease}:{step}")
+}
+
+async fn renew(etcd: Etcd, lease: i64, sure_until: watch::Sender<Instant>) {
+    while Instant::now() < *sure_until.borrow() {
+        let asked = Instant::now();
+        // Opening the stream renews the lease once, and fails if it has expired.
+        match timeout(RENEWAL_INTERVAL, etcd.client.clone().lease_keep_alive(lease)).await {
+            Ok(Ok(_)) => {
+                // A term that has ended stays ended.
+                sure_until.send_if_modified(|until| {
+                    *until = if Instant::now() < *until { asked + SURE_FOR } else { *until };
+                    false
+                });
+                sleep_until(asked + RENEWAL_INTERVAL).await;
+            }
+            _ => sleep(RETRY).await,
+        }
+    }
+}
+
+/// etcd keeps every old value until it is told not to, and refuses writes at its quota.
+async fn compact(etcd: Etcd, mut mark: i64) {
+    let mut compacted = 0;
+    loop {
+        sleep(etcd.compaction).await;
+        let mut client = etcd.client.clone();
+        // It fails if someone else has compacted further, which is as good.
+        if mark > compacted && in_time(client.compact(mark, None)).await.is_ok() {
+            compacted = mark;
+        }
+        if let Ok(answer) = in_time(client.get(etcd.key(LEADER), None)).await {
+            mark = answer.header().map_or(mark, |header| header.revision());
+        }
+    }
+}
+
+impl Term {
+    pub fn step_name(&self, step: u64) -> String {
+        step_name(self.lease, step)
+    }
+
+    pub fn end(&self) -> StoreError {
+        self.sure_until.send_replace(Instant::now());
+        StoreError::Deposed
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for Term {
+    async fn read(&self, prefix: &str) -> Result<Vec<Entry>, StoreError> {
+        let _no_writes = self.steps.lock().await;
+        parts::join(self.etcd.range(parts::DATA, prefix).await?)
+    }
+
+    async fn commit(&self, transaction: Transaction) -> Result<(), StoreError> {
+        self.write(transaction).await
+    }
+
+    fn is_leading(&self) -> bool {
+        Instant::now() < *self.sure_until.borrow()
+    }
+
+    async fn deposed(&self) {
+        let mut sure_until = self.sure_until.subscribe();
+        while self.is_leading() {
+            let until = *sure_until.borrow_and_update();
+            drop(tokio::time::timeout_at(until, sure_until.changed()).await);
+        }
+    }
+
+    async fn resign(&self) {
+        self.end();
+        // If etcd cannot be told, the lease runs out by itself.
+        drop(in_time(self.etcd.client.clone().lease_revoke(self.lease)).await);
+    }
+}

@@ -1,0 +1,116 @@
+//! Every format that was ever stored must still open. `tests/fixtures/format-N` holds a database, a
+//! backup and an agent's state, taken in mid-trial; its keys were made for it and guard nothing.
+//! `WRITE_FIXTURE=format-N` adds one for a new format. Old ones are never rewritten.
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use drover_engine::trial::Phase;
+use drover_tests::fleet::{self, Agent};
+use drover_tests::lab::repository;
+use drover_tests::{Coordinator, eventually};
+use serde_json::json;
+
+const AGENT_FILES: [&str; 2] = ["identity.json", "trial.json"];
+const FIRST: &str = "labels: {tier: a}, taints: ['k=v:NoSchedule'], kubelet: {config: {maxPods: 50}}, \
+    mounts: [{path: /mnt/a, tmpfs: {size: 1Mi}}, {path: /mnt/b, bind: /srv/b}, {path: /mnt/c, device: LABEL=c, options: [ro]}]";
+
+fn write_fixture(folder: &Path) {
+    fs::create_dir(folder).unwrap();
+    let mut coordinator = Coordinator::start("127.0.0.1", &["--node-certificate-life", "7000d"]);
+    let agents = fleet::start(&coordinator, 1);
+    coordinator.drover(&["user", "add", "reader", "--role", "viewer"]).ok();
+    coordinator.apply(&fleet::spec(FIRST)).ok();
+    let _apply = coordinator
+        .start_apply(&fleet::spec(&FIRST.replace("50", "60").replace("tier: a", "tier: b")));
+    eventually("the trial is open", 10, || {
+        matches!(agents[0].store.trial().unwrap().unwrap().ledger.phase, Phase::Verified { .. })
+    });
+    coordinator.drover(&["backup", folder.join("backup").to_str().unwrap()]).ok();
+    coordinator.kill();
+    let database = rusqlite::Connection::open(coordinator.data().join("drover.db")).unwrap();
+    database.execute("VACUUM INTO ?1", [folder.join("drover.db").to_str()]).unwrap();
+    for name in AGENT_FILES {
+        fs::write(folder.join(name), &agents[0].disk.0.lock().unwrap()[Path::new(name)]).unwrap();
+    }
+}
+
+fn from_database(fixture: &Path) -> Coordinator {
+    let coordinator = Coordinator::stopped("127.0.0.1", &[]);
+    fs::create_dir(coordinator.data()).unwrap();
+    fs::copy(fixture.join("drover.db"), coordinator.data().join("drover.db")).unwrap();
+    coordinator
+}
+
+#[test]
+fn every_stored_format_opens_whole_and_its_rollout_ends() {
+    let fixtures = repository("tests/fixtures");
+    if let Some(name) = std::env::var_os("WRITE_FIXTURE") {
+        write_fixture(&fixtures.join(name));
+    }
+    let fixtures: Vec<_> =
+        fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!fixtures.is_empty());
+    for fixture in fixtures {
+        let mut coordinator = from_database(&fixture);
+        coordinator.restart();
+        assert_eq!(coordinator.outcomes(), ["completed", "running"]);
+        coordinator.drover(&["user", "list"]).ok().says(&["reader"]);
+        coordinator.drover(&["events"]).ok().says(&["w1 enrolled", "w1 has revision 1"]);
+        coordinator.drover(&["explain", "w1"]).ok().says(&[
+            "LABEL=c",
+            "/srv/b",
+            "taints.k:NoSchedule",
+            "cluster.yaml:5",
+        ]);
+
+        let mut agent = Agent::new("w1");
+        agent.disk.0.lock().unwrap().extend(
+            AGENT_FILES.map(|name| (name.into(), fs::read_to_string(fixture.join(name)).unwrap())),
+        );
+        let mut identity = agent.store.identity().unwrap();
+        identity.credentials.server.clone_from(&coordinator.address);
+        agent.store.save_identity(&identity).unwrap();
+        assert_eq!(agent.label("tier").unwrap(), "a");
+        agent.start();
+        coordinator.drover(&["rollout", "wait"]).ok();
+        assert_eq!(
+            (agent.label("tier").unwrap(), agent.host.trials.load(Ordering::SeqCst)),
+            ("b".into(), 1)
+        );
+
+        let mut restored = Coordinator::stopped("127.0.0.1", &[]);
+        restored
+            .drover(&["restore", fixture.join("backup").to_str().unwrap(), "--data-dir", "data"])
+            .ok();
+        restored.restart();
+        assert_eq!(restored.outcomes(), ["completed", "aborted"]);
+        assert_eq!(
+            (&restored.node("w1")["phase"], &restored.node("w1")["revision"]),
+            (&json!("held"), &json!(1))
+        );
+    }
+}
+
+#[test]
+fn a_newer_database_is_refused_and_left_as_it_is() {
+    let coordinator = from_database(&repository("tests/fixtures/format-1"));
+    let database = rusqlite::Connection::open(coordinator.data().join("drover.db")).unwrap();
+    database
+        .execute("UPDATE entries SET value = ?1 WHERE key = 'meta'", [br#"{"format": 99}"#])
+        .unwrap();
+    let contents = || {
+        database
+            .query_row("SELECT group_concat(hex(value)) FROM entries", [], |row| {
+                row.get::<_, String>(0)
+            })
+            .unwrap()
+    };
+    let before = contents();
+    coordinator
+        .drover(&["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"])
+        .exits(1)
+        .says(&["format 99", "newer coordinator"]);
+    assert_eq!(contents(), before);
+}
