@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::message::Version;
@@ -23,15 +23,14 @@ use crate::{Coordinator, assess, trust};
 const CHECK_LIFE: Duration = Duration::from_secs(60);
 /// Checks age, and sends are retried, without any event to say so.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
-const LONG_PASS: Duration = Duration::from_millis(20);
-const LONGEST_REST: Duration = Duration::from_millis(100);
+/// A pass looks at every node, so a large fleet rests between passes and lets reports pile up.
+const NODES_PER_MILLISECOND_OF_REST: usize = 100;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// Returns when memory can no longer be trusted to match the store.
 pub async fn run(coordinator: Arc<Coordinator>) {
     loop {
         let mut fleet = coordinator.fleet.lock().await;
-        let began = Instant::now();
         let outcome = settle(&mut fleet).await;
         if matches!(outcome, Err(StoreError::Conflict(_))) || !coordinator.is_leading() {
             return;
@@ -49,11 +48,12 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             act(&coordinator, &mut fleet, decision);
             pause
         });
+        let rest =
+            Duration::from_millis((fleet.nodes.len() / NODES_PER_MILLISECOND_OF_REST) as u64);
         drop(fleet);
         coordinator.ticked.send_replace(());
-        // Resting as long as it worked lets reports pile up, so a large fleet gets few, full passes.
-        if began.elapsed() > LONG_PASS {
-            tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
         }
         drop(tokio::time::timeout(pause, coordinator.wake.notified()).await);
     }

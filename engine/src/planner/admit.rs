@@ -52,8 +52,14 @@ impl<'a> Pass<'a> {
     }
 
     fn admit_pool(&mut self, pool: usize, members: &[usize], earlier: Option<Arc<str>>) {
+        let earlier_waits = self.decision.waits.len();
         let mut candidates: Vec<_> =
             members.iter().filter_map(|&index| self.candidate(index)).collect();
+        // Slots go out in order of name, not to whichever agent answers its check first.
+        let unchecked = self.decision.waits[earlier_waits..]
+            .iter()
+            .filter(|(_, wait)| wait.reason == Reason::Check);
+        let first_unchecked = unchecked.map(|(index, _)| self.node(*index).name).min();
         let mut turn = match earlier {
             Some(earlier) => Turn::Held(Reason::Pool(earlier)),
             None => self.turn(pool, members),
@@ -93,6 +99,9 @@ impl<'a> Pass<'a> {
                 _ if disruptive && !self.is_out(index) && others >= budget => Some(Reason::Budget(
                     holders.get_or_insert_with(|| self.name_holders(pool, members)).clone(),
                 )),
+                _ if disruptive && first_unchecked.is_some_and(|first| first < node.name) => {
+                    Some(Reason::Order)
+                }
                 Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
                     Some(Reason::Canary)
                 }

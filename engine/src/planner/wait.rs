@@ -34,6 +34,7 @@ pub enum Reason {
     Check,
     Offline,
     Canary,
+    Order,
     Zone(Arc<str>),
     Pool(Arc<str>),
     Paused,
@@ -55,7 +56,9 @@ impl Reason {
             Reason::Unhealthy(_) | Reason::Setback(_) => 3,
             Reason::Window | Reason::Soak | Reason::Check => 4,
             Reason::Offline => 5,
-            Reason::Canary | Reason::Zone(_) | Reason::Pool(_) | Reason::Paused => 6,
+            Reason::Canary | Reason::Order | Reason::Zone(_) | Reason::Pool(_) | Reason::Paused => {
+                6
+            }
             Reason::Skipped | Reason::Maintenance => 7,
         }
     }
@@ -102,6 +105,7 @@ impl fmt::Display for Reason {
             Reason::Check => f.write_str("waits for its agent's check"),
             Reason::Offline => f.write_str("waits for its agent to connect"),
             Reason::Canary => f.write_str("waits for the canary"),
+            Reason::Order => f.write_str("waits for the check of a node that comes before it"),
             Reason::Zone(zone) => write!(f, "waits for zone {zone} to finish"),
             Reason::Pool(pool) => write!(f, "waits for pool {pool} to finish"),
             Reason::Paused => f.write_str("the rollout is paused"),

@@ -16,7 +16,7 @@ fn serve(host: &str, options: &[String]) -> Coordinator {
 #[test]
 fn etcd_conforms_over_tls_with_a_member_down() {
     let mut etcd = Etcd::start(3, true, &[]);
-    etcd.kill_member(1);
+    etcd.kill_member(0);
     eventually("it has a leader again", 30, || {
         RUNTIME.block_on(async { etcd.open("/").await.peek("").await.is_ok() })
     });

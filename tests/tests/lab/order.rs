@@ -23,7 +23,11 @@ fn the_control_plane_goes_first_and_then_one_zone_at_a_time() {
         .collect();
     assert_eq!(planned, ["cp", "n2", "n4", "n1", "n3"]);
 
-    cluster.apply(spec).ok().says(&["zones in turn: a, b", "n2 (canary)", "keep what they have: n5"]);
+    cluster.apply(spec).ok().says(&[
+        "zones in turn: a, b",
+        "n2 (canary)",
+        "keep what they have: n5",
+    ]);
     assert_eq!(lab::invocation("n5"), bystander);
     let [cp, n1, n2, n3, n4] = ["cp", "n1", "n2", "n3", "n4"].map(lab::kubelet_started);
     let soak = 2_000_000;

@@ -12,6 +12,8 @@ mod term;
 mod write;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use drover_proto::durable::FileError;
@@ -22,8 +24,6 @@ use tokio::time::timeout;
 use super::{Backend, Campaign, StoreError};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Calls go to any member, so one that is down fails only some of them.
-const TRIES: usize = 8;
 const PAGE: i64 = 256;
 
 pub struct EtcdOptions {
@@ -38,7 +38,10 @@ pub struct EtcdOptions {
 
 #[derive(Clone)]
 pub struct Etcd {
-    client: Client,
+    /// One each, since a client of several keeps sending calls to a member that is down.
+    members: Arc<[Client]>,
+    /// Counts up past members that have failed.
+    current: Arc<AtomicUsize>,
     prefix: String,
     compaction: Duration,
 }
@@ -79,12 +82,16 @@ impl Etcd {
             }
             connect = connect.with_tls(tls);
         }
-        let urls: Vec<_> = options.urls.iter().map(|url| url.trim()).collect();
         let connect = connect.with_keep_alive(5 * CALL_TIMEOUT, CALL_TIMEOUT);
         // The slash keeps /drover from covering /drover-test.
         let prefix = format!("{}/", options.prefix.trim_end_matches('/'));
+        let mut members = Vec::new();
+        for url in &options.urls {
+            members.push(Client::connect([url.trim()], Some(connect.clone())).await?);
+        }
         Ok(Etcd {
-            client: Client::connect(urls, Some(connect)).await?,
+            members: members.into(),
+            current: Arc::default(),
             prefix,
             compaction: options.compaction,
         })
@@ -94,18 +101,38 @@ impl Etcd {
         format!("{}{name}", self.prefix)
     }
 
-    /// For calls that are safe to repeat.
+    /// One try, on the member that last worked. After a failure, the next try goes to another.
+    async fn call<T, F>(
+        &self,
+        patience: Duration,
+        call: impl FnOnce(Client) -> F,
+    ) -> Result<T, etcd_client::Error>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let current = self.current.load(Ordering::Relaxed);
+        let member =
+            current.checked_rem(self.members.len()).and_then(|index| self.members.get(index));
+        let member =
+            member.ok_or_else(|| etcd_client::Error::InvalidArgs("no URL was given".into()))?;
+        let silent =
+            |_| tonic::Status::unavailable(format!("no answer in {}s", patience.as_secs())).into();
+        timeout(patience, call(member.clone())).await.map_err(silent).flatten().inspect_err(|_| {
+            self.current.fetch_max(current + 1, Ordering::Relaxed);
+        })
+    }
+
+    /// For calls that are safe to repeat. Every member gets its chance.
     async fn retry<T, F>(&self, call: impl Fn(Client) -> F) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let mut tries = 1;
-        loop {
-            match in_time(call(self.client.clone())).await {
-                Err(_) if tries < TRIES => tries += 1,
-                outcome => return outcome,
+        for _ in 0..self.members.len() {
+            if let Ok(answer) = self.call(CALL_TIMEOUT, &call).await {
+                return Ok(answer);
             }
         }
+        Ok(self.call(CALL_TIMEOUT, &call).await?)
     }
 
     /// Every key that starts with `folder` and `prefix`, without `folder`, as of one moment.
@@ -147,13 +174,6 @@ impl Etcd {
             }
         }
     }
-}
-
-async fn in_time<T>(
-    call: impl Future<Output = Result<T, etcd_client::Error>>,
-) -> Result<T, StoreError> {
-    let silent = |_| StoreError::Etcd(format!("no answer in {}s", CALL_TIMEOUT.as_secs()));
-    Ok(timeout(CALL_TIMEOUT, call).await.map_err(silent)??)
 }
 
 #[async_trait::async_trait]

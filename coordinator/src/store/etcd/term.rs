@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Etcd, in_time, parts};
+use super::{CALL_TIMEOUT, Etcd, parts};
 use crate::store::{Campaign, Entry, Store, StoreError, Transaction};
 
 pub const LEADER: &str = "leader";
@@ -49,12 +49,16 @@ pub async fn campaign(etcd: &Etcd, own_address: &str) -> Result<Campaign, StoreE
         TxnOp::put(&*key, own_address, Some(PutOptions::new().with_lease(lease))),
         TxnOp::put(etcd.key(STEP), step_name(lease, 0), None),
     ]);
-    let answer = in_time(etcd.client.clone().txn(claim)).await?;
-    let Some(fence) =
-        answer.header().map(|header| header.revision()).filter(|_| answer.succeeded())
-    else {
-        return Ok(Campaign::Lost(String::new()));
+    let claim = &claim.or_else([TxnOp::get(&*key, None)]);
+    let answer = etcd.retry(|mut client| async move { client.txn(claim.clone()).await }).await?;
+    let fence = match answer.op_responses().first() {
+        // An earlier try may have won without its answer arriving.
+        Some(TxnOpResponse::Get(got)) => {
+            got.kvs().first().filter(|it| it.lease() == lease).map(|it| it.create_revision())
+        }
+        _ => answer.header().map(|header| header.revision()),
     };
+    let Some(fence) = fence else { return Ok(Campaign::Lost(String::new())) };
     let (sure_until, _) = watch::channel(asked + SURE_FOR);
     let mut upkeep = JoinSet::new();
     upkeep.spawn(renew(etcd.clone(), lease, sure_until.clone()));
@@ -81,8 +85,14 @@ async fn renew(etcd: Etcd, lease: i64, sure_until: watch::Sender<Instant>) {
     while Instant::now() < *sure_until.borrow() {
         let asked = Instant::now();
         // Opening the stream renews the lease once, and fails if it has expired.
-        match timeout(RENEWAL_INTERVAL, etcd.client.clone().lease_keep_alive(lease)).await {
-            Ok(Ok(_)) => {
+        match etcd
+            .call(
+                RENEWAL_INTERVAL,
+                |mut client| async move { client.lease_keep_alive(lease).await },
+            )
+            .await
+        {
+            Ok(_) => {
                 // A term that has ended stays ended.
                 sure_until.send_if_modified(|until| {
                     *until = if Instant::now() < *until { asked + SURE_FOR } else { *until };
@@ -100,12 +110,19 @@ async fn compact(etcd: Etcd, mut mark: i64) {
     let mut compacted = 0;
     loop {
         sleep(etcd.compaction).await;
-        let mut client = etcd.client.clone();
+        let leader = &etcd.key(LEADER);
         // It fails if someone else has compacted further, which is as good.
-        if mark > compacted && in_time(client.compact(mark, None)).await.is_ok() {
+        if mark > compacted
+            && etcd
+                .retry(|mut client| async move { client.compact(mark, None).await })
+                .await
+                .is_ok()
+        {
             compacted = mark;
         }
-        if let Ok(answer) = in_time(client.get(etcd.key(LEADER), None)).await {
+        if let Ok(answer) =
+            etcd.retry(|mut client| async move { client.get(leader.as_str(), None).await }).await
+        {
             mark = answer.header().map_or(mark, |header| header.revision());
         }
     }
@@ -148,6 +165,13 @@ impl Store for Term {
     async fn resign(&self) {
         self.end();
         // If etcd cannot be told, the lease runs out by itself.
-        drop(in_time(self.etcd.client.clone().lease_revoke(self.lease)).await);
+        drop(
+            self.etcd
+                .call(
+                    CALL_TIMEOUT,
+                    |mut client| async move { client.lease_revoke(self.lease).await },
+                )
+                .await,
+        );
     }
 }

@@ -84,19 +84,18 @@ impl Term {
         operations: &[Operation],
     ) -> Result<(), StoreError> {
         let (last, this) = (self.step_name(*steps), self.step_name(*steps + 1));
-        let request = self.request(&last, &this, expected, operations);
+        let request = &self.request(&last, &this, expected, operations);
         let mut may_have_landed = false;
         let began = Instant::now();
         while self.is_leading() && began.elapsed() < LONGEST_STEP {
-            let answer = match tokio::time::timeout(
-                CALL_TIMEOUT,
-                self.etcd.client.clone().txn(request.clone()),
-            )
-            .await
+            let answer = match self
+                .etcd
+                .call(CALL_TIMEOUT, |mut client| async move { client.txn(request.clone()).await })
+                .await
             {
-                Ok(Ok(answer)) => answer,
+                Ok(answer) => answer,
                 // A refusal, such as a full quota, is certain, unless an earlier try is still unaccounted for.
-                Ok(Err(etcd_client::Error::GRpcStatus(status)))
+                Err(etcd_client::Error::GRpcStatus(status))
                     if matches!(
                         status.code(),
                         Code::ResourceExhausted | Code::InvalidArgument | Code::PermissionDenied
@@ -107,7 +106,7 @@ impl Term {
                     }
                     return Err(etcd_client::Error::GRpcStatus(status).into());
                 }
-                Ok(Err(_)) | Err(_) => {
+                Err(_) => {
                     may_have_landed = true;
                     sleep(RETRY).await;
                     continue;
