@@ -1,6 +1,6 @@
 //! Runs the planner whenever something has changed, stores its decision, and then acts on what is stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ const CHECK_LIFE: Duration = Duration::from_secs(60);
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
 /// A pass looks at every node, so a large fleet rests between passes and lets reports pile up.
 const NODES_PER_MILLISECOND_OF_REST: usize = 100;
+const NODES_PER_BATCH: usize = 500;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// Returns when memory can no longer be trusted to match the store.
@@ -64,8 +65,10 @@ async fn settle(fleet: &mut Fleet) -> Result<Decision, StoreError> {
     loop {
         let mut decision = decide(fleet);
         if !decision.changes_nothing() {
-            let batch = batch_of(fleet, &mut decision);
-            fleet.commit(batch).await?;
+            while !decision.changes_nothing() {
+                let batch = next_batch(fleet, &mut decision);
+                fleet.commit(batch).await?;
+            }
         } else if !assess_all(fleet, &decision.checks) {
             return Ok(decision);
         }
@@ -116,15 +119,28 @@ fn decide(fleet: &Fleet) -> Decision {
     planner::plan(&world)
 }
 
-fn batch_of(fleet: &Fleet, decision: &mut Decision) -> Batch {
+/// Takes part of a decision, so that a change to every node never needs a second copy of the fleet.
+/// Each node's state is valid alone. A change to the rollout is not, and goes with all of them.
+fn next_batch(fleet: &Fleet, decision: &mut Decision) -> Batch {
     let nodes: Vec<_> = fleet.nodes.iter().collect();
     let mut batch = Batch::default();
     batch.rollout = decision.rollout.take();
-    for (index, state) in decision.nodes.drain(..) {
+    let size = if batch.rollout.is_some() { usize::MAX } else { NODES_PER_BATCH };
+    // Nodes that give up a slot are stored before those that take one.
+    decision.nodes.sort_by_key(|(index, state)| {
+        state.job().is_some() && nodes[*index].1.record.state.job() != state.job()
+    });
+    let mut taken = HashSet::new();
+    for (index, state) in decision.nodes.drain(..size.min(decision.nodes.len())) {
         let (name, node) = nodes[index];
         batch.nodes.push((name.clone(), Some(NodeRecord { state, ..node.record.clone() })));
+        taken.insert(index);
     }
-    for note in &decision.notes {
+    let is_last = decision.nodes.is_empty();
+    for note in decision
+        .notes
+        .extract_if(.., |note| is_last || note.node.is_some_and(|it| taken.contains(&it)))
+    {
         let node = note.node.map_or("", |index| nodes[index].0);
         if note.warning {
             batch.warn(DROVER, node, &note.text)

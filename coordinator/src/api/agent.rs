@@ -5,7 +5,6 @@ use std::time::Duration;
 use drover_proto::credentials::Holder;
 use drover_proto::now;
 use drover_proto::v1::{self, agent_server, enrollment_server, leadership_server};
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::caller;
@@ -76,7 +75,7 @@ impl enrollment_server::Enrollment for Api {
 
 #[tonic::async_trait]
 impl agent_server::Agent for Api {
-    type SessionStream = ReceiverStream<Result<v1::ToAgent, Status>>;
+    type SessionStream = session::Outgoing;
 
     async fn session(
         &self,

@@ -11,6 +11,7 @@ use drover_proto::now;
 use drover_proto::text::{error_chain, one_line};
 use drover_proto::v1::{self, from_agent, to_agent};
 use drover_spec::NodeConfig;
+use futures::stream::{BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,13 +27,15 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const PONG_TIMEOUT: Duration = Duration::from_secs(2);
 const QUEUE: usize = 16;
 
+pub(super) type Outgoing = BoxStream<'static, Result<v1::ToAgent, Status>>;
+
 static SESSIONS: AtomicU64 = AtomicU64::new(0);
 
 pub(super) async fn open(
     coordinator: Arc<Coordinator>,
     holder: Holder,
     mut incoming: Streaming<v1::FromAgent>,
-) -> Result<ReceiverStream<Result<v1::ToAgent, Status>>, Error> {
+) -> Result<Outgoing, Error> {
     charge(&coordinator, &holder, allowance::WRITE).await?;
     let Ok(Ok(Some(v1::FromAgent { message: Some(from_agent::Message::Hello(hello)) }))) =
         timeout(HELLO_TIMEOUT, incoming.message()).await
@@ -82,7 +85,7 @@ pub(super) async fn open(
         (node.session, node.trouble) = (Some(session), one_line(&wire.trouble));
         node.set_report(report);
     }
-    Ok(ReceiverStream::new(stream))
+    Ok(ReceiverStream::new(stream).map(|message| Ok(*message)).boxed())
 }
 
 /// A disk image may hold an enrolled agent's key. The machine that enrolled keeps its place.

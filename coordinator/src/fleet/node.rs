@@ -14,7 +14,6 @@ use drover_proto::v1::{self, CheckResult, to_agent};
 use drover_spec::{Digest, NodeConfig};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::AbortHandle;
-use tonic::Status;
 
 use super::Goal;
 use super::allowance::Allowance;
@@ -75,7 +74,8 @@ impl Drop for Task {
 pub struct Session {
     pub id: u64,
     coordinator: String,
-    outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
+    /// Boxed, since the channel sets room aside for 32 of them.
+    outgoing: mpsc::Sender<Box<v1::ToAgent>>,
     pub sent: Option<Order>,
     pub told_maintenance: Option<bool>,
     pub holder: Holder,
@@ -97,7 +97,7 @@ impl Session {
         id: u64,
         coordinator: String,
         holder: Holder,
-        outgoing: mpsc::Sender<Result<v1::ToAgent, Status>>,
+        outgoing: mpsc::Sender<Box<v1::ToAgent>>,
     ) -> Session {
         let (trusted, pong, checks) = Default::default();
         Session {
@@ -117,7 +117,7 @@ impl Session {
     /// False if the agent is not reading. The caller tries again later, so nothing queues up for it.
     pub fn send(&self, message: to_agent::Message) -> bool {
         let message = v1::ToAgent { coordinator: self.coordinator.clone(), message: Some(message) };
-        self.outgoing.try_send(Ok(message)).is_ok()
+        self.outgoing.try_send(Box::new(message)).is_ok()
     }
 
     /// Asks the agent to check `config`, unless it is at it already or was asked less than `fresh` ago.
