@@ -236,7 +236,7 @@ impl<H: Host> Daemon<H> {
                 })
             }
             None if self.trial.in_maintenance => {
-                return self.next_work = Instant::now() + DRIFT_INTERVAL;
+                self.work.spawn(async { Ended::Repaired(Vec::new()) })
             }
             None if self.trial.ledger.is_settled() => self.work.spawn(async move {
                 host.repair(&confirmed).await.map_or_else(stuck, Ended::Repaired)

@@ -3,6 +3,9 @@
 set -euo pipefail
 shopt -s nullglob
 
+# It deletes /mnt and /srv, so it must never run anywhere else.
+[[ $(ip -brief address) == *" 10.77.0.1"[0-9]/* ]] || { echo "this is not a lab machine" >&2 && exit 1; }
+
 iptables --flush OUTPUT
 systemctl disable --now --quiet drover-agent 2>/dev/null || true
 systemctl start containerd
@@ -24,7 +27,8 @@ systemctl is-active --quiet kubelet || restart=true
 
 findmnt --list --noheadings --output TARGET | { grep '^/mnt/' || true; } | sort --reverse |
   xargs --no-run-if-empty --delimiter '\n' umount --lazy
-rm -rf "${files[@]}" /mnt/* /srv/* /var/lib/drover-agent /etc/drover /run/drover /etc/tmpfiles.d/drover-* \
+find /mnt /srv -xdev -mindepth 1 -delete
+rm -rf "${files[@]}" /var/lib/drover-agent /etc/drover /run/drover /etc/tmpfiles.d/drover-* \
   /etc/kubernetes/manifests/test-*
 cp /root/pristine/config.yaml /var/lib/kubelet/config.yaml
 cp /root/pristine/kubelet /etc/default/kubelet

@@ -149,17 +149,37 @@ fn labels(cluster: &mut Cluster) -> Value {
     let _agents = fleet::start(cluster, LABELLED_NODES);
     let spec = |round| fleet::spec(&format!("labels: {{round: r{round}}}"));
     cluster.apply(&spec(0)).ok();
+    let coordinator = format!("/proc/{}/stat", cluster.process.as_ref().unwrap().pid());
+    let cpu = || {
+        let [api_server, etcd] = ["kube-apiserver", "etcd"]
+            .map(|name| on("cp", &format!("cat /proc/$(pidof {name})/stat")));
+        let [coordinator, own] =
+            [&coordinator, "/proc/self/stat"].map(|path| std::fs::read_to_string(path).unwrap());
+        [
+            cpu_seconds(&api_server) + cpu_seconds(&etcd),
+            cpu_seconds(&coordinator),
+            cpu_seconds(&own),
+        ]
+    };
+    let profiled = |work: &dyn Fn()| {
+        let (before, seconds, after) = (cpu(), timed(work), cpu());
+        let [api, coordinator, own] = [0, 1, 2].map(|index| after[index] - before[index]);
+        (
+            seconds,
+            json!({"api_server_and_etcd": api, "coordinator": coordinator, "agents_and_clients": own}),
+        )
+    };
     let mut rounds: Vec<_> = (1..=LABEL_ROUNDS)
         .map(|round| {
             let patch =
                 &Patch::Merge(json!({"metadata": {"labels": {"bare": format!("r{round}")}}}));
-            let bare = timed(|| {
+            let bare = profiled(&|| {
                 for_every_node(|name| async move {
                     as_drover.patch(&name, &PatchParams::default(), patch).await
                 })
             });
             sleep(Duration::from_secs(2));
-            (bare, timed(|| drop(cluster.apply(&spec(round)).ok())))
+            (bare, profiled(&|| drop(cluster.apply(&spec(round)).ok())))
         })
         .collect();
     let labelled = kubectl(&[
@@ -172,14 +192,15 @@ fn labels(cluster: &mut Cluster) -> Value {
     ])
     .line();
     assert_eq!(labelled.lines().count(), LABELLED_NODES);
-    rounds.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
-    let (bare, drover) = rounds[LABEL_ROUNDS / 2];
+    rounds.sort_by(|a, b| (a.1.0 / a.0.0).total_cmp(&(b.1.0 / b.0.0)));
+    let ((bare, bare_cpu), (drover, drover_cpu)) = rounds.swap_remove(LABEL_ROUNDS / 2);
 
     let before = patches_so_far();
     cluster.restart();
     eventually("all are back", 120, || cluster.json("status")["connected"] == LABELLED_NODES + 1);
     cluster.apply(&spec(LABEL_ROUNDS)).ok();
-    json!({"bare_s": bare, "drover_s": drover, "ratio": drover / bare, "patches_when_unchanged": patches_so_far() - before})
+    json!({"bare_cpu_s": bare_cpu, "drover_cpu_s": drover_cpu,
+        "bare_s": bare, "drover_s": drover, "ratio": drover / bare, "patches_when_unchanged": patches_so_far() - before})
 }
 
 fn main() {
