@@ -28,6 +28,8 @@ pub async fn serve(
     Serve { store, advertise, listen, kubeconfig, node_certificate_life }: Serve,
 ) -> Outcome {
     drover_proto::logging::init();
+    #[cfg(target_env = "gnu")]
+    map_write_buffers_afresh();
     let (etcd, data_dir) = (store.etcd(), store.data_dir);
     drover_coordinator::serve(drover_coordinator::Options {
         data_dir,
@@ -39,6 +41,15 @@ pub async fn serve(
     })
     .await?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Every HTTP/2 connection has a write buffer of 16 KiB, of which an agent's uses the first page.
+/// Mapped afresh, the rest is never resident; carved from used heap, all of it is.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code, reason = "mallopt has no safe wrapper")]
+fn map_write_buffers_afresh() {
+    // SAFETY: it takes two integers, and sets a threshold under the allocator's own lock.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 16 * 1024) };
 }
 
 pub async fn backup(global: &Global, path: &Path) -> Outcome {

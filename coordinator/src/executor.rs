@@ -23,8 +23,10 @@ use crate::{Coordinator, assess, trust};
 const CHECK_LIFE: Duration = Duration::from_secs(60);
 /// Checks age, and sends are retried, without any event to say so.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
-/// A pass looks at every node, so a large fleet rests between passes and lets reports pile up.
-const NODES_PER_MILLISECOND_OF_REST: usize = 100;
+/// A pass looks at every node, so a large fleet rests between passes, this long per node,
+/// and lets reports pile up.
+const REST_IN_A_ROLLOUT: Duration = Duration::from_micros(10);
+const REST_OTHERWISE: Duration = Duration::from_micros(50);
 const NODES_PER_BATCH: usize = 500;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
@@ -49,8 +51,9 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             act(&coordinator, &mut fleet, decision);
             pause
         });
+        let per_node = if fleet.rollout.is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
         let rest =
-            Duration::from_millis((fleet.nodes.len() / NODES_PER_MILLISECOND_OF_REST) as u64);
+            Duration::from_millis((per_node.as_micros() as u64 * fleet.nodes.len() as u64) / 1000);
         drop(fleet);
         coordinator.ticked.send_replace(());
         if !rest.is_zero() {
