@@ -102,6 +102,7 @@ impl<H: Host> Connection<H> {
             confirmed_config: snapshot.confirmed.to_json(),
             confirmed_revision: snapshot.revision,
             trusted: trusted.iter().map(ToString::to_string).collect(),
+            runs_errands: true,
         }))
         .await?;
         let outgoing =
@@ -111,7 +112,7 @@ impl<H: Host> Connection<H> {
         self.fault.send_replace(None);
         log::info!("connected to {} as {}", self.identity.credentials.server, self.identity.node);
 
-        let mut checks = JoinSet::new();
+        let mut answers = JoinSet::new();
         let mut facts_due = interval_at(Instant::now() + FACTS_INTERVAL, FACTS_INTERVAL);
         let mut renewal = Instant::now()
             + holder.renew_at().duration_since(Timestamp::now()).try_into().unwrap_or(FIRST_DELAY);
@@ -119,13 +120,13 @@ impl<H: Host> Connection<H> {
             let reply = tokio::select! {
                 message = incoming.message() => {
                     let message = message.map_err(ConnectionError::Call)?.ok_or(ConnectionError::Closed)?;
-                    self.receive(message, &mut checks, &mut renewal).await?
+                    self.receive(message, &mut answers, &mut renewal).await?
                 }
                 Ok(()) = self.link.snapshots.changed() => {
                     Some(from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone()))
                 }
                 Some(notice) = self.link.notices.recv() => Some(from_agent::Message::Notice(notice)),
-                Some(Ok(result)) = checks.join_next() => Some(from_agent::Message::Checked(result)),
+                Some(Ok(answer)) = answers.join_next() => Some(answer),
                 _ = facts_due.tick() => {
                     let earlier = std::mem::replace(&mut facts, self.host.facts().await);
                     (earlier != facts).then(|| from_agent::Message::Facts(facts.clone()))
@@ -146,7 +147,7 @@ impl<H: Host> Connection<H> {
     async fn receive(
         &self,
         message: v1::ToAgent,
-        checks: &mut JoinSet<v1::CheckResult>,
+        answers: &mut JoinSet<from_agent::Message>,
         renewal: &mut Instant,
     ) -> Result<Option<from_agent::Message>, ConnectionError> {
         if message.coordinator != self.identity.coordinator {
@@ -164,7 +165,7 @@ impl<H: Host> Connection<H> {
             Some(to_agent::Message::Check(check)) => {
                 let (host, confirmed) =
                     (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
-                checks.spawn(async move {
+                answers.spawn(async move {
                     let result = match NodeConfig::from_json(&check.config) {
                         Ok(candidate) => host.check(&confirmed, &candidate).await,
                         Err(error) => v1::CheckResult {
@@ -172,7 +173,22 @@ impl<H: Host> Connection<H> {
                             ..Default::default()
                         },
                     };
-                    v1::CheckResult { id: check.id, ..result }
+                    from_agent::Message::Checked(v1::CheckResult { id: check.id, ..result })
+                });
+            }
+            Some(to_agent::Message::Errand(v1::Errand { id, task })) => {
+                let (host, confirmed) =
+                    (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
+                // A task of its own, so that a lost connection does not leave a disk half wiped.
+                let errand = tokio::spawn(async move {
+                    let task = task.ok_or("this agent does not know that command; upgrade it")?;
+                    host.errand(&confirmed, task).await
+                });
+                answers.spawn(async move {
+                    let result = errand.await.unwrap_or_else(|error| Err(error.to_string()));
+                    let result = result
+                        .unwrap_or_else(|error| v1::ErrandResult { error, ..Default::default() });
+                    from_agent::Message::ErrandDone(v1::ErrandResult { id, ..result })
                 });
             }
             Some(order) => {

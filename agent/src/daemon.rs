@@ -47,6 +47,7 @@ pub struct Daemon<H> {
     store: Store,
     trial: Trial,
     kubelet: KubeletView,
+    storage: Option<v1::StorageReport>,
     trouble: String,
     /// At most one task.
     work: JoinSet<Ended>,
@@ -70,6 +71,7 @@ impl<H: Host> Daemon<H> {
             host,
             store,
             kubelet: KubeletView { state: Kubelet::Stopped, differs: false },
+            storage: None,
             trouble: String::new(),
             work: JoinSet::new(),
             next_work: Instant::now(),
@@ -269,6 +271,7 @@ impl<H: Host> Daemon<H> {
     }
 
     async fn observe(&mut self) {
+        self.storage = self.host.storage(&self.trial.confirmed).await;
         match self.host.kubelet(&self.trial.confirmed).await {
             Ok(kubelet) => self.kubelet = kubelet,
             Err(error) => return self.set_trouble(error_chain(&error)),
@@ -302,7 +305,10 @@ impl<H: Host> Daemon<H> {
             needs_restart: self.kubelet.differs && ledger.is_settled(),
         };
         let snapshot = Snapshot {
-            report: v1::Report::new(&report, self.trouble.clone()),
+            report: v1::Report {
+                storage: self.storage.clone(),
+                ..v1::Report::new(&report, self.trouble.clone())
+            },
             confirmed: self.trial.confirmed.clone(),
             revision: ledger.confirmed.revision,
         };

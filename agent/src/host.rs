@@ -4,7 +4,7 @@ use std::error::Error;
 
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
-use drover_proto::v1::{CheckResult, Facts};
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, StorageReport, errand::Task};
 use drover_spec::NodeConfig;
 
 /// A change from the confirmed config to a candidate.
@@ -38,7 +38,7 @@ pub trait Host: Send + Sync + 'static {
         &self,
         settings: &NodeConfig,
     ) -> impl Future<Output = Result<KubeletView, Self::Error>> + Send;
-    /// Ends when the kubelet may have started or stopped.
+    /// Ends when the kubelet may have started or stopped, or the storage may be worth a new look.
     fn kubelet_changed(&self) -> impl Future<Output = ()> + Send;
 
     /// Has no effect on the host.
@@ -60,4 +60,20 @@ pub trait Host: Send + Sync + 'static {
         confirmed: &NodeConfig,
     ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    fn storage(
+        &self,
+        _confirmed: &NodeConfig,
+    ) -> impl Future<Output = Option<StorageReport>> + Send {
+        async { None }
+    }
+
+    /// Unlike the rest, it runs to its end once it has begun.
+    fn errand(
+        &self,
+        _confirmed: &NodeConfig,
+        _task: Task,
+    ) -> impl Future<Output = Result<ErrandResult, String>> + Send {
+        async { Err("this host has no disks".into()) }
+    }
 }

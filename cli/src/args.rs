@@ -98,6 +98,16 @@ pub enum Command {
     /// Act on one node
     #[command(subcommand)]
     Node(Node),
+    /// List disks, what is on each, and whether it may be formatted
+    Disks { node: Option<String> },
+    /// Act on one disk
+    #[command(subcommand)]
+    Disk(Disk),
+    /// List the published volumes and their claims
+    Volumes { node: Option<String> },
+    /// Act on one volume
+    #[command(subcommand)]
+    Volume(Volume),
     /// Manage enrollment tokens
     #[command(subcommand)]
     Token(Token),
@@ -194,6 +204,51 @@ pub enum Node {
         /// Return once it has been asked for
         #[arg(long)]
         no_wait: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Disk {
+    /// Retire a disk, so that the next apply picks another; nothing is written to it
+    Replace {
+        #[command(flatten)]
+        disk: DiskName,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Make a disk that is not in use blank; all data on it is lost
+    Wipe {
+        #[command(flatten)]
+        disk: DiskName,
+        /// The disk's identity, instead of typing it when asked
+        #[arg(long, value_name = "IDENTITY")]
+        confirm: Option<String>,
+    },
+    /// Add a second key to an encrypted disk, and save it
+    RecoveryKey {
+        #[command(flatten)]
+        disk: DiskName,
+        /// A new file, or - for standard output [default: NODE-DISK.key]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct DiskName {
+    pub node: String,
+    /// Its identity, kernel name or UUID, from `drover disks`
+    pub disk: String,
+}
+
+#[derive(Subcommand)]
+pub enum Volume {
+    /// Delete the files of a released volume, and offer it to new claims
+    Recycle {
+        /// The name of its PersistentVolume
+        volume: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 

@@ -47,6 +47,10 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
     }
     let expect = match options.expect {
         Some(digest) => digest.to_string(),
+        // Only the disks that were just shown may be formatted.
+        None if options.consent.yes && plan.nodes.iter().any(|node| !node.formats.is_empty()) => {
+            plan.digest.clone()
+        }
         None if options.consent.yes || !plan.has_changes => String::new(),
         // What the operator agrees to is what happens, however long they take.
         None => options.consent.ask("Apply this?").map(|()| plan.digest.clone())?,

@@ -11,6 +11,7 @@ mod output;
 mod plan_text;
 mod show;
 mod spec_files;
+mod storage;
 
 use std::io;
 use std::process::ExitCode;
@@ -62,6 +63,12 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::History => show::history(global).await,
         Command::Events { follow, node, tail } => show::events(global, follow, node, tail).await,
         Command::Node(command) => node(command, global).await,
+        Command::Disks { node } => storage::disks(global, node).await,
+        Command::Disk(command) => storage::disk(command, global).await,
+        Command::Volumes { node } => storage::volumes(global, node).await,
+        Command::Volume(args::Volume::Recycle { volume, consent }) => {
+            storage::recycle(global, volume, &consent).await
+        }
         Command::Token(args::Token::Create { pool, node, ttl, uses, replace }) => {
             let (pool, node) = (pool.unwrap_or_default(), node.unwrap_or_default());
             let request = v1::CreateTokenRequest {

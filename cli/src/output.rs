@@ -46,17 +46,27 @@ impl Consent {
         if self.yes {
             return Ok(());
         }
-        write!(io::stderr(), "{question} [y/N] ")?;
-        let mut answer = String::new();
-        if io::stdin().read_line(&mut answer)? == 0 {
-            say("");
-            return Err(Failure::BadInput(
-                "nobody answered, and nothing was changed; pass --yes to go ahead unasked".into(),
-            ));
-        }
+        let answer = prompt(&format!("{question} [y/N]"), "--yes")?;
         let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
         agreed.then_some(()).ok_or_else(|| Failure::Failed("cancelled; nothing was changed".into()))
     }
+}
+
+/// `flag` is what answers the question in a script.
+pub fn prompt(question: &str, flag: &str) -> Outcome<String> {
+    write!(io::stderr(), "{} ", one_line(question))?;
+    let mut answer = String::new();
+    if io::stdin().read_line(&mut answer)? == 0 {
+        say("");
+        return Err(Failure::BadInput(format!(
+            "nobody answered, and nothing was changed; pass {flag} to go ahead unasked"
+        )));
+    }
+    Ok(answer)
+}
+
+pub fn yes_or_no(value: bool) -> String {
+    if value { "yes" } else { "no" }.to_owned()
 }
 
 pub fn count(number: usize, noun: &str) -> String {

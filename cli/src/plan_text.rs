@@ -128,6 +128,11 @@ impl Page {
             ));
         }
         self.lines.extend(first.reasons.iter().map(|reason| format!("    why: {reason}")));
+        for node in nodes {
+            // Never cut short: only what the plan names is formatted.
+            self.lines
+                .extend(node.formats.iter().map(|it| format!("    FORMATS ({}): {it}", node.name)));
+        }
         self.pods("evicts", nodes, |node| &node.evictions);
         self.pods("would not survive a restart in place", nodes, |node| &node.unfit_pods);
         self.pods("removes DaemonSet pods", nodes, |node| &node.removed_daemon_pods);

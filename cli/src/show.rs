@@ -12,7 +12,7 @@ use crate::args::{Global, Output};
 use crate::client;
 use crate::failure::Outcome;
 use crate::follow::Watcher;
-use crate::output::table;
+use crate::output::{table, yes_or_no};
 
 pub async fn nodes(global: &Global) -> Outcome {
     let nodes = client::connect(global).await?.list_nodes(v1::Query {}).await?.into_inner().nodes;
@@ -197,8 +197,4 @@ fn facts_table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String 
             .filter(|(_, value)| !value.is_empty())
             .map(|(name, value)| [name.to_owned(), value]),
     )
-}
-
-fn yes_or_no(value: bool) -> String {
-    if value { "yes" } else { "no" }.to_owned()
 }

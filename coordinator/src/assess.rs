@@ -15,6 +15,8 @@ use crate::fleet::{Fleet, Node};
 use crate::kubernetes::cache::NodeInfo;
 use crate::kubernetes::ownership;
 use crate::kubernetes::pods::{Owner, Pod, Requests};
+use crate::kubernetes::volumes::Volume;
+use crate::storage;
 
 pub struct Case<'a> {
     pub name: &'a str,
@@ -28,6 +30,8 @@ pub struct Case<'a> {
     pub has_kubernetes: bool,
     pub node: Option<&'a NodeInfo>,
     pub pods: Vec<Arc<Pod>>,
+    /// `Err` says why they are out of view.
+    pub volumes: Result<Vec<Arc<Volume>>, &'a str>,
     pub drain: &'a DrainPolicy,
 }
 
@@ -36,6 +40,7 @@ pub struct Impact {
     pub changes: Vec<Change>,
     pub rules: BTreeSet<Rule>,
     pub restart: bool,
+    pub formats: bool,
     pub unfit: Vec<String>,
     pub evictions: Vec<Arc<Pod>>,
     pub blockers: Vec<String>,
@@ -67,6 +72,7 @@ impl<'a> Case<'a> {
             has_kubernetes: fleet.cluster.is_some(),
             node: fleet.cluster.as_ref().and_then(|cache| cache.node(name)),
             pods: fleet.cluster.as_ref().map(|cache| cache.pods(name)).unwrap_or_default(),
+            volumes: fleet.volumes_of(name),
             drain,
         }
     }
@@ -84,7 +90,14 @@ impl Impact {
     pub fn assessment(&self, to: Digest) -> Assessment {
         let reasons = [&self.problems[..], &self.blockers].concat();
         let refusal = (!reasons.is_empty()).then(|| some_of(&reasons, 10));
-        Assessment { to, class: self.class(), restart: self.restart, soak: self.soaks(), refusal }
+        Assessment {
+            to,
+            class: self.class(),
+            restart: self.restart,
+            soak: self.soaks(),
+            formats: self.formats,
+            refusal,
+        }
     }
 }
 
@@ -94,6 +107,8 @@ pub fn impact(case: &Case<'_>) -> Impact {
         impact.problems.clone_from(&checked.problems);
         impact.notes.clone_from(&checked.notes);
     }
+    impact.problems.extend(storage::impact::problems(case));
+    impact.formats = case.want.disks_to_format(&case.have).next().is_some();
     impact.rules.extend(case.reboot_due.then_some(Rule::RebootRequested));
     if case.dormant {
         impact.notes.push(
@@ -109,7 +124,9 @@ pub fn impact(case: &Case<'_>) -> Impact {
     {
         impact.rules.insert(Rule::CpuManager);
     }
-    impact.restart = case.have.kubelet != case.want.kubelet || case.stale_kubelet;
+    impact.restart = case.have.kubelet != case.want.kubelet
+        || case.stale_kubelet
+        || impact.rules.contains(&Rule::FolderMoved);
     if let Some(node) = case.node {
         weigh_pods(case, node, &mut impact);
     }
@@ -142,12 +159,9 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
             impact.unfit.push(format!("{} (selects labels that the node will not have)", pod.id()));
         }
     }
-    for mount in case
-        .want
-        .mounts
-        .iter()
-        .filter(|new| !case.have.mounts.iter().any(|old| old.path == new.path))
-    {
+    for mount in case.want.mounts.iter().filter(|new| {
+        !new.is_runtime_folder() && !case.have.mounts.iter().any(|old| old.path == new.path)
+    }) {
         let users = running.iter().filter(|pod| {
             pod.host_paths.iter().any(|path| Path::new(path).starts_with(&mount.path))
         });

@@ -193,6 +193,9 @@ impl Coordinator {
                 cordon: present.as_ref().is_some_and(|it| it.state.cordon),
                 ..NodeState::new(generation, have)
             },
+            // A reinstalled machine still has its other disks, and their data.
+            disks: present.as_ref().map(|it| it.disks.clone()).unwrap_or_default(),
+            claims: present.as_ref().map(|it| it.claims.clone()).unwrap_or_default(),
         };
         fleet.specs.values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;
         record.management = match &present {

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use crate::fleet::records::{Management, NodeRecord};
 use crate::fleet::{Batch, DROVER, Fleet, Task};
-use crate::kubernetes::{drain, gates, sync};
+use crate::kubernetes::{drain, gates, sync, volumes};
 use crate::store::StoreError;
 use crate::{Coordinator, assess, trust};
 
@@ -229,6 +229,10 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
         if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
             node.sync.running = true;
             tokio::spawn(sync::run(coordinator.clone(), name.clone()));
+        }
+        if node.storage.due && !node.storage.running {
+            node.storage.running = true;
+            tokio::spawn(volumes::sync::run(coordinator.clone(), name.clone()));
         }
         if !node.record.state.is_draining() || node.seen.cordon() == Cordon::None {
             if node.drain.take().is_some() {

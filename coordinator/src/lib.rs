@@ -17,11 +17,13 @@ mod pki;
 mod plan;
 mod server;
 mod steer;
+mod storage;
 pub mod store;
 mod trust;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 pub use error::Error;
 pub use server::{Options, serve};
@@ -39,6 +41,8 @@ struct Coordinator {
     wake: Notify,
     /// Tells watchers that it has.
     ticked: watch::Sender<()>,
+    /// Marks each time that the Kubernetes API is lost from sight.
+    api_outages: watch::Sender<()>,
     enrollment_failures: Mutex<enroll::Failures>,
 }
 
@@ -46,6 +50,17 @@ impl Coordinator {
     /// The store fences its own writes. Whatever acts anywhere else asks this first.
     fn is_leading(&self) -> bool {
         !self.ended.load(Ordering::SeqCst) && self.store.is_leading()
+    }
+
+    /// Looks after each pass of the executor. Returns whether it came to hold in time.
+    async fn until(&self, patience: Duration, holds: impl Fn(&fleet::Fleet) -> bool) -> bool {
+        let mut ticked = self.ticked.subscribe();
+        let wait = async {
+            while !holds(&*self.fleet.lock().await) {
+                drop(ticked.changed().await);
+            }
+        };
+        tokio::time::timeout(patience, wait).await.is_ok()
     }
 
     fn authority(&self) -> Arc<pki::Authority> {

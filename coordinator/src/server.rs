@@ -203,6 +203,7 @@ impl Process {
             kubernetes: self.kubernetes.clone(),
             wake: Notify::new(),
             ticked: watch::channel(()).0,
+            api_outages: watch::channel(()).0,
             enrollment_failures: Mutex::default(),
         });
         self.adopt(trust)?;
@@ -210,6 +211,7 @@ impl Process {
         let mut tasks = JoinSet::new();
         tasks.spawn(executor::run(coordinator.clone()));
         tasks.spawn(kubernetes::watch::run(coordinator.clone()));
+        tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));
         let ended = tokio::select! {
             ended = tasks.join_next() => ended,
             () = store.deposed() => None,

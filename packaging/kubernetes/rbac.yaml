@@ -34,6 +34,9 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
+  # Only for `publish` and `volumes`, and to keep a mount whose volume is bound.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [create]}
   # Only for `workload` and `apiService` gates.
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get]}

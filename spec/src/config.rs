@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Digest, Mount, Taint};
+use crate::{ChosenDisk, Digest, Mount, Taint, VolumeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +23,12 @@ pub struct NodeConfig {
     /// Sorted by path, which puts parents first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mounts: Vec<Mount>,
+    /// Sorted by path.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<VolumeSet>,
+    /// Sorted. They come from plans, not from the spec; see [`NodeConfig::with_disks`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<ChosenDisk>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

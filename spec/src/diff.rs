@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::kubelet::{self, effective::CPU_STATE_FILE};
 use crate::mount::is_within;
 use crate::setting::{Entry, Key};
-use crate::{MountSource, NodeConfig, Rule, TaintEffect};
+use crate::{ChosenDisk, Mount, MountSource, NodeConfig, Rule, TaintEffect};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
@@ -16,7 +16,7 @@ pub struct Change {
     pub rule: Rule,
 }
 
-/// Labels first, then taints, flags, fields and mounts. Empty exactly when two canonical configs are equal.
+/// Labels first, then taints, flags, fields, mounts, disks and volumes. Empty exactly when two canonical configs are equal.
 pub fn diff(have: &NodeConfig, want: &NodeConfig) -> Vec<Change> {
     let (before, after) = (have.entries(), want.entries());
     let keys: BTreeSet<&Key> = before.keys().chain(after.keys()).collect();
@@ -46,6 +46,18 @@ fn rule(
             Rule::NoExecuteTaintAdded
         }
         (Key::Taint(_), ..) => Rule::TaintChanged,
+        (Key::Volumes(_), ..) => Rule::VolumesChanged,
+        (Key::Disk(_), ..) => {
+            let [old, new] = [old, new].map(|entry| match entry {
+                Some(Entry::Disk(disk)) => Some(disk),
+                _ => None,
+            });
+            disk_rule(old, new, have, want)
+        }
+        (Key::Mount(path), ..) if have.moved_folders(want).contains(&&**path) => Rule::FolderMoved,
+        (_, Some(Entry::Mount(old)), Some(Entry::Mount(new))) if stays_mounted(old, new) => {
+            Rule::MountMarked
+        }
         (Key::Mount(_), _, None) => Rule::MountRemoved,
         (Key::Mount(path), None, _) if !covers_a_mount(path, have) => Rule::MountAdded,
         (Key::Mount(_), ..) => Rule::MountChanged,
@@ -53,6 +65,34 @@ fn rule(
             kubelet_rule(kubelet::field_of_flag(flag).unwrap_or_default(), have, want)
         }
         (Key::Field(path), ..) => kubelet_rule(path.first().map_or("", String::as_str), have, want),
+    }
+}
+
+/// A new selector that lets a disk go shows as a change of that disk.
+fn stays_mounted(old: &Mount, new: &Mount) -> bool {
+    let same_source = match (old.disk_request(), new.disk_request()) {
+        (Some(old), Some(new)) => old.each == new.each,
+        _ => old.source == new.source,
+    };
+    same_source && old.options == new.options
+}
+
+fn disk_rule(
+    old: Option<&ChosenDisk>,
+    new: Option<&ChosenDisk>,
+    have: &NodeConfig,
+    want: &NodeConfig,
+) -> Rule {
+    let moved = have.moved_folders(want);
+    if [old, new].iter().flatten().any(|disk| moved.contains(&&*disk.mount)) {
+        return Rule::FolderMoved;
+    }
+    match (old.filter(|disk| !disk.retired), new) {
+        (_, Some(ChosenDisk { retired: true, .. })) | (None, None) => Rule::DiskRetired,
+        (Some(_), None) => Rule::MountRemoved,
+        (Some(_), Some(_)) => Rule::MountChanged,
+        (None, Some(new)) if want.disks_to_format(have).any(|it| it == new) => Rule::DiskFormatted,
+        (None, Some(_)) => Rule::MountAdded,
     }
 }
 

@@ -57,12 +57,17 @@ rules! {
     LabelChanged: Live, "a changed or removed label", "it only steers pods that are not placed yet";
     TaintChanged: Live, "a NoSchedule or PreferNoSchedule taint, or a removed taint", "running pods stay where they are";
     MountAdded: Live, "a new mount", "no running pod uses it yet";
+    MountMarked: Live, "a mount's `required`, `publish`, `adopt` or selector", "it stays mounted";
+    VolumesChanged: Live, "a new, changed or removed entry of `volumes`", "bound volumes stay as they are";
+    DiskRetired: Live, "a retired disk", "only its own volume is affected";
+    DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
     KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
     KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
     MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";
     MountChanged: Drain, "a changed mount, or a new one above it", "it is unmounted first, and pods would keep the old one";
+    FolderMoved: Drain, "a mount at the kubelet's or containerd's folder", "every pod is stopped while the folder is copied";
     CpuManager: Drain, "the CPU manager's policy or options, or the reserved CPUs", "the kubelet's record of pinned CPUs has to be deleted";
     MemoryManager: Drain, "the memory manager's policy or reserved memory", "the kubelet's record of pinned memory has to be deleted";
     TopologyManager: Drain, "the topology manager's policy, scope or options", "running pods are admitted again under new rules";

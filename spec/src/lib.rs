@@ -25,12 +25,14 @@ mod cluster;
 mod config;
 mod diff;
 mod digest;
+mod disk;
 mod disruption;
 pub mod kubelet;
 mod layer;
 mod mount;
 pub mod names;
 mod placement;
+mod point;
 mod policy;
 mod problem;
 pub mod quantity;
@@ -41,20 +43,26 @@ mod source;
 mod taint;
 mod text;
 pub mod tree;
+mod volume;
 mod window;
 
 pub use cluster::{Cluster, ListedNode, Maintenance, Origin, Pool, Role};
 pub use config::{KubeletSettings, NodeConfig};
 pub use diff::{Change, diff};
 pub use digest::{Digest, DigestError};
+pub use disk::{
+    ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS,
+};
 pub use disruption::{Disruption, Rule};
 pub use mount::{Mount, MountSource};
 pub use placement::{NodeIdentity, Placement, PlacementError};
+pub use point::MountPoint;
 pub use policy::{DrainPolicy, Gate, MaxUnavailable, OnFailure, RolloutPolicy, WorkloadKind};
 pub use problem::{MAX_PROBLEMS, Problem};
 pub use read::{Loaded, load};
 pub use source::{Location, Source};
 pub use taint::{Taint, TaintEffect, TaintError};
+pub use volume::{MAX_VOLUMES, Publication, VolumeKind, VolumeSet};
 pub use window::Window;
 
 /// For all of a spec's files together.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::DiskRequest;
 use crate::quantity::format_bytes;
 use crate::text::{is_control, quote};
 
@@ -15,6 +16,15 @@ pub struct Mount {
     /// In the order written, because a later option overrides an earlier one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
+    /// The kubelet stays down while it is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
+    /// The storage class of its PersistentVolumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub publish: Option<String>,
+    /// A filesystem that Drover did not make may be published.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,6 +44,21 @@ pub enum MountSource {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fs_type: Option<String>,
     },
+    Nfs {
+        /// `server:/path`
+        export: String,
+    },
+    Disk(DiskRequest),
+}
+
+impl Mount {
+    pub fn disk_request(&self) -> Option<&DiskRequest> {
+        if let MountSource::Disk(request) = &self.source { Some(request) } else { None }
+    }
+
+    pub fn is_runtime_folder(&self) -> bool {
+        RUNTIME_FOLDERS.contains(&&*self.path)
+    }
 }
 
 impl fmt::Display for Mount {
@@ -46,8 +71,18 @@ impl fmt::Display for Mount {
             MountSource::Device { device, fs_type: Some(fs_type) } => {
                 write!(f, "{fs_type} on {device}")
             }
+            MountSource::Nfs { export } => write!(f, "nfs {export}"),
+            MountSource::Disk(request) => request.fmt(f),
         }?;
-        if self.options.is_empty() { Ok(()) } else { write!(f, " ({})", self.options.join(",")) }
+        if !self.options.is_empty() {
+            write!(f, " ({})", self.options.join(","))?;
+        }
+        for (_, word) in
+            [(self.required, "required"), (self.adopt, "adopted")].iter().filter(|it| it.0)
+        {
+            write!(f, ", {word}")?;
+        }
+        self.publish.as_ref().map_or(Ok(()), |class| write!(f, ", published as {class}"))
     }
 }
 
@@ -61,7 +96,14 @@ pub enum MountError {
     Option { option: String, reason: &'static str },
     #[error("{} does not name a device; use UUID=, LABEL=, PARTUUID=, PARTLABEL= or a path under /dev", quote(.0))]
     Device(String),
+    #[error("{} is not an NFS export; write server:/path, with an IPv6 address in brackets", quote(.0))]
+    Export(String),
+    #[error("volumes in {} would give pods files that the node needs; choose a folder of its own, such as one under /mnt", quote(.0))]
+    ExposesSystem(String),
 }
+
+/// The system's folders that may be mounts after all, because the agent moves their files.
+pub(crate) const RUNTIME_FOLDERS: [&str; 2] = ["/var/lib/containerd", "/var/lib/kubelet"];
 
 /// Nothing is mounted at, above or inside these.
 const SEALED: &[&str] = &[
@@ -125,11 +167,33 @@ pub(crate) fn clean_path(path: &str) -> Result<String, MountError> {
     Err(MountError::Path { path: path.to_owned(), rule })
 }
 
+fn touches_the_system(path: &str) -> bool {
+    HOMES.contains(&path) || SEALED.iter().any(|dir| is_within(path, dir) || is_within(dir, path))
+}
+
+pub(crate) fn volume_folder(path: &str) -> Result<String, MountError> {
+    let path = clean_path(path)?;
+    if touches_the_system(&path) { Err(MountError::ExposesSystem(path)) } else { Ok(path) }
+}
+
+pub(crate) fn clean_export(export: &str) -> Result<String, MountError> {
+    let clean = || {
+        let (server, path) = export.split_at(export.find(":/")?);
+        let is_server = match server.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+            None => {
+                server.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && server.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+            }
+        };
+        is_server.then_some(format!("{server}:{}", clean_path(&path[1..]).ok()?))
+    };
+    clean().ok_or_else(|| MountError::Export(export.to_owned()))
+}
+
 pub(crate) fn mount_point(path: &str) -> Result<String, MountError> {
     let path = clean_path(path)?;
-    if HOMES.contains(&path.as_str())
-        || SEALED.iter().any(|dir| is_within(&path, dir) || is_within(dir, &path))
-    {
+    if touches_the_system(&path) && !RUNTIME_FOLDERS.contains(&&*path) {
         return Err(MountError::HidesSystem(path));
     }
     // The unit is named after the path, where an escaped byte takes four of 255 characters.

@@ -57,6 +57,17 @@ pub fn format_bytes(bytes: u64) -> String {
         .map_or_else(|| bytes.to_string(), |(size, unit)| format!("{}{unit}", bytes / size))
 }
 
+/// For people: to a tenth of a binary unit, rounded down.
+pub fn format_size(bytes: u64) -> String {
+    let units = (1..).zip(BINARY).map(|(power, unit)| (1024u128.pow(power), unit));
+    let (size, unit) = units.take_while(|it| it.0 <= bytes.into()).last().unwrap_or((1, ""));
+    let tenths = u128::from(bytes) * 10 / size;
+    match tenths % 10 {
+        0 => format!("{}{unit}", tenths / 10),
+        rest => format!("{}.{rest}{unit}", tenths / 10),
+    }
+}
+
 /// A unit as a binary factor and a power of ten.
 fn scale(unit: &str) -> Option<(u128, i32)> {
     if let Some((power, _)) = (1..).zip(BINARY).find(|(_, name)| *name == unit) {
@@ -129,5 +140,6 @@ mod tests {
     #[test]
     fn formats_exactly() {
         assert_eq!([0, 1023, 2 << 30, 500_000_000].map(format_bytes), ["0", "1023", "2Gi", "500M"]);
+        assert_eq!([0, 2 << 30, 1_000_204_886_016].map(format_size), ["0", "2Gi", "931.5Gi"]);
     }
 }

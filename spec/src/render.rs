@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::quantity::format_bytes;
-use crate::{Cluster, Mount, MountSource, NodeConfig, Placement, Taint};
+use crate::{Cluster, Mount, MountSource, NodeConfig, Placement, Taint, VolumeKind, VolumeSet};
 
 impl Cluster {
     /// What each listed node and each pool resolves to.
@@ -31,12 +31,16 @@ impl NodeConfig {
             [only] => (flag, json!(only)),
             several => (flag, json!(several)),
         });
-        json!({
+        let mut written = json!({
             "labels": self.labels,
             "taints": self.taints.iter().map(Taint::to_string).collect::<Value>(),
             "kubelet": {"args": args.collect::<Value>(), "config": self.kubelet.config},
             "mounts": self.mounts.iter().map(mount).collect::<Value>(),
-        })
+        });
+        if !self.volumes.is_empty() {
+            written["volumes"] = self.volumes.iter().map(volume_set).collect();
+        }
+        written
     }
 }
 
@@ -49,10 +53,40 @@ fn mount(mount: &Mount) -> Value {
         MountSource::Device { device, fs_type: Some(fs_type) } => {
             json!({"device": device, "fsType": fs_type})
         }
+        MountSource::Nfs { export } => json!({"nfs": export}),
+        MountSource::Disk(request) => {
+            let selector = &request.selector;
+            let disk = without_defaults(json!({
+                "serial": selector.serial,
+                "wwid": selector.wwid,
+                "model": selector.model,
+                "rotational": selector.rotational,
+                "minSize": selector.min_size.map(format_bytes),
+                "maxSize": selector.max_size.map(format_bytes),
+                "each": request.each.then_some(true),
+            }));
+            json!({"disk": disk, "format": request.format, "encrypt": request.encrypt.then_some(true)})
+        }
     };
     written["path"] = json!(mount.path);
-    if !mount.options.is_empty() {
-        written["options"] = json!(mount.options);
-    }
-    written
+    written["options"] = json!((!mount.options.is_empty()).then_some(&mount.options));
+    written["required"] = json!(mount.required.then_some(true));
+    written["publish"] = json!(mount.publish.as_ref().map(|class| json!({"storageClass": class})));
+    written["adopt"] = json!(mount.adopt.then_some(true));
+    without_defaults(written)
+}
+
+fn volume_set(set: &VolumeSet) -> Value {
+    let mut written = match set.kind {
+        VolumeKind::Share { count } => json!({"share": set.path, "count": count}),
+        VolumeKind::Discover => json!({"discover": set.path}),
+    };
+    written["storageClass"] = json!(set.storage_class);
+    written["adopt"] = json!(set.adopt.then_some(true));
+    without_defaults(written)
+}
+
+fn without_defaults(mut map: Value) -> Value {
+    map.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| !value.is_null()));
+    map
 }

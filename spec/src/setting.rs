@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
-use crate::{Mount, NodeConfig, Taint};
+use crate::{ChosenDisk, Mount, NodeConfig, Taint, VolumeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
@@ -16,6 +16,8 @@ pub(crate) enum Key {
     /// The keys that lead to a value in the kubelet's config. They may hold dots, as `memory.available` does.
     Field(Vec<String>),
     Mount(String),
+    Disk(String),
+    Volumes(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub(crate) enum Entry {
     Flag(Vec<String>),
     Field(Value),
     Mount(Mount),
+    Disk(ChosenDisk),
+    Volumes(VolumeSet),
 }
 
 impl fmt::Display for Key {
@@ -35,6 +39,8 @@ impl fmt::Display for Key {
             Key::Flag(flag) => write!(f, "kubelet.args.{flag}"),
             Key::Field(path) => write!(f, "kubelet.config.{}", path.join(".")),
             Key::Mount(path) => write!(f, "mounts.{path}"),
+            Key::Disk(name) => write!(f, "disks.{name}"),
+            Key::Volumes(path) => write!(f, "volumes.{path}"),
         }
     }
 }
@@ -47,6 +53,8 @@ impl fmt::Display for Entry {
             Entry::Flag(values) => f.write_str(&values.join(", ")),
             Entry::Field(value) => value.fmt(f),
             Entry::Mount(mount) => mount.fmt(f),
+            Entry::Disk(disk) => disk.fmt(f),
+            Entry::Volumes(set) => set.fmt(f),
         }
     }
 }
@@ -73,6 +81,16 @@ impl NodeConfig {
                 .iter()
                 .map(|mount| (Key::Mount(mount.path.clone()), Entry::Mount(mount.clone()))),
         );
+        all.extend(
+            self.disks
+                .iter()
+                .map(|disk| (Key::Disk(disk.name().into()), Entry::Disk(disk.clone()))),
+        );
+        all.extend(
+            self.volumes
+                .iter()
+                .map(|set| (Key::Volumes(set.path.clone()), Entry::Volumes(set.clone()))),
+        );
         flatten(&self.kubelet.config, &[], &mut all);
         all
     }
@@ -95,6 +113,8 @@ impl NodeConfig {
                 }
                 (_, Entry::Taint(taint)) => config.taints.push(taint.clone()),
                 (_, Entry::Mount(mount)) => config.mounts.push(mount.clone()),
+                (_, Entry::Volumes(set)) => config.volumes.push(set.clone()),
+                (_, Entry::Disk(disk)) => config.disks.push(disk.clone()),
                 _ => {}
             }
         }

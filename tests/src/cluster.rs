@@ -174,6 +174,7 @@ fn reset() {
         nodes["items"].as_array().unwrap().iter().filter(|node| !restore(node)).count() == 0
             && no_pods
     });
+    kubectl(&["delete", "persistentvolumeclaims,persistentvolumes,storageclasses", "--all"]).ok();
 }
 
 /// Returns whether the Node was Ready and had nothing to undo.

@@ -13,6 +13,7 @@
 mod cluster;
 pub mod conformance;
 mod coordinator;
+pub mod disk;
 pub mod etcd;
 pub mod fleet;
 pub mod kube;

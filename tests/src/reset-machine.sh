@@ -16,9 +16,21 @@ if [[ ! -e /root/pristine ]]; then
   cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /root/pristine
 fi
 cat /root/pristine/machine-id >/etc/machine-id 2>/dev/null || true
-files=(/etc/systemd/system/kubelet.service.d/zz-*.conf /etc/systemd/system/{,local-fs.target.wants/}mnt-*.mount
-  /run/systemd/system.control/mnt-*.mount)
 restart=false
+umount /usr/bin/mount /dev/loop* 2>/dev/null || true
+needs=(/{etc/systemd/system,run/systemd/system.control}/*.service.d/drover-*.conf)
+if ((${#needs[@]} > 0)); then
+  rm "${needs[@]}"
+  systemctl daemon-reload
+fi
+for folder in /var/lib/{kubelet,containerd}; do
+  mountpoint --quiet "$folder" || continue
+  systemctl stop kubelet containerd
+  umount --lazy "$folder"
+  systemctl start containerd
+done
+files=(/etc/systemd/system/kubelet.service.d/zz-*.conf /etc/systemd/system/{,local-fs.target.wants/}{mnt,var-lib}-*.mount
+  /run/systemd/system.control/*.mount /run/systemd/system-generators/* /usr/local/sbin/*)
 cmp --silent /root/pristine/config.yaml /var/lib/kubelet/config.yaml || restart=true
 cmp --silent /root/pristine/kubelet /etc/default/kubelet || restart=true
 [[ ! -e /etc/drover/kubelet && ! -e /run/drover/kubelet ]] || restart=true
@@ -27,6 +39,7 @@ systemctl is-active --quiet kubelet || restart=true
 
 findmnt --list --noheadings --output TARGET | { grep '^/mnt/' || true; } | sort --reverse |
   xargs --no-run-if-empty --delimiter '\n' umount --lazy
+find /mnt /srv -xdev -type d -exec chattr -i {} +
 find /mnt /srv -xdev -mindepth 1 -delete
 rm -rf "${files[@]}" /var/lib/drover-agent /etc/drover /run/drover /etc/tmpfiles.d/drover-* \
   /etc/kubernetes/manifests/test-*

@@ -24,6 +24,19 @@ pub enum HostError {
     Busy { path: String },
     #[error("{} is someone else's file, and Drover will not replace it", .0.display())]
     NotOurs(PathBuf),
+    #[error("{program} failed ({status}): {words}")]
+    Tool { program: String, status: std::process::ExitStatus, words: String },
+    /// What was found on the machine forbids it.
+    #[error("{0}")]
+    Refused(String),
+    #[error(
+        "the disk {disk} of {path} is missing or has failed ({cause}); if it is dead, run `drover disk replace`"
+    )]
+    DiskLost { disk: String, path: String, cause: Box<HostError> },
+    #[error("the system gave no random numbers")]
+    Random,
+    #[error("a task of the agent failed")]
+    Task(#[source] tokio::task::JoinError),
     #[error(transparent)]
     File(#[from] FileError),
 }

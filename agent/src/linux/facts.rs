@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use drover_proto::v1::{Disk, Facts};
+use drover_spec::Hardware;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-/// sysfs counts a disk's size in these, whatever its real sector size.
-const SECTOR: u64 = 512;
+use super::disks::hardware;
 
 pub fn gather() -> Facts {
     Facts {
@@ -71,21 +71,9 @@ fn disks() -> Vec<Disk> {
     let mut disks: Vec<_> = (fs::read_dir("/sys/block").into_iter().flatten().flatten())
         .filter(|entry| Path::new("/dev").join(entry.file_name()).exists())
         .map(|entry| {
-            let first = |names: &[&str]| {
-                names
-                    .iter()
-                    .map(|name| value(entry.path().join(name)))
-                    .find(|text| !text.is_empty())
-                    .unwrap_or_default()
-            };
-            Disk {
-                name: entry.file_name().to_string_lossy().into_owned(),
-                size_bytes: first(&["size"]).parse::<u64>().unwrap_or(0).saturating_mul(SECTOR),
-                model: first(&["device/model"]),
-                serial: first(&["serial", "device/serial"]),
-                wwid: first(&["wwid", "device/wwid"]),
-                rotational: first(&["queue/rotational"]) == "1",
-            }
+            let Hardware { serial, wwid, model, rotational, size } = hardware(&entry.path());
+            let name = entry.file_name().to_string_lossy().into_owned();
+            Disk { name, size_bytes: size, model, serial, wwid, rotational }
         })
         .filter(|disk| disk.size_bytes > 0)
         .collect();

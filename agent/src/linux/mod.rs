@@ -3,12 +3,15 @@
 //! A candidate lives in `/run` and what is confirmed lives in `/etc`, so any boot is a revert and
 //! needs no agent.
 
+mod disks;
 mod error;
 mod facts;
 mod kubelet;
 mod mounts;
 mod program;
+mod selinux;
 mod systemd;
+mod volumes;
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,14 +19,16 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_proto::durable;
 use drover_proto::text::error_chain;
-use drover_proto::v1::{CheckResult, Facts};
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, StorageReport, errand::Task};
 use drover_spec::NodeConfig;
 pub use error::HostError;
 use nix::time::{ClockId, clock_gettime};
+use tokio::sync::{Mutex, Notify};
 
 use self::kubelet::KubeletManager;
 use self::mounts::Mounts;
 use self::systemd::Systemd;
+use self::volumes::Volumes;
 use crate::host::{Host, KubeletView, Transition};
 
 const BOOT_MARK: &str = "/run/drover/boot";
@@ -37,6 +42,10 @@ pub struct Linux {
     systemd: Systemd,
     kubelet: KubeletManager,
     mounts: Mounts,
+    volumes: Volumes,
+    /// Held by whatever opens disks exclusively, since two of those would take each other for a user.
+    disks: Mutex<()>,
+    errand_done: Notify,
 }
 
 impl Linux {
@@ -44,7 +53,8 @@ impl Linux {
         let systemd = Systemd::connect(kubelet::UNIT).await?;
         let (kubelet, mounts) =
             (KubeletManager::new(systemd.clone()), Mounts::new(systemd.clone()));
-        Ok(Linux { boot: boot_mark()?, systemd, kubelet, mounts })
+        let (volumes, disks, errand_done) = Default::default();
+        Ok(Linux { boot: boot_mark()?, systemd, kubelet, mounts, volumes, disks, errand_done })
     }
 
     /// The name that the kubelet gives its Node.
@@ -70,6 +80,50 @@ impl Linux {
 
     pub async fn disconnected(&self) {
         self.systemd.disconnected().await;
+    }
+
+    async fn check_storage(
+        &self,
+        confirmed: &NodeConfig,
+        candidate: &NodeConfig,
+        result: &mut CheckResult,
+    ) -> Result<(), HostError> {
+        let candidate = if candidate.selects_disks() {
+            let _alone = self.disks.lock().await;
+            &disks::check(confirmed, candidate, result).await?
+        } else {
+            candidate
+        };
+        volumes::check(confirmed, candidate, result);
+        self.mounts.check(confirmed, candidate, result).await
+    }
+
+    async fn apply_storage(&self, change: &Transition) -> Result<(), HostError> {
+        let _alone = self.disks.lock().await;
+        disks::prepare(&change.confirmed, &change.candidate).await?;
+        self.mounts.apply(change).await?;
+        volumes::prepare(&change.confirmed, &change.candidate).await
+    }
+
+    async fn run_errand(
+        &self,
+        confirmed: &NodeConfig,
+        task: Task,
+    ) -> Result<ErrandResult, HostError> {
+        let mut result = ErrandResult::default();
+        let _alone = match task {
+            Task::EmptyVolume(_) => None,
+            _ => Some(self.disks.lock().await),
+        };
+        match task {
+            Task::ListDisks(_) => result.disks = disks::list(confirmed).await?,
+            Task::WipeDisk(identity) => disks::wipe(confirmed, &identity).await?,
+            Task::AddRecoveryKey(uuid) => {
+                result.recovery_key = disks::add_recovery_key(&uuid).await?
+            }
+            Task::EmptyVolume(path) => volumes::empty(confirmed, &path).await?,
+        }
+        Ok(result)
     }
 }
 
@@ -120,13 +174,26 @@ impl Host for Linux {
     }
 
     async fn kubelet_changed(&self) {
-        self.systemd.watched_unit_changed().await;
+        tokio::select! {
+            () = self.systemd.watched_unit_changed() => {}
+            () = self.errand_done.notified() => {}
+        }
+    }
+
+    async fn storage(&self, confirmed: &NodeConfig) -> Option<StorageReport> {
+        self.volumes.report(confirmed).await
+    }
+
+    async fn errand(&self, confirmed: &NodeConfig, task: Task) -> Result<ErrandResult, String> {
+        let outcome = self.run_errand(confirmed, task).await;
+        self.errand_done.notify_one();
+        outcome.map_err(|error| error_chain(&error))
     }
 
     async fn check(&self, confirmed: &NodeConfig, candidate: &NodeConfig) -> CheckResult {
         let mut result = CheckResult::default();
         let kubelet = self.kubelet.check(confirmed, candidate, &mut result).await;
-        let mounts = self.mounts.check(&confirmed.mounts, &candidate.mounts, &mut result).await;
+        let mounts = self.check_storage(confirmed, candidate, &mut result).await;
         result.problems.extend(
             [kubelet, mounts].iter().filter_map(|part| part.as_ref().err()).map(|e| error_chain(e)),
         );
@@ -134,36 +201,36 @@ impl Host for Linux {
     }
 
     async fn apply(&self, change: &Transition) -> Result<String, HostError> {
-        self.mounts.apply(&change.confirmed.mounts, &change.candidate.mounts).await?;
+        self.apply_storage(change).await?;
         if change.restart { self.kubelet.apply(change).await } else { Ok(String::new()) }
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
         if change.rebooted
-            && let Err(error) =
-                self.mounts.apply(&change.confirmed.mounts, &change.candidate.mounts).await
+            && let Err(error) = self.apply_storage(change).await
         {
             log::error!(
                 "the confirmed mounts take effect at the next boot: {}",
                 error_chain(&error)
             );
         }
-        self.mounts.commit(&change.candidate.mounts).await?;
+        self.mounts.commit(change).await?;
         self.kubelet.commit(change).await?;
         record_installed(&change.candidate)
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
         // A busy mount must not keep a broken kubelet broken.
-        let mounts = self.mounts.revert(&change.candidate.mounts, &change.confirmed.mounts).await;
+        let mounts = self.mounts.revert(change).await;
         self.kubelet.revert(change).await?;
+        disks::luks::close_unfinished(&change.candidate.disks).await?;
         mounts
     }
 
     async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
         record_installed(confirmed)?;
         let mut repairs = self.kubelet.repair(confirmed).await?;
-        repairs.extend(self.mounts.repair(&confirmed.mounts).await?);
+        repairs.extend(self.mounts.repair(confirmed).await?);
         Ok(repairs)
     }
 

@@ -9,16 +9,39 @@ use tokio::process::Command;
 use super::HostError;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// For tools whose work grows with a disk. In a trial, its deadline ends them sooner.
+const WORK_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub async fn output(command: &mut Command) -> Result<Output, HostError> {
-    let program = command.as_std().get_program().to_string_lossy().into_owned();
-    let run =
-        tokio::time::timeout(TIMEOUT, command.stdin(Stdio::null()).kill_on_drop(true).output())
-            .await;
-    run.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        .map_err(|source| HostError::Program { program, source })
+    output_within(TIMEOUT, command).await
 }
 
 pub async fn stdout(command: &mut Command) -> Result<String, HostError> {
     Ok(String::from_utf8_lossy(&output(command).await?.stdout).into_owned())
+}
+
+/// Fails, in the tool's own words, unless it succeeds.
+pub async fn work(command: &mut Command) -> Result<(), HostError> {
+    let output = output_within(WORK_TIMEOUT, command).await?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let words = stderr.lines().map(str::trim).take(3).collect::<Vec<_>>().join(" ");
+    Err(HostError::Tool { program: name(command), status: output.status, words })
+}
+
+pub fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+async fn output_within(limit: Duration, command: &mut Command) -> Result<Output, HostError> {
+    let run = tokio::time::timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output());
+    (run.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
+        .map_err(|source| HostError::Program { program: name(command), source })
+}
+
+fn name(command: &Command) -> String {
+    command.as_std().get_program().to_string_lossy().into_owned()
 }

@@ -33,6 +33,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/Watch", Access::Reader),
     ("/drover.v1.Admin/GetCa", Access::Reader),
     ("/drover.v1.Admin/RenewUser", Access::Reader),
+    ("/drover.v1.Admin/ListDisks", Access::Reader),
+    ("/drover.v1.Admin/ListVolumes", Access::Reader),
     // A plan runs every node's kubelet, as root, with the caller's flags.
     ("/drover.v1.Admin/MakePlan", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
@@ -47,6 +49,10 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/ListUsers", Access::Admin),
     ("/drover.v1.Admin/RotateCa", Access::Admin),
     ("/drover.v1.Admin/RetireCa", Access::Admin),
+    ("/drover.v1.Admin/ReplaceDisk", Access::Admin),
+    ("/drover.v1.Admin/WipeDisk", Access::Admin),
+    ("/drover.v1.Admin/AddRecoveryKey", Access::Admin),
+    ("/drover.v1.Admin/RecycleVolume", Access::Admin),
 ];
 
 fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), Status> {

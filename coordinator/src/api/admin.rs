@@ -126,6 +126,35 @@ impl admin_server::Admin for Api {
         Ok(Response::new(coordinator.ca_status(&*coordinator.fleet.lock().await)))
     }
 
+    async fn list_disks(&self, request: Request<v1::NodeRequest>) -> Reply<v1::DiskList> {
+        Ok(Response::new(self.leader()?.list_disks(&request.get_ref().node).await?))
+    }
+
+    async fn replace_disk(&self, request: Request<v1::DiskRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.replace_disk(&actor, request).await.map(done) }).await
+    }
+
+    async fn wipe_disk(&self, request: Request<v1::DiskRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.wipe_disk(&actor, request).await.map(done) }).await
+    }
+
+    async fn add_recovery_key(&self, request: Request<v1::DiskRequest>) -> Reply<v1::RecoveryKey> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.add_recovery_key(&actor, request).await }).await
+    }
+
+    async fn list_volumes(&self, request: Request<v1::NodeRequest>) -> Reply<v1::VolumeList> {
+        Ok(Response::new(self.leader()?.list_volumes(&request.get_ref().node).await?))
+    }
+
+    async fn recycle_volume(&self, request: Request<v1::VolumeRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.recycle_volume(&actor, &request.volume).await.map(done) })
+            .await
+    }
+
     type BackupStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::Chunk, Status>>>;
 
     async fn backup(&self, request: Request<v1::Query>) -> Reply<Self::BackupStream> {

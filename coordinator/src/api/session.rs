@@ -77,6 +77,7 @@ pub(super) async fn open(
     let (outgoing, stream) = mpsc::channel(QUEUE);
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
     let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
+    session.errands = hello.runs_errands.then(Default::default);
     session.trusted =
         hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
     tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
@@ -84,6 +85,9 @@ pub(super) async fn open(
         node.disconnect();
         (node.session, node.trouble) = (Some(session), one_line(&wire.trouble));
         node.set_report(report);
+        if node.storage.set_report(wire.storage) {
+            fleet.refresh(&holder.name);
+        }
     }
     Ok(ReceiverStream::new(stream).map(|message| Ok(*message)).boxed())
 }
@@ -186,13 +190,14 @@ async fn take(
     let node = fleet.nodes.get_mut(name)?;
     let session = node.session.as_mut().filter(|session| session.id == id)?;
     coordinator.wake.notify_one();
-    let mut batch = None::<Batch>;
+    let (mut batch, mut storage_changed) = (None::<Batch>, false);
     match message.map(|message| message.message) {
         None => node.disconnect(),
         Some(Some(from_agent::Message::Report(wire))) => match Report::try_from(&wire) {
             Ok(report) => {
                 node.trouble = one_line(&wire.trouble);
                 node.set_report(report);
+                storage_changed = node.storage.set_report(wire.storage);
             }
             Err(_) => node.disconnect(),
         },
@@ -200,6 +205,7 @@ async fn take(
             session.answer(result);
             node.seen.assessment = None;
         }
+        Some(Some(from_agent::Message::ErrandDone(result))) => session.end_errand(result),
         Some(Some(from_agent::Message::Pong(_))) => session.pong.notify_waiters(),
         Some(Some(from_agent::Message::Notice(text))) => {
             batch.insert(Batch::default()).warn("agent", name, &text)
@@ -214,6 +220,9 @@ async fn take(
     let pause = node
         .allowance
         .spend(if batch.is_some() { allowance::WRITE } else { allowance::MESSAGE }, now());
+    if storage_changed {
+        fleet.refresh(name);
+    }
     if let Some(batch) = batch
         && let Err(error) = fleet.commit(batch).await
     {

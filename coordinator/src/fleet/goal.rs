@@ -24,12 +24,14 @@ pub struct Resolver {
     pub revision: u64,
     /// `None` for revision 0.
     pub spec: Option<Arc<Cluster>>,
+    /// The revision whose disks count. A plan starts from those in force.
+    pub disks_of: u64,
     digests: HashMap<Placement, Digest>,
 }
 
 impl Resolver {
     pub fn new(revision: u64, spec: Option<Arc<Cluster>>) -> Resolver {
-        Resolver { revision, spec, digests: HashMap::new() }
+        Resolver { revision, spec, disks_of: revision, digests: HashMap::new() }
     }
 
     /// A node that two pools match has none; the plan is where that is refused.
@@ -39,16 +41,23 @@ impl Resolver {
 
     pub fn resolve(
         &mut self,
-        at: Option<Placement>,
+        name: &str,
+        record: &NodeRecord,
         configs: &mut HashMap<Digest, Arc<NodeConfig>>,
     ) -> Option<Version> {
-        let (spec, at) = (self.spec.as_ref()?, at?);
-        let config = *self.digests.entry(at).or_insert_with(|| {
+        let (spec, at) = (self.spec.as_ref()?, self.place(name, record)?);
+        let mut config = *self.digests.entry(at).or_insert_with(|| {
             let config = spec.config(at);
             let digest = config.digest();
             configs.entry(digest).or_insert_with(|| Arc::new(config));
             digest
         });
+        let disks = record.disks.at(self.disks_of);
+        if let Some(shared) = configs.get(&config).filter(|_| !disks.is_empty()) {
+            let own = shared.with_disks(disks);
+            config = own.digest();
+            configs.entry(config).or_insert_with(|| Arc::new(own));
+        }
         Some(Version { revision: self.revision, config })
     }
 
@@ -69,15 +78,17 @@ impl Fleet {
         Resolver::new(revision, self.specs.get(&revision).cloned())
     }
 
+    /// The revision that nodes follow, or last followed.
+    pub fn revision_in_force(&self) -> u64 {
+        self.rollout.goal().unwrap_or(self.rollout.revision)
+    }
+
     pub(super) fn aim(&mut self, name: &str) {
-        self.aim_with(
-            name,
-            &mut self.resolver(self.rollout.goal().unwrap_or(self.rollout.revision)),
-        );
+        self.aim_with(name, &mut self.resolver(self.revision_in_force()));
     }
 
     pub(super) fn aim_all(&mut self) {
-        let mut resolver = self.resolver(self.rollout.goal().unwrap_or(self.rollout.revision));
+        let mut resolver = self.resolver(self.revision_in_force());
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
             self.aim_with(&name, &mut resolver);
             self.refresh(&name);
@@ -88,7 +99,7 @@ impl Fleet {
         let governing = Resolver::new(0, self.governing_spec().cloned());
         let Some(node) = self.nodes.get_mut(name) else { return };
         let record = &node.record;
-        let resolved = resolver.resolve(resolver.place(name, record), &mut self.configs);
+        let resolved = resolver.resolve(name, record, &mut self.configs);
         let follows = self.rollout.goal().is_some() || record.management == Management::Released;
         // Always the newest list: a rollback must not put a machine back to work under a technician.
         let newest = self.specs.get(&self.rollout.revision);

@@ -6,6 +6,7 @@ mod node;
 mod persist;
 pub mod records;
 mod views;
+mod volumes;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use goal::{Goal, Resolver};
 pub use node::{Answer, Node, Session, Task};
 pub use persist::{AUTHORITY, Batch, META};
 use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
+use volumes::Standing;
 
 use crate::Error;
 use crate::kubernetes::cache::Cache;
@@ -53,6 +55,14 @@ impl Fleet {
         self.nodes.get(name).ok_or_else(|| Error::UnknownNode(name.to_owned()))
     }
 
+    /// Every node, if `name` is empty.
+    pub fn one_or_all(&self, name: &str) -> Result<Vec<String>, Error> {
+        match name {
+            "" => Ok(self.nodes.keys().cloned().collect()),
+            _ => self.node(name).map(|_| vec![name.to_owned()]),
+        }
+    }
+
     /// Every digest in a record or a goal is known, and the empty config needs no entry.
     pub fn config(&self, digest: Digest) -> Arc<NodeConfig> {
         self.configs.get(&digest).cloned().unwrap_or_default()
@@ -80,7 +90,7 @@ impl Fleet {
 
     /// Works out again how a node stands in the cluster. Call it after any change to either.
     pub fn refresh(&mut self, name: &str) {
-        let patch = self.patch_for(name);
+        let (patch, volumes) = (self.patch_for(name), self.refresh_storage(name));
         let spec = self.governing_spec().cloned();
         let Some(node) = self.nodes.get_mut(name) else { return };
         let info = self.cluster.as_ref().and_then(|cache| cache.node(name));
@@ -90,7 +100,10 @@ impl Fleet {
             _ if node.sync.conflict.is_some() => {
                 Labels::Behind(node.sync.conflict.clone().map(|(_, what)| what))
             }
-            _ => Labels::InSync(node.record.state.have.config),
+            _ => match volumes {
+                Standing::Behind(why) => Labels::Behind(why),
+                Standing::InStep => Labels::InSync(node.record.state.have.config),
+            },
         };
         node.sync.due = patch.is_some_and(|patch| patch.body.is_some());
         node.seen.cluster = self

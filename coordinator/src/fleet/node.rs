@@ -11,17 +11,19 @@ use drover_proto::credentials::Holder;
 use drover_proto::now;
 use drover_proto::text::one_line;
 use drover_proto::v1::{self, CheckResult, to_agent};
-use drover_spec::{Digest, NodeConfig};
-use tokio::sync::{Notify, mpsc, watch};
+use drover_spec::{Digest, MAX_DISKS, NodeConfig};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 
 use super::Goal;
 use super::allowance::Allowance;
 use super::records::NodeRecord;
+use super::volumes::Storage;
 
 /// Plans for specs that were never applied must not pile up.
 const MAX_CHECKS: usize = 4;
 const MAX_CHECK_LINES: usize = 50;
+const MAX_DISK_JSON: usize = 600;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Holds `None` until the agent answers, and closes if it goes away.
@@ -40,6 +42,7 @@ pub struct Node {
     pub session: Option<Session>,
     pub allowance: Allowance,
     pub sync: Sync,
+    pub storage: Storage,
     pub drain: Option<(Task, Arc<Notify>)>,
     pub gate: Option<(GateRun, Task)>,
 }
@@ -83,7 +86,9 @@ pub struct Session {
     pub trusted: Vec<Digest>,
     pub pong: Arc<Notify>,
     checks: HashMap<Digest, Check>,
-    checks_sent: u64,
+    /// `None` if the agent is too old for them.
+    pub errands: Option<HashMap<u64, oneshot::Sender<v1::ErrandResult>>>,
+    requests_sent: u64,
 }
 
 struct Check {
@@ -110,7 +115,8 @@ impl Session {
             trusted,
             pong,
             checks,
-            checks_sent: 0,
+            errands: None,
+            requests_sent: 0,
         }
     }
 
@@ -141,17 +147,39 @@ impl Session {
             let oldest = self.checks.values().map(|check| check.id).min();
             self.checks.retain(|_, check| Some(check.id) != oldest);
         }
-        self.checks_sent += 1;
+        self.requests_sent += 1;
         self.send(to_agent::Message::Check(v1::Check {
-            id: self.checks_sent,
+            id: self.requests_sent,
             config: config.to_json(),
         }));
         let (answer, receiver) = watch::channel(None);
-        self.checks.insert(digest, Check { id: self.checks_sent, asked: now(), answer });
+        self.checks.insert(digest, Check { id: self.requests_sent, asked: now(), answer });
         receiver
     }
 
+    /// The answer closes if the agent goes away.
+    pub fn errand(
+        &mut self,
+        task: v1::errand::Task,
+    ) -> Result<oneshot::Receiver<v1::ErrandResult>, &'static str> {
+        self.requests_sent += 1;
+        let (id, (sender, answer)) = (self.requests_sent, oneshot::channel());
+        let errands = self.errands.as_mut().ok_or("its agent is too old for this; upgrade it")?;
+        errands.retain(|_, asker| !asker.is_closed());
+        errands.insert(id, sender);
+        let sent = self.send(to_agent::Message::Errand(v1::Errand { id, task: Some(task) }));
+        sent.then_some(answer).ok_or("its agent is not reading; try again")
+    }
+
+    pub fn end_errand(&mut self, result: v1::ErrandResult) {
+        if let Some(asker) = self.errands.as_mut().and_then(|errands| errands.remove(&result.id)) {
+            drop(asker.send(result));
+        }
+    }
+
     pub fn answer(&mut self, mut result: CheckResult) {
+        result.formats = result.formats.iter().take(MAX_DISKS).map(|line| one_line(line)).collect();
+        result.disks = result.disks.filter(|json| json.len() <= MAX_DISKS * MAX_DISK_JSON);
         for lines in [&mut result.problems, &mut result.notes, &mut result.paths_in_use] {
             *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
         }
@@ -174,6 +202,7 @@ impl Node {
             session: None,
             allowance: Allowance::default(),
             sync: Sync::default(),
+            storage: Storage::default(),
             drain: None,
             gate: None,
         }

@@ -302,7 +302,10 @@ impl Fleet {
                 continue;
             };
             match self.nodes.get_mut(&name).filter(|node| node.record.key == record.key) {
-                Some(node) if node.record.management == record.management => {
+                Some(node)
+                    if (node.record.management, &node.record.disks)
+                        == (record.management, &record.disks) =>
+                {
                     node.set_record(record)
                 }
                 Some(node) => {

@@ -1,6 +1,7 @@
 //! What is stored, as JSON. Changing any of it means a new [`FORMAT`] and a migration, unless the
 //! change is an added field with a default.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use drover_engine::Time;
@@ -9,6 +10,8 @@ use drover_engine::planner::{Direction, NodeState, Rollout, RolloutState};
 use drover_proto::v1::Facts;
 use drover_spec::{Digest, NodeIdentity};
 use serde::{Deserialize, Serialize};
+
+use crate::storage::history::DiskHistory;
 
 pub const FORMAT: u32 = 1;
 
@@ -40,6 +43,11 @@ pub struct NodeRecord {
     pub facts: Facts,
     pub management: Management,
     pub state: NodeState,
+    #[serde(default, skip_serializing_if = "DiskHistory::is_empty")]
+    pub disks: DiskHistory,
+    /// By a volume's key, the claim that had it. Recycling the volume ends the entry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, String>,
 }
 
 impl NodeRecord {

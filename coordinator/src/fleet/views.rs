@@ -156,6 +156,9 @@ impl Fleet {
                 .iter()
                 .filter_map(|(name, node)| Some(format!("{name}: {}", problem(node)?))),
         );
+        warnings.extend(self.nodes.iter().flat_map(|(name, node)| {
+            node.storage.warnings.iter().map(move |warning| format!("{name}: {warning}"))
+        }));
         if warnings.len() > MAX_WARNINGS {
             let more = warnings.split_off(MAX_WARNINGS).len();
             warnings.push(format!("{more} more; see `drover nodes`"));
@@ -224,7 +227,7 @@ fn problem(node: &Node) -> Option<String> {
     let expires = node.record.certificate_expires;
     let labels = node.seen.node().and_then(|kube| match &kube.labels {
         Labels::Behind(Some(error)) => {
-            Some(format!("its labels and taints are out of step: {error}"))
+            Some(format!("its labels, taints or volumes are out of step: {error}"))
         }
         _ => None,
     });

@@ -83,6 +83,7 @@ pub struct Cache {
     pub leases: HashMap<String, Lease>,
     /// By node, then by `namespace/name`.
     pub pods: HashMap<String, BTreeMap<String, Arc<Pod>>>,
+    pub volumes: super::volumes::View,
 }
 
 impl Default for Cache {
@@ -94,6 +95,7 @@ impl Default for Cache {
             nodes: HashMap::new(),
             leases: HashMap::new(),
             pods: HashMap::new(),
+            volumes: Err(super::volumes::NOT_LISTED_YET.into()),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! [`watch`] fills the [`cache`]. [`sync`], [`drain`] and [`gates`] each act for one node and write
 //! their results back for the planner. [`ownership`], [`pods`], [`selects`] and [`budgets`] only decide.
+//! [`volumes`] has all three parts for PersistentVolumes.
 
 pub mod budgets;
 pub mod cache;
@@ -12,6 +13,7 @@ pub mod pods;
 mod probe;
 pub mod selects;
 pub mod sync;
+pub mod volumes;
 pub mod watch;
 
 use std::path::Path;
@@ -25,7 +27,7 @@ use tokio::sync::Semaphore;
 use crate::Error;
 
 pub const WITHOUT_ACCESS: &str = "no Kubernetes access: labels and taints reach a Node only when it registers, running \
-    pods are not checked, restarts are judged on local health, and drains are refused; pass --kubeconfig to `drover serve`";
+    pods are not checked, restarts are judged on local health, no volume is published, and drains are refused; pass --kubeconfig to `drover serve`";
 const CONCURRENT_PATCHES: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -47,6 +47,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
             log::warn!("lost sight of the Kubernetes API: {error}");
             said.clone_from(&error);
         }
+        coordinator.api_outages.send_replace(());
         let mut fleet = coordinator.fleet.lock().await;
         fleet.cluster.iter_mut().for_each(|cache| cache.set_error(Some(error.clone())));
         fleet.refresh_all();

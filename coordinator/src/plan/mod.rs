@@ -11,11 +11,13 @@ use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, Problem, Source};
 use tokio::sync::MutexGuard;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use self::survey::Survey;
 use crate::fleet::records::{Management, Outcome, Revision};
 use crate::fleet::{Batch, Fleet, Resolver};
+use crate::kubernetes::cache::Cache;
+use crate::kubernetes::volumes::NOT_LISTED_YET;
 use crate::{Coordinator, Error};
 
 /// Besides the last completed one, which a rollback may need.
@@ -82,20 +84,11 @@ impl Coordinator {
     ) -> Result<(Intent, Survey, MutexGuard<'_, Fleet>), Error> {
         let base = self.fleet.lock().await.rollout.revision;
         let intent = self.intent(proposal).await?;
-        let mut ticked = self.ticked.subscribe();
-        let in_view = async {
-            while self
-                .fleet
-                .lock()
-                .await
-                .cluster
-                .as_ref()
-                .is_some_and(|cache| cache.outage().is_some())
-            {
-                drop(ticked.changed().await);
-            }
+        let is_filling = |cache: &Cache| {
+            cache.outage().is_some()
+                || cache.volumes.as_ref().is_err_and(|why| why == NOT_LISTED_YET)
         };
-        drop(timeout(CLUSTER_PATIENCE, in_view).await);
+        self.until(CLUSTER_PATIENCE, |fleet| !fleet.cluster.as_ref().is_some_and(is_filling)).await;
 
         let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;
@@ -149,7 +142,9 @@ impl Intent {
     fn resolver(&self, fleet: &Fleet) -> Resolver {
         match self {
             Intent::Spec { cluster, .. } => {
-                Resolver::new(fleet.rollout.revision + 1, Some(cluster.clone()))
+                let mut resolver = Resolver::new(fleet.rollout.revision + 1, Some(cluster.clone()));
+                resolver.disks_of = fleet.revision_in_force();
+                resolver
             }
             Intent::TurnBack => fleet.resolver(fleet.rollout.fallback),
         }
@@ -200,6 +195,11 @@ fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), E
         return Err(Error::Refused(format!(
             "this is not the plan that was reviewed: its digest is {now}; review it again"
         )));
+    }
+    if request.expect.is_empty() && plan.nodes.iter().any(|node| !node.formats.is_empty()) {
+        return Err(Error::Refused(
+            "there is now a disk to format that the plan did not name; plan again".into(),
+        ));
     }
     let of_nodes = plan.nodes.iter().flat_map(|node| {
         node.problems
@@ -264,6 +264,8 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
         } else if record.management == Management::Held {
             record.management = Management::Waiting;
         }
+        let disks = survey.disks.get(name).map_or(&[][..], Vec::as_slice);
+        record.disks.set(number, disks, current.last_completed());
         record.state.skip = record.state.skip.filter(|skip| *skip == Skip::UntilBack);
         batch.nodes.extend((record != node.record).then(|| (name.clone(), Some(record))));
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use drover_engine::message::Version;
 use drover_engine::planner::{Health, Skip};
 use drover_proto::v1;
-use drover_spec::{Cluster, Digest, Disruption, Gate, Placement, Pool, RolloutPolicy};
+use drover_spec::{ChosenDisk, Cluster, Digest, Disruption, Gate, Placement, Pool, RolloutPolicy};
 
 use super::Intent;
 use crate::assess::{self, Case, Impact};
@@ -16,6 +16,7 @@ use crate::fleet::records::{Management, Outcome};
 use crate::fleet::{Answer, Fleet, Resolver, zone_of};
 use crate::kubernetes::WITHOUT_ACCESS;
 use crate::kubernetes::pods::{Owner, Pod};
+use crate::storage::impact::{chosen, name_blank_disks};
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
@@ -25,6 +26,8 @@ pub struct Survey {
     pub details: Vec<Detail>,
     /// Nodes that start to follow the spec with this revision.
     pub adopted: HashSet<String>,
+    /// Of the nodes that have any.
+    pub disks: HashMap<String, Vec<ChosenDisk>>,
 }
 
 pub struct Detail {
@@ -39,9 +42,17 @@ struct Aim {
     name: String,
     /// In the spec whose policies will apply.
     at: Option<Placement>,
-    /// Set if the node has something else.
-    change: Option<Version>,
+    want: Option<Version>,
+    have: Digest,
+    /// Its selectors may find other disks than it has, so it is asked even if nothing else changes.
+    may_choose: bool,
     adopted: bool,
+}
+
+impl Aim {
+    fn change(&self) -> Option<Version> {
+        self.want.filter(|want| want.config != self.have)
+    }
 }
 
 fn governing(fleet: &Fleet, intent: &Intent) -> Option<Arc<Cluster>> {
@@ -58,7 +69,7 @@ fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
     let mut aims = Vec::with_capacity(fleet.nodes.len());
     for (name, node) in &fleet.nodes {
         let record = &node.record;
-        let resolved = resolver.resolve(resolver.place(name, record), &mut fleet.configs);
+        let resolved = resolver.resolve(name, record, &mut fleet.configs);
         let followed_before = match record.management {
             Management::Managed { since, .. } => {
                 since > completed.revision || completed.place(name, record).is_some()
@@ -68,11 +79,14 @@ fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
         let adopted =
             matches!(intent, Intent::Spec { .. }) && resolved.is_some() && !followed_before;
         let want = if adopted { resolved } else { resolver.want(record.management, resolved) };
-        let has = |want: &Version| want.config == record.state.have.config;
+        let config = want.and_then(|want| fleet.configs.get(&want.config));
         aims.push(Aim {
             name: name.clone(),
             at: governing.place(name, record),
-            change: want.filter(|it| !has(it)),
+            want,
+            have: record.state.have.config,
+            may_choose: matches!(intent, Intent::Spec { .. })
+                && config.is_some_and(|it| it.selects_disks()),
             adopted,
         });
     }
@@ -85,14 +99,41 @@ pub(super) fn ask_agents(
     reuse: Duration,
 ) -> HashMap<String, Answer> {
     let mut answers = HashMap::new();
-    for Aim { name, change, .. } in aims(fleet, intent) {
-        let Some(to) = change else { continue };
-        let config = fleet.config(to.config);
+    for aim in aims(fleet, intent) {
+        let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
+        let (name, config) = (aim.name, fleet.config(to.config));
         if let Some(session) = fleet.nodes.get_mut(&name).and_then(|node| node.session.as_mut()) {
             answers.insert(name, session.check(to.config, &config, reuse));
         }
     }
     answers
+}
+
+/// Puts the disks that the agents have chosen into the aims. Returns whether any differ from before.
+fn choose_disks(fleet: &mut Fleet, aims: &mut [Aim], answers: &HashMap<String, Answer>) -> bool {
+    let mut news = false;
+    for Aim { name, want, .. } in aims.iter_mut().filter(|aim| aim.may_choose) {
+        let checked = answers.get(name).and_then(|answer| answer.borrow().clone());
+        let Some((want, mut disks)) = want.as_mut().zip(checked.and_then(|it| chosen(&it))) else {
+            continue;
+        };
+        name_blank_disks(
+            &mut disks,
+            &format!("{} {} {name}", fleet.meta.coordinator, want.revision),
+        );
+        let config = fleet.remember(fleet.config(want.config).with_disks(&disks));
+        news |= std::mem::replace(&mut want.config, config) != config;
+    }
+    news
+}
+
+/// A node that no pool has keeps its settings, and so its disks.
+fn disks_after(fleet: &Fleet, aims: &[Aim]) -> HashMap<String, Vec<ChosenDisk>> {
+    let of_node = |aim: &Aim| {
+        let config = fleet.configs.get(&aim.want.map_or(aim.have, |want| want.config))?;
+        (!config.disks.is_empty()).then(|| (aim.name.clone(), config.disks.clone()))
+    };
+    aims.iter().filter_map(of_node).collect()
 }
 
 pub(super) fn take(
@@ -101,7 +142,8 @@ pub(super) fn take(
     answers: &HashMap<String, Answer>,
     retry: bool,
 ) -> Survey {
-    let aims = aims(fleet, intent);
+    let mut aims = aims(fleet, intent);
+    let other_disks = choose_disks(fleet, &mut aims, answers);
     let (fleet, spec) = (&*fleet, governing(fleet, intent));
     let pools = spec.as_ref().map_or(&[][..], |spec| &spec.pools);
     let mut rows: Vec<_> = aims.iter().filter_map(|aim| row(fleet, aim, pools, answers)).collect();
@@ -128,6 +170,11 @@ pub(super) fn take(
     if let Some(spec) = &spec {
         describe_fleet(fleet, spec, &aims, &mut plan);
     }
+    for aim in aims.iter().filter(|aim| aim.may_choose && aim.change().is_none()) {
+        let checked = answers.get(&aim.name).and_then(|answer| answer.borrow().clone());
+        let remarks = checked.iter().flat_map(|it| it.problems.iter().chain(&it.notes));
+        plan.warnings.extend(remarks.map(|remark| format!("{}: {remark}", aim.name)));
+    }
     let what = match intent {
         Intent::Spec { meaning, .. } => meaning.to_string(),
         Intent::TurnBack => "back".to_owned(),
@@ -140,13 +187,13 @@ pub(super) fn take(
     .to_string();
     let adopted: HashSet<_> =
         aims.iter().filter(|aim| aim.adopted).map(|aim| aim.name.clone()).collect();
-    plan.has_changes = has_changes(fleet, intent, &rows, &adopted);
+    plan.has_changes = other_disks || has_changes(fleet, intent, &rows, &adopted);
     if plan.has_changes {
         plan.refusals.extend(refusals(fleet, intent, retry));
     }
     let details;
     (plan.nodes, details) = rows.into_iter().map(|row| (row.node, row.detail)).unzip();
-    Survey { plan, details, adopted }
+    Survey { plan, details, adopted, disks: disks_after(fleet, &aims) }
 }
 
 struct Row {
@@ -157,7 +204,7 @@ struct Row {
 }
 
 fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answer>) -> Option<Row> {
-    let (to, node) = (aim.change?.config, fleet.nodes.get(&aim.name)?);
+    let (to, node) = (aim.change()?.config, fleet.nodes.get(&aim.name)?);
     let (pool, default_policy) =
         (aim.at.and_then(|at| pools.get(at.pool)), RolloutPolicy::default());
     let policy = pool.map_or(&default_policy, |pool| &pool.rollout);
@@ -198,6 +245,7 @@ fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answe
         checked: checked.is_some(),
         problems: impact.problems.clone(),
         notes: impact.notes.clone(),
+        formats: checked.as_ref().map(|checked| checked.formats.clone()).unwrap_or_default(),
         ..v1::NodePlan::default()
     };
     let daemon_pods: Vec<_> =
@@ -238,7 +286,10 @@ fn pool_plan(
     plan.zones =
         rows.iter().map(|row| row.node.zone.clone()).filter(|zone| !zone.is_empty()).collect();
     plan.zones.dedup();
-    if rows.iter().any(|row| row.detail.impact.class() > Disruption::Live) {
+    if rows
+        .iter()
+        .any(|row| row.detail.impact.class() > Disruption::Live || row.detail.impact.formats)
+    {
         plan.closed_until = policy
             .closed_until(jiff::Timestamp::now())
             .map(|at| at.to_string())
@@ -278,10 +329,10 @@ fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Pl
             (true, false) => plan
                 .warnings
                 .push(format!("{name} leaves maintenance, and is uncordoned once it is healthy")),
-            (true, true) if aim.change.is_some() => {
+            (true, true) if aim.change().is_some() => {
                 plan.warnings.push(format!("{name} changes only after its maintenance"))
             }
-            _ if aim.change.is_some() && node.record.state.skip == Some(Skip::UntilBack) => {
+            _ if aim.change().is_some() && node.record.state.skip == Some(Skip::UntilBack) => {
                 plan.warnings.push(format!("{name} is skipped, and catches up when it is back"));
             }
             _ => {}

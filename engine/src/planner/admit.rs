@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
         let mut holders = None;
         for Candidate { index, mut purpose, to, assessment } in candidates {
             let node = self.node(index);
-            let disruptive = assessment.class > Disruption::Live;
+            let disruptive = assessment.class > Disruption::Live || assessment.formats;
             let others = used - usize::from(self.slot_use(index).is_some());
             let is_new = self.visit(index).is_none();
             let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
@@ -286,7 +286,7 @@ impl<'a> Pass<'a> {
 
     fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
         let (now, seen) = (self.world.now, self.node(index).seen);
-        let Assessment { class, restart, soak, .. } = *assessment;
+        let Assessment { class, restart, soak, formats, .. } = *assessment;
         let before = seen.baseline(now);
         let (timeout, was_cordoned) =
             (self.policy(index).health_timeout, self.states[index].cordon);
@@ -308,7 +308,7 @@ impl<'a> Pass<'a> {
         };
         self.note(Some(index), format!("{what} ({class})"));
         let drains = class >= Disruption::Drain && seen.node().is_some();
-        let job = Job { purpose, to, class, restart, timeout, before, was_cordoned };
+        let job = Job { purpose, to, class, restart, formats, timeout, before, was_cordoned };
         self.enter(index, job, if drains { Stage::Draining } else { Stage::Trying });
     }
 

@@ -24,7 +24,7 @@ impl Pass<'_> {
             None
         } else if !seen.health().is_available() {
             Some(SlotUse::Unavailable(seen.health()))
-        } else if state.job().is_some_and(|job| job.class > Disruption::Live) {
+        } else if state.job().is_some_and(|job| job.class > Disruption::Live || job.formats) {
             Some(SlotUse::Changing)
         } else {
             (state.cordon || seen.cordon() != Cordon::None).then_some(SlotUse::Cordoned)

@@ -96,6 +96,8 @@ pub struct Assessment {
     pub class: Disruption,
     pub restart: bool,
     pub soak: bool,
+    /// It formats a disk, which takes a slot even in a live change.
+    pub formats: bool,
     pub refusal: Option<String>,
 }
 

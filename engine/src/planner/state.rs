@@ -133,6 +133,8 @@ pub struct Job {
     pub to: Version,
     pub class: Disruption,
     pub restart: bool,
+    #[serde(default)]
+    pub formats: bool,
     pub timeout: Duration,
     pub before: Baseline,
     pub was_cordoned: bool,

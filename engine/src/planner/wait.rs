@@ -88,10 +88,10 @@ impl fmt::Display for Reason {
             Reason::Reverting => f.write_str("its agent is taking the change back"),
             Reason::Proof(what) => write!(f, "waits for {what}"),
             Reason::Labels(None) => {
-                f.write_str("waits for its labels and taints to reach the Node")
+                f.write_str("waits for its labels, taints and volumes to reach Kubernetes")
             }
             Reason::Labels(Some(error)) => {
-                write!(f, "its labels and taints cannot be set: {error}")
+                write!(f, "its labels, taints or volumes cannot be set: {error}")
             }
             Reason::Reboot => f.write_str("waits for the machine to come back from its reboot"),
             Reason::Unhealthy(health) => write!(f, "waits to be healthy: {health}"),

@@ -283,6 +283,7 @@ impl Sim {
             class: have.class_of_change_to(&want).max(least),
             restart: have.kubelet != want.kubelet || stale,
             soak: have != want,
+            formats: false,
             refusal: (want.flaw == Some(Flaw::Refused)).then(|| "an unknown flag".into()),
         }
     }

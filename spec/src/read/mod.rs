@@ -10,6 +10,7 @@ mod refused;
 mod resolved;
 mod rollout;
 mod settings;
+mod storage;
 mod windows;
 
 use reader::{Reader, Record};

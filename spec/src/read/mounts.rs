@@ -9,17 +9,17 @@ use crate::tree::Node;
 use crate::{Mount, MountSource, mount, quantity};
 
 const KEYS: &[&str] = &[
-    "path", "tmpfs", "bind", "device", "fsType", "options", "remove", "disk", "format", "publish",
+    "path", "tmpfs", "bind", "device", "nfs", "disk", "fsType", "options", "remove", "each",
+    "format", "encrypt", "required", "publish", "adopt",
 ];
-const SOURCES: [&str; 3] = ["tmpfs", "bind", "device"];
+const SOURCES: [&str; 5] = ["tmpfs", "bind", "device", "nfs", "disk"];
+/// Keys that mean something beside only one source.
+const COMPANIONS: [(&str, &str); 4] =
+    [("fsType", "device"), ("format", "disk"), ("encrypt", "disk"), ("each", "disk")];
 
 impl Reader<'_> {
     pub(super) fn mount(&mut self, node: &Node) -> Option<Item> {
         let record = self.record(node, "a mount", KEYS)?;
-        for pair in ["disk", "format", "publish"].into_iter().filter_map(|key| record.pair(key)) {
-            let help = "prepare the filesystem yourself, and mount it with `device: UUID=...`";
-            self.error(pair.key_span, format!("`{}` is not supported yet", pair.key), help);
-        }
         let path = self
             .require(&record, "path")
             .and_then(|path| self.parse(path, "`path`", mount::mount_point));
@@ -28,11 +28,16 @@ impl Reader<'_> {
         }
         let source = self.mount_source(node, &record);
         let options = self.mount_options(&record, source.as_ref());
-        let mount = Mount { path: path?, source: source?, options };
-        if matches!(&mount.source, MountSource::Bind { from } if mount::is_within(from, &mount.path))
-        {
-            let message = format!("the mount at {} would hide its own source", quote(&mount.path));
-            return self.fail(node.span, message, "bind a folder from outside that path");
+        let (publish, adopts) = record.get("publish").and_then(|it| self.publish(it)).unzip();
+        let adopt = self.switch(&record, "adopt") || adopts == Some(true);
+        let required = self.switch(&record, "required");
+        let mount = Mount { path: path?, source: source?, options, required, publish, adopt };
+        if let Some((flaw, help)) = flaw(&mount) {
+            return self.fail(
+                node.span,
+                format!("the mount at {} {flaw}", quote(&mount.path)),
+                help,
+            );
         }
         Some(Item {
             key: Key::Mount(mount.path.clone()),
@@ -45,16 +50,12 @@ impl Reader<'_> {
         let given: Vec<_> = SOURCES.into_iter().filter_map(|key| record.pair(key)).collect();
         let pair = match given.as_slice() {
             [only] => only,
-            [] if record.pair("disk").is_some()
-                || SOURCES.iter().any(|key| record.is_excused(key)) =>
-            {
-                return None;
-            }
+            [] if SOURCES.iter().any(|key| record.is_excused(key)) => return None,
             [] => {
                 return self.fail(
                     node.span,
                     "a mount has no source",
-                    "add `tmpfs`, `bind` or `device`",
+                    "add `disk`, `device`, `nfs`, `tmpfs` or `bind`",
                 );
             }
             [first, second, ..] => {
@@ -65,10 +66,21 @@ impl Reader<'_> {
                 );
             }
         };
-        let fs_type = record.get("fsType");
-        match (&*pair.key, fs_type) {
-            ("device", _) => {
-                let fs_type = fs_type.and_then(|node| self.parse(node, "`fsType`", parse_fs_type));
+        for (key, source) in COMPANIONS.into_iter().filter(|(_, source)| *source != &*pair.key) {
+            let Some(stray) = record.get(key) else { continue };
+            let help = match source {
+                "disk" => "remove it, or select the disk with `disk`, such as {serial: S64FNE0R}",
+                _ => "remove it",
+            };
+            self.error(stray.span, format!("`{key}` only goes with `{source}`"), help);
+        }
+        match &*pair.key {
+            "disk" => self.disk_request(&pair.value, record).map(MountSource::Disk),
+            "nfs" => self.export(&pair.value).map(|export| MountSource::Nfs { export }),
+            "device" => {
+                let fs_type = record
+                    .get("fsType")
+                    .and_then(|node| self.parse(node, "`fsType`", parse_fs_type));
                 let device = self.parse(&pair.value, "`device`", mount::clean_device)?;
                 if mount::is_unstable_device(&device) {
                     let message = format!("{} may be another disk after a reboot", quote(&device));
@@ -80,10 +92,7 @@ impl Reader<'_> {
                 }
                 Some(MountSource::Device { device, fs_type })
             }
-            (_, Some(fs_type)) => {
-                self.fail(fs_type.span, "`fsType` only goes with `device`", "remove it")
-            }
-            ("bind", _) => Some(MountSource::Bind {
+            "bind" => Some(MountSource::Bind {
                 from: self.parse(&pair.value, "`bind`", mount::clean_path)?,
             }),
             _ => {
@@ -93,6 +102,17 @@ impl Reader<'_> {
                 })
             }
         }
+    }
+
+    /// `server:/path`, or the map that Kubernetes uses.
+    fn export(&mut self, node: &Node) -> Option<String> {
+        if node.as_map().is_none() {
+            return self.parse(node, "`nfs`", mount::clean_export);
+        }
+        let record = self.record(node, "`nfs`", &["server", "path"])?;
+        let [server, path] = ["server", "path"]
+            .map(|key| self.require(&record, key).and_then(|it| self.text(it, "`nfs`")));
+        self.check(node.span, "`nfs`", mount::clean_export(&format!("{}:{}", server?, path?)))
     }
 
     fn mount_options(&mut self, record: &Record, source: Option<&MountSource>) -> Vec<String> {
@@ -116,6 +136,33 @@ impl Reader<'_> {
         }
         options
     }
+}
+
+/// What is wrong with a mount as a whole, and what to do.
+fn flaw(mount: &Mount) -> Option<(&'static str, &'static str)> {
+    let (published, runtime) = (mount.publish.is_some(), mount.is_runtime_folder());
+    let each = mount.disk_request().is_some_and(|request| request.each);
+    Some(match &mount.source {
+        MountSource::Bind { from } if mount::is_within(from, &mount.path) => {
+            ("would hide its own source", "bind a folder from outside that path")
+        }
+        MountSource::Tmpfs { .. } | MountSource::Nfs { .. } if runtime => (
+            "would hide files that the node needs at every boot",
+            "use a `disk`, a `device` or a `bind`",
+        ),
+        _ if runtime && (published || each) => {
+            ("is the node's own folder", "remove `publish` and `each`")
+        }
+        MountSource::Bind { .. } | MountSource::Device { .. } | MountSource::Nfs { .. }
+            if published && !mount.adopt =>
+        {
+            (
+                "publishes a filesystem that Drover did not make",
+                "add `adopt: true` if any claim may read and change its files",
+            )
+        }
+        _ => return None,
+    })
 }
 
 fn parse_size(text: &str) -> Result<u64, ValueError> {

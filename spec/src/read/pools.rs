@@ -14,9 +14,11 @@ use crate::text::{fold, suggest};
 use crate::tree::{Node, Span};
 use crate::{ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, names};
 
-const POOL_KEYS: &[&str] =
-    &["name", "roles", "nodes", "match", "labels", "taints", "kubelet", "mounts", "rollout"];
-const NODE_KEYS: &[&str] = &["name", "address", "labels", "taints", "kubelet", "mounts"];
+const POOL_KEYS: &[&str] = &[
+    "name", "roles", "nodes", "match", "labels", "taints", "kubelet", "mounts", "volumes",
+    "rollout",
+];
+const NODE_KEYS: &[&str] = &["name", "address", "labels", "taints", "kubelet", "mounts", "volumes"];
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.
 const MAX_RESOLVED_WEIGHT: usize = 512 << 20;
 

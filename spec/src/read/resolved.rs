@@ -15,10 +15,14 @@ impl Reader<'_> {
             self.check_removals(&base, &pool.layer);
             let inherited = Merged::of([defaults, &pool.layer]);
             self.check_kubelet(&inherited, pool);
+            self.check_storage(&inherited);
             for node in &pool.nodes {
                 self.check_removals(&inherited, &node.layer);
                 if node.layer.items().any(|item| matches!(item.key, Key::Flag(_) | Key::Field(_))) {
                     self.check_kubelet(&Merged::of([defaults, &pool.layer, &node.layer]), pool);
+                }
+                if node.layer.items().any(|it| matches!(it.key, Key::Mount(_) | Key::Volumes(_))) {
+                    self.check_storage(&Merged::of([defaults, &pool.layer, &node.layer]));
                 }
             }
         }
@@ -35,7 +39,7 @@ impl Reader<'_> {
                 Key::Flag(_) | Key::Field(_) => {
                     "give it a value; null only removes what `defaults` or the pool set"
                 }
-                Key::Taint(_) | Key::Mount(_) => {
+                Key::Taint(_) | Key::Mount(_) | Key::Volumes(_) | Key::Disk(_) => {
                     "`remove` only removes what `defaults` or the pool set"
                 }
             };

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Reader, Record};
-use crate::kubelet::types::parse_bool;
 use crate::layer::{Item, Layer};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::{Node, Pair};
 use crate::{Taint, TaintEffect, names};
 
-pub(super) const KEYS: &[&str] = &["labels", "taints", "kubelet", "mounts"];
+pub(super) const KEYS: &[&str] = &["labels", "taints", "kubelet", "mounts", "volumes"];
 
 impl Reader<'_> {
     pub(super) fn layer(&mut self, record: &Record) -> Layer {
@@ -40,6 +39,11 @@ impl Reader<'_> {
             "mounts" => {
                 self.list(Some(node), &what).iter().filter_map(|node| self.mount(node)).collect()
             }
+            "volumes" => self
+                .list(Some(node), &what)
+                .iter()
+                .filter_map(|node| self.volume_set(node))
+                .collect(),
             _ => {
                 let record = self.record(node, "`kubelet`", &["args", "config"])?;
                 let mut items = record.get("args").map(|args| self.args(args)).unwrap_or_default();
@@ -108,9 +112,6 @@ impl Reader<'_> {
     }
 
     pub(super) fn is_removal(&mut self, record: &Record) -> bool {
-        record
-            .get("remove")
-            .and_then(|remove| self.parse(remove, "`remove`", parse_bool))
-            .unwrap_or(false)
+        self.switch(record, "remove")
     }
 }

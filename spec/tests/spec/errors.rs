@@ -5,7 +5,7 @@ use miette::{Diagnostic, NarratableReportHandler};
 use crate::*;
 
 #[track_caller]
-fn refuses(template: &str, cases: &[(&str, &str)]) {
+pub fn refuses(template: &str, cases: &[(&str, &str)]) {
     for (text, expected) in cases {
         assert_only(&errors(&with_pool(&template.replace('_', text))), expected);
     }
@@ -205,8 +205,7 @@ fn mounts() {
             ("path: /a, bind: /b, fsType: xfs", "only goes with `device`"),
             ("path: /a, tmpfs: {size: 512m}", "such as 512Mi"),
             ("path: /a, device: sdb", "does not name a device"),
-            ("path: /a, disk: {minSize: 1Gi}", "`disk` is not supported yet"),
-            ("path: /a, device: LABEL=a, format: xfs", "`format` is not supported yet"),
+            ("path: /a, device: LABEL=a, format: xfs", "`format` only goes with `disk`"),
             (
                 "path: /a, device: LABEL=a, options: 'ro,x-systemd.makefs'",
                 "would write to the disk",

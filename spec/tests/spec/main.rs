@@ -12,6 +12,7 @@ mod placement;
 mod properties;
 mod resolve;
 mod rollout;
+mod storage;
 
 use drover_spec::{Cluster, Loaded, NodeConfig, Placement, Problem, Source, load};
 

@@ -7,6 +7,7 @@ debian_packages=(
   systemd systemd-sysv dbus procps debian-archive-keyring
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
+  cryptsetup-bin fdisk lvm2
 )
 
 # Units that would change the shared kernel, want hardware, or wake up mid-test.
@@ -17,6 +18,7 @@ debian_masked_units=(
   sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount
   console-getty.service getty@.service getty-static.service
   e2scrub_reap.service timers.target
+  blk-availability.service dm-event.socket lvm2-lvmpolld.socket lvm2-monitor.service
 )
 
 # bootstrap SUITE KEYRING TARGET OPTION...

@@ -11,16 +11,49 @@ disks_below() {
 }
 
 disk_attach() {
-  local name=$1 size=$2 file device
+  local name=$1 size=$2 file
   machine_require "$name"
   [[ $size =~ ^[1-9][0-9]*([KMGT](i?B)?)?$ ]] || die "'$size' is not a size such as 64M or 1G"
   file=$(mktemp "$state/machines/$name/disk-XXXXXX")
   truncate --size "$size" "$file"
+  disk_plug "$name" "$file"
+}
+
+disk_plug() {
+  local name=$1 file=$2 device
+  machine_require "$name"
+  [[ ${file%/*} == "$state/machines/$name" && -f $file ]] || die "$file is not a disk of $name"
   device=$(losetup --find --show "$file")
   if machine_is_on "$name"; then
     cp -a "$device" "/proc/$init_pid/root/dev/"
   fi
   echo "$device"
+}
+
+# disk_file NAME DEVICE
+disk_file() {
+  machine_require "$1"
+  grep --quiet --line-regexp --fixed-strings -- "$2" <<<"$(disks_below "$state/machines/$1")" ||
+    die "$2 is not a disk of $1"
+  losetup --noheadings --output BACK-FILE "$2"
+}
+
+# A disk that is mounted goes for good only when it is unmounted.
+disk_unplug() {
+  local file
+  file=$(disk_file "$1" "$2")
+  if machine_is_on "$1"; then
+    in_machine "$1" rm -f "$2"
+  fi
+  losetup --detach "$2"
+  echo "$file"
+}
+
+disk_resize() {
+  local file
+  file=$(disk_file "$1" "$2")
+  truncate --size "$3" "$file"
+  losetup --set-capacity "$2"
 }
 
 # disks_detach FOLDER

@@ -19,13 +19,13 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         (
             "Admin",
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
-            | "RenewUser",
+            | "RenewUser" | "ListDisks" | "ListVolumes",
         ) => &["viewer", "admin"],
         (
             "Admin",
             "CreateToken" | "MakePlan" | "Apply" | "Steer" | "RemoveNode" | "ReleaseNode"
             | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
-            | "RetireCa",
+            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

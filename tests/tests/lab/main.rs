@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod disks;
 mod drains;
 mod enrollment;
 mod etcd;
@@ -9,11 +10,13 @@ mod gates;
 mod kubelet;
 mod labels;
 mod main_job;
+mod mounts;
 mod order;
 mod recovery;
 mod steering;
 mod trial;
 mod upkeep;
+mod volumes;
 
 const THREE: [&str; 3] = ["n1", "n2", "n3"];
 

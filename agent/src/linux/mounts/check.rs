@@ -5,13 +5,15 @@ use std::path::Path;
 
 use drover_proto::v1::CheckResult;
 use drover_spec::quantity::format_bytes;
-use drover_spec::{Mount, MountSource};
+use drover_spec::{MountPoint, MountSource, NodeConfig};
 use tokio::process::Command;
 
+use super::files::is_ours;
+use super::required::CONTAINERD;
 use super::table::Table;
-use super::{Mounts, is_ours, must_unmount};
+use super::{Mounts, is_among, must_unmount, relocate};
 use crate::linux::systemd::syntax::{fits_on_a_line, mount_unit_name};
-use crate::linux::{HostError, facts, program};
+use crate::linux::{HostError, facts, kubelet, program};
 
 /// Where another owner's unit for the same path would be, `/etc/fstab` included.
 const UNIT_FOLDERS: [&str; 4] = [
@@ -25,12 +27,21 @@ const MAX_UNIT_NAME: usize = 255;
 impl Mounts {
     pub async fn check(
         &self,
-        from: &[Mount],
-        to: &[Mount],
+        confirmed: &NodeConfig,
+        candidate: &NodeConfig,
         result: &mut CheckResult,
     ) -> Result<(), HostError> {
+        let (from, to) = (&confirmed.mount_points(), &candidate.mount_points());
         if from == to {
             return Ok(());
+        }
+        if let Some(folder) = confirmed.moved_folders(candidate).first()
+            && relocate::is_active(&self.systemd, kubelet::UNIT).await?
+            && !(relocate::is_active(&self.systemd, CONTAINERD).await?
+                && program::is_installed("ctr"))
+        {
+            let needs = format!("stopping the pods needs a running {CONTAINERD} and its `ctr`");
+            result.problems.push(format!("mount {folder}: {needs}"));
         }
         let table = Table::read()?;
         for old in from.iter().filter(|old| must_unmount(old, from, to)) {
@@ -42,20 +53,18 @@ impl Mounts {
             // systemd would take these down with it.
             result.problems.extend(foreign_mount_below(&table, old, from));
         }
-        for mount in to.iter().filter(|mount| !from.contains(mount)) {
+        for mount in to.iter().filter(|mount| !is_among(mount, from)) {
             let path = Path::new(&mount.path);
             let mut problems = Vec::from_iter(source_problem(mount, to).await?);
             if !from.iter().any(|old| old.path == mount.path) {
                 problems.extend(path_problem(mount, &table));
                 result.problems.extend(foreign_mount_below(&table, mount, from));
-                result
-                    .paths_in_use
-                    .extend(table.backs_a_pod_volume(path).then(|| mount.path.clone()));
-                if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
-                    result.notes.push(format!(
-                        "{} holds files; the mount hides them and deletes none",
-                        mount.path
-                    ));
+                let in_use = !mount.is_runtime_folder() && table.backs_a_pod_volume(path);
+                result.paths_in_use.extend(in_use.then(|| mount.path.clone()));
+                // What shows there now may be on a mount that is about to go, or to be covered.
+                let shifts = |it: &MountPoint| it.path != mount.path && path.starts_with(&it.path);
+                if !from.iter().any(|old| shifts(old) && must_unmount(old, from, to)) {
+                    problems.extend(hidden_file(mount));
                 }
             }
             result
@@ -74,7 +83,11 @@ impl Mounts {
     }
 }
 
-fn foreign_mount_below(table: &Table, mount: &Mount, ours: &[Mount]) -> Option<String> {
+fn foreign_mount_below(table: &Table, mount: &MountPoint, ours: &[MountPoint]) -> Option<String> {
+    if mount.is_runtime_folder() {
+        // Those are the pods' own, and go with them.
+        return None;
+    }
     let is_ours = |point: &Path| {
         point == Path::new(&mount.path) || ours.iter().any(|own| point == Path::new(&own.path))
     };
@@ -89,19 +102,37 @@ fn foreign_mount_below(table: &Table, mount: &Mount, ours: &[Mount]) -> Option<S
     ))
 }
 
-fn path_problem(mount: &Mount, table: &Table) -> Option<String> {
-    let (path, name) = (Path::new(&mount.path), mount_unit_name(&mount.path));
+/// Empty folders do not count, nor does what other filesystems below it hold.
+pub(super) fn hidden_file(mount: &MountPoint) -> Option<String> {
+    if mount.is_runtime_folder() || !Path::new(&mount.path).is_dir() {
+        return None;
+    }
+    let mut entries = walkdir::WalkDir::new(&mount.path).same_file_system(true).into_iter();
+    let found = match entries.find(|it| !it.as_ref().is_ok_and(|it| it.file_type().is_dir()))? {
+        Ok(file) => format!("would hide existing files, such as {}", file.path().display()),
+        Err(error) => format!("might hide existing files ({error})"),
+    };
+    Some(format!("a mount at {} {found}; move them away, or choose another path", mount.path))
+}
+
+/// Why `path` cannot be, or become, a real folder.
+pub fn unusable_folder(path: &Path) -> Option<String> {
     let existing = path.ancestors().find(|path| path.symlink_metadata().is_ok())?;
+    let shown = existing.display();
+    if fs::canonicalize(existing).ok().as_deref() != Some(existing) {
+        Some(format!("{shown} is or passes through a symbolic link; use the real path"))
+    } else {
+        (!existing.is_dir()).then(|| format!("{shown} is a file, not a folder"))
+    }
+}
+
+fn path_problem(mount: &MountPoint, table: &Table) -> Option<String> {
+    let name = mount_unit_name(&mount.path);
     let mut units = UNIT_FOLDERS.iter().map(|folder| Path::new(folder).join(&name));
     if !fits_on_a_line(&mount.path) || name.len() > MAX_UNIT_NAME {
         Some("systemd cannot name a unit after this path; choose a shorter or plainer one".into())
-    } else if fs::canonicalize(existing).ok().as_deref() != Some(existing) {
-        Some(format!(
-            "{} is or passes through a symbolic link; use the real path",
-            existing.display()
-        ))
-    } else if !existing.is_dir() {
-        Some(format!("{} is a file, not a folder", existing.display()))
+    } else if let Some(problem) = unusable_folder(Path::new(&mount.path)) {
+        Some(problem)
     } else if let Some(unit) = units.find(|unit| unit.exists() && !is_ours(unit)) {
         Some(format!(
             "/etc/fstab or another unit already has this path ({}); remove that first",
@@ -114,9 +145,16 @@ fn path_problem(mount: &Mount, table: &Table) -> Option<String> {
     }
 }
 
-async fn source_problem(mount: &Mount, all: &[Mount]) -> Result<Option<String>, HostError> {
+async fn source_problem(
+    mount: &MountPoint,
+    all: &[MountPoint],
+) -> Result<Option<String>, HostError> {
     Ok(match &mount.source {
-        MountSource::Tmpfs { .. } => None,
+        // A chosen disk has had a check of its own.
+        _ if mount.disk.is_some() => None,
+        MountSource::Tmpfs { .. } | MountSource::Disk(_) => None,
+        MountSource::Nfs { .. } => (!Path::new("/sbin/mount.nfs").exists())
+            .then(|| "mount.nfs is not installed on this node".into()),
         MountSource::Bind { from: text } | MountSource::Device { device: text, .. }
             if !fits_on_a_line(text) =>
         {

@@ -1,24 +1,31 @@
 //! Mounts, as systemd units. Nothing here ever writes to a device or deletes what a mount holds.
 
 mod check;
-mod table;
+mod files;
+mod guard;
+mod relocate;
+mod required;
+pub mod table;
 mod unit;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use drover_proto::durable::{self, PUBLIC};
-use drover_spec::{Mount, MountSource};
+pub use check::unusable_folder;
+use drover_spec::{MountPoint, MountSource, NodeConfig};
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use self::table::Table;
+use super::HostError;
+use super::disks::grow::Growth;
 use super::systemd::syntax::mount_unit_name;
 use super::systemd::{Job, Systemd};
-use super::{HostError, MARK};
+use crate::host::Transition;
 
 const CONFIRMED: &str = "/etc/systemd/system";
-const AT_BOOT: &str = "/etc/systemd/system/local-fs.target.wants";
 /// The folder in `/run` that outranks `/etc/systemd/system`; `/run/systemd/system` does not.
 const CANDIDATE: &str = "/run/systemd/system.control";
 const RESTORE_PATIENCE: Duration = Duration::from_secs(10);
@@ -27,119 +34,210 @@ const UNMOUNT_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Mounts {
     systemd: Systemd,
+    growth: Growth,
+    /// A required mount was missing, and systemd does not start the kubelet when it is back.
+    held_down: AtomicBool,
 }
 
 impl Mounts {
     pub fn new(systemd: Systemd) -> Mounts {
-        Mounts { systemd }
+        Mounts { systemd, growth: Growth::default(), held_down: AtomicBool::new(false) }
+    }
+
+    pub async fn apply(&self, change: &Transition) -> Result<(), HostError> {
+        let (from, to) = (change.confirmed.mount_points(), change.candidate.mount_points());
+        let at =
+            |points: &[MountPoint], path: &str| points.iter().find(|it| it.path == path).cloned();
+        let mut moved = change.confirmed.moved_folders(&change.candidate);
+        // A commit that a power cut interrupted may have got that far.
+        moved.retain(|it| !(change.rebooted && files::boots_with(it, at(&to, it).as_ref())));
+        let mut copied = moved.clone();
+        copied.retain(|it| {
+            !at(&from, it).zip(at(&to, it)).is_some_and(|(old, new)| old.shows_the_same_files(&new))
+        });
+        if !moved.is_empty() {
+            relocate::quiesce(&self.systemd, &moved).await?;
+        }
+        for folder in &copied {
+            relocate::hold(folder).await?;
+        }
+        let is_done = |it: &MountPoint| it.is_runtime_folder() && !moved.contains(&&*it.path);
+        let [from, to] = [from, to].map(|mut points| {
+            points.retain(|point| !(change.rebooted && is_done(point)));
+            points
+        });
+        self.switch(&from, &to).await?;
+        for folder in &copied {
+            relocate::copy(folder).await?;
+        }
+        if !moved.is_empty() {
+            relocate::start_services(&self.systemd, !change.restart || change.rebooted).await?;
+        }
+        Ok(())
     }
 
     /// Candidate units are written only once the old mounts are gone, so their presence tells a
     /// revert which mounts are the candidate's.
-    pub async fn apply(&self, from: &[Mount], to: &[Mount]) -> Result<(), HostError> {
-        if from == to {
-            return Ok(());
+    async fn switch(&self, from: &[MountPoint], to: &[MountPoint]) -> Result<(), HostError> {
+        let (going, staying): (Vec<_>, Vec<_>) =
+            from.iter().partition(|old| must_unmount(old, from, to));
+        if required::loosen(&Vec::from_iter(from), &staying)? {
+            self.systemd.reload().await?;
         }
-        for old in from.iter().rev().filter(|old| must_unmount(old, from, to)) {
+        for old in going.iter().rev() {
             self.unmount(&old.path).await?;
         }
-        let fresh: Vec<_> = to.iter().filter(|mount| !from.contains(mount)).collect();
-        for mount in &fresh {
-            write_unit(&unit_file(CANDIDATE, mount), mount)?;
+        let fresh: Vec<_> = to.iter().filter(|point| !is_among(point, from)).collect();
+        for point in &fresh {
+            files::write(CANDIDATE, point)?;
         }
         if !fresh.is_empty() {
             self.systemd.reload().await?;
         }
         self.remount(fresh).await?;
         // A disk that died long ago is no fault of this change.
-        let touched =
-            to.iter().filter(|mount| !from.contains(mount) || must_unmount(mount, from, to));
-        self.mount_missing(touched.collect()).await.map(drop)
+        let touched = to.iter().filter(|it| !is_among(it, from) || must_unmount(it, from, to));
+        // The check could not see into a filesystem that was not mounted yet.
+        let vet = |point: &MountPoint| match from.iter().any(|old| old.path == point.path) {
+            true => None,
+            false => unusable_folder(Path::new(&point.path)).or_else(|| check::hidden_file(point)),
+        };
+        self.mount_missing(touched.collect(), vet).await.map(drop)
     }
 
-    pub async fn commit(&self, mounts: &[Mount]) -> Result<(), HostError> {
-        self.settle(mounts).await.map(drop)
+    pub async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        let points = change.candidate.mount_points();
+        self.settle(&points).await?;
+        release_folders(&change.confirmed, &change.candidate)?;
+        Ok(relocate::end()?)
     }
 
-    pub async fn revert(&self, candidate: &[Mount], confirmed: &[Mount]) -> Result<(), HostError> {
+    pub async fn revert(&self, change: &Transition) -> Result<(), HostError> {
+        let (candidate, confirmed) =
+            (change.candidate.mount_points(), change.confirmed.mount_points());
         if candidate == confirmed {
             return Ok(());
         }
-        let begun = candidate.iter().any(|mount| unit_file(CANDIDATE, mount).exists());
-        for mount in candidate
-            .iter()
-            .rev()
-            .filter(|mount| begun && must_unmount(mount, candidate, confirmed))
-        {
-            self.unmount(&mount.path).await?;
+        let moving = relocate::has_begun();
+        if moving {
+            relocate::quiesce(&self.systemd, &change.confirmed.moved_folders(&change.candidate))
+                .await?;
+            relocate::release().await?;
         }
-        self.settle(confirmed).await?;
-        let taken_down = confirmed.iter().filter(|mount| must_unmount(mount, confirmed, candidate));
+        let begun = candidate.iter().any(files::is_candidate);
+        for point in
+            candidate.iter().rev().filter(|it| begun && must_unmount(it, &candidate, &confirmed))
+        {
+            self.unmount(&point.path).await?;
+        }
+        let settled = files::settle(&confirmed)?;
+        if settled.removed || !settled.rewritten.is_empty() {
+            self.systemd.reload().await?;
+        }
+        release_folders(&change.candidate, &change.confirmed)?;
+        let taken_down = confirmed.iter().filter(|it| must_unmount(it, &confirmed, &candidate));
         let restore = async {
-            self.remount(
-                confirmed.iter().filter(|mount| begun && !candidate.contains(mount)).collect(),
-            )
-            .await?;
-            self.mount_missing(taken_down.collect()).await
+            let changed = confirmed.iter().filter(|it| begun && !is_among(it, &candidate));
+            self.remount(changed.collect()).await?;
+            self.mount_missing(taken_down.collect(), |_| None).await
         };
         // The drift repair keeps trying and says why. A revert that never ends would bar even the fix.
         if !matches!(timeout(RESTORE_PATIENCE, restore).await, Ok(Ok(_))) {
             log::error!("not every mount is back after the revert");
         }
-        Ok(())
+        // Only now, since binding the kubelet to a mount that is down would stop it.
+        self.settle(&confirmed).await?;
+        if moving && let Err(error) = relocate::start_services(&self.systemd, true).await {
+            log::error!("{error}");
+        }
+        Ok(relocate::end()?)
     }
 
-    pub async fn repair(&self, mounts: &[Mount]) -> Result<Vec<String>, HostError> {
-        if mounts.is_empty() {
+    pub async fn repair(&self, config: &NodeConfig) -> Result<Vec<String>, HostError> {
+        let points = config.mount_points();
+        if points.is_empty() {
             return Ok(Vec::new());
         }
-        let mut repairs = self.settle(mounts).await?;
-        repairs.extend(self.mount_missing(mounts.iter().collect()).await?);
+        let mut repairs = self.settle(&points).await?;
+        let lacks_required =
+            |table: &Table| points.iter().any(|it| it.required && !table.has(&it.path));
+        self.held_down.fetch_or(lacks_required(&Table::read()?), Ordering::Relaxed);
+        let mounted = self.mount_missing(points.iter().collect(), absent_disk).await;
+        let table = Table::read()?;
+        if !lacks_required(&table) && self.held_down.load(Ordering::Relaxed) {
+            relocate::start_services(&self.systemd, true).await?;
+            self.held_down.store(false, Ordering::Relaxed);
+        }
+        let grown = join_all(points.iter().map(|point| self.growth.follow(point, &table))).await;
+        repairs.extend(mounted?);
+        repairs.extend(grown.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
         Ok(repairs)
     }
 
-    /// Leaves exactly `mounts` as the units that the machine boots with, and no candidates.
-    async fn settle(&self, mounts: &[Mount]) -> Result<Vec<String>, HostError> {
-        let mut rewritten = Vec::new();
-        for mount in mounts {
-            let file = unit_file(CONFIRMED, mount);
-            if write_unit(&file, mount)? | durable::link(&unit_file(AT_BOOT, mount), &file)? {
-                rewritten.push(format!("wrote {} again", file.display()));
-            }
-        }
-        let wanted: Vec<_> = mounts.iter().map(|mount| unit_file(CONFIRMED, mount)).collect();
-        let mut removed = false;
-        for file in our_units(CONFIRMED).filter(|file| !wanted.contains(file)) {
-            durable::remove(&Path::new(AT_BOOT).join(file.file_name().unwrap_or_default()))?;
-            removed |= durable::remove(&file)?;
-        }
-        for file in our_units(CANDIDATE) {
-            removed |= durable::remove(&file)?;
-        }
-        if removed || !rewritten.is_empty() {
+    /// Makes `points` what the machine boots with, and says what had to be written for that.
+    async fn settle(&self, points: &[MountPoint]) -> Result<Vec<String>, HostError> {
+        let settled = files::settle(points)?;
+        if required::settle(points)? || settled.removed || !settled.rewritten.is_empty() {
             self.systemd.reload().await?;
         }
-        Ok(rewritten)
+        Ok(settled.rewritten.iter().map(|file| format!("wrote {} again", file.display())).collect())
     }
 
     /// Gives new options to those that are still mounted, which keeps a tmpfs's files.
-    async fn remount(&self, mounts: Vec<&Mount>) -> Result<(), HostError> {
+    async fn remount(&self, points: Vec<&MountPoint>) -> Result<(), HostError> {
         let table = Table::read()?;
-        for mount in mounts.iter().filter(|mount| table.has(&mount.path) && is_tmpfs(mount)) {
-            self.systemd.run(Job::Reload, &mount_unit_name(&mount.path)).await?;
+        for point in points.iter().filter(|point| table.has(&point.path) && is_tmpfs(point)) {
+            self.systemd.run(Job::Reload, &mount_unit_name(&point.path)).await?;
         }
         Ok(())
     }
 
-    /// Tries them all, so that one missing disk does not keep the others unmounted.
-    async fn mount_missing(&self, mounts: Vec<&Mount>) -> Result<Vec<String>, HostError> {
-        let table = Table::read()?;
+    /// Tries them all, so that one missing disk does not keep the others unmounted. `vet` may give
+    /// a reason not to try one.
+    async fn mount_missing(
+        &self,
+        mut waiting: Vec<&MountPoint>,
+        vet: impl Fn(&MountPoint) -> Option<String>,
+    ) -> Result<Vec<String>, HostError> {
         let mut outcomes = Vec::new();
-        for mount in mounts.iter().filter(|mount| !table.has(&mount.path)) {
-            let started = self.systemd.run(Job::Start, &mount_unit_name(&mount.path)).await;
-            outcomes.push(started.map(|()| format!("mounted {} again", mount.path)));
+        while !waiting.is_empty() {
+            let table = Table::read()?;
+            waiting.retain(|point| !table.has(&point.path));
+            let is_below = |point: &&MountPoint| {
+                waiting
+                    .iter()
+                    .any(|it| it.path != point.path && Path::new(&point.path).starts_with(&it.path))
+            };
+            let (later, now): (Vec<_>, Vec<_>) = waiting.iter().copied().partition(is_below);
+            outcomes.extend(join_all(now.iter().map(|point| self.mount(point, vet(point)))).await);
+            waiting = later;
         }
         outcomes.into_iter().collect()
+    }
+
+    async fn mount(
+        &self,
+        point: &MountPoint,
+        objection: Option<String>,
+    ) -> Result<String, HostError> {
+        let path = &point.path;
+        let mounted = async {
+            if let Some(objection) = objection {
+                return Err(HostError::Refused(objection));
+            } else if guard::is_guarded(point) {
+                guard::seal(Path::new(path))?;
+            }
+            self.systemd.run(Job::Start, &mount_unit_name(path)).await
+        };
+        match (mounted.await, &point.disk) {
+            (Ok(()), _) => Ok(format!("mounted {path} again")),
+            (Err(cause), Some(disk)) if !files::is_candidate(point) => Err(HostError::DiskLost {
+                disk: disk.name().into(),
+                path: path.clone(),
+                cause: cause.into(),
+            }),
+            (Err(error), _) => Err(error),
+        }
     }
 
     /// Neither forced nor lazy: either would let a writer lose data.
@@ -161,56 +259,69 @@ impl Mounts {
     }
 }
 
-fn is_tmpfs(mount: &Mount) -> bool {
-    matches!(mount.source, MountSource::Tmpfs { .. })
+/// systemd would wait a minute and a half for it.
+fn absent_disk(point: &MountPoint) -> Option<String> {
+    let disk = point.disk.as_ref().filter(|_| files::has_udev())?;
+    let link = unit::device_path(&format!("UUID={}", disk.uuid), true);
+    (!Path::new(&link).exists()).then(|| format!("there is no {link}"))
 }
 
-/// Whether `mount`, one of `from`, has to come off on the way to `to`: it goes or changes, or what
-/// it sits on does. A tmpfs that stays one is remounted instead.
-fn must_unmount(mount: &Mount, from: &[Mount], to: &[Mount]) -> bool {
-    let stays = |one: &Mount, among: &[Mount]| {
-        among.iter().any(|other| {
-            other == one || (other.path == one.path && is_tmpfs(one) && is_tmpfs(other))
-        })
+/// Gives back the bare folders that `to` has no use for. One whose disk awaits a replacement stays sealed.
+fn release_folders(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
+    let (table, points) = (Table::read()?, to.mount_points());
+    let guarded = |config: &NodeConfig| -> Vec<String> {
+        let points = config.mount_points().into_iter().filter(guard::is_guarded).map(|it| it.path);
+        let single = config.mounts.iter().filter(|it| it.disk_request().is_some_and(|it| !it.each));
+        points.chain(single.map(|mount| mount.path.clone())).collect()
     };
-    let rests_on = |other: &Mount| {
-        Path::new(&mount.path).starts_with(&other.path)
-            || matches!(&mount.source, MountSource::Bind { from } if Path::new(from).starts_with(&other.path))
+    let kept = guarded(to);
+    for path in guarded(from).iter().filter(|path| !kept.contains(path) && !table.has(path)) {
+        guard::unseal(Path::new(path));
+        let was_named_by_drover = !from.mounts.iter().any(|mount| mount.path == *path);
+        if was_named_by_drover && !points.iter().any(|point| point.path == *path) {
+            // Without its folder, a volume that is still bound cannot reach the root disk. It fails
+            // for a folder with files, which must stay.
+            drop(fs::remove_dir(path));
+        }
+    }
+    Ok(())
+}
+
+fn is_tmpfs(point: &MountPoint) -> bool {
+    matches!(point.source, MountSource::Tmpfs { .. })
+}
+
+fn is_among(point: &MountPoint, points: &[MountPoint]) -> bool {
+    points.iter().any(|other| other.is_same_mount(point))
+}
+
+/// Whether `point`, one of `from`, has to come off on the way to `to`: it goes or changes, or what
+/// it sits on does. A tmpfs that stays one is remounted instead.
+fn must_unmount(point: &MountPoint, from: &[MountPoint], to: &[MountPoint]) -> bool {
+    let stays = |one: &MountPoint, among: &[MountPoint]| {
+        is_among(one, among)
+            || (is_tmpfs(one) && among.iter().any(|it| it.shows_the_same_files(one)))
+    };
+    let rests_on = |other: &MountPoint| {
+        Path::new(&point.path).starts_with(&other.path)
+            || matches!(&point.source, MountSource::Bind { from } if Path::new(from).starts_with(&other.path))
     };
     from.iter().any(|old| rests_on(old) && !stays(old, to))
         || to.iter().any(|new| rests_on(new) && !stays(new, from))
-}
-
-fn unit_file(folder: &str, mount: &Mount) -> PathBuf {
-    Path::new(folder).join(mount_unit_name(&mount.path))
-}
-
-fn is_ours(file: &Path) -> bool {
-    fs::read(file).is_ok_and(|text| text.starts_with(MARK.as_bytes()))
-}
-
-fn our_units(folder: &str) -> impl Iterator<Item = PathBuf> {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    files.filter(|file| file.extension().is_some_and(|end| end == "mount") && is_ours(file))
-}
-
-fn write_unit(file: &Path, mount: &Mount) -> Result<bool, HostError> {
-    if file.exists() && !is_ours(file) {
-        return Err(HostError::NotOurs(file.to_owned()));
-    }
-    let udev = Path::new("/run/udev/control").exists();
-    Ok(durable::write(file, unit::text(mount, udev).as_bytes(), PUBLIC)?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn tmpfs(path: &str, size: u64) -> Mount {
-        Mount {
+    fn tmpfs(path: &str, size: u64) -> MountPoint {
+        MountPoint {
             path: path.into(),
             source: MountSource::Tmpfs { size: Some(size) },
             options: Vec::new(),
+            required: false,
+            published: false,
+            disk: None,
         }
     }
 
@@ -219,7 +330,7 @@ mod tests {
         let from = [tmpfs("/mnt/a/inner", 1), tmpfs("/mnt/ab", 1), tmpfs("/mnt/gone", 1)];
         let to = [tmpfs("/mnt/a", 1), tmpfs("/mnt/a/inner", 1), tmpfs("/mnt/ab", 2)];
         assert_eq!(
-            from.each_ref().map(|mount| must_unmount(mount, &from, &to)),
+            from.each_ref().map(|point| must_unmount(point, &from, &to)),
             [true, false, true]
         );
     }

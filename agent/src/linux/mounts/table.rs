@@ -13,6 +13,8 @@ pub struct Entry {
     /// The folder of the filesystem that is mounted; not `/` for a bind mount.
     pub root: PathBuf,
     pub point: PathBuf,
+    pub source: PathBuf,
+    pub read_only: bool,
 }
 
 pub struct Table(pub Vec<Entry>);
@@ -36,16 +38,25 @@ impl Table {
             )
         };
         let entry = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, _, device, root, point, ..] => {
-                Some(Entry { device: device.into(), root: path(root), point: path(point) })
-            }
+            [_, _, device, root, point, options, .., source, _] => Some(Entry {
+                device: device.into(),
+                root: path(root),
+                point: path(point),
+                source: path(source),
+                read_only: options.starts_with("ro"),
+            }),
             _ => None,
         };
         Table(text.lines().filter_map(entry).collect())
     }
 
     pub fn has(&self, path: &str) -> bool {
-        self.0.iter().any(|entry| entry.point == Path::new(path))
+        self.at(path).is_some()
+    }
+
+    /// The mount on top.
+    pub fn at(&self, path: &str) -> Option<&Entry> {
+        self.0.iter().rfind(|entry| entry.point == Path::new(path))
     }
 
     /// Whether the kubelet has bound something at or below `path` into a pod, as it does for a local volume.

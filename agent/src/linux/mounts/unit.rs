@@ -1,11 +1,16 @@
-//! A mount as a systemd unit.
+//! A mount as systemd units.
 
 use std::fmt::Write;
 
-use drover_spec::{Mount, MountSource};
+use drover_spec::{ChosenDisk, MountPoint, MountSource};
 
 use crate::linux::MARK;
-use crate::linux::systemd::syntax::literal;
+use crate::linux::disks::luks;
+use crate::linux::systemd::syntax::{literal, mount_unit_name, path_unit_name};
+
+pub const UNLOCK_PREFIX: &str = "drover-unlock-";
+/// What pulls mounts in at boot: local ones, and those that need the network.
+pub const TARGETS: [&str; 2] = ["local-fs.target", "remote-fs.target"];
 
 const TAG_FOLDERS: [(&str, &str); 4] = [
     ("UUID=", "by-uuid"),
@@ -14,30 +19,63 @@ const TAG_FOLDERS: [(&str, &str); 4] = [
     ("PARTLABEL=", "by-partlabel"),
 ];
 
-/// With `udev`, a device is named by its link, which makes systemd wait for it at boot.
-pub fn text(mount: &Mount, udev: bool) -> String {
-    let (what, kind, own_option) = match &mount.source {
+pub fn target(point: &MountPoint) -> &'static str {
+    TARGETS[usize::from(matches!(point.source, MountSource::Nfs { .. }))]
+}
+
+/// By name. With `udev`, a device is named by its link, which makes systemd wait for it at boot.
+pub fn files(point: &MountPoint, udev: bool) -> Vec<(String, String)> {
+    let unlock = point.disk.as_ref().filter(|disk| disk.encrypted).map(|it| unlock(it, udev));
+    let needs = unlock.as_ref().map(|(name, _)| format!("Requires={name}\nAfter={name}\n"));
+    let mount = (mount_unit_name(&point.path), text(point, &needs.unwrap_or_default(), udev));
+    unlock.into_iter().chain([mount]).collect()
+}
+
+fn text(point: &MountPoint, needs: &str, udev: bool) -> String {
+    let (what, kind, own_option) = match &point.source {
         MountSource::Tmpfs { size } => {
             ("tmpfs".to_owned(), "tmpfs", size.map(|bytes| format!("size={bytes}")))
         }
         MountSource::Bind { from } => (from.clone(), "none", Some("bind".to_owned())),
-        MountSource::Device { device, fs_type } => (
-            udev_link(device).filter(|_| udev).unwrap_or_else(|| device.clone()),
-            fs_type.as_deref().unwrap_or("auto"),
-            None,
-        ),
+        MountSource::Device { device, fs_type } => {
+            (device_path(device, udev), fs_type.as_deref().unwrap_or("auto"), None)
+        }
+        MountSource::Nfs { export } => (export.clone(), "nfs", None),
+        // A mount point has a device in its place. systemd refuses a unit with no source.
+        MountSource::Disk(_) => (String::new(), "auto", None),
     };
     // With nofail, a missing disk does not stop the machine from booting.
     let options: Vec<_> = own_option
         .into_iter()
-        .chain(mount.options.iter().cloned())
+        .chain(point.options.iter().cloned())
         .chain(["nofail".into()])
         .collect();
-    let [what, path, kind, options] = [&what, &mount.path, kind, &options.join(",")].map(literal);
+    let [what, path, kind, options] = [&what, &point.path, kind, &options.join(",")].map(literal);
     format!(
-        "{MARK}\n[Unit]\nDescription=Drover mount {path}\nBefore=kubelet.service\n\n\
-         [Mount]\nWhat={what}\nWhere={path}\nType={kind}\nOptions={options}\n\n[Install]\nWantedBy=local-fs.target\n"
+        "{MARK}\n[Unit]\nDescription=Drover mount {path}\nBefore=kubelet.service\n{needs}\n\
+         [Mount]\nWhat={what}\nWhere={path}\nType={kind}\nOptions={options}\n\n[Install]\nWantedBy={}\n",
+        target(point)
     )
+}
+
+/// A unit of Drover's own, since `/etc/crypttab` is someone else's file. It lasts as long as the mount.
+fn unlock(disk: &ChosenDisk, udev: bool) -> (String, String) {
+    let (device, mapping) = (device_path(&format!("UUID={}", disk.uuid), udev), disk.mapping());
+    let device_unit = path_unit_name(&device, "device");
+    let waits =
+        if udev { format!("BindsTo={device_unit}\nAfter={device_unit}\n") } else { String::new() };
+    let text = format!(
+        "{MARK}\n[Unit]\nDescription=Drover encrypted disk {}\nDefaultDependencies=no\nStopWhenUnneeded=yes\n\
+         Conflicts=umount.target\nBefore=umount.target\n{waits}\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
+         ExecStart=cryptsetup open --key-file {} {device} {mapping}\nExecStop=cryptsetup close --deferred {mapping}\n",
+        disk.name(),
+        luks::key_file(&disk.uuid).display()
+    );
+    (format!("{UNLOCK_PREFIX}{}.service", disk.uuid), text)
+}
+
+pub fn device_path(device: &str, udev: bool) -> String {
+    udev_link(device).filter(|_| udev).unwrap_or_else(|| device.to_owned())
 }
 
 fn udev_link(device: &str) -> Option<String> {
@@ -60,11 +98,17 @@ mod tests {
 
     #[test]
     fn specifiers_stay_text_and_labels_become_udev_links() {
-        let source = MountSource::Device { device: "LABEL=my disk".into(), fs_type: None };
-        let mount = Mount { path: "/mnt/100%h".into(), source, options: vec!["noatime".into()] };
-        assert!(text(&mount, true).contains(
+        let point = MountPoint {
+            path: "/mnt/100%h".into(),
+            source: MountSource::Device { device: "LABEL=my disk".into(), fs_type: None },
+            options: vec!["noatime".into()],
+            required: false,
+            published: false,
+            disk: None,
+        };
+        assert!(text(&point, "", true).contains(
             "What=/dev/disk/by-label/my\\x20disk\nWhere=/mnt/100%%h\nType=auto\nOptions=noatime,nofail\n"
         ));
-        assert!(text(&mount, false).contains("What=LABEL=my disk\n"));
+        assert!(text(&point, "", false).contains("What=LABEL=my disk\n"));
     }
 }

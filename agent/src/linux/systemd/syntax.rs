@@ -7,6 +7,10 @@ pub type Environment = BTreeMap<String, String>;
 
 /// The mount unit for a normalised absolute path.
 pub fn mount_unit_name(path: &str) -> String {
+    path_unit_name(path, "mount")
+}
+
+pub fn path_unit_name(path: &str, kind: &str) -> String {
     let mut name = String::new();
     for (index, byte) in path.trim_matches('/').bytes().enumerate() {
         match byte {
@@ -16,7 +20,7 @@ pub fn mount_unit_name(path: &str) -> String {
             _ => drop(write!(name, "\\x{byte:02x}")),
         }
     }
-    name + ".mount"
+    format!("{name}.{kind}")
 }
 
 /// For a setting that expands `%` specifiers and has no quoting.

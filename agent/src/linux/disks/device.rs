@@ -1,0 +1,133 @@
+//! The machine's whole disks, as sysfs describes them.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use drover_proto::durable::FileError;
+use drover_spec::{Digest, DiskId, Hardware};
+use nix::libc::O_EXCL;
+use nix::sys::stat::{major, minor};
+
+use crate::linux::facts::value;
+
+/// sysfs counts a disk's size in these, whatever its real sector size.
+const SECTOR: u64 = 512;
+/// These have a `device` like a disk, but are a drive for media, or a volume of a storage system.
+const NOT_DISKS: [&str; 3] = ["sr", "fd", "rbd"];
+/// A dying disk may never answer.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub name: String,
+    pub id: DiskId,
+    pub hardware: Hardware,
+}
+
+impl Device {
+    pub fn all() -> Vec<Device> {
+        let entries = fs::read_dir("/sys/block").into_iter().flatten().flatten();
+        let mut found: Vec<_> = (entries.filter_map(|entry| entry.file_name().into_string().ok()))
+            .filter(|name| is_disk(name))
+            .map(|name| (hardware(&sysfs(&name)), name))
+            .filter(|(hardware, _)| hardware.size > 0)
+            .collect();
+        found.sort_by(|a, b| a.1.cmp(&b.1));
+        // The namespaces of one NVMe drive share its serial, and cheap bridges all have the same.
+        let unique = |own: &Hardware, text: fn(&Hardware) -> &str| {
+            let id = DiskId::hardware(text(own))?;
+            let same =
+                found.iter().filter(|it| DiskId::hardware(text(&it.0)).as_ref() == Some(&id));
+            (same.count() == 1).then_some(id)
+        };
+        let device = |(hardware, name): &(Hardware, String)| Device {
+            id: unique(hardware, |it| &it.serial)
+                .or_else(|| unique(hardware, |it| &it.wwid))
+                .or_else(|| loop_id(name))
+                .unwrap_or_else(|| DiskId::KernelName(name.clone())),
+            name: name.clone(),
+            hardware: hardware.clone(),
+        };
+        found.iter().map(device).collect()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        Path::new("/dev").join(&self.name)
+    }
+
+    pub fn sysfs(&self) -> PathBuf {
+        sysfs(&self.name)
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&File) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, FileError> {
+        let path = self.path();
+        let task = tokio::task::spawn_blocking(move || work(&File::open(path)?));
+        let outcome = async { tokio::time::timeout(PATIENCE, task).await?? };
+        outcome.await.map_err(FileError::on("read", &self.path()))
+    }
+
+    /// The kernel refuses while anything has the disk mounted or claimed, and lets nothing start to.
+    pub async fn write_exclusively(
+        &self,
+        work: impl FnOnce(&File) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), FileError> {
+        let path = self.path();
+        let task = tokio::task::spawn_blocking(move || {
+            let file = OpenOptions::new().read(true).write(true).custom_flags(O_EXCL).open(path)?;
+            work(&file)?;
+            file.sync_all()
+        });
+        async { task.await? }.await.map_err(FileError::on("write to", &self.path()))
+    }
+}
+
+fn sysfs(name: &str) -> PathBuf {
+    Path::new("/sys/block").join(name)
+}
+
+/// A disk that has no device file here is not this machine's to touch.
+fn is_disk(name: &str) -> bool {
+    let physical =
+        sysfs(name).join("device").exists() && !NOT_DISKS.iter().any(|it| name.starts_with(it));
+    (physical || loop_id(name).is_some())
+        && number_of(&Path::new("/dev").join(name)) == Some(value(sysfs(name).join("dev")))
+}
+
+fn loop_id(name: &str) -> Option<DiskId> {
+    let file = Some(value(sysfs(name).join("loop/backing_file"))).filter(|it| !it.is_empty())?;
+    DiskId::hardware(&format!("loop-{}", Digest::of(file.as_bytes()).short()))
+}
+
+/// `major:minor`, if `path` is a block device.
+pub fn number_of(path: &Path) -> Option<String> {
+    let device = fs::metadata(path).ok().filter(|it| it.file_type().is_block_device())?.rdev();
+    Some(format!("{}:{}", major(device), minor(device)))
+}
+
+pub fn size(sysfs: &Path) -> u64 {
+    value(sysfs.join("size")).parse::<u64>().unwrap_or(0).saturating_mul(SECTOR)
+}
+
+pub fn hardware(sysfs: &Path) -> Hardware {
+    let first = |names: &[&str]| {
+        names.iter().map(|name| value(sysfs.join(name))).find(|text| !text.is_empty())
+    };
+    // SCSI and SATA disks give theirs only as a raw page, after a header of four bytes.
+    let scsi_serial = || {
+        let page = fs::read(sysfs.join("device/vpd_pg80")).ok()?;
+        Some(String::from_utf8_lossy(page.get(4..)?).trim_matches([' ', '\0']).to_owned())
+    };
+    Hardware {
+        serial: first(&["serial", "device/serial"]).or_else(scsi_serial).unwrap_or_default(),
+        wwid: first(&["wwid", "device/wwid"]).unwrap_or_default(),
+        model: first(&["device/model"]).unwrap_or_default(),
+        rotational: value(sysfs.join("queue/rotational")) == "1",
+        size: size(sysfs),
+    }
+}

@@ -1,0 +1,73 @@
+//! Makes a disk blank. Only `drover disk wipe` leads here.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use drover_spec::{MountSource, NodeConfig};
+use tokio::process::Command;
+
+use super::contents::Contents;
+use super::mark::{END, tail_of};
+use super::usage::children;
+use super::{Disk, choose, device, survey};
+use crate::linux::{HostError, program};
+
+/// Past the key slots of a LUKS2 header.
+const HEAD: u64 = 32 << 20;
+
+pub async fn wipe(config: &NodeConfig, identity: &str) -> Result<(), HostError> {
+    let disks = survey().await?;
+    let Disk { device, .. } = target(config, identity, &disks).map_err(HostError::Refused)?;
+    log::warn!("wiping {identity} ({}), as an operator asked", device.path().display());
+    // Partitions first, or their signatures would be back with the next table of the same shape.
+    let partitions = children(&device.sysfs()).filter(|child| child.join("partition").exists());
+    let partitions =
+        partitions.filter_map(|child| Some(Path::new("/dev").join(child.file_name()?)));
+    for path in partitions.filter(|path| path.exists()).chain([device.path()]) {
+        // Without --force, wipefs too refuses a device that is in use.
+        program::work(Command::new("wipefs").args(["--all", "--quiet"]).arg(path)).await?;
+    }
+    let size = device.hardware.size;
+    let clear = move |file: &File| {
+        let (zeros, starts) = (vec![0; END], (0..HEAD.min(tail_of(size))).step_by(END));
+        starts.chain([tail_of(size)]).try_for_each(|start| file.write_all_at(&zeros, start))
+    };
+    Ok(device.write_exclusively(clear).await?)
+}
+
+fn target<'a>(config: &NodeConfig, identity: &str, disks: &'a [Disk]) -> Result<&'a Disk, String> {
+    let disk = match disks.iter().filter(|disk| disk.identity() == identity).collect::<Vec<_>>()[..]
+    {
+        [disk] => disk,
+        [] => return Err(format!("no disk has the identity {identity:?}; see `drover disks`")),
+        _ => {
+            return Err(format!("several disks have the identity {identity:?}; unplug the others"));
+        }
+    };
+    let mut chosen = config.disks.iter().filter(|it| !it.retired && choose::is_the_disk(it, disk));
+    let mut named = config.mounts.iter().filter(|mount| is_named_by(&mount.source, disk));
+    let title = disk.title();
+    if let Some(path) = chosen.next().map(|it| &it.mount).or(named.next().map(|it| &it.path)) {
+        return Err(format!(
+            "{title} is in use for {path}; take that out of the spec, or run `drover disk replace`"
+        ));
+    }
+    match (&disk.in_use, &disk.contents) {
+        (Some(in_use), _) => Err(format!("{title} {in_use}, so it is not wiped")),
+        (_, Contents::Unreadable(why)) => Err(format!("{title} cannot be read ({why})")),
+        _ if disk.device.hardware.size < 2 * END as u64 => Err(format!("{title} is too small")),
+        _ => Ok(disk),
+    }
+}
+
+/// A `device` mount of the spec counts as a use even while it is not mounted.
+fn is_named_by(source: &MountSource, disk: &Disk) -> bool {
+    let MountSource::Device { device: name, .. } = source else { return false };
+    match (name.split_once('='), &disk.contents) {
+        (Some(("UUID", wanted)), contents) => wanted.eq_ignore_ascii_case(contents.uuid()),
+        (Some(("LABEL", wanted)), Contents::Filesystem { label, .. }) => wanted == label,
+        _ => device::number_of(name.as_ref())
+            .is_some_and(|number| Some(number) == device::number_of(&disk.device.path())),
+    }
+}

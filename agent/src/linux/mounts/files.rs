@@ -1,0 +1,88 @@
+//! The unit files of mounts: a trial's in `/run`, and those that the machine boots with in `/etc`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, PUBLIC};
+use drover_spec::MountPoint;
+
+use super::unit::{self, TARGETS, UNLOCK_PREFIX};
+use super::{CANDIDATE, CONFIRMED};
+use crate::linux::systemd::syntax::mount_unit_name;
+use crate::linux::{HostError, MARK};
+
+pub fn has_udev() -> bool {
+    Path::new("/run/udev/control").exists()
+}
+
+pub fn is_candidate(point: &MountPoint) -> bool {
+    Path::new(CANDIDATE).join(mount_unit_name(&point.path)).exists()
+}
+
+/// Whether the machine boots with exactly this at `path`.
+pub fn boots_with(path: &str, point: Option<&MountPoint>) -> bool {
+    let wanted = point.and_then(|point| unit::files(point, has_udev()).pop()).map(|(_, text)| text);
+    fs::read_to_string(Path::new(CONFIRMED).join(mount_unit_name(path))).ok() == wanted
+}
+
+/// Returns the files that changed.
+pub fn write(folder: &str, point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
+    let mut changed = Vec::new();
+    for (name, text) in unit::files(point, has_udev()) {
+        let file = Path::new(folder).join(name);
+        if file.exists() && !is_ours(&file) {
+            return Err(HostError::NotOurs(file));
+        }
+        changed.extend(durable::write(&file, text.as_bytes(), PUBLIC)?.then_some(file));
+    }
+    Ok(changed)
+}
+
+#[derive(Default)]
+pub struct Settled {
+    pub rewritten: Vec<PathBuf>,
+    pub removed: bool,
+}
+
+/// Leaves exactly `points` as the units that the machine boots with, and no candidates.
+pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
+    let (mut settled, mut wanted) = (Settled::default(), Vec::new());
+    for point in points {
+        settled.rewritten.extend(write(CONFIRMED, point)?);
+        let name = mount_unit_name(&point.path);
+        let file = Path::new(CONFIRMED).join(&name);
+        for target in TARGETS {
+            if target != unit::target(point) {
+                durable::remove(&at_boot(target).join(&name))?;
+            } else if durable::link(&at_boot(target).join(&name), &file)? {
+                settled.rewritten.push(file.clone());
+            }
+        }
+        wanted.extend(unit::files(point, false).into_iter().map(|(name, _)| name));
+    }
+    settled.rewritten.dedup();
+    for name in our_units(CONFIRMED).filter(|name| !wanted.contains(name)) {
+        TARGETS.iter().try_for_each(|it| durable::remove(&at_boot(it).join(&name)).map(drop))?;
+        settled.removed |= durable::remove(&Path::new(CONFIRMED).join(name))?;
+    }
+    for name in our_units(CANDIDATE) {
+        settled.removed |= durable::remove(&Path::new(CANDIDATE).join(name))?;
+    }
+    Ok(settled)
+}
+
+fn at_boot(target: &str) -> PathBuf {
+    Path::new(CONFIRMED).join(format!("{target}.wants"))
+}
+
+pub fn is_ours(file: &Path) -> bool {
+    fs::read(file).is_ok_and(|text| text.starts_with(MARK.as_bytes()))
+}
+
+fn our_units(folder: &'static str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(move |name| {
+        (name.ends_with(".mount") || name.starts_with(UNLOCK_PREFIX))
+            && is_ours(&Path::new(folder).join(name))
+    })
+}

@@ -1,0 +1,196 @@
+//! The folders that this node offers as PersistentVolumes. The coordinator publishes them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use drover_proto::durable::FileError;
+use drover_proto::v1::{CheckResult, OfferedVolume, StorageReport};
+use drover_spec::{MAX_VOLUMES, MountSource, NodeConfig, VolumeKind};
+use futures::future::join_all;
+
+use super::disks::{grow, luks};
+use super::mounts::table::Table;
+use super::mounts::unusable_folder;
+use super::{HostError, selinux};
+
+const LOST_AND_FOUND: &str = "lost+found";
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The paths that are being looked at. One whose server or disk hangs stays here, and holds one thread.
+#[derive(Default)]
+pub struct Volumes(Arc<Mutex<HashSet<String>>>);
+
+/// A volume's path, and how many volumes share its filesystem.
+type Place = (String, u32);
+
+impl Volumes {
+    pub async fn report(&self, config: &NodeConfig) -> Option<StorageReport> {
+        let encrypted = || config.disks.iter().filter(|disk| disk.encrypted && !disk.retired);
+        if !config.publishes() && encrypted().next().is_none() {
+            return None;
+        }
+        let places = places(config, &Table::read().ok()?);
+        let offers = join_all(places.into_iter().take(MAX_VOLUMES).map(|it| self.look(it))).await;
+        Some(StorageReport {
+            config: config.digest().to_string(),
+            volumes: offers.into_iter().flatten().collect(),
+            without_recovery_key: encrypted()
+                .filter(|disk| !luks::has_recovery_key(&disk.uuid))
+                .map(|disk| disk.name().to_owned())
+                .collect(),
+        })
+    }
+
+    async fn look(&self, (path, sharers): Place) -> Option<OfferedVolume> {
+        let pending = self.0.clone();
+        pending.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone()).then_some(())?;
+        let task = tokio::task::spawn_blocking(move || {
+            let offer = measure(&path, sharers);
+            pending.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
+            offer.ok()
+        });
+        tokio::time::timeout(PATIENCE, task).await.ok()?.ok()?
+    }
+}
+
+fn places(config: &NodeConfig, table: &Table) -> Vec<Place> {
+    let points = config.mount_points();
+    let is_sound = |path: &str| {
+        let mut under = points.iter().filter(|point| Path::new(path).starts_with(&point.path));
+        under.all(|point| match (table.at(&point.path), &point.disk) {
+            (Some(entry), Some(disk)) => grow::size_under(entry, disk) > 0,
+            (entry, _) => entry.is_some(),
+        })
+    };
+    let mut places: Vec<Place> =
+        points.iter().filter(|point| point.published).map(|it| (it.path.clone(), 1)).collect();
+    for set in &config.volumes {
+        match set.kind {
+            VolumeKind::Share { count } => {
+                places.extend(set.shared_folders().map(|it| (it, count)))
+            }
+            VolumeKind::Discover => places.extend(
+                (table.0.iter().filter(|entry| entry.point.parent() == Some(Path::new(&set.path))))
+                    .filter_map(|entry| Some((entry.point.to_str()?.to_owned(), 1))),
+            ),
+        }
+    }
+    places.retain(|(path, _)| is_sound(path));
+    places.sort();
+    places.dedup();
+    places
+}
+
+fn measure(path: &str, sharers: u32) -> io::Result<OfferedVolume> {
+    if fs::canonicalize(path)? != Path::new(path) {
+        return Err(io::Error::other("a link leads elsewhere"));
+    }
+    let filesystem = nix::sys::statvfs::statvfs(path)?;
+    let bytes = filesystem.blocks().saturating_mul(filesystem.fragment_size()) / u64::from(sharers);
+    // In whole MiB, since the size of a ZFS or btrfs filesystem never rests.
+    let capacity_bytes = bytes >> 20 << 20;
+    let holds_files = entries(Path::new(path))?.next().transpose()?.is_some();
+    Ok(OfferedVolume { path: path.to_owned(), capacity_bytes, holds_files })
+}
+
+/// With what is in `lost+found`, but not that folder itself.
+fn entries(folder: &Path) -> io::Result<impl Iterator<Item = io::Result<PathBuf>>> {
+    let found = folder.join(LOST_AND_FOUND);
+    // A pod may have put a link there.
+    let is_folder = found.symlink_metadata().is_ok_and(|it| it.is_dir());
+    let inside = is_folder.then(|| fs::read_dir(&found)).transpose()?;
+    let all = fs::read_dir(folder)?.chain(inside.into_iter().flatten());
+    let paths = all.map(|entry| entry.map(|entry| entry.path()));
+    Ok(paths.filter(move |path| !(is_folder && path.as_ref().is_ok_and(|path| *path == found))))
+}
+
+pub fn check(confirmed: &NodeConfig, candidate: &NodeConfig, result: &mut CheckResult) {
+    for set in candidate.volumes.iter().filter(|set| !confirmed.volumes.contains(set)) {
+        let mut folders = [set.path.clone()].into_iter().chain(set.shared_folders());
+        let problem = folders.find_map(|folder| unusable_folder(Path::new(&folder)));
+        result.problems.extend(problem.map(|it| format!("volumes in {}: {it}", set.path)));
+    }
+    let shared: usize = candidate.volumes.iter().map(|set| set.shared_folders().count()).sum();
+    if shared + candidate.mount_points().iter().filter(|it| it.published).count() > MAX_VOLUMES {
+        result.problems.push(format!("a node may have at most {MAX_VOLUMES} volumes"));
+    }
+}
+
+/// Never done as a repair: a shared folder that is gone means that its filesystem is.
+pub async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(), HostError> {
+    let (before, table) = (confirmed.mount_points(), Table::read()?);
+    let fresh: Vec<_> =
+        candidate.mount_points().into_iter().filter(|point| !before.contains(point)).collect();
+    for point in fresh.iter().filter(|point| point.published) {
+        let takes_labels = !matches!(point.source, MountSource::Nfs { .. })
+            && table.at(&point.path).is_some_and(|entry| !entry.read_only);
+        if takes_labels && !point.options.iter().any(|it| it.starts_with("context=")) {
+            selinux::label_for_containers(&point.path).await?;
+        }
+    }
+    let is_new = |set: &&drover_spec::VolumeSet| {
+        !confirmed.volumes.contains(set)
+            || fresh.iter().any(|point| Path::new(&set.path).starts_with(&point.path))
+    };
+    for folder in candidate.volumes.iter().filter(is_new).flat_map(|set| set.shared_folders()) {
+        let path = Path::new(&folder);
+        unusable_folder(path).map_or(Ok(()), |problem| Err(HostError::Refused(problem)))?;
+        (fs::create_dir_all(path).and_then(|()| fs::File::open(path)?.sync_all()))
+            .map_err(FileError::on("make the folder", path))?;
+        selinux::label_for_containers(&folder).await?;
+    }
+    Ok(())
+}
+
+/// Deletes a volume's files. Only `drover volume recycle` leads here.
+pub async fn empty(config: &NodeConfig, path: &str) -> Result<(), HostError> {
+    let (table, folder) = (Table::read()?, PathBuf::from(path));
+    let refuse =
+        |why: &str| Err(HostError::Refused(format!("{path} {why}, so nothing is deleted")));
+    if !places(config, &table).iter().any(|(place, _)| place == path) || measure(path, 1).is_err() {
+        return refuse("is not a volume that this node offers now");
+    } else if table.backs_a_pod_volume(&folder) {
+        return refuse("is still in use by a pod");
+    } else if table.0.iter().any(|it| it.point.starts_with(&folder) && it.point != folder) {
+        return refuse("has another filesystem mounted in it");
+    }
+    log::warn!("deleting the files in {path}, as an operator asked");
+    let delete = move || {
+        for entry in entries(&folder)? {
+            let entry = entry?;
+            if entry.symlink_metadata()?.is_dir() {
+                fs::remove_dir_all(entry)?;
+            } else {
+                fs::remove_file(entry)?;
+            }
+        }
+        // The next claim must not find them again after a power cut.
+        Ok(nix::unistd::syncfs(fs::File::open(&folder)?)?)
+    };
+    let deleted = tokio::task::spawn_blocking(delete).await.map_err(HostError::Task)?;
+    Ok(deleted.map_err(FileError::on("empty", Path::new(path)))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_named_lost_and_found_is_a_file_and_is_not_followed() {
+        let [volume, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (listed, found) = (
+            || entries(volume.path()).unwrap().map(Result::unwrap).collect::<Vec<_>>(),
+            volume.path().join(LOST_AND_FOUND),
+        );
+        fs::create_dir(&found).unwrap();
+        assert!(listed().is_empty());
+        fs::remove_dir(&found).unwrap();
+        fs::write(elsewhere.path().join("precious"), "").unwrap();
+        std::os::unix::fs::symlink(elsewhere.path(), &found).unwrap();
+        assert_eq!(listed(), [found]);
+    }
+}

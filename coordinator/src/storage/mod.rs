@@ -1,0 +1,249 @@
+//! An operator's commands on disks and volumes. The node's agent has the last word on each.
+
+pub mod history;
+pub mod impact;
+
+use std::time::Duration;
+
+use drover_proto::text::one_line;
+use drover_proto::v1::{self, errand::Task};
+use drover_spec::{ChosenDisk, MAX_DISKS};
+use futures::StreamExt;
+use tokio::time::timeout;
+
+use crate::fleet::{Batch, Fleet};
+use crate::kubernetes::volumes::decide::Row;
+use crate::kubernetes::volumes::{self, Phase};
+use crate::{Coordinator, Error};
+
+const LOOK_PATIENCE: Duration = Duration::from_secs(60);
+/// Deleting a full volume's files can take long.
+const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+/// For a command's effect to show, so that the next command meets it.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(15);
+const CONCURRENT_LOOKS: usize = 256;
+
+impl Coordinator {
+    pub async fn list_disks(&self, node: &str) -> Result<v1::DiskList, Error> {
+        let look = |name: String| async move {
+            let answer = self.errand(&name, Task::ListDisks(v1::Ping {})).await;
+            (name, answer)
+        };
+        let names = self.fleet.lock().await.one_or_all(node)?;
+        let mut answers = futures::stream::iter(names).map(look).buffered(CONCURRENT_LOOKS);
+        let mut list = v1::DiskList::default();
+        while let Some((name, answer)) = answers.next().await {
+            match answer {
+                Ok(answer) => list.disks.extend(
+                    (answer.disks.into_iter().take(4 * MAX_DISKS))
+                        .map(|disk| v1::DiskStatus { node: name.clone(), ..disk }),
+                ),
+                Err(error) if node.is_empty() => list.warnings.push(error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(list)
+    }
+
+    pub async fn replace_disk(
+        &self,
+        actor: &str,
+        request: v1::DiskRequest,
+    ) -> Result<String, Error> {
+        let (name, mut fleet) = (&request.node, self.fleet.lock().await);
+        let disk = chosen_disk(&fleet, &request)?;
+        let mut record = fleet.node(name)?.record.clone();
+        record.disks.retire(&disk.uuid);
+        let claim = match (fleet.volumes_of(name), record.claims.get(&disk.uuid)) {
+            (Ok(all), last) => (all.iter().filter(|volume| volume.key == disk.uuid))
+                .find_map(|volume| match &volume.phase {
+                    Phase::Bound(claim) => Some(format!(
+                        "it held the claim {claim}, whose data stays on the old disk; delete that claim and its pod"
+                    )),
+                    Phase::Available | Phase::Released(_) => None,
+                })
+                .or(last.map(|claim| format!("its last claim, {claim}, is gone")))
+                .unwrap_or_else(|| "it held no claim".into()),
+            (Err(_), Some(claim)) => format!("its last known claim is {claim}"),
+            (Err(_), None) => "no claim on it is known".into(),
+        };
+        let message =
+            format!("retired the disk {} of {} on {name}: {claim}", disk.name(), disk.mount);
+        let mut batch = Batch::default();
+        batch.note(actor, "", &message);
+        batch.nodes.push((name.clone(), Some(record)));
+        fleet.commit(batch).await?;
+        drop(fleet);
+        self.await_goal(name).await;
+        Ok(format!("{message}. The next `drover apply` picks a new disk."))
+    }
+
+    pub async fn wipe_disk(&self, actor: &str, request: v1::DiskRequest) -> Result<String, Error> {
+        let name = &request.node;
+        let fleet = self.fleet.lock().await;
+        fleet.node(name)?;
+        // The agent knows only the disks that it has been given so far.
+        if let Some(disk) = chosen_disk(&fleet, &request).ok().filter(|disk| !disk.retired) {
+            return Err(Error::Refused(format!(
+                "{} is in use for {}; take that out of the spec, or run `drover disk replace`",
+                disk.name(),
+                disk.mount
+            )));
+        }
+        drop(fleet);
+        self.note(actor, name, &format!("is asked to wipe the disk {}", request.disk)).await?;
+        self.errand(name, Task::WipeDisk(request.disk.clone())).await?;
+        let mut fleet = self.fleet.lock().await;
+        let (mut record, mut batch) = (fleet.node(name)?.record.clone(), Batch::default());
+        record.disks.forget(&request.disk);
+        let message = format!("wiped the disk {} on {name}", request.disk);
+        batch.note(actor, "", &message);
+        batch.nodes.push((name.clone(), Some(record)));
+        fleet.commit(batch).await?;
+        drop(fleet);
+        self.await_goal(name).await;
+        Ok(message)
+    }
+
+    pub async fn add_recovery_key(
+        &self,
+        actor: &str,
+        request: v1::DiskRequest,
+    ) -> Result<v1::RecoveryKey, Error> {
+        let (name, disk) = (&request.node, chosen_disk(&*self.fleet.lock().await, &request)?);
+        if !disk.encrypted {
+            return Err(Error::Refused(format!("{} is not encrypted", disk.name())));
+        }
+        // Before it exists, so that no key is ever out without a record.
+        self.note(actor, name, &format!("is asked for a recovery key to {}", disk.name())).await?;
+        let key = self.errand(name, Task::AddRecoveryKey(disk.uuid.clone())).await?.recovery_key;
+        self.settle(|fleet| {
+            let report = fleet.nodes.get(name).and_then(|node| node.storage.report.as_ref());
+            report.is_none_or(|it| !it.without_recovery_key.iter().any(|it| it == disk.name()))
+        })
+        .await;
+        Ok(v1::RecoveryKey { key, uuid: disk.uuid })
+    }
+
+    pub async fn list_volumes(&self, node: &str) -> Result<v1::VolumeList, Error> {
+        let fleet = self.fleet.lock().await;
+        let mut list = v1::VolumeList::default();
+        for name in fleet.one_or_all(node)? {
+            let rows = fleet.volume_rows(&name).map_err(Error::Refused)?;
+            list.volumes.extend(rows.into_iter().map(|row| row.view));
+        }
+        Ok(list)
+    }
+
+    pub async fn recycle_volume(&self, actor: &str, volume: &str) -> Result<String, Error> {
+        let fleet = self.fleet.lock().await;
+        let row = volume_row(&fleet, volume)?;
+        let v1::Volume { node, path, phase, claim, .. } = &row.view;
+        if phase != volumes::RELEASED {
+            let holder =
+                if claim.is_empty() { String::new() } else { format!(" to the claim {claim}") };
+            return Err(Error::Refused(format!(
+                "{volume} is {phase}{holder}, and only a released volume is recycled"
+            )));
+        }
+        // Its PersistentVolume is about to go, and the record is then all that keeps the files back.
+        let can_start = row.offered && fleet.node(node)?.session.is_some();
+        if !can_start || !fleet.node(node)?.record.claims.contains_key(&row.key) {
+            return Err(Error::Refused(format!(
+                "{node} does not offer {path} now; see `drover nodes`"
+            )));
+        }
+        drop(fleet);
+        self.note(actor, node, &format!("is asked to delete the files of {claim} in {path}"))
+            .await?;
+        // First, so that nobody can bind it again while its files are going.
+        if let Some((kubernetes, object)) = self.kubernetes.as_ref().zip(row.object.as_ref()) {
+            volumes::delete(kubernetes, object).await.map_err(|error| {
+                Error::Refused(format!(
+                    "cannot delete {volume}: {}",
+                    crate::kubernetes::describe(&error)
+                ))
+            })?;
+        }
+        let exists = |fleet: &Fleet| {
+            fleet.volumes_of(node).ok().map(|all| all.iter().any(|it| it.name == volume))
+        };
+        if !self.settle(|fleet| exists(fleet) == Some(false)).await {
+            return Err(Error::Refused(format!(
+                "{volume} does not go away, so its files are kept"
+            )));
+        }
+        self.errand(node, Task::EmptyVolume(path.clone())).await?;
+        let mut fleet = self.fleet.lock().await;
+        let (mut record, mut batch) = (fleet.node(node)?.record.clone(), Batch::default());
+        record.claims.remove(&row.key);
+        let message = format!("recycled {volume}: {path} on {node} is empty");
+        batch.note(actor, "", &message);
+        batch.nodes.push((node.clone(), Some(record)));
+        fleet.commit(batch).await?;
+        drop(fleet);
+        self.settle(|fleet| exists(fleet) == Some(true)).await;
+        Ok(message)
+    }
+
+    async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
+        let patience =
+            if matches!(task, Task::ListDisks(_)) { LOOK_PATIENCE } else { WORK_PATIENCE };
+        let refused = |why: &str| Error::Refused(format!("{name}: {}", one_line(why)));
+        let mut fleet = self.fleet.lock().await;
+        let session = fleet.nodes.get_mut(name).and_then(|node| node.session.as_mut());
+        let answer = session
+            .ok_or("its agent is offline")
+            .and_then(|it| it.errand(task))
+            .map_err(refused)?;
+        drop(fleet);
+        match timeout(patience, answer).await {
+            Ok(Ok(result)) if result.error.is_empty() => Ok(result),
+            Ok(Ok(result)) => Err(refused(&result.error)),
+            _ => Err(refused("its agent did not answer, and may still be at it; look again later")),
+        }
+    }
+
+    async fn note(&self, actor: &str, node: &str, message: &str) -> Result<(), Error> {
+        let mut batch = Batch::default();
+        batch.note(actor, node, message);
+        Ok(self.fleet.lock().await.commit(batch).await?)
+    }
+
+    async fn await_goal(&self, name: &str) {
+        self.settle(|fleet| {
+            fleet.nodes.get(name).is_none_or(|node| {
+                let state = &node.record.state;
+                let behind = node.goal.want.is_some_and(|want| want.config != state.have.config);
+                node.session.is_none() || !(behind || state.job().is_some())
+            })
+        })
+        .await;
+    }
+
+    /// Returns whether it came to hold in time.
+    async fn settle(&self, holds: impl Fn(&Fleet) -> bool) -> bool {
+        self.wake.notify_one();
+        self.until(SETTLE_PATIENCE, holds).await
+    }
+}
+
+/// Among the disks that the node should have now.
+fn chosen_disk(fleet: &Fleet, request: &v1::DiskRequest) -> Result<ChosenDisk, Error> {
+    let v1::DiskRequest { node: name, disk: wanted } = request;
+    let node = fleet.node(name)?;
+    let config = fleet.config(node.goal.want.unwrap_or(node.record.state.have).config);
+    let disk = config.disks.iter().find(|disk| disk.name() == wanted || disk.uuid == *wanted);
+    disk.cloned().ok_or_else(|| {
+        Error::Refused(format!(
+            "no mount of {name} has the disk {wanted:?}; see `drover disks {name}`"
+        ))
+    })
+}
+
+fn volume_row(fleet: &Fleet, volume: &str) -> Result<Row, Error> {
+    let mut rows = fleet.nodes.keys().filter_map(|name| fleet.volume_rows(name).ok()).flatten();
+    rows.find(|row| row.view.name == volume).ok_or_else(|| {
+        Error::Refused(format!("there is no volume named {volume:?}; see `drover volumes`"))
+    })
+}

@@ -1,0 +1,254 @@
+//! Disks: how a spec selects them, and the record of those that a plan has chosen.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::format_bytes;
+
+/// For one node, retired disks included.
+pub const MAX_DISKS: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct DiskSelector {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wwid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotational: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<u64>,
+}
+
+/// What a disk says of itself. A text is empty where it says nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hardware {
+    pub serial: String,
+    pub wwid: String,
+    pub model: String,
+    pub rotational: bool,
+    pub size: u64,
+}
+
+/// The `disk` source of a mount.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiskRequest {
+    pub selector: DiskSelector,
+    pub each: bool,
+    pub format: Option<Filesystem>,
+    pub encrypt: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+}
+
+/// A disk that a plan has named for a mount. It is part of the node's config, so the agent touches
+/// no other, and a rollback takes the choice back with everything else.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ChosenDisk {
+    /// The `path` of its mount.
+    pub mount: String,
+    pub id: DiskId,
+    /// Of the filesystem, or of the LUKS header. The coordinator fills it in for a blank disk.
+    pub uuid: String,
+    pub fs_type: String,
+    pub encrypted: bool,
+    /// When it was chosen.
+    pub size: u64,
+    pub origin: DiskOrigin,
+    pub retired: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DiskId {
+    /// A serial or WWID, reduced to what is safe as a folder's name.
+    Hardware(String),
+    /// All there is to go by until the disk has a UUID on it.
+    KernelName(String),
+}
+
+/// What was on a disk when it was chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DiskOrigin {
+    /// The only kind that may be formatted.
+    Blank,
+    /// A filesystem that Drover made earlier.
+    Drover,
+    Foreign,
+}
+
+impl DiskSelector {
+    pub fn matches(&self, disk: &Hardware) -> bool {
+        let same = |wanted: &Option<String>, found: &str, fold: fn(&str) -> String| {
+            wanted.as_ref().is_none_or(|wanted| !found.is_empty() && fold(wanted) == fold(found))
+        };
+        same(&self.serial, &disk.serial, fold_words)
+            && same(&self.model, &disk.model, fold_words)
+            && same(&self.wwid, &disk.wwid, fold_wwid)
+            && self.rotational.is_none_or(|wanted| wanted == disk.rotational)
+            && (self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX)).contains(&disk.size)
+    }
+}
+
+/// sysfs pads with spaces, and udev and `lsblk` turn them into underscores.
+fn fold_words(text: &str) -> String {
+    let words = text.split([' ', '_']).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ").to_lowercase()
+}
+
+/// sysfs writes `naa.5000…`, `lsblk` `0x5000…` and udev `wwn-0x5000…`.
+fn fold_wwid(text: &str) -> String {
+    let text = fold_words(text);
+    let prefixes = ["wwn-", "nvme-", "naa.", "eui.", "0x"];
+    prefixes.iter().fold(&*text, |rest, prefix| rest.strip_prefix(prefix).unwrap_or(rest)).into()
+}
+
+impl DiskId {
+    /// `None` if nothing is left of the text.
+    pub fn hardware(text: &str) -> Option<DiskId> {
+        let words = text.split(|c| !is_name_character(c)).filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("_");
+        // The end of a long WWID is the part that differs.
+        let name = name[name.len().saturating_sub(MAX_NAME)..].trim_start_matches(['.', '-']);
+        (!name.is_empty()).then(|| DiskId::Hardware(name.to_owned()))
+    }
+
+    /// What the disk goes by, given the UUID on it or an empty one.
+    pub fn name<'a>(&'a self, uuid: &'a str) -> &'a str {
+        match self {
+            DiskId::KernelName(_) if !uuid.is_empty() => uuid,
+            DiskId::Hardware(name) | DiskId::KernelName(name) => name,
+        }
+    }
+}
+
+const MAX_NAME: usize = 48;
+
+fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')
+}
+
+impl ChosenDisk {
+    pub fn name(&self) -> &str {
+        self.id.name(&self.uuid)
+    }
+
+    /// Its texts come from a disk and end up in paths and unit files.
+    pub fn is_well_formed(&self) -> bool {
+        let is_name = |text: &str| {
+            (1..=MAX_NAME).contains(&text.len())
+                && text.chars().all(is_name_character)
+                && !text.starts_with(['.', '-'])
+        };
+        let has_uuid =
+            is_name(&self.uuid) && self.uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        is_name(self.id.name(""))
+            && is_name(&self.fs_type)
+            && (has_uuid || (self.uuid.is_empty() && self.origin == DiskOrigin::Blank))
+    }
+
+    /// The name of an encrypted disk under `/dev/mapper`.
+    pub fn mapping(&self) -> String {
+        format!("drover-{}", self.uuid)
+    }
+
+    /// What is mounted, in the form of a mount's `device`.
+    pub fn device(&self) -> String {
+        if self.encrypted {
+            format!("/dev/mapper/{}", self.mapping())
+        } else {
+            format!("UUID={}", self.uuid)
+        }
+    }
+}
+
+impl Filesystem {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Filesystem::Ext4 => "ext4",
+            Filesystem::Xfs => "xfs",
+        }
+    }
+}
+
+impl fmt::Display for DiskSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            ("serial", self.serial.clone()),
+            ("wwid", self.wwid.clone()),
+            ("model", self.model.clone()),
+            ("rotational", self.rotational.map(|it| it.to_string())),
+            ("minSize", self.min_size.map(format_bytes)),
+            ("maxSize", self.max_size.map(format_bytes)),
+        ];
+        let parts = parts.into_iter().filter_map(|(key, value)| Some(format!("{key}: {}", value?)));
+        write!(f, "{{{}}}", parts.collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Display for DiskRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}disk {}", if self.each { "each " } else { "" }, self.selector)?;
+        let encrypted = if self.encrypt { "encrypted " } else { "" };
+        self.format.map_or(Ok(()), |kind| write!(f, ", {encrypted}{} if blank", kind.as_str()))
+    }
+}
+
+impl fmt::Display for ChosenDisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let retired = if self.retired { "retired, " } else { "" };
+        let encrypted = if self.encrypted { "encrypted " } else { "" };
+        write!(f, "{retired}{encrypted}{} for {} (UUID {})", self.fs_type, self.mount, self.uuid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_takes_every_tools_spelling_and_nothing_else() {
+        let disk = Hardware {
+            serial: "S64F".into(),
+            wwid: "naa.5000c500a1".into(),
+            model: "INTEL  SSDSC2".into(),
+            rotational: false,
+            size: 1000,
+        };
+        let text = |text: &str| Some(text.to_owned());
+        let any = DiskSelector::default;
+        for (selector, matches) in [
+            (DiskSelector { wwid: text("wwn-0x5000C500A1"), ..any() }, true),
+            (DiskSelector { model: text("INTEL_SSDSC2"), serial: text("s64f"), ..any() }, true),
+            (DiskSelector { min_size: Some(1000), max_size: Some(1000), ..any() }, true),
+            (DiskSelector { serial: text("S64"), ..any() }, false),
+            (DiskSelector { serial: text("S64F"), rotational: Some(true), ..any() }, false),
+            (DiskSelector { min_size: Some(1001), ..any() }, false),
+        ] {
+            assert_eq!(selector.matches(&disk), matches, "{selector}");
+        }
+        assert!(!DiskSelector { wwid: text("0x"), ..any() }.matches(&Hardware::default()));
+    }
+
+    #[test]
+    fn a_hostile_serial_stays_one_plain_name() {
+        let name = |text| DiskId::hardware(text).map(|id| id.name("").to_owned());
+        assert_eq!(name("../../etc\n%h x").as_deref(), Some("_.._etc_h_x"));
+        assert_eq!(name(" .. "), None);
+        assert!(name(&format!("{}7", "é0".repeat(99))).is_some_and(|it| it.ends_with('7')));
+    }
+}

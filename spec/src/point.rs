@@ -1,0 +1,122 @@
+//! A config's mounts as the kernel will have them: one for each chosen disk.
+
+use crate::mount::RUNTIME_FOLDERS;
+use crate::{ChosenDisk, Mount, MountSource, NodeConfig};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MountPoint {
+    pub path: String,
+    /// Never [`MountSource::Disk`].
+    pub source: MountSource,
+    pub options: Vec<String>,
+    pub required: bool,
+    pub published: bool,
+    pub disk: Option<ChosenDisk>,
+}
+
+impl MountPoint {
+    /// Whether going from one to the other leaves the mount as it is.
+    pub fn is_same_mount(&self, other: &MountPoint) -> bool {
+        (&self.path, &self.source, &self.options) == (&other.path, &other.source, &other.options)
+    }
+
+    pub fn shows_the_same_files(&self, other: &MountPoint) -> bool {
+        let both_in_memory = matches!(
+            (&self.source, &other.source),
+            (MountSource::Tmpfs { .. }, MountSource::Tmpfs { .. })
+        );
+        self.path == other.path && (both_in_memory || self.source == other.source)
+    }
+
+    pub fn is_runtime_folder(&self) -> bool {
+        RUNTIME_FOLDERS.contains(&&*self.path)
+    }
+}
+
+impl Mount {
+    pub fn path_of(&self, disk: &ChosenDisk) -> String {
+        match &self.source {
+            MountSource::Disk(request) if request.each => format!("{}/{}", self.path, disk.name()),
+            _ => self.path.clone(),
+        }
+    }
+}
+
+impl NodeConfig {
+    /// Without the retired ones.
+    pub fn disks_of<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a ChosenDisk> {
+        self.disks.iter().filter(|disk| disk.mount == mount.path && !disk.retired)
+    }
+
+    pub fn selects_disks(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.disk_request().is_some())
+    }
+
+    /// Leaves out the disks of mounts that this config does not have.
+    #[must_use]
+    pub fn with_disks(&self, disks: &[ChosenDisk]) -> NodeConfig {
+        let has_mount = |disk: &&ChosenDisk| {
+            self.mounts.iter().any(|it| it.path == disk.mount && it.disk_request().is_some())
+        };
+        let mut disks: Vec<_> = disks.iter().filter(has_mount).cloned().collect();
+        disks.sort();
+        NodeConfig { disks, ..self.clone() }
+    }
+
+    /// The disks that a node which has `have` would be allowed to format.
+    pub fn disks_to_format<'a>(
+        &'a self,
+        have: &'a NodeConfig,
+    ) -> impl Iterator<Item = &'a ChosenDisk> {
+        self.disks.iter().filter(|disk| {
+            disk.origin == crate::DiskOrigin::Blank
+                && !disk.retired
+                && !have.disks.iter().any(|had| had.uuid == disk.uuid)
+        })
+    }
+
+    /// Sorted by path, which puts parents first.
+    pub fn mount_points(&self) -> Vec<MountPoint> {
+        let mut points = Vec::new();
+        for mount in &self.mounts {
+            let point = MountPoint {
+                path: mount.path.clone(),
+                source: mount.source.clone(),
+                options: mount.options.clone(),
+                required: mount.required || mount.is_runtime_folder(),
+                published: mount.publish.is_some(),
+                disk: None,
+            };
+            if mount.disk_request().is_none() {
+                points.push(point);
+                continue;
+            }
+            points.extend(self.disks_of(mount).map(|disk| MountPoint {
+                path: mount.path_of(disk),
+                source: MountSource::Device {
+                    device: disk.device(),
+                    fs_type: Some(disk.fs_type.clone()),
+                },
+                disk: Some(disk.clone()),
+                ..point.clone()
+            }));
+        }
+        points.sort_by(|a, b| a.path.cmp(&b.path));
+        points
+    }
+
+    /// The kubelet's and containerd's folders that are mounted otherwise in `to`.
+    pub fn moved_folders(&self, to: &NodeConfig) -> Vec<&'static str> {
+        if !self.mounts.iter().chain(&to.mounts).any(Mount::is_runtime_folder) {
+            return Vec::new();
+        }
+        let (before, after) = (self.mount_points(), to.mount_points());
+        let moves = |folder: &&str| match [&before, &after]
+            .map(|points| points.iter().find(|it| it.path == *folder))
+        {
+            [Some(old), Some(new)] => !old.is_same_mount(new),
+            [old, new] => old.is_some() != new.is_some(),
+        };
+        RUNTIME_FOLDERS.into_iter().filter(moves).collect()
+    }
+}

@@ -1,0 +1,174 @@
+//! A mount's `disk` and `publish`, and the entries of `volumes`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::{Reader, Record};
+use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_int};
+use crate::layer::{Item, Merged};
+use crate::setting::{Entry, Key};
+use crate::text::quote;
+use crate::tree::Node;
+use crate::{
+    DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, mount,
+    names, quantity,
+};
+
+const SELECTOR_KEYS: &[&str] =
+    &["serial", "wwid", "model", "rotational", "minSize", "maxSize", "each"];
+const VOLUME_KEYS: &[&str] = &["share", "discover", "count", "storageClass", "adopt", "remove"];
+
+impl Reader<'_> {
+    pub(super) fn switch(&mut self, record: &Record, key: &str) -> bool {
+        let on = record.get(key).and_then(|node| self.parse(node, &format!("`{key}`"), parse_bool));
+        on.unwrap_or(false)
+    }
+
+    pub(super) fn disk_request(&mut self, node: &Node, mount: &Record) -> Option<DiskRequest> {
+        if node.as_str().is_some() {
+            return self.fail(
+                node.span,
+                "`disk` takes a selector, since a kernel name may be another disk after a reboot",
+                "write one such as {serial: S64FNE0R}; `drover disks` shows what there is",
+            );
+        }
+        let record = self.record(node, "`disk`", SELECTOR_KEYS)?;
+        let [serial, wwid, model] = ["serial", "wwid", "model"]
+            .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_label));
+        let [min_size, max_size] = ["minSize", "maxSize"]
+            .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_disk_size));
+        let rotational =
+            record.get("rotational").and_then(|it| self.parse(it, "`rotational`", parse_bool));
+        // A value that was left out must not widen the selector to other disks.
+        for pair in node.as_map().into_iter().flatten().filter(|pair| pair.value.is_null()) {
+            let message = format!("{} in `disk` has no value", quote(&pair.key));
+            self.error(pair.key_span, message, "give it one, or remove the key");
+        }
+        if node.as_map().is_none_or(|pairs| pairs.iter().all(|pair| &*pair.key == "each")) {
+            let help = "add `serial`, `wwid`, `model`, `rotational`, `minSize` or `maxSize`";
+            self.error(node.span, "`disk` does not say which disk", help);
+        }
+        if min_size.zip(max_size).is_some_and(|(least, most)| least > most) {
+            self.error(node.span, "`minSize` is more than `maxSize`", "swap them");
+        }
+        let encrypt = self.switch(mount, "encrypt");
+        if encrypt && mount.get("format").is_none() && !mount.is_excused("format") {
+            self.error(node.span, "`encrypt` needs `format`", "add `format: ext4` or `xfs`");
+        }
+        Some(DiskRequest {
+            selector: DiskSelector { serial, wwid, model, rotational, min_size, max_size },
+            each: self.switch(&record, "each") | self.switch(mount, "each"),
+            format: mount.get("format").and_then(|it| self.parse(it, "`format`", parse_format)),
+            encrypt,
+        })
+    }
+
+    /// The storage class, and whether `publish` says `adopt`.
+    pub(super) fn publish(&mut self, node: &Node) -> Option<(String, bool)> {
+        let record = self.record(node, "`publish`", &["storageClass", "adopt"])?;
+        let adopt = self.switch(&record, "adopt");
+        Some((self.storage_class(&record)?, adopt))
+    }
+
+    fn storage_class(&mut self, record: &Record) -> Option<String> {
+        let class = self.require(record, "storageClass")?;
+        self.checked(class, "`storageClass`", names::check_object_name)
+    }
+
+    pub(super) fn volume_set(&mut self, node: &Node) -> Option<Item> {
+        let record = self.record(node, "an entry of `volumes`", VOLUME_KEYS)?;
+        let (path, shares) = match (record.get("share"), record.get("discover")) {
+            (Some(path), None) => (self.parse(path, "`share`", mount::volume_folder), true),
+            (None, Some(path)) => (self.parse(path, "`discover`", mount::volume_folder), false),
+            _ if record.is_excused("share") || record.is_excused("discover") => return None,
+            _ => {
+                let message = "an entry of `volumes` needs either `share` or `discover`";
+                return self.fail(node.span, message, "give one of them a path");
+            }
+        };
+        if self.is_removal(&record) {
+            return Some(Item { key: Key::Volumes(path?), entry: None, span: node.span });
+        }
+        let kind = match (shares, record.get("count")) {
+            (true, _) => (self.require(&record, "count"))
+                .and_then(|it| self.parse(it, "`count`", |it| parse_int(it, 1, MAX_VOLUMES as i64)))
+                .and_then(|count| Some(VolumeKind::Share { count: count.try_into().ok()? })),
+            (false, None) => Some(VolumeKind::Discover),
+            (false, Some(count)) => {
+                self.fail(count.span, "`count` only goes with `share`", "remove it")
+            }
+        };
+        let (adopt, class) = (self.switch(&record, "adopt"), self.storage_class(&record));
+        let set = VolumeSet { path: path?, kind: kind?, storage_class: class?, adopt };
+        let key = Key::Volumes(set.path.clone());
+        Some(Item { key, entry: Some(Entry::Volumes(set)), span: node.span })
+    }
+
+    /// Two claims must never see each other's files, and the folders of `each` are Drover's to name.
+    pub(super) fn check_storage(&mut self, merged: &Merged) {
+        let places: Vec<_> = (merged.entries())
+            .filter_map(|(item, entry)| match entry {
+                Entry::Mount(mount) => Some((item, entry, &mount.path)),
+                Entry::Volumes(set) => Some((item, entry, &set.path)),
+                _ => None,
+            })
+            .collect();
+        let is_exclusive = |entry: &Entry| match entry {
+            Entry::Mount(mount) => {
+                mount.publish.is_some()
+                    || matches!(&mount.source, MountSource::Disk(request) if request.each)
+            }
+            _ => true,
+        };
+        let mut exclusive = HashMap::<_, Vec<_>>::new();
+        for (item, entry, path) in places.iter().filter(|it| is_exclusive(it.1)) {
+            exclusive.entry(Path::new(path)).or_default().push((item, entry));
+        }
+        for (inner, inner_entry, path) in places.iter().filter(|_| !exclusive.is_empty()) {
+            let around = Path::new(path).ancestors().filter_map(|it| exclusive.get(it)).flatten();
+            for (outer, outer_entry) in around.filter(|(outer, _)| outer.key != inner.key) {
+                let allowed = match (outer_entry, inner_entry) {
+                    // The mount holds the shared folders, or is there to be discovered.
+                    (Entry::Volumes(set), Entry::Mount(mount)) => {
+                        mount.publish.is_none()
+                            && (set.kind == VolumeKind::Discover || mount.path == set.path)
+                    }
+                    (Entry::Mount(mount), Entry::Volumes(set)) => {
+                        mount.publish.is_none() && set.kind == VolumeKind::Discover
+                    }
+                    _ => false,
+                };
+                if !allowed {
+                    let message = format!(
+                        "{} lies in {} ({}), which is published or holds one folder per disk",
+                        quote(&inner.key.to_string()),
+                        quote(&outer.key.to_string()),
+                        self.location(outer.span)
+                    );
+                    self.error(inner.span, message, "give each a folder of its own");
+                }
+            }
+        }
+    }
+}
+
+fn parse_label(text: &str) -> Result<String, ValueError> {
+    match text.trim() {
+        "" => Err(invalid(text, "a disk's serial, WWID or model", "see `drover disks`")),
+        label => Ok(label.to_owned()),
+    }
+}
+
+fn parse_disk_size(text: &str) -> Result<u64, ValueError> {
+    match quantity::parse_bytes(text)? {
+        // `500` and `500m` are far more likely a forgotten unit than a wish for any disk at all.
+        0..1_000_000 => Err(invalid(text, "the size of a disk", "write one such as 500Gi or 2T")),
+        bytes => Ok(bytes),
+    }
+}
+
+fn parse_format(text: &str) -> Result<Filesystem, ValueError> {
+    let mut kinds = [Filesystem::Ext4, Filesystem::Xfs].into_iter();
+    (kinds.find(|kind| kind.as_str().eq_ignore_ascii_case(text)))
+        .ok_or_else(|| invalid(text, "a filesystem that Drover makes", "use ext4 or xfs"))
+}

@@ -1,0 +1,86 @@
+//! What a node publishes as PersistentVolumes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MountSource, NodeConfig};
+
+/// For one node.
+pub const MAX_VOLUMES: usize = 256;
+
+/// An entry of `volumes`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct VolumeSet {
+    pub path: String,
+    pub kind: VolumeKind,
+    pub storage_class: String,
+    pub adopt: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum VolumeKind {
+    Share { count: u32 },
+    Discover,
+}
+
+/// How the volume at some path is to be published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Publication<'a> {
+    pub storage_class: &'a str,
+    /// Files that are in it already may go to its first claim.
+    pub may_hold_files: bool,
+    /// Tells a disk from its replacement at the same path. Empty for other volumes.
+    pub uuid: &'a str,
+}
+
+impl VolumeSet {
+    /// The folders that Drover makes for it.
+    pub fn shared_folders(&self) -> impl Iterator<Item = String> {
+        let count = if let VolumeKind::Share { count } = self.kind { count } else { 0 };
+        (1..=count).map(|number| format!("{}/vol{number}", self.path))
+    }
+
+    fn has(&self, path: &str) -> bool {
+        let name = path.strip_prefix(&self.path).and_then(|rest| rest.strip_prefix('/'));
+        name.is_some_and(|name| !matches!(name, "" | "." | "..") && !name.contains('/'))
+            && (self.kind == VolumeKind::Discover || self.shared_folders().any(|it| it == path))
+    }
+}
+
+impl NodeConfig {
+    pub fn publishes(&self) -> bool {
+        !self.volumes.is_empty() || self.mounts.iter().any(|mount| mount.publish.is_some())
+    }
+
+    /// `None` if this config does not publish `path`, whatever a node may say.
+    pub fn publication(&self, path: &str) -> Option<Publication<'_>> {
+        for mount in &self.mounts {
+            let Some(storage_class) = &mount.publish else { continue };
+            let uuid = match &mount.source {
+                MountSource::Disk(_) => self
+                    .disks_of(mount)
+                    .find(|disk| mount.path_of(disk) == path)
+                    .map(|disk| &*disk.uuid),
+                _ => (mount.path == path).then_some(""),
+            };
+            if let Some(uuid) = uuid {
+                return Some(Publication { storage_class, may_hold_files: true, uuid });
+            }
+        }
+        let set = self.volumes.iter().find(|set| set.has(path))?;
+        Some(Publication { storage_class: &set.storage_class, may_hold_files: set.adopt, uuid: "" })
+    }
+}
+
+impl fmt::Display for VolumeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            VolumeKind::Share { count } => write!(f, "{count} shared folder(s)"),
+            VolumeKind::Discover => f.write_str("the mounts found there"),
+        }?;
+        write!(f, " as {}{}", self.storage_class, if self.adopt { ", adopted" } else { "" })
+    }
+}

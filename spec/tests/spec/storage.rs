@@ -1,0 +1,117 @@
+//! Disks and volumes: how they are written, what is refused, and what a change of them costs.
+
+use drover_spec::{ChosenDisk, DiskId, DiskOrigin, Rule, diff};
+
+use crate::errors::refuses;
+use crate::*;
+
+#[test]
+fn the_manuals_example_is_valid_and_survives_being_rendered() {
+    let manual = include_str!("../../../docs/storage.md");
+    let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let loaded = load(&[source("storage.md", example)]).unwrap();
+    assert!(loaded.warnings.is_empty());
+    let written = loaded.cluster.config(drover_spec::Placement { pool: 0, listed: None });
+    let rendered = written.render();
+    let again =
+        config(&format!("mounts: {}, volumes: {}", rendered["mounts"], rendered["volumes"]));
+    assert_eq!((again.mounts.len(), again.volumes.len()), (3, 2));
+    assert_eq!(again, written);
+}
+
+#[test]
+fn spellings_that_mean_the_same() {
+    for (one, other) in [
+        (
+            "disk: {minSize: 1Ti, each: true}, format: xfs",
+            "disk: {minSize: 1024Gi}, each: 'true', format: XFS",
+        ),
+        ("nfs: 'nas:/a//b/'", "nfs: {server: nas, path: /a/b}"),
+        (
+            "bind: /b, adopt: true, publish: {storageClass: a}",
+            "bind: /b, publish: {storageClass: a, adopt: true}",
+        ),
+        ("disk: {serial: 007}, required: false", "disk: {serial: '007'}"),
+    ] {
+        let mount = |keys| config(&format!("mounts: [{{path: /a, {keys}}}]"));
+        assert_eq!(mount(one), mount(other));
+    }
+}
+
+#[test]
+fn what_could_cost_data_is_refused() {
+    refuses(
+        "mounts: [{path: /a, _}]",
+        &[
+            ("disk: /dev/sdb, format: ext4", "kernel name"),
+            ("disk: {each: true}, format: ext4", "does not say which disk"),
+            ("disk: {serial: , minSize: 1Gi}", "has no value"),
+            ("disk: {serial: ' '}", "serial"),
+            ("disk: {minSize: 500}", "such as 500Gi"),
+            ("disk: {minSize: 500GB}", "500G or 500Gi"),
+            ("disk: {minSize: 2Ti, maxSize: 1Ti}", "more than `maxSize`"),
+            ("disk: {serial: a}, format: btrfs", "ext4 or xfs"),
+            ("disk: {serial: a}, encrypt: true", "needs `format`"),
+            ("device: LABEL=a, publish: {storageClass: a}", "adopt: true"),
+            ("tmpfs: {}, publish: {storageClass: A_b}", "not a valid"),
+            ("nfs: /export", "server:/path"),
+            ("nfs: '-o:/a'", "server:/path"),
+            (
+                "tmpfs: {}, publish: {storageClass: a}}, {path: /a/b, tmpfs: {}",
+                "lies in `mounts./a`",
+            ),
+        ],
+    );
+    refuses(
+        "mounts: [{path: /var/lib/kubelet_}]",
+        &[
+            ("/pods, disk: {serial: a}", "would hide"),
+            (", nfs: 'a:/b'", "would hide"),
+            (", disk: {serial: a}, publish: {storageClass: a}", "the node's own folder"),
+        ],
+    );
+    refuses(
+        "volumes: [{storageClass: a, _}]",
+        &[
+            ("discover: /", "files that the node needs"),
+            ("share: /var/lib/kubelet, count: 1", "files that the node needs"),
+            ("share: /a/../etc, count: 1", "holds `..`"),
+            ("share: /a", "has no `count`"),
+            ("share: /a, count: 1000000000", "256"),
+            ("share: /a, count: 1, discover: /b", "either `share` or `discover`"),
+            ("discover: /a}, {storageClass: a, share: /a/b, count: 1", "lies in `volumes./a`"),
+        ],
+    );
+}
+
+#[test]
+fn only_what_unmounts_something_drains() {
+    let disk = ChosenDisk {
+        mount: "/a".into(),
+        id: DiskId::Hardware("A1".into()),
+        uuid: "a1".into(),
+        fs_type: "xfs".into(),
+        encrypted: false,
+        size: 1,
+        origin: DiskOrigin::Blank,
+        retired: false,
+    };
+    let retired = ChosenDisk { retired: true, ..disk.clone() };
+    let with = |keys: &str, disks: &[&ChosenDisk]| {
+        let disks: Vec<_> = disks.iter().copied().cloned().collect();
+        config(&format!("mounts: [{{path: /a, disk: {{serial: A1}}, {keys}}}]")).with_disks(&disks)
+    };
+    let rule = |have, want| diff(&have, &want).iter().map(|change| change.rule).max().unwrap();
+    let have = || with("", &[&disk]);
+    assert_eq!(rule(NodeConfig::default(), have()), Rule::DiskFormatted);
+    assert_eq!(
+        rule(have(), with("required: true, publish: {storageClass: a}", &[&disk])),
+        Rule::MountMarked
+    );
+    assert_eq!(rule(have(), with("", &[&retired])), Rule::DiskRetired);
+    assert_eq!(rule(have(), with("", &[])), Rule::MountRemoved);
+    assert_eq!(rule(have(), with("each: true", &[&disk])), Rule::MountChanged);
+    assert_eq!(rule(have(), with("options: ro", &[&disk])), Rule::MountChanged);
+    let moved = config("mounts: [{path: /var/lib/containerd, bind: /b}]");
+    assert_eq!(rule(NodeConfig::default(), moved), Rule::FolderMoved);
+}
