@@ -1,11 +1,10 @@
 //! `drover user` and `drover ca`.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use drover_proto::credentials::{self, Credentials};
 use drover_proto::text::some_of;
-use drover_proto::{durable, v1};
+use drover_proto::v1;
 use serde_json::json;
 
 use crate::args::{Ca, Force, Global, User};
@@ -60,13 +59,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
 }
 
 fn save(path: &Path, server: String, issued: v1::RenewResponse, key: String) -> Outcome<()> {
-    let credentials = Credentials { server, ca: issued.ca, certificate: issued.certificate, key };
-    durable::write(
-        path,
-        serde_saphyr::to_string(&credentials).map_err(io::Error::other)?.as_bytes(),
-        durable::PRIVATE,
-    )?;
-    Ok(())
+    Ok(Credentials { server, ca: issued.ca, certificate: issued.certificate, key }.save(path)?)
 }
 
 pub async fn ca(command: Ca, global: &Global) -> Outcome {

@@ -8,7 +8,7 @@ use drover_proto::durable;
 use drover_spec::Digest;
 use serde_json::Value;
 
-use crate::fleet::records::{FORMAT, Meta};
+use crate::fleet::records::{Meta, refuse_newer};
 use crate::fleet::{Batch, META};
 use crate::store::{self, Campaign, Entry, EtcdOptions, Store, StoreError, Transaction};
 use crate::{Coordinator, Error};
@@ -81,16 +81,7 @@ impl Backup {
     fn into_entries(mut self) -> Result<Vec<Entry>, Error> {
         let unreadable = |_| Error::Invalid("the backup holds no coordinator's state".into());
         let meta = self.0.entry(META.to_owned()).or_default();
-        let format = serde_json::from_str::<Value>(meta).map_err(unreadable)?["format"]
-            .as_u64()
-            .unwrap_or_default();
-        if format > FORMAT.into() {
-            return Err(StoreError::Newer {
-                found: format.try_into().unwrap_or(u32::MAX),
-                known: FORMAT,
-            }
-            .into());
-        }
+        refuse_newer(&serde_json::from_str(meta).map_err(unreadable)?)?;
         let restored = Meta { restored: true, ..serde_json::from_str(meta).map_err(unreadable)? };
         *meta = serde_json::to_string(&restored).map_err(unreadable)?;
         Ok(self

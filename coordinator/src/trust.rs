@@ -7,7 +7,7 @@
 use std::path::Path;
 
 use drover_proto::credentials::{self, Credentials, Holder, Role};
-use drover_proto::durable::{self, FileError};
+use drover_proto::durable;
 use drover_proto::text::some_of;
 use drover_proto::v1::{self, to_agent};
 
@@ -243,10 +243,6 @@ pub fn write_admin_file(path: &Path, authority: &Authority, server: &str) -> Res
                 )
             }
         };
-    let credentials =
-        Credentials { server: server.to_owned(), ca: authority.bundle.clone(), certificate, key };
-    let text = serde_saphyr::to_string(&credentials)
-        .map_err(|error| FileError::on("write", path)(std::io::Error::other(error)))?;
-    durable::write(path, text.as_bytes(), durable::PRIVATE)?;
-    Ok(())
+    let (server, ca) = (server.to_owned(), authority.bundle.clone());
+    Ok(Credentials { server, ca, certificate, key }.save(path)?)
 }

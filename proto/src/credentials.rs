@@ -1,13 +1,16 @@
 //! A client's key and certificate, and what a certificate says about its holder.
 
-use std::fmt;
+use std::path::Path;
 use std::time::Duration;
+use std::{fmt, io};
 
 use drover_spec::Digest;
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
+
+use crate::durable::{self, FileError};
 
 /// Certificates start this long before they are issued, as a new machine's clock is often behind.
 pub const BACKDATING: Duration = Duration::from_secs(10 * 60);
@@ -21,6 +24,15 @@ pub struct Credentials {
     pub ca: String,
     pub certificate: String,
     pub key: String,
+}
+
+impl Credentials {
+    /// As YAML that only its owner can read.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let text = serde_saphyr::to_string(self)
+            .map_err(|error| FileError::on("write", path)(io::Error::other(error)))?;
+        durable::write(path, text.as_bytes(), durable::PRIVATE).map(drop)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

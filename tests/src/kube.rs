@@ -26,6 +26,21 @@ pub fn get(arguments: &[&str]) -> Value {
     kubectl(&[&["get", "--output", "json"], arguments].concat()).json()
 }
 
+/// How many patches of Nodes the API server has answered with `code`, or with any.
+pub fn node_patches(code: Option<u16>) -> u64 {
+    let metrics = kubectl(&["get", "--raw", "/metrics"]).line();
+    let code = code.map(|code| format!("code=\"{code}\"")).unwrap_or_default();
+    let parts = [
+        "apiserver_request_total{",
+        "resource=\"nodes\"",
+        "subresource=\"\"",
+        "verb=\"PATCH\"",
+        &code,
+    ];
+    let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
 #[track_caller]
 pub fn create(object: &Value) {
     run(&mut command(&["apply", "--filename", "-"]), &object.to_string()).ok();

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{
-    FORMAT, Management, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of,
+    FORMAT, Management, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of, refuse_newer,
 };
 use super::{DROVER, Fleet, Node, timestamp};
 use crate::Error;
@@ -85,15 +85,7 @@ impl Fleet {
                 .commit(Transaction { expect: vec![(META.into(), None)], put, delete: Vec::new() })
                 .await?;
         }
-        let format =
-            one::<serde_json::Value>(&*store, META).await?["format"].as_u64().unwrap_or_default();
-        if format > FORMAT.into() {
-            return Err(StoreError::Newer {
-                found: format.try_into().unwrap_or(u32::MAX),
-                known: FORMAT,
-            }
-            .into());
-        }
+        refuse_newer(&one(&*store, META).await?)?;
         let trust = one(&*store, AUTHORITY).await?;
         let configs = all::<NodeConfig>(&*store, CONFIGS)
             .await?

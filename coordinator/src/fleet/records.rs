@@ -12,8 +12,15 @@ use drover_spec::{Digest, NodeIdentity};
 use serde::{Deserialize, Serialize};
 
 use crate::storage::history::DiskHistory;
+use crate::store::StoreError;
 
 pub const FORMAT: u32 = 1;
+
+/// Takes plain JSON, since a newer format's [`Meta`] may have any other shape.
+pub fn refuse_newer(meta: &serde_json::Value) -> Result<(), StoreError> {
+    let found = meta["format"].as_u64().unwrap_or_default().try_into().unwrap_or(u32::MAX);
+    if found > FORMAT { Err(StoreError::Newer { found, known: FORMAT }) } else { Ok(()) }
+}
 
 /// Rewritten by every transaction, which makes a second writer fail.
 #[derive(Clone, Serialize, Deserialize)]

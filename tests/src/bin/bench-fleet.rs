@@ -8,7 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use drover_tests::fleet::{self, RUNTIME};
-use drover_tests::kube::kubectl;
+use drover_tests::kube::{kubectl, node_patches};
 use drover_tests::lab::on;
 use drover_tests::{Cluster, Coordinator, binary, eventually};
 use futures::StreamExt;
@@ -113,14 +113,6 @@ fn real_agent(cluster: &Cluster) -> Value {
     json!({"memory_mib": resident / 1024.0, "idle_cpu_percent": idle, "binary_mib": size / 1024.0 / 1024.0})
 }
 
-fn patches_so_far() -> u64 {
-    let metrics = kubectl(&["get", "--raw", "/metrics"]).line();
-    let parts =
-        ["apiserver_request_total{", "resource=\"nodes\"", "subresource=\"\"", "verb=\"PATCH\""];
-    let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
-    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-}
-
 fn for_every_node<F: Future<Output = kube::Result<Node>>>(call: impl Fn(String) -> F) {
     let calls = futures::stream::iter(1..=LABELLED_NODES).map(|number| call(format!("w{number}")));
     RUNTIME.block_on(
@@ -195,12 +187,12 @@ fn labels(cluster: &mut Cluster) -> Value {
     rounds.sort_by(|a, b| (a.1.0 / a.0.0).total_cmp(&(b.1.0 / b.0.0)));
     let ((bare, bare_cpu), (drover, drover_cpu)) = rounds.swap_remove(LABEL_ROUNDS / 2);
 
-    let before = patches_so_far();
+    let before = node_patches(None);
     cluster.restart();
     eventually("all are back", 120, || cluster.json("status")["connected"] == LABELLED_NODES + 1);
     cluster.apply(&spec(LABEL_ROUNDS)).ok();
     json!({"bare_cpu_s": bare_cpu, "drover_cpu_s": drover_cpu,
-        "bare_s": bare, "drover_s": drover, "ratio": drover / bare, "patches_when_unchanged": patches_so_far() - before})
+        "bare_s": bare, "drover_s": drover, "ratio": drover / bare, "patches_when_unchanged": node_patches(None) - before})
 }
 
 fn main() {

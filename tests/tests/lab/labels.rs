@@ -88,19 +88,7 @@ fn a_write_that_loses_a_race_is_retried_and_others_entries_stay() {
         .unwrap();
         vec!["--kubeconfig".into(), kubeconfig.path().display().to_string()]
     });
-    let conflicts = || {
-        let metrics = kubectl(&["get", "--raw", "/metrics"]).line();
-        let ours = |line: &&str| {
-            ["apiserver_request_total{code=\"409\"", "resource=\"nodes\"", "verb=\"PATCH\""]
-                .iter()
-                .all(|it| line.contains(it))
-        };
-        metrics
-            .lines()
-            .filter(ours)
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap())
-            .sum::<u32>()
-    };
+    let conflicts = || kube::node_patches(Some(409));
     kubectl(&["label", "node", "n1", "team=x"]).ok();
     kubectl(&["taint", "node", "n1", "hw=bad:NoSchedule"]).ok();
     cluster.apply(&cluster.spec("", "")).ok();
