@@ -19,7 +19,7 @@ fn agents_that_flood_or_never_read_hold_up_nobody() {
         from_agent::Message::Notice("x".repeat(64 << 10)),
         from_agent::Message::Report(v1::Report { trouble: "x".repeat(64 << 10), ..report("boot") }),
     ];
-    let began = Instant::now();
+    let (began, resident) = (Instant::now(), coordinator.memory("VmRSS"));
     // Each sends a gigabyte as fast as it is let, and reads nothing.
     let _sessions: Vec<_> = (floods.into_iter().zip(["flood1", "flood2"]))
         .map(|(message, name)| {
@@ -41,6 +41,8 @@ fn agents_that_flood_or_never_read_hold_up_nobody() {
     let seconds = 20 + began.elapsed().as_secs() + 2;
     let taken = taken.load(Ordering::SeqCst);
     assert!((40..51 * seconds + 200).contains(&taken), "{taken} messages were taken");
+    let grown = coordinator.memory("VmHWM") - resident;
+    assert!(grown < 64.0, "the coordinator grew by {grown:.0} MiB");
     let notices = coordinator.drover(&["events", "--node", "flood1"]).line().lines().count() as u64;
     assert!((10..=seconds + 2).contains(&notices), "{notices} notices were stored");
 }
