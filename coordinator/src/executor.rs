@@ -27,6 +27,10 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(15);
 /// and lets reports pile up.
 const REST_IN_A_ROLLOUT: Duration = Duration::from_micros(10);
 const REST_OTHERWISE: Duration = Duration::from_micros(50);
+/// While patches queue for the API server, a pass would only take CPU and the lock from them.
+/// This is less than a patch takes, so the queue outlasts the rest.
+const REST_PER_QUEUED_PATCH: Duration = Duration::from_micros(250);
+const LONGEST_REST_FOR_PATCHES: Duration = Duration::from_millis(200);
 const NODES_PER_BATCH: usize = 500;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
@@ -51,9 +55,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             act(&coordinator, &mut fleet, decision);
             pause
         });
-        let per_node = if fleet.rollout.is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
-        let rest =
-            Duration::from_millis((per_node.as_micros() as u64 * fleet.nodes.len() as u64) / 1000);
+        let rest = rest(&fleet);
         drop(fleet);
         coordinator.ticked.send_replace(());
         if !rest.is_zero() {
@@ -61,6 +63,16 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         }
         drop(tokio::time::timeout(pause, coordinator.wake.notified()).await);
     }
+}
+
+fn rest(fleet: &Fleet) -> Duration {
+    let times = |each: Duration, count: usize| {
+        Duration::from_millis(each.as_micros() as u64 * count as u64 / 1000)
+    };
+    let per_node = if fleet.rollout.is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
+    let queued = fleet.nodes.values().filter(|node| node.sync.running && node.sync.due).count();
+    times(per_node, fleet.nodes.len())
+        .max(times(REST_PER_QUEUED_PATCH, queued).min(LONGEST_REST_FOR_PATCHES))
 }
 
 /// Plans and stores until the planner has nothing more to change, and returns that last decision.

@@ -1,6 +1,6 @@
 //! The fleet as `nodes`, `status`, `explain` and `history` show it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use drover_engine::message::Progress;
 use drover_engine::planner::{Agent, Cordon, Health, Labels, Stage, Step, Wait};
@@ -139,13 +139,18 @@ impl Fleet {
             };
             warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
+        // Watchers ask after every pass, so only the few nodes that share an id are sorted.
+        let ids = || {
+            let all = self.nodes.iter().map(|(name, node)| (name, &node.record.facts.machine_id));
+            all.filter(|(_, id)| !id.is_empty())
+        };
+        let mut seen = HashSet::with_capacity(self.nodes.len());
+        let shared: HashSet<_> = ids().map(|(_, id)| id).filter(|id| !seen.insert(*id)).collect();
         let mut by_machine_id = BTreeMap::<_, Vec<_>>::new();
-        for (name, node) in
-            self.nodes.iter().filter(|(_, node)| !node.record.facts.machine_id.is_empty())
-        {
-            by_machine_id.entry(&node.record.facts.machine_id).or_default().push(name);
+        for (name, id) in ids().filter(|(_, id)| shared.contains(id)) {
+            by_machine_id.entry(id).or_default().push(name);
         }
-        warnings.extend(by_machine_id.values().filter(|names| names.len() > 1).map(|names| {
+        warnings.extend(by_machine_id.values().map(|names| {
             format!(
                 "{} share one /etc/machine-id; empty that file in the image that they came from",
                 some_of(names, 5)

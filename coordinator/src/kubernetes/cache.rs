@@ -118,12 +118,15 @@ impl Cache {
     }
 
     /// The answer to a write often overtakes the watch, whose older copy must not undo it.
-    pub fn put_node(&mut self, name: &str, node: NodeInfo) {
+    /// Returns whether this one was news.
+    pub fn put_node(&mut self, name: &str, node: NodeInfo) -> bool {
         let version = |node: &NodeInfo| node.resource_version.parse::<u64>().ok();
         let known = self.nodes.get(name).and_then(version);
-        if known.zip(version(&node)).is_none_or(|(known, new)| new >= known) {
+        let is_news = known.zip(version(&node)).is_none_or(|(known, new)| new > known);
+        if is_news {
             self.nodes.insert(name.to_owned(), node);
         }
+        is_news
     }
 
     pub fn view(&self, name: &str, labels: Labels) -> Cluster {

@@ -120,9 +120,10 @@ impl Listing {
                 Event::Init => cache.nodes.clear(),
                 Event::InitApply(node) | Event::Apply(node) => {
                     let name = node.name_any();
-                    cache.put_node(&name, NodeInfo::of(node));
-                    fleet.refresh(&name);
-                    return fleet.nodes.contains_key(&name);
+                    if cache.put_node(&name, NodeInfo::of(node)) {
+                        fleet.refresh(&name);
+                        return fleet.nodes.contains_key(&name);
+                    }
                 }
                 Event::Delete(node) => {
                     cache.nodes.remove(&node.name_any());
