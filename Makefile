@@ -1,11 +1,18 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
+# Replaces the agent of a release build with a smaller one; see the profile in Cargo.toml.
+define shrink-agent
+cargo build --profile agent --package drover-agent --locked
+install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
+endef
+
 .PHONY: build test lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
 	cargo build --release --locked
+	$(shrink-agent)
 
 lint:
 	tests/install-tools build test
@@ -28,10 +35,12 @@ demo-down:
 bench:
 	tests/install-tools build lab bench
 	cargo build --release --workspace --locked
+	$(shrink-agent)
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
 
 bench-fleet:
 	tests/install-tools build lab
 	cargo build --release --workspace --locked
+	$(shrink-agent)
 	$(TARGET)/release/bench-fleet loopback $(TARGET)/bench/fleet.json
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-fleet lab $(TARGET)/bench/fleet.json
