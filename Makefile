@@ -7,7 +7,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build test lint demo demo-down bench bench-fleet
+.PHONY: build test test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -24,6 +24,13 @@ lint:
 test: lint
 	tests/run
 
+# Only the tests run as root and in the machine's network; the build does not.
+test-vm:
+	tests/install-tools build vm
+	cargo build --workspace --locked
+	cargo test --workspace --locked --test vm \
+		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_VM=test $(CURDIR)/tests/lab/vm run"' -- --test-threads 1
+
 demo:
 	tests/install-tools build lab
 	cargo build --locked
@@ -37,6 +44,7 @@ bench:
 	cargo build --release --workspace --locked
 	$(shrink-agent)
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
+	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-disks
 
 bench-fleet:
 	tests/install-tools build lab

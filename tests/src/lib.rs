@@ -20,6 +20,7 @@ pub mod kube;
 pub mod lab;
 pub mod network;
 mod process;
+pub mod vm;
 
 pub use cluster::Cluster;
 pub use coordinator::{Coordinator, binary};

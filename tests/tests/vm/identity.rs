@@ -1,0 +1,80 @@
+use drover_tests::vm::{Machine, device, mounted, on, vm, wait_until};
+
+use crate::{assert_all_zeros, assert_marker, write_marker};
+
+#[test]
+fn s2_a_mount_follows_its_disk_when_a_blank_one_takes_the_kernel_name() {
+    const DATA: &str = "{path: /mnt/data, disk: {serial: A1}, format: ext4}";
+    let mut machine = Machine::enrolled();
+    machine.add_disks("64M", &[("A1", "nvme")]);
+    machine.add_disks("64M", &[("B2", "nvme")]);
+    machine.mount(DATA).ok();
+    write_marker("/mnt/data");
+    let old_name = device("A1");
+
+    machine.stop_drover();
+    vm(&["halt"]).ok();
+    vm(&["unplug", "A1"]).ok();
+    vm(&["plug", "A1"]).ok();
+    vm(&["boot"]).ok();
+    wait_until("mountpoint -q /mnt/data");
+    on("udevadm settle");
+    assert_eq!(device("B2"), old_name);
+    assert_eq!(mounted("/mnt/data"), "ext4 on A1");
+
+    machine.start_drover();
+    machine.mount(DATA).ok();
+    assert_eq!(mounted("/mnt/data"), "ext4 on A1");
+    assert_marker("/mnt/data");
+    assert_eq!(machine.disk("A1")["mount"], "/mnt/data");
+    assert_eq!(machine.disk("B2")["eligible"], true);
+    on("sync");
+    assert_all_zeros("B2");
+}
+
+#[test]
+fn disks_are_selected_by_what_lsblk_shows_and_folders_are_named_by_serial() {
+    let mut machine = Machine::enrolled();
+    machine.add_disks(
+        "64M",
+        &[
+            ("S1", "scsi-hd,product=Spinner,wwn=0x5000c500000000a1"),
+            ("S2", "scsi-hd,product=Shelf"),
+            ("S3", "scsi-hd,product=Shelf"),
+            ("S4", "scsi-hd,product=Spinner,wwn=0x5000c500000000a4"),
+            ("S5", "scsi-hd,product=Spinner"),
+            ("N1", "nvme"),
+        ],
+    );
+    let shown = |column, serial| on(&format!("lsblk --noheadings -o {column} {}", device(serial)));
+    machine
+        .mount("{path: /mnt/one, disk: {model: Shelf}, format: ext4}")
+        .exits(1)
+        .says(&["S2", "S3"]);
+    machine
+        .mount(&format!(
+            "{{path: /mnt/wwid, disk: {{wwid: '{}'}}, format: ext4}}, \
+             {{path: /mnt/model, disk: {{model: '{}', rotational: false}}, format: ext4}}, \
+             {{path: /mnt/serial, disk: {{serial: S5}}, format: ext4}}, \
+             {{path: /mnt/shelf, disk: {{model: Shelf, each: true}}, format: ext4}}",
+            shown("WWN", "S1"),
+            shown("MODEL", "N1"),
+        ))
+        .ok();
+    assert_eq!(on("echo /mnt/shelf/*"), "/mnt/shelf/S2 /mnt/shelf/S3");
+    for (folder, serial) in
+        [("wwid", "S1"), ("model", "N1"), ("serial", "S5"), ("shelf/S2", "S2"), ("shelf/S3", "S3")]
+    {
+        assert_eq!(mounted(&format!("/mnt/{folder}")), format!("ext4 on {serial}"));
+    }
+    on("sync");
+    assert_all_zeros("S4");
+
+    let listed = machine.disk("S1");
+    assert_eq!(format!("/dev/{}", listed["name"].as_str().unwrap()), device("S1"));
+    assert_eq!(listed["uuid"], shown("UUID", "S1"));
+    assert_eq!(listed["identity"], "S1");
+    assert_eq!(listed["model"], "Spinner");
+    assert_eq!(listed["sizeBytes"], 64 << 20);
+    assert!(listed["wwid"].as_str().unwrap().ends_with("5000c500000000a1"), "{listed}");
+}
