@@ -191,7 +191,10 @@ impl<H: Host> Connection<H> {
                     from_agent::Message::ErrandDone(v1::ErrandResult { id, ..result })
                 });
             }
-            Some(order) => {
+            Some(mut order) => {
+                if let to_agent::Message::Target(target) = &mut order {
+                    self.host.keep_secrets(&std::mem::take(&mut target.secrets));
+                }
                 self.link.orders.send(order).await.map_err(|_| ConnectionError::Closed)?
             }
             // A newer coordinator may say things that this agent does not need.

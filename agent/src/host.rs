@@ -4,7 +4,7 @@ use std::error::Error;
 
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, StorageReport, errand::Task};
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, Secret, StorageReport, errand::Task};
 use drover_spec::NodeConfig;
 
 /// A change from the confirmed config to a candidate.
@@ -60,6 +60,9 @@ pub trait Host: Send + Sync + 'static {
         confirmed: &NodeConfig,
     ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// They arrive with the target that needs them.
+    fn keep_secrets(&self, _secrets: &[Secret]) {}
 
     fn storage(
         &self,

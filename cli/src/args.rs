@@ -111,6 +111,9 @@ pub enum Command {
     /// Manage enrollment tokens
     #[command(subcommand)]
     Token(Token),
+    /// Manage the secrets that a spec names
+    #[command(subcommand)]
+    Secret(crate::secret::Command),
     /// Manage who may use the coordinator
     #[command(subcommand)]
     User(User),

@@ -62,19 +62,26 @@ pub async fn backup(global: &Global, path: &Path) -> Outcome {
         file.extend(chunk.bytes);
     }
     // An older backup at this path is replaced only by one that is whole.
-    Backup::read(&file)?;
+    let key_file = Backup::read(&file)?.key_file();
     durable::write(path, &file, durable::PRIVATE)?;
-    let message = format!(
-        "Wrote {}. It holds the CA's key and is all that a restore needs; keep it secret.",
-        path.display()
-    );
+    let needs = key_file.map_or("is all that a restore needs".into(), |name| {
+        format!("lacks only {name} from the data folder, which you must keep apart from it")
+    });
+    let message =
+        format!("Wrote {}. It holds the CA's key and {needs}; keep it secret.", path.display());
     print_done(global, v1::Done { message })
 }
 
 pub async fn restore(global: &Global, path: &Path, store: StoreOptions) -> Outcome {
     let file = std::fs::read(path)
         .map_err(|error| Failure::BadInput(format!("cannot read {}: {error}", path.display())))?;
-    Backup::read(&file)?.restore(&store.data_dir, store.etcd().as_ref()).await?;
-    let message = "Restored. Start `drover serve` at the old address; every node is held as it is until the next apply.".into();
+    let backup = Backup::read(&file)?;
+    let missing = backup.key_file().map(|name| store.data_dir.join(name)).filter(|it| !it.exists());
+    backup.restore(&store.data_dir, store.etcd().as_ref()).await?;
+    let first = missing.map(|it| format!(" Its secrets need the old {} back.", it.display()));
+    let message = format!(
+        "Restored.{} Start `drover serve` at the old address; every node is held as it is until the next apply.",
+        first.unwrap_or_default()
+    );
     print_done(global, v1::Done { message })
 }

@@ -9,6 +9,7 @@ mod failure;
 mod follow;
 mod output;
 mod plan_text;
+mod secret;
 mod show;
 mod spec_files;
 mod storage;
@@ -81,6 +82,7 @@ async fn run(command: Command, global: &Global) -> Outcome {
             let created = client::connect(global).await?.create_token(request).await?.into_inner();
             global.output.print(&created, || created.token.clone())
         }
+        Command::Secret(command) => secret::run(command, global).await,
         Command::User(command) => access::user(command, global).await,
         Command::Ca(command) => access::ca(command, global).await,
         Command::Backup { file } => coordinator::backup(global, &file).await,

@@ -9,14 +9,14 @@ use drover_engine::planner::{Assessment, Labels};
 use drover_proto::text::some_of;
 use drover_proto::v1::{Allocatable, CheckResult};
 use drover_spec::quantity::format_bytes;
-use drover_spec::{Change, Digest, Disruption, DrainPolicy, NodeConfig, Rule, diff};
+use drover_spec::{Change, Digest, Disruption, DrainPolicy, NodeConfig, Pool, Rule, diff};
 
 use crate::fleet::{Fleet, Node};
 use crate::kubernetes::cache::NodeInfo;
 use crate::kubernetes::ownership;
 use crate::kubernetes::pods::{Owner, Pod, Requests};
 use crate::kubernetes::volumes::Volume;
-use crate::storage;
+use crate::{provision, storage};
 
 pub struct Case<'a> {
     pub name: &'a str,
@@ -24,6 +24,8 @@ pub struct Case<'a> {
     pub want: &'a NodeConfig,
     pub checked: Option<&'a CheckResult>,
     pub dormant: bool,
+    /// What it lacks of its pool's `requires`.
+    pub shortfalls: Vec<String>,
     pub stale_kubelet: bool,
     pub lost_taint: bool,
     pub reboot_due: bool,
@@ -58,6 +60,7 @@ impl<'a> Case<'a> {
         want: &'a NodeConfig,
         checked: Option<&'a CheckResult>,
         drain: &'a DrainPolicy,
+        pool: Option<&Pool>,
     ) -> Case<'a> {
         let report = node.seen.report();
         Case {
@@ -66,6 +69,9 @@ impl<'a> Case<'a> {
             want,
             checked,
             dormant: report.is_some_and(|report| report.kubelet == Kubelet::Dormant),
+            shortfalls: pool
+                .map(|it| provision::shortfalls(it, &node.record.facts))
+                .unwrap_or_default(),
             stale_kubelet: report.is_some_and(|report| report.needs_restart),
             lost_taint: node.seen.node().is_some_and(|kube| kube.labels == Labels::NeedDrain),
             reboot_due: node.record.state.reboot_due,
@@ -111,12 +117,16 @@ pub fn impact(case: &Case<'_>) -> Impact {
     impact.formats = case.want.disks_to_format(&case.have).next().is_some();
     impact.rules.extend(case.reboot_due.then_some(Rule::RebootRequested));
     if case.dormant {
+        impact.problems.extend(case.shortfalls.iter().cloned());
+        let rules = impact.changes.iter().map(|change| change.rule);
+        impact.rules.extend(rules.filter(|rule| *rule == Rule::KernelArguments));
         impact.notes.push(
             "its kubelet has not joined a cluster, so there is nothing to restart or drain".into(),
         );
         return impact;
     }
     impact.rules.extend(impact.changes.iter().map(|change| change.rule));
+    impact.notes.extend(case.shortfalls.iter().cloned());
     impact.rules.extend(case.stale_kubelet.then_some(Rule::DriftRestart));
     impact.rules.extend(case.lost_taint.then_some(Rule::NoExecuteTaintAdded));
     if case.checked.is_some_and(|checked| checked.resets_assignments)
@@ -126,7 +136,7 @@ pub fn impact(case: &Case<'_>) -> Impact {
     }
     impact.restart = case.have.kubelet != case.want.kubelet
         || case.stale_kubelet
-        || impact.rules.contains(&Rule::FolderMoved);
+        || [Rule::FolderMoved, Rule::ContainerdSetting].iter().any(|it| impact.rules.contains(it));
     if let Some(node) = case.node {
         weigh_pods(case, node, &mut impact);
     }

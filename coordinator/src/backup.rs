@@ -9,7 +9,7 @@ use drover_spec::Digest;
 use serde_json::Value;
 
 use crate::fleet::records::{Meta, refuse_newer};
-use crate::fleet::{Batch, META};
+use crate::fleet::{Batch, META, SECRETS};
 use crate::store::{self, Campaign, Entry, EtcdOptions, Store, StoreError, Transaction};
 use crate::{Coordinator, Error};
 
@@ -63,6 +63,11 @@ impl Backup {
             )),
             _ => Err(Error::Invalid("that is not a file from `drover backup`".into())),
         }
+    }
+
+    /// What a restore needs besides: the file in the data folder without which its secrets cannot be read.
+    pub fn key_file(&self) -> Option<&'static str> {
+        self.0.keys().any(|key| key.starts_with(SECRETS)).then_some(crate::secrets::KEY_FILE)
     }
 
     /// Into an empty store only: a restore never overwrites anything.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::Time;
-use drover_engine::message::Version;
+use drover_engine::message::{Order, Version};
 use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, World};
 use drover_proto::now;
 use drover_proto::text::error_chain;
@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use crate::fleet::records::{Management, NodeRecord};
 use crate::fleet::{Batch, DROVER, Fleet, Task};
 use crate::kubernetes::{drain, gates, sync, volumes};
+use crate::provision::{self, Joining};
 use crate::store::StoreError;
 use crate::{Coordinator, assess, trust};
 
@@ -182,6 +183,7 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
         };
         if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
             let drain = policy_of(spec.as_deref(), node.goal.pool).drain;
+            let pool = spec.as_ref().zip(node.goal.pool).and_then(|(spec, it)| spec.pools.get(it));
             let impact = assess::impact(&assess::Case::of(
                 fleet,
                 name,
@@ -189,6 +191,7 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
                 &config,
                 Some(&checked),
                 &drain,
+                pool,
             ));
             fleet
                 .nodes
@@ -210,6 +213,7 @@ pub fn policy_of(spec: Option<&Cluster>, pool: Option<usize>) -> RolloutPolicy {
 /// Everything here follows from stored state, so a new coordinator does the same again.
 fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
     let headline = decision.headline().cloned();
+    fleet.secrets_fault = coordinator.vault.check(&fleet.secrets).err().map(|it| it.to_string());
     fleet.headline =
         headline.and_then(|(index, wait)| Some((fleet.nodes.keys().nth(index)?.clone(), wait)));
     // Reversed, so that a node's first reason is the one that stays.
@@ -222,11 +226,18 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
         node.wait = waits.remove(&index);
         let order = node.record.state.order();
         if let Some(session) = node.session.as_mut().filter(|session| session.sent != order) {
-            let config = |digest| fleet.configs.get(&digest).cloned().unwrap_or_default().to_json();
-            if order
-                .clone()
-                .is_none_or(|order| session.send(to_agent::Message::from_order(order, config)))
-            {
+            let config = |digest| fleet.configs.get(&digest).cloned().unwrap_or_default();
+            let message = |order: Order| {
+                let mut message = to_agent::Message::from_order(order, |it| config(it).to_json());
+                if let (to_agent::Message::Target(target), Some(job), Some(resolved)) =
+                    (&mut message, node.record.state.job(), node.goal.resolved)
+                {
+                    let (to, entitled) = (config(job.to.config), config(resolved.config));
+                    target.secrets = coordinator.vault.for_target(&fleet.secrets, &to, &entitled);
+                }
+                message
+            };
+            if order.clone().is_none_or(|order| session.send(message(order))) {
                 session.sent = order;
             }
         }
@@ -241,6 +252,10 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
         if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
             node.sync.running = true;
             tokio::spawn(sync::run(coordinator.clone(), name.clone()));
+        }
+        if node.joining == Joining::No && provision::due(spec.as_deref(), node).is_some() {
+            node.joining = Joining::Doing("is about to join the cluster");
+            tokio::spawn(provision::run(coordinator.clone(), name.clone()));
         }
         if node.storage.due && !node.storage.running {
             node.storage.running = true;

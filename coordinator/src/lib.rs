@@ -8,6 +8,7 @@ mod api;
 mod assess;
 pub mod backup;
 mod enroll;
+mod errand;
 mod error;
 mod executor;
 mod fleet;
@@ -15,6 +16,8 @@ mod kubernetes;
 mod listener;
 mod pki;
 mod plan;
+mod provision;
+mod secrets;
 mod server;
 mod steer;
 mod storage;
@@ -26,6 +29,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use error::Error;
+pub use secrets::MAX_SECRET_BYTES;
 pub use server::{Options, serve};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -37,6 +41,7 @@ struct Coordinator {
     /// Shared with the listener, which outlives terms.
     authority: watch::Sender<Arc<pki::Authority>>,
     kubernetes: Option<Arc<kubernetes::Kubernetes>>,
+    vault: Arc<secrets::Vault>,
     /// Asks the executor to run the planner.
     wake: Notify,
     /// Tells watchers that it has.

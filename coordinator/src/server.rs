@@ -23,6 +23,7 @@ use crate::api::{Api, Leadership};
 use crate::fleet::{AUTHORITY, Fleet};
 use crate::kubernetes::{self, Kubernetes};
 use crate::pki::{Authority, Trust};
+use crate::secrets::Vault;
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
 use crate::{Coordinator, Error, executor, listener, trust};
 
@@ -46,6 +47,7 @@ struct Process {
     backend: Box<dyn Backend>,
     advertised: String,
     kubernetes: Option<Arc<Kubernetes>>,
+    vault: Arc<Vault>,
     node_life: Duration,
     /// Until the store has been read, a throwaway one that nothing is served with.
     authority: watch::Sender<Arc<Authority>>,
@@ -76,6 +78,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         kubernetes: Kubernetes::connect(options.kubeconfig.as_deref()).await?.map(Arc::new),
         backend: store::open(folder, options.etcd.as_ref()).await?,
         advertised: explicit.clone().or_else(by_hostname).unwrap_or_default(),
+        vault: Arc::new(Vault::in_folder(folder)),
         node_life: options.node_certificate_life,
         authority: watch::channel(Authority::load(
             Trust::generate()?,
@@ -201,6 +204,7 @@ impl Process {
             ended: false.into(),
             authority: self.authority.clone(),
             kubernetes: self.kubernetes.clone(),
+            vault: self.vault.clone(),
             wake: Notify::new(),
             ticked: watch::channel(()).0,
             api_outages: watch::channel(()).0,

@@ -111,6 +111,7 @@ impl to_agent::Message {
                 config: config(target.version.config),
                 restart: target.restart,
                 timeout_millis: u64::try_from(target.timeout.as_millis()).unwrap_or(u64::MAX),
+                secrets: Vec::new(),
             }),
             Order::Confirm { generation, invocation } => {
                 to_agent::Message::Confirm(v1::Confirm { generation: generation.0, invocation })

@@ -1,6 +1,6 @@
 //! A spec that has been read and checked, and what it resolves to for each node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -8,8 +8,10 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::host::{Provision, Requirements};
 use crate::layer::{Layer, Merged};
 use crate::placement::{Index, Matcher};
+use crate::setting::Entry;
 use crate::{Digest, Location, NodeConfig, NodeIdentity, Placement, RolloutPolicy};
 
 #[derive(Clone, Debug)]
@@ -21,6 +23,7 @@ pub struct Cluster {
     pub(crate) defaults: Layer,
     pub(crate) index: Index,
     pub(crate) files: Vec<String>,
+    pub(crate) secrets: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,8 @@ pub struct Pool {
     /// The cluster's policy with this pool's on top.
     pub rollout: RolloutPolicy,
     pub nodes: Vec<ListedNode>,
+    pub provision: Option<Provision>,
+    pub requires: Requirements,
     pub(crate) matcher: Option<Matcher>,
     pub(crate) layer: Layer,
 }
@@ -68,7 +73,37 @@ pub struct Origin {
 
 impl Cluster {
     pub fn config(&self, at: Placement) -> NodeConfig {
-        self.merged(at).config()
+        let mut config = self.merged(at).config();
+        let names = config.host.iter().filter_map(|setting| setting.secret());
+        config.secrets = names
+            .map(|name| (name.to_owned(), self.secrets.get(name).copied().unwrap_or(0)))
+            .collect();
+        config
+    }
+
+    /// Makes these versions of the secrets that the spec names part of its meaning.
+    pub fn pin_secrets(&mut self, versions: &BTreeMap<String, u64>) {
+        let of_pools = self
+            .pools
+            .iter()
+            .flat_map(|pool| pool.nodes.iter().map(|it| &it.layer).chain([&pool.layer]));
+        let names =
+            of_pools.chain([&self.defaults]).flat_map(Layer::items).filter_map(|item| match &item
+                .entry
+            {
+                Some(Entry::Host(setting)) => setting.secret(),
+                _ => None,
+            });
+        let names: BTreeSet<_> = names.collect();
+        self.secrets = names
+            .into_iter()
+            .map(|it| (it.to_owned(), versions.get(it).copied().unwrap_or(0)))
+            .collect();
+    }
+
+    /// As pinned; 0 for a secret that was not set.
+    pub fn secrets(&self) -> &BTreeMap<String, u64> {
+        &self.secrets
     }
 
     pub fn origins(&self, at: Placement) -> Vec<Origin> {
@@ -96,14 +131,17 @@ impl Cluster {
                     if node.layer.sections.is_empty() { shared } else { digest(Some(listed)) },
                 )
             });
-            json!([
+            let meaning = json!([
                 pool.name,
                 pool.roles,
                 pool.matcher,
                 pool.rollout,
                 shared,
                 nodes.collect::<BTreeSet<_>>()
-            ])
+            ]);
+            // Stored revisions have the digest that a pool without these always had.
+            let is_plain = pool.provision.is_none() && pool.requires == Requirements::default();
+            if is_plain { meaning } else { json!([meaning, pool.provision, pool.requires]) }
         });
         Digest::of(
             json!([self.name, pools.collect::<Vec<_>>(), self.maintenance]).to_string().as_bytes(),

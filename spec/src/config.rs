@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{ChosenDisk, Digest, Mount, Taint, VolumeSet};
+use crate::{ChosenDisk, Digest, HostSetting, Mount, Taint, VolumeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +29,12 @@ pub struct NodeConfig {
     /// Sorted. They come from plans, not from the spec; see [`NodeConfig::with_disks`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<ChosenDisk>,
+    /// Sorted by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host: Vec<HostSetting>,
+    /// The version of each secret that `host` names; 0 for one that is not set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::kubelet::{self, effective::CPU_STATE_FILE};
 use crate::mount::is_within;
 use crate::setting::{Entry, Key};
-use crate::{ChosenDisk, Mount, MountSource, NodeConfig, Rule, TaintEffect};
+use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
@@ -16,7 +16,7 @@ pub struct Change {
     pub rule: Rule,
 }
 
-/// Labels first, then taints, flags, fields, mounts, disks and volumes. Empty exactly when two canonical configs are equal.
+/// Labels first, then taints, flags, fields, storage and the host. Empty exactly when two canonical configs are equal.
 pub fn diff(have: &NodeConfig, want: &NodeConfig) -> Vec<Change> {
     let (before, after) = (have.entries(), want.entries());
     let keys: BTreeSet<&Key> = before.keys().chain(after.keys()).collect();
@@ -46,6 +46,14 @@ fn rule(
             Rule::NoExecuteTaintAdded
         }
         (Key::Taint(_), ..) => Rule::TaintChanged,
+        (Key::Host(_), ..) => match new.or(old) {
+            Some(Entry::Host(setting)) => setting.rule(),
+            _ => Rule::HostSetting,
+        },
+        (Key::Secret(name), ..) => {
+            let users = want.host.iter().filter(|setting| setting.secret() == Some(name));
+            users.map(HostSetting::rule).max().unwrap_or(Rule::HostSetting)
+        }
         (Key::Volumes(_), ..) => Rule::VolumesChanged,
         (Key::Disk(_), ..) => {
             let [old, new] = [old, new].map(|entry| match entry {

@@ -61,8 +61,10 @@ rules! {
     VolumesChanged: Live, "a new, changed or removed entry of `volumes`", "bound volumes stay as they are";
     DiskRetired: Live, "a retired disk", "only its own volume is affected";
     DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
+    HostSetting: Live, "a sysctl, module, file, SSH key or registry, or a secret's new version", "nothing has to be restarted for it";
     KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
     KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
+    ContainerdSetting: Restart, "the proxy, or containerd's config file", "containerd and the kubelet are restarted; containers keep running";
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
     MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";
@@ -77,6 +79,7 @@ rules! {
     MountHidesPodPath: Drain, "a mount over a path that a running pod uses", "the pod would go on writing to the hidden folder";
     Maintenance: Drain, "a node entering maintenance", "it is kept empty until it leaves the list";
     CgroupLayout: Reboot, "the cgroup driver or layout", "the old cgroups last until the machine restarts";
+    KernelArguments: Reboot, "the kernel's arguments", "the kernel reads them only at boot";
     RebootRequested: Reboot, "a requested reboot", "an operator asked for it";
 }
 

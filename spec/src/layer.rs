@@ -17,7 +17,7 @@ pub(crate) struct Item {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
-    /// One for each of labels, taints, kubelet, mounts and volumes. Nodes that use the same anchor share it.
+    /// One for each key, such as `labels`. Nodes that use the same anchor share it.
     pub sections: Vec<Arc<[Item]>>,
     /// The weight of the text that it was read from.
     pub weight: usize,

@@ -27,6 +27,7 @@ mod diff;
 mod digest;
 mod disk;
 mod disruption;
+pub mod host;
 pub mod kubelet;
 mod layer;
 mod mount;
@@ -54,6 +55,7 @@ pub use disk::{
     ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS,
 };
 pub use disruption::{Disruption, Rule};
+pub use host::HostSetting;
 pub use mount::{Mount, MountSource};
 pub use placement::{NodeIdentity, Placement, PlacementError};
 pub use point::MountPoint;

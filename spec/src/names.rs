@@ -50,6 +50,10 @@ pub fn check_cluster_name(name: &str) -> Result<(), NameError> {
     require(is_word(name), name, "cluster name", WORD)
 }
 
+pub fn check_secret_name(name: &str) -> Result<(), NameError> {
+    require(is_word(name), name, "secret's name", WORD)
+}
+
 pub fn check_object_name(name: &str) -> Result<(), NameError> {
     require(is_subdomain(name), name, "object name", SUBDOMAIN)
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
-use crate::{ChosenDisk, Mount, NodeConfig, Taint, VolumeSet};
+use crate::{ChosenDisk, HostSetting, Mount, NodeConfig, Taint, VolumeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
@@ -18,6 +18,8 @@ pub(crate) enum Key {
     Mount(String),
     Disk(String),
     Volumes(String),
+    Host(String),
+    Secret(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ pub(crate) enum Entry {
     Mount(Mount),
     Disk(ChosenDisk),
     Volumes(VolumeSet),
+    Host(HostSetting),
+    Secret(u64),
 }
 
 impl fmt::Display for Key {
@@ -41,6 +45,8 @@ impl fmt::Display for Key {
             Key::Mount(path) => write!(f, "mounts.{path}"),
             Key::Disk(name) => write!(f, "disks.{name}"),
             Key::Volumes(path) => write!(f, "volumes.{path}"),
+            Key::Host(name) => write!(f, "host.{name}"),
+            Key::Secret(name) => write!(f, "secrets.{name}"),
         }
     }
 }
@@ -55,6 +61,8 @@ impl fmt::Display for Entry {
             Entry::Mount(mount) => mount.fmt(f),
             Entry::Disk(disk) => disk.fmt(f),
             Entry::Volumes(set) => set.fmt(f),
+            Entry::Host(setting) => setting.fmt(f),
+            Entry::Secret(version) => write!(f, "version {version}"),
         }
     }
 }
@@ -91,6 +99,10 @@ impl NodeConfig {
                 .iter()
                 .map(|set| (Key::Volumes(set.path.clone()), Entry::Volumes(set.clone()))),
         );
+        all.extend(self.host.iter().map(|it| (Key::Host(it.key()), Entry::Host(it.clone()))));
+        all.extend(
+            self.secrets.iter().map(|(name, it)| (Key::Secret(name.clone()), Entry::Secret(*it))),
+        );
         flatten(&self.kubelet.config, &[], &mut all);
         all
     }
@@ -114,6 +126,7 @@ impl NodeConfig {
                 (_, Entry::Taint(taint)) => config.taints.push(taint.clone()),
                 (_, Entry::Mount(mount)) => config.mounts.push(mount.clone()),
                 (_, Entry::Volumes(set)) => config.volumes.push(set.clone()),
+                (_, Entry::Host(setting)) => config.host.push(setting.clone()),
                 (_, Entry::Disk(disk)) => config.disks.push(disk.clone()),
                 _ => {}
             }

@@ -8,15 +8,20 @@ shopt -s nullglob
 
 iptables --flush OUTPUT
 systemctl disable --now --quiet drover-agent 2>/dev/null || true
-systemctl start containerd
 umount /var/lib/drover-agent 2>/dev/null || true
 
 if [[ ! -e /root/pristine ]]; then
   mkdir /root/pristine
-  cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /root/pristine
+  cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /etc/containerd/config.toml /root/pristine
 fi
 cat /root/pristine/machine-id >/etc/machine-id 2>/dev/null || true
 restart=false
+rm -rf /etc/containerd/certs.d /etc/sysctl.d/zz-drover.conf /var/lib/kubelet/config.json
+if ! cmp --silent {/root/pristine,/etc/containerd}/config.toml; then
+  cp /root/pristine/config.toml /etc/containerd
+  systemctl stop containerd
+fi
+systemctl start containerd
 umount /usr/bin/mount /dev/loop* 2>/dev/null || true
 needs=(/{etc/systemd/system,run/systemd/system.control}/*.service.d/drover-*.conf)
 if ((${#needs[@]} > 0)); then

@@ -23,6 +23,10 @@ pub fn gather() -> Facts {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         addresses: addresses(),
         disks: disks(),
+        // Rounded, since the size of some filesystems drifts and each change is stored.
+        system_disk_bytes: nix::sys::statvfs::statvfs("/var/lib").map_or(0, |it| {
+            it.blocks().saturating_mul(it.fragment_size()).next_multiple_of(1 << 30)
+        }),
     }
 }
 

@@ -9,7 +9,9 @@ mod facts;
 mod kubelet;
 mod mounts;
 mod program;
+mod provision;
 mod selinux;
+mod settings;
 mod systemd;
 mod volumes;
 
@@ -19,7 +21,7 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_proto::durable;
 use drover_proto::text::error_chain;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, StorageReport, errand::Task};
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, Secret, StorageReport, errand::Task};
 use drover_spec::NodeConfig;
 pub use error::HostError;
 use nix::time::{ClockId, clock_gettime};
@@ -27,12 +29,14 @@ use tokio::sync::{Mutex, Notify};
 
 use self::kubelet::KubeletManager;
 use self::mounts::Mounts;
+use self::settings::Settings;
 use self::systemd::Systemd;
 use self::volumes::Volumes;
 use crate::host::{Host, KubeletView, Transition};
 
 const BOOT_MARK: &str = "/run/drover/boot";
 const INSTALLED: &str = "/etc/drover/confirmed.json";
+const CONTAINERD: &str = "containerd.service";
 const OWN_UNIT: &str = "drover-agent.service";
 /// The first line of every file that Drover writes. No file without it is ever replaced or removed.
 const MARK: &str = "# Written by Drover. Edits are undone; change the cluster spec instead.";
@@ -42,9 +46,12 @@ pub struct Linux {
     systemd: Systemd,
     kubelet: KubeletManager,
     mounts: Mounts,
+    settings: Settings,
     volumes: Volumes,
     /// Held by whatever opens disks exclusively, since two of those would take each other for a user.
     disks: Mutex<()>,
+    /// A coordinator that has lost its connection asks again, while the first errand still runs.
+    joining: Mutex<()>,
     errand_done: Notify,
 }
 
@@ -53,8 +60,19 @@ impl Linux {
         let systemd = Systemd::connect(kubelet::UNIT).await?;
         let (kubelet, mounts) =
             (KubeletManager::new(systemd.clone()), Mounts::new(systemd.clone()));
-        let (volumes, disks, errand_done) = Default::default();
-        Ok(Linux { boot: boot_mark()?, systemd, kubelet, mounts, volumes, disks, errand_done })
+        let settings = Settings { systemd: systemd.clone() };
+        let (volumes, disks, joining, errand_done) = Default::default();
+        Ok(Linux {
+            boot: boot_mark()?,
+            systemd,
+            kubelet,
+            mounts,
+            settings,
+            volumes,
+            disks,
+            joining,
+            errand_done,
+        })
     }
 
     /// The name that the kubelet gives its Node.
@@ -113,6 +131,7 @@ impl Linux {
         let mut result = ErrandResult::default();
         let _alone = match task {
             Task::EmptyVolume(_) => None,
+            Task::Install(_) | Task::Join(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
         };
         match task {
@@ -122,6 +141,14 @@ impl Linux {
                 result.recovery_key = disks::add_recovery_key(&uuid).await?
             }
             Task::EmptyVolume(path) => volumes::empty(confirmed, &path).await?,
+            Task::Install(version) => {
+                provision::install(&self.systemd, confirmed, &version).await?
+            }
+            Task::Join(join) => {
+                // The kubelet's very first start must have the labels and taints.
+                self.kubelet.repair(confirmed).await?;
+                provision::join(&self.systemd, &join).await?
+            }
         }
         Ok(result)
     }
@@ -180,6 +207,13 @@ impl Host for Linux {
         }
     }
 
+    fn keep_secrets(&self, secrets: &[Secret]) {
+        // The trial then fails, and names the secret that it lacks.
+        if let Err(error) = settings::secrets::keep(secrets) {
+            log::error!("{}", error_chain(&error));
+        }
+    }
+
     async fn storage(&self, confirmed: &NodeConfig) -> Option<StorageReport> {
         self.volumes.report(confirmed).await
     }
@@ -194,14 +228,19 @@ impl Host for Linux {
         let mut result = CheckResult::default();
         let kubelet = self.kubelet.check(confirmed, candidate, &mut result).await;
         let mounts = self.check_storage(confirmed, candidate, &mut result).await;
+        let host = self.settings.check(confirmed, candidate, &mut result).await;
         result.problems.extend(
-            [kubelet, mounts].iter().filter_map(|part| part.as_ref().err()).map(|e| error_chain(e)),
+            [kubelet, mounts, host]
+                .iter()
+                .filter_map(|part| part.as_ref().err())
+                .map(|e| error_chain(e)),
         );
         result
     }
 
     async fn apply(&self, change: &Transition) -> Result<String, HostError> {
         self.apply_storage(change).await?;
+        self.settings.apply(change).await?;
         if change.restart { self.kubelet.apply(change).await } else { Ok(String::new()) }
     }
 
@@ -214,23 +253,35 @@ impl Host for Linux {
                 error_chain(&error)
             );
         }
+        if change.rebooted
+            && let Err(error) = self.settings.apply(change).await
+        {
+            log::error!(
+                "the confirmed host settings are left to the repair: {}",
+                error_chain(&error)
+            );
+        }
         self.mounts.commit(change).await?;
+        self.settings.commit(change).await?;
         self.kubelet.commit(change).await?;
         record_installed(&change.candidate)
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
-        // A busy mount must not keep a broken kubelet broken.
+        // Neither a file nor a busy mount may keep a broken kubelet broken.
+        let settings = self.settings.revert(change).await;
         let mounts = self.mounts.revert(change).await;
         self.kubelet.revert(change).await?;
         disks::luks::close_unfinished(&change.candidate.disks).await?;
-        mounts
+        settings.and(mounts)
     }
 
     async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
         record_installed(confirmed)?;
         let mut repairs = self.kubelet.repair(confirmed).await?;
-        repairs.extend(self.mounts.repair(confirmed).await?);
+        let mounts = self.mounts.repair(confirmed).await;
+        repairs.extend(self.settings.repair(confirmed).await?);
+        repairs.extend(mounts?);
         Ok(repairs)
     }
 

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::HostError;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// For tools whose work grows with a disk. In a trial, its deadline ends them sooner.
+/// For tools whose work grows with a disk or a download. In a trial, its deadline ends them sooner.
 const WORK_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub async fn output(command: &mut Command) -> Result<Output, HostError> {
@@ -20,9 +20,13 @@ pub async fn stdout(command: &mut Command) -> Result<String, HostError> {
     Ok(String::from_utf8_lossy(&output(command).await?.stdout).into_owned())
 }
 
+pub async fn long_output(command: &mut Command) -> Result<Output, HostError> {
+    output_within(WORK_TIMEOUT, command).await
+}
+
 /// Fails, in the tool's own words, unless it succeeds.
 pub async fn work(command: &mut Command) -> Result<(), HostError> {
-    let output = output_within(WORK_TIMEOUT, command).await?;
+    let output = long_output(command).await?;
     if output.status.success() {
         return Ok(());
     }

@@ -35,6 +35,7 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/RenewUser", Access::Reader),
     ("/drover.v1.Admin/ListDisks", Access::Reader),
     ("/drover.v1.Admin/ListVolumes", Access::Reader),
+    ("/drover.v1.Admin/ListSecrets", Access::Reader),
     // A plan runs every node's kubelet, as root, with the caller's flags.
     ("/drover.v1.Admin/MakePlan", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
@@ -53,6 +54,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/WipeDisk", Access::Admin),
     ("/drover.v1.Admin/AddRecoveryKey", Access::Admin),
     ("/drover.v1.Admin/RecycleVolume", Access::Admin),
+    ("/drover.v1.Admin/SetSecret", Access::Admin),
+    ("/drover.v1.Admin/RemoveSecret", Access::Admin),
 ];
 
 fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), Status> {

@@ -126,6 +126,21 @@ impl admin_server::Admin for Api {
         Ok(Response::new(coordinator.ca_status(&*coordinator.fleet.lock().await)))
     }
 
+    async fn set_secret(&self, request: Request<v1::SetSecretRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.set_secret(&actor, request).await.map(done) }).await
+    }
+
+    async fn remove_secret(&self, request: Request<v1::SecretRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.remove_secret(&actor, &request.name).await.map(done) })
+            .await
+    }
+
+    async fn list_secrets(&self, _: Request<v1::Query>) -> Reply<v1::SecretList> {
+        Ok(Response::new(self.leader()?.list_secrets().await))
+    }
+
     async fn list_disks(&self, request: Request<v1::NodeRequest>) -> Reply<v1::DiskList> {
         Ok(Response::new(self.leader()?.list_disks(&request.get_ref().node).await?))
     }

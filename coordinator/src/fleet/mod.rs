@@ -17,7 +17,7 @@ use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig};
 pub use goal::{Goal, Resolver};
 pub use node::{Answer, Node, Session, Task};
-pub use persist::{AUTHORITY, Batch, META};
+pub use persist::{AUTHORITY, Batch, META, SECRETS};
 use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
 use volumes::Standing;
 
@@ -42,6 +42,9 @@ pub struct Fleet {
     pub nodes: BTreeMap<String, Node>,
     pub tokens: HashMap<Digest, TokenRecord>,
     pub events: VecDeque<v1::Event>,
+    pub secrets: crate::secrets::Secrets,
+    /// Why this coordinator cannot read them.
+    pub secrets_fault: Option<String>,
     /// `None` without Kubernetes access.
     pub cluster: Option<Cache>,
     pub awake_since: Time,

@@ -19,6 +19,7 @@ use super::Goal;
 use super::allowance::Allowance;
 use super::records::NodeRecord;
 use super::volumes::Storage;
+use crate::provision::Joining;
 
 /// Plans for specs that were never applied must not pile up.
 const MAX_CHECKS: usize = 4;
@@ -43,6 +44,7 @@ pub struct Node {
     pub allowance: Allowance,
     pub sync: Sync,
     pub storage: Storage,
+    pub joining: Joining,
     pub drain: Option<(Task, Arc<Notify>)>,
     pub gate: Option<(GateRun, Task)>,
 }
@@ -203,6 +205,7 @@ impl Node {
             allowance: Allowance::default(),
             sync: Sync::default(),
             storage: Storage::default(),
+            joining: Joining::No,
             drain: None,
             gate: None,
         }

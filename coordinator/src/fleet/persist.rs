@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{
-    FORMAT, Management, Meta, NodeRecord, Outcome, Revision, TokenRecord, cause_of, refuse_newer,
+    FORMAT, Management, Meta, NodeRecord, Outcome, Revision, SecretRecord, TokenRecord, cause_of,
+    refuse_newer,
 };
 use super::{DROVER, Fleet, Node, timestamp};
 use crate::Error;
@@ -29,6 +30,7 @@ const TOKENS: &str = "token/";
 const CONFIGS: &str = "config/";
 const REVISIONS: &str = "revision/";
 const SPECS: &str = "spec/";
+pub const SECRETS: &str = "secret/";
 const EVENTS: &str = "event/";
 
 /// Changes that are stored together. `None` deletes.
@@ -41,6 +43,7 @@ pub struct Batch {
     pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,
     pub forgotten_revisions: Vec<u64>,
     pub trust: Option<Trust>,
+    pub secrets: Vec<(String, Option<SecretRecord>)>,
     events: Vec<v1::Event>,
 }
 
@@ -110,8 +113,10 @@ impl Fleet {
             stored_configs: configs.keys().copied().collect(),
             configs,
             specs: HashMap::new(),
+            secrets: all(&*store, SECRETS).await?.collect(),
             cluster: has_kubernetes.then(Cache::default),
             awake_since: now(),
+            secrets_fault: None,
             headline: None,
             trouble: None,
             store,
@@ -120,7 +125,7 @@ impl Fleet {
             .into_iter()
             .filter(|&revision| revision > 0)
         {
-            let loaded =
+            let mut loaded =
                 drover_spec::load(&fleet.sources(revision).await?).map_err(|problems| {
                     StoreError::Damaged {
                         key: numbered(SPECS, revision),
@@ -131,6 +136,9 @@ impl Fleet {
                             .join("; "),
                     }
                 })?;
+            if let Some(stored) = fleet.revisions.get(&revision) {
+                loaded.cluster.pin_secrets(&stored.secrets);
+            }
             fleet.specs.insert(revision, Arc::new(loaded.cluster));
         }
         fleet.aim_all();
@@ -253,6 +261,12 @@ impl Fleet {
                 None => delete.push(format!("{TOKENS}{digest}")),
             }
         }
+        for (name, secret) in &batch.secrets {
+            match secret {
+                Some(secret) => put.push(entry(&format!("{SECRETS}{name}"), secret)),
+                None => delete.push(format!("{SECRETS}{name}")),
+            }
+        }
         let excess = (self.events.len() + batch.events.len()).saturating_sub(MAX_EVENTS);
         delete.extend(self.events.iter().take(excess).map(|event| numbered(EVENTS, event.number)));
         let kept = batch.events.iter().skip(excess.saturating_sub(self.events.len()));
@@ -276,6 +290,12 @@ impl Fleet {
             match token {
                 Some(token) => self.tokens.insert(digest, token),
                 None => self.tokens.remove(&digest),
+            };
+        }
+        for (name, secret) in batch.secrets {
+            match secret {
+                Some(secret) => self.secrets.insert(name, secret),
+                None => self.secrets.remove(&name),
             };
         }
         let aim = |rollout: &Rollout| (rollout.revision, rollout.goal(), rollout.is_open());

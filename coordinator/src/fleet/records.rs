@@ -95,6 +95,22 @@ pub struct Revision {
     pub meaning: Digest,
     pub outcome: Outcome,
     pub message: String,
+    /// The version of each secret that it names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SecretRecord {
+    /// Nonce and ciphertext, in hex. Older versions stay while a revision may need them.
+    pub versions: BTreeMap<u64, String>,
+    pub updated: Time,
+}
+
+impl SecretRecord {
+    pub fn newest(&self) -> u64 {
+        self.versions.keys().next_back().copied().unwrap_or(0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

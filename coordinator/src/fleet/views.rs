@@ -9,6 +9,7 @@ use drover_proto::{now, v1};
 
 use super::records::{Management, Outcome, cause_of};
 use super::{Fleet, Node, timestamp};
+use crate::provision::Joining;
 use crate::{Error, kubernetes};
 
 const MAX_WARNINGS: usize = 20;
@@ -64,6 +65,8 @@ impl Fleet {
             Step::Working { stage: Stage::Publishing, .. } => "labelling",
             Step::Working { stage: Stage::Rebooting { .. }, .. } => "rebooting",
             Step::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
+            Step::Idle if let Joining::Doing(what) = node.joining => return ("joining", what),
+            Step::Idle if node.joining != Joining::No => "joining",
             Step::Idle => match (node.record.management, node.goal.pool, &node.wait) {
                 (_, _, Some(_)) => "waiting",
                 (Management::Held, ..) if state.have.revision > self.rollout.revision => {
@@ -118,7 +121,7 @@ impl Fleet {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.trouble.clone());
+        let mut warnings = Vec::from_iter(self.trouble.iter().chain(&self.secrets_fault).cloned());
         match &self.cluster {
             None => warnings.push(kubernetes::WITHOUT_ACCESS.into()),
             Some(cache) => warnings.extend(cache.outage()),
@@ -215,6 +218,7 @@ fn is_in_sync(node: &Node) -> bool {
     node.goal.want.or(node.goal.resolved).is_none_or(|want| want.config == state.have.config)
         && state.job().is_none()
         && node.trouble.is_empty()
+        && node.joining == Joining::No
         && !node.seen.has_drifted()
         && node.seen.node().is_none_or(|kube| matches!(kube.labels, Labels::InSync(_)))
 }
@@ -245,6 +249,7 @@ fn problem(node: &Node) -> Option<String> {
         });
     let nameless = (node.seen.health() == Health::NoNode).then(|| Health::NoNode.to_string());
     (Some(node.trouble.clone()).filter(|trouble| !trouble.is_empty()))
+        .or(if let Joining::Failed(why) = &node.joining { Some(why.clone()) } else { None })
         .or(labels)
         .or(expired)
         .or(nameless)

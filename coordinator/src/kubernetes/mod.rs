@@ -1,9 +1,11 @@
-//! Everything that touches the Kubernetes API. `packaging/kubernetes/rbac.yaml` is all that it needs.
+//! Everything that touches the Kubernetes API. `packaging/kubernetes/rbac.yaml` is all that it needs,
+//! short of joining machines.
 //!
 //! [`watch`] fills the [`cache`]. [`sync`], [`drain`] and [`gates`] each act for one node and write
 //! their results back for the planner. [`ownership`], [`pods`], [`selects`] and [`budgets`] only decide.
 //! [`volumes`] has all three parts for PersistentVolumes.
 
+mod bootstrap;
 pub mod budgets;
 pub mod cache;
 pub mod drain;

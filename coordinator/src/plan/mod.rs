@@ -9,7 +9,7 @@ use std::time::Duration;
 use drover_engine::planner::{Rollout, RolloutState, Skip};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
-use drover_spec::{Cluster, Digest, Problem, Source};
+use drover_spec::{Cluster, Digest, Loaded, Problem, Source};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 
@@ -100,7 +100,10 @@ impl Coordinator {
         if fleet.rollout.revision != base {
             return Err(stale(base, fleet.rollout.revision));
         }
-        let survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
+        let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
+        if let Intent::Spec { cluster, .. } = &intent {
+            survey.plan.refusals.extend(self.vault.refusals(&fleet.secrets, cluster));
+        }
         Ok((intent, survey, fleet))
     }
 
@@ -121,13 +124,17 @@ impl Coordinator {
                 None,
             )
         };
+        let secrets = self.fleet.lock().await.newest_secrets();
         let read = move || match drover_spec::load(&sources) {
-            Ok(loaded) => Ok(Intent::Spec {
-                meaning: loaded.cluster.meaning(),
-                cluster: Arc::new(loaded.cluster),
-                sources,
-                copy_of,
-            }),
+            Ok(Loaded { mut cluster, .. }) => {
+                cluster.pin_secrets(&secrets);
+                Ok(Intent::Spec {
+                    meaning: cluster.meaning(),
+                    cluster: Arc::new(cluster),
+                    sources,
+                    copy_of,
+                })
+            }
             Err(problems) => {
                 let errors: Vec<_> =
                     problems.iter().filter(|it| it.is_error()).map(Problem::one_line).collect();
@@ -251,6 +258,7 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
         meaning,
         outcome: Outcome::Running,
         message: String::new(),
+        secrets: cluster.secrets().clone(),
     };
     batch.revisions.insert(number, revision);
     let older = fleet.revisions.keys().rev().skip(KEPT_REVISIONS - 1);

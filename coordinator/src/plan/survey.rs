@@ -210,7 +210,7 @@ fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answe
     let policy = pool.map_or(&default_policy, |pool| &pool.rollout);
     let (want, checked) =
         (fleet.config(to), answers.get(&aim.name).and_then(|answer| answer.borrow().clone()));
-    let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), &policy.drain);
+    let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), &policy.drain, pool);
     let impact = assess::impact(&case);
     let class = impact.class();
     let deciding =

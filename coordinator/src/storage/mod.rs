@@ -5,20 +5,15 @@ pub mod impact;
 
 use std::time::Duration;
 
-use drover_proto::text::one_line;
 use drover_proto::v1::{self, errand::Task};
 use drover_spec::{ChosenDisk, MAX_DISKS};
 use futures::StreamExt;
-use tokio::time::timeout;
 
 use crate::fleet::{Batch, Fleet};
 use crate::kubernetes::volumes::decide::Row;
 use crate::kubernetes::volumes::{self, Phase};
 use crate::{Coordinator, Error};
 
-const LOOK_PATIENCE: Duration = Duration::from_secs(60);
-/// Deleting a full volume's files can take long.
-const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 /// For a command's effect to show, so that the next command meets it.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(15);
 const CONCURRENT_LOOKS: usize = 256;
@@ -184,24 +179,6 @@ impl Coordinator {
         drop(fleet);
         self.settle(|fleet| exists(fleet) == Some(true)).await;
         Ok(message)
-    }
-
-    async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
-        let patience =
-            if matches!(task, Task::ListDisks(_)) { LOOK_PATIENCE } else { WORK_PATIENCE };
-        let refused = |why: &str| Error::Refused(format!("{name}: {}", one_line(why)));
-        let mut fleet = self.fleet.lock().await;
-        let session = fleet.nodes.get_mut(name).and_then(|node| node.session.as_mut());
-        let answer = session
-            .ok_or("its agent is offline")
-            .and_then(|it| it.errand(task))
-            .map_err(refused)?;
-        drop(fleet);
-        match timeout(patience, answer).await {
-            Ok(Ok(result)) if result.error.is_empty() => Ok(result),
-            Ok(Ok(result)) => Err(refused(&result.error)),
-            _ => Err(refused("its agent did not answer, and may still be at it; look again later")),
-        }
     }
 
     async fn note(&self, actor: &str, node: &str, message: &str) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 mod args;
 mod fields;
 mod gates;
+mod host;
 mod mounts;
 mod pools;
 mod reader;
@@ -101,7 +102,15 @@ impl Reader<'_> {
         }
         pools.sort_by_key(|pool| !pool.is_control_plane());
         let files = sources.iter().map(|source| source.name.clone()).collect();
-        Cluster { name, index: Index::of(&pools), pools, maintenance, defaults, files }
+        Cluster {
+            name,
+            index: Index::of(&pools),
+            pools,
+            maintenance,
+            defaults,
+            files,
+            secrets: Default::default(),
+        }
     }
 
     /// A document of another kind gets one error, rather than one for each of its keys.

@@ -15,10 +15,22 @@ use crate::tree::{Node, Span};
 use crate::{ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, names};
 
 const POOL_KEYS: &[&str] = &[
-    "name", "roles", "nodes", "match", "labels", "taints", "kubelet", "mounts", "volumes",
+    "name",
+    "roles",
+    "nodes",
+    "match",
+    "labels",
+    "taints",
+    "kubelet",
+    "mounts",
+    "volumes",
+    "host",
+    "provision",
+    "requires",
     "rollout",
 ];
-const NODE_KEYS: &[&str] = &["name", "address", "labels", "taints", "kubelet", "mounts", "volumes"];
+const NODE_KEYS: &[&str] =
+    &["name", "address", "labels", "taints", "kubelet", "mounts", "volumes", "host"];
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.
 const MAX_RESOLVED_WEIGHT: usize = 512 << 20;
 
@@ -98,7 +110,21 @@ impl Reader<'_> {
             nodes,
             matcher: record.get("match").and_then(|node| self.matcher(node)),
             layer: self.layer(&record),
+            provision: record.get("provision").and_then(|node| self.provision(node)),
+            requires: record
+                .get("requires")
+                .and_then(|it| self.requirements(it))
+                .unwrap_or_default(),
         };
+        if let Some(node) =
+            record.get("provision").filter(|_| pool.provision.is_some() && pool.is_control_plane())
+        {
+            self.error(
+                node.span,
+                "only workers are provisioned",
+                "join control-plane nodes with kubeadm",
+            );
+        }
         let budget = record.get("rollout").and_then(|rollout| rollout.get("maxUnavailable"));
         if let Some(budget) =
             budget.filter(|budget| pool.is_control_plane() && budget.as_str() != Some("1"))

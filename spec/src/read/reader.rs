@@ -104,6 +104,15 @@ impl<'a> Reader<'a> {
         None
     }
 
+    /// For a value that may be a secret: the message gives its place, and does not show its line.
+    pub fn fail_unquoted<T>(&mut self, span: Span, message: &str, help: &str) -> Option<T> {
+        let (file, message) =
+            (&self.sources[span.file].name, format!("line {}: {message}", span.line));
+        self.errors
+            .add(span, message, |message| Problem::error(message).with_help(help).in_file(file));
+        None
+    }
+
     /// Takes over an error that was found while parsing a file.
     pub fn adopt(&mut self, file: usize, problem: Problem) {
         let line = problem.location().map_or(0, |location| location.line);

@@ -152,7 +152,7 @@ fn parse_duration(text: &str) -> Result<Duration, ValueError> {
     }
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, ValueError> {
+pub(super) fn parse_timeout(text: &str) -> Result<Duration, ValueError> {
     match parse_duration(text)? {
         timeout if timeout < Duration::from_secs(1) => {
             Err(invalid(text, "long enough", "use 1s or more"))

@@ -10,7 +10,7 @@ use crate::text::quote;
 use crate::tree::{Node, Pair};
 use crate::{Taint, TaintEffect, names};
 
-pub(super) const KEYS: &[&str] = &["labels", "taints", "kubelet", "mounts", "volumes"];
+pub(super) const KEYS: &[&str] = &["labels", "taints", "kubelet", "mounts", "volumes", "host"];
 
 impl Reader<'_> {
     pub(super) fn layer(&mut self, record: &Record) -> Layer {
@@ -39,6 +39,7 @@ impl Reader<'_> {
             "mounts" => {
                 self.list(Some(node), &what).iter().filter_map(|node| self.mount(node)).collect()
             }
+            "host" => self.host(node)?,
             "volumes" => self
                 .list(Some(node), &what)
                 .iter()

@@ -6,6 +6,7 @@
 mod diff;
 mod docs;
 mod errors;
+mod host;
 mod kubelet;
 mod limits;
 mod placement;

@@ -19,13 +19,14 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         (
             "Admin",
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
-            | "RenewUser" | "ListDisks" | "ListVolumes",
+            | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets",
         ) => &["viewer", "admin"],
         (
             "Admin",
             "CreateToken" | "MakePlan" | "Apply" | "Steer" | "RemoveNode" | "ReleaseNode"
             | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
-            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume",
+            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume"
+            | "SetSecret" | "RemoveSecret",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

@@ -7,6 +7,8 @@ mod drains;
 mod enrollment;
 mod etcd;
 mod gates;
+mod hosts;
+mod joining;
 mod kubelet;
 mod labels;
 mod main_job;

@@ -32,7 +32,8 @@ impl KubeletManager {
         let refuse = |why| {
             if changes && !ours.is_empty() { Err(HostError::Unsupported(why)) } else { Ok(()) }
         };
-        let install = match (self.look().await?, install::other_distribution()) {
+        let found = self.look().await?.filter(|(_, install)| !install.awaits_its_program());
+        let install = match (found, install::other_distribution()) {
             (Some((_, install)), _) if install.runs_kubelet_directly() => install,
             (Some((_, install)), _) => {
                 return refuse(format!("{UNIT} starts it through {}", install.program.display()));
@@ -100,9 +101,11 @@ fn missing_files(before: &Config, after: &Config, to: &NodeConfig) -> Vec<String
     let flags = FILE_FLAGS.iter().filter_map(|flag| {
         Some((format!("--{flag}"), to.kubelet.args.get(*flag)?.last()?.as_str()))
     });
-    // What lies on a mount of the same change cannot be seen yet; the trial will tell.
+    // A file of the same change, or what lies on one of its mounts, cannot be seen yet; the trial will tell.
     let is_missing = |path: &Path| {
-        !path.exists() && !to.mounts.iter().any(|mount| path.starts_with(&mount.path))
+        !path.exists()
+            && !to.has_file(&path.to_string_lossy())
+            && !to.mounts.iter().any(|mount| path.starts_with(&mount.path))
     };
     (fields.chain(flags).filter(|(_, path)| !path.is_empty() && is_missing(Path::new(path))))
         .map(|(setting, path)| format!("{setting} names {path}, which does not exist on this node"))

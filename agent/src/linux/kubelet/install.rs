@@ -86,6 +86,11 @@ impl Install {
             && !named.iter().flatten().any(|path| Path::new(path).exists())
     }
 
+    /// As in an image that has the unit, and leaves the kubelet to be installed.
+    pub fn awaits_its_program(&self) -> bool {
+        self.is_dormant() && self.program.is_absolute() && !self.program.exists()
+    }
+
     pub fn root_dir(&self) -> &Path {
         Path::new(self.flag("root-dir").unwrap_or("/var/lib/kubelet"))
     }

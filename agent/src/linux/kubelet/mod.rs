@@ -78,7 +78,9 @@ impl KubeletManager {
                 Kubelet::Running { invocation: String::new(), started: Time(0) }
             }
             None => Kubelet::Dormant,
-            Some((_, install)) if install.is_dormant() => Kubelet::Dormant,
+            Some((_, install)) if install.is_dormant() || super::provision::is_under_way() => {
+                Kubelet::Dormant
+            }
             Some((unit, _)) if process::is_running(&unit) => {
                 let differs = self.differs(&unit, settings);
                 let state = Kubelet::Running { invocation: unit.invocation, started: unit.started };

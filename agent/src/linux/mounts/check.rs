@@ -9,11 +9,10 @@ use drover_spec::{MountPoint, MountSource, NodeConfig};
 use tokio::process::Command;
 
 use super::files::is_ours;
-use super::required::CONTAINERD;
 use super::table::Table;
 use super::{Mounts, is_among, must_unmount, relocate};
 use crate::linux::systemd::syntax::{fits_on_a_line, mount_unit_name};
-use crate::linux::{HostError, facts, kubelet, program};
+use crate::linux::{CONTAINERD, HostError, facts, kubelet, program};
 
 /// Where another owner's unit for the same path would be, `/etc/fstab` included.
 const UNIT_FOLDERS: [&str; 4] = [

@@ -11,10 +11,10 @@ use drover_proto::durable::FileError;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use super::required::{CONTAINERD, CONTAINERD_FOLDER, SERVICES};
+use super::required::{CONTAINERD_FOLDER, SERVICES};
 use super::table::Table;
 use crate::linux::systemd::{Job, Systemd};
-use crate::linux::{HostError, kubelet, program};
+use crate::linux::{CONTAINERD, HostError, kubelet, program};
 
 /// Old filesystems stay in reach here. It exists from the start of a move until its trial has ended.
 const STAGE: &str = "/run/drover/move";

@@ -6,10 +6,9 @@ use drover_proto::durable::{self, FileError, PUBLIC};
 use drover_spec::MountPoint;
 
 use super::{CANDIDATE, CONFIRMED};
-use crate::linux::MARK;
 use crate::linux::systemd::syntax::mount_unit_name;
+use crate::linux::{CONTAINERD, MARK};
 
-pub const CONTAINERD: &str = "containerd.service";
 pub const CONTAINERD_FOLDER: &str = "/var/lib/containerd";
 /// In the order that they start.
 pub const SERVICES: [&str; 2] = [CONTAINERD, crate::linux::kubelet::UNIT];

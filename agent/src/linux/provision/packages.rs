@@ -1,0 +1,130 @@
+//! The distribution's package manager: apt or dnf.
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError, PUBLIC};
+use tokio::process::Command;
+
+use super::Tools;
+use crate::linux::{HostError, program};
+
+const APT_KEY: &str = "/etc/apt/keyrings/drover-kubernetes.asc";
+const APT_SOURCE: &str = "/etc/apt/sources.list.d/drover-kubernetes.list";
+const DNF_SOURCE: &str = "/etc/yum.repos.d/drover-kubernetes.repo";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release([u32; 3]);
+
+impl Release {
+    pub fn parse(text: &str) -> Option<Release> {
+        let mut parts =
+            text.strip_prefix('v')?.split(['.', '-', '+']).map(|part| part.parse().ok());
+        Some(Release([parts.next()??, parts.next()??, parts.next()??]))
+    }
+
+    pub fn minor(self) -> String {
+        format!("{}.{}", self.0[0], self.0[1])
+    }
+
+    fn full(self) -> String {
+        format!("{}.{}", self.minor(), self.0[2])
+    }
+
+    /// Kubernetes keeps one for each minor release.
+    fn repository(self, kind: &str) -> String {
+        format!("https://pkgs.k8s.io/core:/stable:/v{}/{kind}/", self.minor())
+    }
+}
+
+/// At boot, cloud-init or unattended upgrades often hold the lock. Files in `/etc` are never replaced.
+fn apt(tools: &Tools, action: &str) -> Command {
+    let mut apt = tools.command("apt-get");
+    apt.args([
+        "--yes",
+        "--quiet",
+        "-o",
+        "DPkg::Lock::Timeout=300",
+        "-o",
+        "Dpkg::Options::=--force-confold",
+    ]);
+    apt.arg(action);
+    apt
+}
+
+fn dnf(tools: &Tools) -> Command {
+    let mut dnf = tools.command("dnf");
+    dnf.args(["--assumeyes", "--quiet", "--setopt=disable_excludes=all"]);
+    dnf
+}
+
+/// From the machine's own repositories, and from Kubernetes' if those lack the release.
+pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    log::info!("installing {} for Kubernetes {}", missing.join(", "), release.full());
+    if program::is_installed("apt-get") {
+        install_debs(tools, release, missing).await
+    } else if program::is_installed("dnf") {
+        install_rpms(tools, release, missing).await
+    } else {
+        Err(HostError::Refused("this machine has neither apt nor dnf; use host.programs".into()))
+    }
+}
+
+async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    let (full, kubernetes) = (release.full(), missing.iter().filter(|name| **name != "containerd"));
+    program::work(&mut apt(tools, "update")).await?;
+    let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
+    if kubernetes.clone().next().is_some() && !offered.contains(&format!(" {full}-")) {
+        let (repository, key) = (release.repository("deb"), Path::new(APT_KEY));
+        key.parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .map_err(FileError::on("write", key))?;
+        tools.download(&format!("{repository}Release.key"), key).await?;
+        durable::write(
+            Path::new(APT_SOURCE),
+            format!("deb [signed-by={APT_KEY}] {repository} /\n").as_bytes(),
+            PUBLIC,
+        )?;
+        program::work(&mut apt(tools, "update")).await?;
+    }
+    let pinned = missing
+        .iter()
+        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}={full}-*") });
+    let mut install = apt(tools, "install");
+    program::work(
+        install.args(["--allow-downgrades", "--allow-change-held-packages"]).args(pinned),
+    )
+    .await?;
+    // An upgrade of the system must not take the kubelet past the control plane.
+    for name in kubernetes {
+        program::work(Command::new("apt-mark").args(["hold", name])).await?;
+    }
+    Ok(())
+}
+
+async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    let full = release.full();
+    let offered =
+        program::long_output(dnf(tools).args(["list", &format!("kubeadm-{full}")])).await?;
+    if missing != ["containerd"] && !offered.status.success() {
+        let url = release.repository("rpm");
+        let source = format!(
+            "[drover-kubernetes]\nname=Kubernetes\nbaseurl={url}\ngpgcheck=1\n\
+             gpgkey={url}repodata/repomd.xml.key\nexclude=kubelet kubeadm kubectl\n"
+        );
+        durable::write(Path::new(DNF_SOURCE), source.as_bytes(), PUBLIC)?;
+    }
+    let pinned = missing
+        .iter()
+        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}-{full}") });
+    program::work(dnf(tools).arg("install").args(pinned)).await
+}
+
+pub async fn install_files(tools: &Tools, files: &[&PathBuf]) -> Result<(), HostError> {
+    match files {
+        [] => Ok(()),
+        _ if program::is_installed("apt-get") => {
+            program::work(apt(tools, "install").args(files)).await
+        }
+        _ => program::work(dnf(tools).arg("install").args(files)).await,
+    }
+}

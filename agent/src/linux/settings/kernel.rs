@@ -1,0 +1,191 @@
+//! Sysctls, modules and the kernel's command line.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError, PRIVATE, PUBLIC};
+use drover_proto::v1::CheckResult;
+use drover_spec::host::swap_separators;
+use drover_spec::{Digest, HostSetting, NodeConfig};
+use nix::unistd::{AccessFlags, access};
+use tokio::process::Command;
+
+use super::ORIGINALS;
+use crate::linux::facts::value;
+use crate::linux::{HostError, MARK, program};
+
+/// Sorts after `99-sysctl.conf`, and so wins.
+const SYSCTLS: &str = "/etc/sysctl.d/zz-drover.conf";
+const MODULES: &str = "/etc/modules-load.d/drover.conf";
+const GRUB_DROP_IN: &str = "/etc/default/grub.d/zz-drover.cfg";
+
+fn sysctls(config: &NodeConfig) -> BTreeMap<&str, &str> {
+    let pairs = config.host.iter().filter_map(|setting| match setting {
+        HostSetting::Sysctl { name, value } => Some((&**name, &**value)),
+        _ => None,
+    });
+    pairs.collect()
+}
+
+fn modules(config: &NodeConfig) -> impl Iterator<Item = &String> {
+    config
+        .host
+        .iter()
+        .filter_map(|it| if let HostSetting::KernelModule(name) = it { Some(name) } else { None })
+}
+
+fn arguments(config: &NodeConfig) -> String {
+    let words = config
+        .host
+        .iter()
+        .find_map(|it| if let HostSetting::KernelArgs(all) = it { Some(all) } else { None });
+    words.map(|words| words.join(" ")).unwrap_or_default()
+}
+
+fn knob(name: &str) -> PathBuf {
+    Path::new("/proc/sys").join(swap_separators(name))
+}
+
+fn original(name: &str) -> PathBuf {
+    Path::new(ORIGINALS).join(format!("sysctl-{}", Digest::of(name.as_bytes())))
+}
+
+pub fn originals(config: &NodeConfig) -> Vec<PathBuf> {
+    sysctls(config).into_keys().map(original).collect()
+}
+
+fn is_loaded(module: &str) -> bool {
+    Path::new("/sys/module").join(module).exists()
+}
+
+pub async fn check(
+    from: &NodeConfig,
+    to: &NodeConfig,
+    new: &[&HostSetting],
+    result: &mut CheckResult,
+) -> Result<(), HostError> {
+    let loads_some = modules(to).any(|module| !is_loaded(module));
+    for setting in new {
+        match setting {
+            HostSetting::KernelModule(name) if !is_loaded(name) => {
+                let found =
+                    program::output(Command::new("modprobe").args(["--dry-run", name])).await?;
+                let missing = format!("this kernel has no module {name}");
+                result.problems.extend((!found.status.success()).then_some(missing));
+            }
+            // A module brings its sysctls with it; the trial will tell.
+            HostSetting::Sysctl { name, .. } if !knob(name).is_file() => {
+                result
+                    .problems
+                    .extend((!loads_some).then(|| format!("this kernel has no sysctl {name}")));
+            }
+            HostSetting::Sysctl { name, .. } => {
+                let refusal = access(&knob(name), AccessFlags::W_OK).err();
+                result.problems.extend(
+                    refusal.map(|why| format!("the sysctl {name} cannot be set here ({why})")),
+                );
+            }
+            _ => {}
+        }
+    }
+    if arguments(from) != arguments(to)
+        && !["update-grub", "grubby"].into_iter().any(program::is_installed)
+    {
+        result
+            .problems
+            .push("kernelArgs needs update-grub or grubby, and this node has neither".into());
+    }
+    Ok(())
+}
+
+/// None is ever unloaded: something may have begun to use it.
+pub async fn load_modules(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
+    for module in modules(to).filter(|it| !is_loaded(it) && !modules(from).any(|had| had == *it)) {
+        program::work(Command::new("modprobe").arg(module)).await?;
+    }
+    Ok(())
+}
+
+/// In the running kernel only, so that a boot takes it back. It tries them all, whichever fails.
+pub fn set_sysctls(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
+    let (before, after) = (sysctls(from), sysctls(to));
+    let restored = before
+        .keys()
+        .filter(|name| !after.contains_key(*name))
+        .map(|name| durable::read(&original(name))?.map_or(Ok(()), |old| write(name, &old)));
+    let set =
+        after.iter().filter(|(name, new)| before.get(*name) != Some(new)).map(|(name, new)| {
+            if !before.contains_key(name) && !original(name).exists() {
+                durable::create_private_folder(Path::new(ORIGINALS))?;
+                durable::write(&original(name), value(knob(name)).as_bytes(), PRIVATE)?;
+            }
+            write(name, new)
+        });
+    Ok(restored.chain(set).collect::<Vec<_>>().into_iter().collect::<Result<(), _>>()?)
+}
+
+fn write(name: &str, text: &str) -> Result<(), FileError> {
+    fs::write(knob(name), format!("{text}\n")).map_err(FileError::on("set", &knob(name)))
+}
+
+pub fn repair_sysctls(config: &NodeConfig) -> Result<Vec<String>, HostError> {
+    let mut repairs = Vec::new();
+    for (name, wanted) in sysctls(config) {
+        let found = value(knob(name));
+        if !found.split_whitespace().eq(wanted.split(' ')) {
+            write(name, wanted)?;
+            // The kernel may spell or round it otherwise, which is no drift.
+            repairs.extend(
+                (value(knob(name)) != found).then(|| format!("set the sysctl {name} again")),
+            );
+        }
+    }
+    Ok(repairs)
+}
+
+/// Returns the files that had to be written.
+pub fn settle(config: &NodeConfig) -> Result<Vec<PathBuf>, FileError> {
+    let lines = [
+        (
+            SYSCTLS,
+            sysctls(config).iter().map(|(name, value)| format!("{name} = {value}\n")).collect(),
+        ),
+        (MODULES, modules(config).map(|name| format!("{name}\n")).collect::<String>()),
+    ];
+    let mut written = Vec::new();
+    for (path, lines) in lines {
+        written.extend(write_or_remove(path, &lines)?.then(|| path.into()));
+    }
+    Ok(written)
+}
+
+fn write_or_remove(path: &str, lines: &str) -> Result<bool, FileError> {
+    match lines {
+        "" => durable::remove(Path::new(path)).map(|_| false),
+        _ => durable::write(Path::new(path), format!("{MARK}\n{lines}").as_bytes(), PUBLIC),
+    }
+}
+
+/// The spec lets nothing into an argument that a shell or GRUB would read as syntax.
+pub async fn set_arguments(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
+    let (old, new) = (arguments(from), arguments(to));
+    if old == new {
+        Ok(())
+    } else if program::is_installed("update-grub") {
+        // Not GRUB_CMDLINE_LINUX, so that the recovery entries stay free of a bad argument.
+        let line = format!("GRUB_CMDLINE_LINUX_DEFAULT=\"$GRUB_CMDLINE_LINUX_DEFAULT {new}\"\n");
+        write_or_remove(GRUB_DROP_IN, if new.is_empty() { "" } else { &line })?;
+        program::work(&mut Command::new("update-grub")).await
+    } else {
+        for (flag, words) in
+            [("--remove-args", old), ("--args", new)].iter().filter(|it| !it.1.is_empty())
+        {
+            program::work(
+                Command::new("grubby").arg("--update-kernel=ALL").arg(format!("{flag}={words}")),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,233 @@
+//! Settings of the machine under the kubelet, and what a pool says about new machines.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::format_size;
+use crate::{Digest, NodeConfig, Rule};
+
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
+/// One entry of `host`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum HostSetting {
+    Sysctl {
+        name: String,
+        value: String,
+    },
+    KernelModule(String),
+    /// One setting, since their order matters.
+    KernelArgs(Vec<String>),
+    SshKey {
+        user: String,
+        key: String,
+    },
+    File {
+        path: String,
+        content: Content,
+        mode: u32,
+    },
+    Proxy(Proxy),
+    Registry(Registry),
+    PreInstallScript {
+        script: String,
+        timeout: Duration,
+    },
+    Programs(Vec<Program>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Content {
+    Text(String),
+    /// By name.
+    Secret(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Proxy {
+    pub url: String,
+    pub no_proxy: Vec<String>,
+    /// The secret that holds `user:password`.
+    pub credentials: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    pub host: String,
+    pub mirrors: Vec<String>,
+    /// PEM.
+    pub ca: Option<String>,
+    /// The secret that holds `user:password`.
+    pub credentials: Option<String>,
+}
+
+/// A download that takes the place of the distribution's packages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Program {
+    pub url: String,
+    pub sha256: Digest,
+    /// Where an archive is unpacked, or a single program put.
+    pub into: Option<String>,
+}
+
+/// A pool's `provision`: its machines are made to join the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Provision {
+    pub ignore_preflight_errors: Vec<String>,
+}
+
+/// The least that a pool's machines must have. Sizes are in bytes, and 0 asks for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Requirements {
+    pub cores: u32,
+    pub memory: u64,
+    pub disk: u64,
+}
+
+impl Requirements {
+    /// What a machine with `found` lacks. The firmware, the kernel and the filesystem keep part of
+    /// what was bought, so a tenth less counts as enough.
+    pub fn unmet(&self, found: Requirements) -> Vec<String> {
+        let short = |what: &str, needed: u64, has: u64| {
+            (has < needed - needed / 10).then(|| {
+                format!("{} of {what}, and it has {}", format_size(needed), format_size(has))
+            })
+        };
+        let cores = (found.cores < self.cores)
+            .then(|| format!("{} cores, and it has {}", self.cores, found.cores));
+        let lacks = [
+            cores,
+            short("memory", self.memory, found.memory),
+            short("disk", self.disk, found.disk),
+        ];
+        lacks.into_iter().flatten().map(|lack| format!("its pool requires {lack}")).collect()
+    }
+}
+
+impl HostSetting {
+    /// What it merges by, as the part of its flat name after `host.`.
+    pub(crate) fn key(&self) -> String {
+        match self {
+            HostSetting::Sysctl { name, .. } => format!("sysctl.{name}"),
+            HostSetting::KernelModule(name) => format!("kernelModules.{name}"),
+            HostSetting::KernelArgs(_) => "kernelArgs".into(),
+            HostSetting::SshKey { user, key } => {
+                // The same key with another comment is the same key.
+                let bare =
+                    key.split(' ').max_by_key(|word| word.starts_with("AAAA")).unwrap_or(key);
+                format!("sshKeys.{user}.{}", Digest::of(bare.as_bytes()).short())
+            }
+            HostSetting::File { path, .. } => format!("files.{path}"),
+            HostSetting::Proxy(_) => "proxy".into(),
+            HostSetting::Registry(registry) => format!("registries.{}", registry.host),
+            HostSetting::PreInstallScript { .. } => "preInstallScript".into(),
+            HostSetting::Programs(_) => "programs".into(),
+        }
+    }
+
+    pub fn secret(&self) -> Option<&str> {
+        match self {
+            HostSetting::File { content: Content::Secret(name), .. } => Some(name),
+            HostSetting::Proxy(Proxy { credentials, .. })
+            | HostSetting::Registry(Registry { credentials, .. }) => credentials.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn rule(&self) -> Rule {
+        match self {
+            HostSetting::KernelArgs(_) => Rule::KernelArguments,
+            HostSetting::Proxy(_) => Rule::ContainerdSetting,
+            HostSetting::File { path, .. } if path == CONTAINERD_CONFIG => Rule::ContainerdSetting,
+            _ => Rule::HostSetting,
+        }
+    }
+}
+
+/// Between a sysctl's name and its path below `/proc/sys`, either way. A part may itself hold a dot.
+pub fn swap_separators(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c == '.' {
+                '/'
+            } else if c == '/' {
+                '.'
+            } else {
+                c
+            }
+        })
+        .collect()
+}
+
+impl NodeConfig {
+    pub fn has_file(&self, wanted: &str) -> bool {
+        self.host.iter().any(|it| matches!(it, HostSetting::File { path, .. } if path == wanted))
+    }
+}
+
+impl fmt::Display for HostSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text =
+            |text: &str| format!("{} bytes ({})", text.len(), Digest::of(text.as_bytes()).short());
+        let login = |secret: &Option<String>| {
+            secret.as_ref().map(|name| format!(", with the secret {name}")).unwrap_or_default()
+        };
+        match self {
+            HostSetting::Sysctl { value, .. } => f.write_str(value),
+            HostSetting::KernelModule(_) => f.write_str("loaded"),
+            HostSetting::KernelArgs(words) => f.write_str(&words.join(" ")),
+            HostSetting::SshKey { key, .. } => {
+                let words =
+                    key.split(' ').map(|word| if word.starts_with("AAAA") { "…" } else { word });
+                f.write_str(&words.collect::<Vec<_>>().join(" "))
+            }
+            HostSetting::File { content: Content::Text(content), mode, .. } => {
+                write!(f, "{}, mode {mode:04o}", text(content))
+            }
+            HostSetting::File { content: Content::Secret(name), mode, .. } => {
+                write!(f, "the secret {name}, mode {mode:04o}")
+            }
+            HostSetting::Proxy(Proxy { url, no_proxy, credentials }) => {
+                write!(f, "{url}{}, not for [{}]", login(credentials), no_proxy.join(", "))
+            }
+            HostSetting::Registry(Registry { mirrors, ca, credentials, .. }) => {
+                let ca =
+                    ca.as_ref().map(|pem| format!(", a CA of {}", text(pem))).unwrap_or_default();
+                write!(f, "mirrors [{}]{ca}{}", mirrors.join(", "), login(credentials))
+            }
+            HostSetting::PreInstallScript { script, timeout } => {
+                write!(f, "{}, for at most {}", text(script), humantime::format_duration(*timeout))
+            }
+            HostSetting::Programs(programs) => {
+                let each = programs.iter().map(|it| format!("{} ({})", it.url, it.sha256.short()));
+                f.write_str(&each.collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_of_the_nominal_size_is_enough() {
+        let needed = Requirements { cores: 4, memory: 8 << 30, disk: 0 };
+        assert!(needed.unmet(Requirements { cores: 4, memory: 7700 << 20, disk: 0 }).is_empty());
+        assert_eq!(
+            needed.unmet(Requirements { cores: 2, memory: 4 << 30, disk: 0 }),
+            [
+                "its pool requires 4 cores, and it has 2",
+                "its pool requires 8Gi of memory, and it has 4Gi"
+            ]
+        );
+    }
+}

@@ -1,0 +1,288 @@
+//! The keys of `host`, and a pool's `provision` and `requires`.
+
+mod values;
+
+use std::time::Duration;
+
+use super::rollout::parse_timeout;
+use super::{Reader, Record};
+use crate::host::{Content, HostSetting, Program, Provision, Proxy, Registry, Requirements};
+use crate::kubelet::types::{parse_bool, parse_int};
+use crate::layer::Item;
+use crate::setting::{Entry, Key};
+use crate::text::quote;
+use crate::tree::{Node, Pair, Span};
+use crate::{mount, names};
+
+const KEYS: &[&str] = &[
+    "sysctl",
+    "kernelModules",
+    "kernelArgs",
+    "sshKeys",
+    "files",
+    "proxy",
+    "registries",
+    "preInstallScript",
+    "programs",
+];
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
+
+fn set(setting: HostSetting, span: Span) -> Item {
+    Item { key: Key::Host(setting.key()), entry: Some(Entry::Host(setting)), span }
+}
+
+fn unset(key: String, span: Span) -> Item {
+    Item { key: Key::Host(key), entry: None, span }
+}
+
+impl Reader<'_> {
+    pub(super) fn host(&mut self, node: &Node) -> Option<Vec<Item>> {
+        let record = self.record(node, "`host`", KEYS)?;
+        let sysctls = record.get("sysctl").and_then(|node| self.map(node, "`sysctl`"));
+        let mut items: Vec<_> =
+            sysctls.into_iter().flatten().filter_map(|it| self.sysctl(it)).collect();
+        for key in ["kernelModules", "sshKeys", "files", "registries"] {
+            for node in self.list(record.get(key), &format!("`{key}`")) {
+                items.extend(match key {
+                    "kernelModules" => self.kernel_module(node),
+                    "sshKeys" => self.ssh_key(node),
+                    "files" => self.file(node),
+                    _ => self.registry(node),
+                });
+            }
+        }
+        for key in ["kernelArgs", "proxy", "preInstallScript", "programs"] {
+            let Some(Pair { key_span, value, .. }) = record.pair(key) else { continue };
+            let setting = match key {
+                _ if value.is_null() => {
+                    items.push(unset(key.to_owned(), *key_span));
+                    continue;
+                }
+                "kernelArgs" => {
+                    Some(HostSetting::KernelArgs(self.words(value, key, ' ', values::kernel_arg)))
+                }
+                "proxy" => self.proxy(value),
+                "preInstallScript" => self.script(value),
+                _ => Some(HostSetting::Programs(
+                    self.list(Some(value), "`programs`")
+                        .iter()
+                        .filter_map(|it| self.program(it))
+                        .collect(),
+                )),
+            };
+            items.extend(setting.map(|setting| set(setting, *key_span)));
+        }
+        Some(items)
+    }
+
+    /// A list, whose entries may each hold several with `separator` between them.
+    fn words(
+        &mut self,
+        node: &Node,
+        key: &str,
+        separator: char,
+        parse: values::Parse,
+    ) -> Vec<String> {
+        let (what, mut words) = (format!("`{key}`"), Vec::new());
+        for entry in self.list(Some(node), &what) {
+            let written = self.text(entry, &what).unwrap_or_default().split(separator);
+            for word in written.map(str::trim).filter(|word| !word.is_empty()) {
+                words.extend(self.check(entry.span, &what, parse(word)));
+            }
+        }
+        words
+    }
+
+    /// Unlike other values, it may have several lines.
+    fn lines(&mut self, node: &Node, what: &str) -> Option<String> {
+        match node.as_str() {
+            Some(text) if !text.contains('\0') => Some(text.to_owned()),
+            _ => self.fail(node.span, format!("{what} must be text"), "start it with `|`"),
+        }
+    }
+
+    fn secret(&mut self, record: &Record, key: &str) -> Option<String> {
+        let node = record.get(key)?;
+        // The error must not quote it: it may be the password itself.
+        let name = node.get("secret").unwrap_or(node).as_str();
+        match name.filter(|name| names::check_secret_name(name).is_ok()) {
+            Some(name) => Some(name.to_owned()),
+            None => self.fail_unquoted(
+                node.span,
+                &format!("`{key}` must be the name of a secret"),
+                "store the value with `drover secret set NAME`, and write only NAME here",
+            ),
+        }
+    }
+
+    fn entry(&mut self, setting: HostSetting, record: Option<&Record>, span: Span) -> Option<Item> {
+        let removes = record.is_some_and(|record| self.is_removal(record));
+        Some(if removes { unset(setting.key(), span) } else { set(setting, span) })
+    }
+
+    fn sysctl(&mut self, Pair { key, key_span, value }: &Pair) -> Option<Item> {
+        let name = self.check(*key_span, "`sysctl`", values::sysctl_name(key))?;
+        if value.is_null() {
+            return Some(unset(format!("sysctl.{name}"), *key_span));
+        }
+        let words = self.text(value, &format!("sysctl {}", quote(key)))?.split_whitespace();
+        Some(set(
+            HostSetting::Sysctl { name, value: words.collect::<Vec<_>>().join(" ") },
+            *key_span,
+        ))
+    }
+
+    /// An entry that is either just the value of `main`, or a map with that key.
+    fn short_or_long<'n>(
+        &mut self,
+        node: &'n Node,
+        what: &'static str,
+        keys: &[&'static str],
+    ) -> Option<(&'n Node, Option<Record<'n>>)> {
+        if node.as_map().is_none() {
+            return Some((node, None));
+        }
+        let record = self.record(node, what, keys)?;
+        Some((self.require(&record, keys.first()?)?, Some(record)))
+    }
+
+    fn kernel_module(&mut self, node: &Node) -> Option<Item> {
+        let (name, record) = self.short_or_long(node, "a kernel module", &["name", "remove"])?;
+        let name = self.parse(name, "`kernelModules`", values::module)?;
+        self.entry(HostSetting::KernelModule(name), record.as_ref(), node.span)
+    }
+
+    fn ssh_key(&mut self, node: &Node) -> Option<Item> {
+        let (key, record) = self.short_or_long(node, "an SSH key", &["key", "user", "remove"])?;
+        let Some(key) = key.as_str().and_then(values::public_key) else {
+            let help = "paste the one line of a .pub file, and never a private key";
+            return self.fail_unquoted(key.span, "an entry of `sshKeys` is not a public key", help);
+        };
+        let user = match record.as_ref().and_then(|record| record.get("user")) {
+            Some(user) => self.parse(user, "`user`", values::user)?,
+            None => "root".into(),
+        };
+        self.entry(HostSetting::SshKey { user, key }, record.as_ref(), node.span)
+    }
+
+    fn file(&mut self, node: &Node) -> Option<Item> {
+        let record =
+            self.record(node, "a file", &["path", "content", "secret", "mode", "remove"])?;
+        let path = self
+            .require(&record, "path")
+            .and_then(|it| self.parse(it, "`path`", values::file_path));
+        if self.is_removal(&record) {
+            return Some(unset(format!("files.{}", path?), node.span));
+        }
+        let (content, usual_mode) = match (record.get("content"), record.get("secret")) {
+            (Some(text), None) => (self.lines(text, "`content`").map(Content::Text), 0o644),
+            (None, Some(_)) => (self.secret(&record, "secret").map(Content::Secret), 0o600),
+            _ if record.is_excused("content") || record.is_excused("secret") => return None,
+            _ => {
+                let help = "give it one of them; an empty file has `content: \"\"`";
+                return self.fail(node.span, "a file needs either `content` or `secret`", help);
+            }
+        };
+        let mode = record
+            .get("mode")
+            .map_or(Some(usual_mode), |it| self.parse(it, "`mode`", values::mode));
+        Some(set(HostSetting::File { path: path?, content: content?, mode: mode? }, node.span))
+    }
+
+    fn url(&mut self, node: &Node, what: &str) -> Option<String> {
+        if node.as_str().is_some_and(values::has_login) {
+            let help = "put `user:password` into a secret, and name that in `credentials`";
+            return self.fail_unquoted(
+                node.span,
+                &format!("{what} holds a user or a password"),
+                help,
+            );
+        }
+        self.parse(node, what, values::url)
+    }
+
+    fn proxy(&mut self, node: &Node) -> Option<HostSetting> {
+        let (url, record) =
+            self.short_or_long(node, "`proxy`", &["url", "noProxy", "credentials"])?;
+        let url = self.url(url, "`proxy`");
+        let no_proxy = record.as_ref().and_then(|record| record.get("noProxy"));
+        let no_proxy = no_proxy.map(|it| self.words(it, "noProxy", ',', values::no_proxy));
+        let credentials = record.and_then(|record| self.secret(&record, "credentials"));
+        Some(HostSetting::Proxy(Proxy {
+            url: url?,
+            no_proxy: no_proxy.unwrap_or_default(),
+            credentials,
+        }))
+    }
+
+    fn registry(&mut self, node: &Node) -> Option<Item> {
+        let record =
+            self.record(node, "a registry", &["host", "mirrors", "ca", "credentials", "remove"])?;
+        let host =
+            self.require(&record, "host").and_then(|it| self.parse(it, "`host`", values::registry));
+        let mirrors = self.list(record.get("mirrors"), "`mirrors`");
+        let mirrors = mirrors.iter().filter_map(|it| self.url(it, "`mirrors`")).collect();
+        let ca = record.get("ca").and_then(|node| match self.lines(node, "`ca`")? {
+            pem if pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") => {
+                Some(pem)
+            }
+            _ => self.fail_unquoted(
+                node.span,
+                "`ca` is not a certificate",
+                "paste the CA's PEM, and no key",
+            ),
+        });
+        let credentials = self.secret(&record, "credentials");
+        let registry = Registry { host: host?, mirrors, ca, credentials };
+        self.entry(HostSetting::Registry(registry), Some(&record), node.span)
+    }
+
+    fn script(&mut self, node: &Node) -> Option<HostSetting> {
+        let (script, record) =
+            self.short_or_long(node, "`preInstallScript`", &["script", "timeout"])?;
+        let timeout = record.and_then(|record| record.get("timeout"));
+        let timeout =
+            timeout.map_or(Some(SCRIPT_TIMEOUT), |it| self.parse(it, "`timeout`", parse_timeout));
+        Some(HostSetting::PreInstallScript {
+            script: self.lines(script, "`script`")?,
+            timeout: timeout?,
+        })
+    }
+
+    fn program(&mut self, node: &Node) -> Option<Program> {
+        let record = self.record(node, "a program", &["url", "sha256", "into"])?;
+        let url = self.require(&record, "url").and_then(|it| self.url(it, "`url`"));
+        let sha256 =
+            self.require(&record, "sha256").and_then(|it| self.parse(it, "`sha256`", str::parse));
+        let into = record.get("into").and_then(|it| self.parse(it, "`into`", mount::clean_path));
+        Some(Program { url: url?, sha256: sha256?, into })
+    }
+
+    pub(super) fn provision(&mut self, node: &Node) -> Option<Provision> {
+        if node.as_map().is_none() {
+            return self.parse(node, "`provision`", parse_bool)?.then(Provision::default);
+        }
+        let key = "ignorePreflightErrors";
+        let ignored = self.record(node, "`provision`", &[key])?.get(key);
+        let ignored = ignored.map(|it| self.words(it, key, ',', values::preflight_check));
+        Some(Provision { ignore_preflight_errors: ignored.unwrap_or_default() })
+    }
+
+    pub(super) fn requirements(&mut self, node: &Node) -> Option<Requirements> {
+        let record = self.record(node, "`requires`", &["cores", "memory", "disk"])?;
+        let cores = record
+            .get("cores")
+            .and_then(|it| self.parse(it, "`cores`", |it| parse_int(it, 1, 8192)));
+        let [memory, disk] = ["memory", "disk"].map(|key| {
+            record
+                .get(key)
+                .and_then(|it| self.parse(it, &format!("`{key}`"), values::size))
+                .unwrap_or(0)
+        });
+        Some(Requirements {
+            cores: cores.and_then(|it| it.try_into().ok()).unwrap_or(0),
+            memory,
+            disk,
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! `host`, `provision` and `requires`.
+
+use drover_spec::{Disruption, diff};
+
+use crate::errors::refuses;
+use crate::*;
+
+fn manual() -> Cluster {
+    let blocks = include_str!("../../../docs/hosts.md").split("```yaml\n").skip(1);
+    let files: Vec<_> =
+        blocks.map(|it| source("hosts.md", it.split("```").next().unwrap())).collect();
+    load(&files).unwrap_or_else(|problems| panic!("{:#?}", lines(&problems))).cluster
+}
+
+const POOL: Placement = Placement { pool: 0, listed: None };
+
+#[test]
+fn the_manuals_example_survives_being_rendered_and_stored() {
+    let written = manual().config(POOL);
+    assert_eq!(written.host.len(), 11);
+    assert_eq!(config(&format!("host: {}", written.render()["host"])), written);
+    assert_eq!(NodeConfig::from_json(&written.to_json()).unwrap(), written);
+}
+
+#[test]
+fn a_secrets_version_is_part_of_the_meaning() {
+    let pinned = |versions: &[(&str, u64)]| {
+        let mut cluster = manual();
+        cluster.pin_secrets(&versions.iter().map(|(name, it)| (name.to_string(), *it)).collect());
+        cluster
+    };
+    let (first, second) = (pinned(&[("hub-login", 1)]), pinned(&[("hub-login", 2)]));
+    assert_eq!(first.secrets(), &[("backup-token".into(), 0), ("hub-login".into(), 1)].into());
+    assert_ne!(first.meaning(), second.meaning());
+    assert_eq!(first.meaning(), pinned(&[("hub-login", 1), ("unused", 9)]).meaning());
+    assert_eq!(diff(&first.config(POOL), &second.config(POOL))[0].setting, "secrets.hub-login");
+}
+
+#[test]
+fn spellings_and_classes() {
+    for (one, other, class) in [
+        (
+            "sysctl: {net.ipv4.conf.eth0/7.rp_filter: '1  2'}",
+            "sysctl: {net/ipv4/conf/eth0.7/rp_filter: 1 2}",
+            Disruption::Live,
+        ),
+        ("kernelModules: br-netfilter", "kernelModules: [{name: br_netfilter}]", Disruption::Live),
+        (
+            "files: [{path: /a, content: '', mode: 644}]",
+            "files: [{path: /a/, content: '', mode: 0o644}]",
+            Disruption::Live,
+        ),
+        (
+            "proxy: {url: 'http://p', noProxy: 'a, b'}",
+            "proxy: {url: 'http://p', noProxy: [a, b]}",
+            Disruption::Restart,
+        ),
+        ("kernelArgs: b=1 a", "kernelArgs: [b=1, a]", Disruption::Reboot),
+    ] {
+        let [one, other] = [one, other].map(|keys| config(&format!("host: {{{keys}}}")));
+        assert_eq!(one, other);
+        assert_eq!(diff(&NodeConfig::default(), &one)[0].rule.class(), class);
+    }
+}
+
+#[test]
+fn a_pool_drops_what_it_inherits() {
+    let key = "ssh-ed25519 AAAA1";
+    let text = format!(
+        "{HEADER}defaults:\n  host: {{sysctl: {{a.b: 1}}, kernelArgs: a, kernelModules: a, sshKeys: {key} old}}\n\
+         pools:\n  - name: a\n    host:\n      sysctl: {{a.b: null}}\n      kernelArgs: null\n      \
+         kernelModules: [{{name: a, remove: true}}]\n      sshKeys: [{{key: {key}, remove: true}}]\n"
+    );
+    assert_eq!(
+        load(&[source("a.yaml", &text)]).unwrap().cluster.config(POOL),
+        NodeConfig::default()
+    );
+}
+
+#[test]
+fn text_that_would_be_syntax_is_refused() {
+    refuses(
+        "host: {_}",
+        &[
+            ("sysctl: {net/../../etc/passwd: 1}", "name of a sysctl"),
+            ("sysctl: {a.b: \"1\\nc.d = 2\"}", "newline"),
+            ("kernelModules: --all", "name of a module"),
+            ("kernelArgs: 'a=$(reboot)'", "no quotes"),
+            ("kernelArgs: init=/bin/sh", "installer"),
+            ("sshKeys: \"ssh-rsa AAAA1\\nssh-rsa AAAA2\"", "not a public key"),
+            ("files: [{path: /etc/shadow, content: ''}]", "/etc/shadow"),
+            ("files: [{path: /root/.ssh/authorized_keys, content: ''}]", "use `sshKeys`"),
+            ("files: [{path: /a, content: '', mode: 4755}]", "0644"),
+            ("files: [{path: /a}]", "either `content` or `secret`"),
+            ("registries: [{host: ../a}]", "image names"),
+            ("registries: [{host: a, mirrors: 'http://a/\"]'}]", "a URL"),
+            ("programs: [{url: 'http://a/b', sha256: abc}]", "64 hex digits"),
+        ],
+    );
+    refuses(
+        "_",
+        &[("roles: etcd, provision: true", "only workers"), ("requires: {memory: 8}", "8Gi")],
+    );
+}
+
+#[test]
+fn a_password_that_was_pasted_into_the_spec_is_not_shown_again() {
+    for keys in [
+        "proxy: 'http://me:hunter2@proxy'",
+        "registries: [{host: a, credentials: 'me:hunter2'}]",
+        "sshKeys: '-----BEGIN OPENSSH PRIVATE KEY----- hunter2'",
+    ] {
+        let problems =
+            load(&[source("a.yaml", &with_pool(&format!("host: {{{keys}}}")))]).err().unwrap();
+        assert!(!format!("{problems:?}").contains("hunter2"), "{problems:?}");
+    }
+}
