@@ -194,7 +194,10 @@ impl Coordinator {
                 ..NodeState::new(generation, have)
             },
             // A reinstalled machine still has its other disks, and their data.
-            disks: present.as_ref().map(|it| it.disks.clone()).unwrap_or_default(),
+            disks: present
+                .as_ref()
+                .map(|it| it.disks.clone().without_formats(&confirmed.disks))
+                .unwrap_or_default(),
             claims: present.as_ref().map(|it| it.claims.clone()).unwrap_or_default(),
         };
         fleet.specs.values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;

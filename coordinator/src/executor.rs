@@ -184,15 +184,12 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
         if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
             let drain = policy_of(spec.as_deref(), node.goal.pool).drain;
             let pool = spec.as_ref().zip(node.goal.pool).and_then(|(spec, it)| spec.pools.get(it));
-            let impact = assess::impact(&assess::Case::of(
-                fleet,
-                name,
-                &fleet.nodes[name],
-                &config,
-                Some(&checked),
-                &drain,
-                pool,
-            ));
+            let node = &fleet.nodes[name];
+            let case = assess::Case::of(fleet, name, node, &config, Some(&checked), &drain, pool);
+            if crate::storage::impact::lacks_view(&case) {
+                continue;
+            }
+            let impact = assess::impact(&case);
             fleet
                 .nodes
                 .entry(name.clone())

@@ -62,7 +62,7 @@ fn rule(
             });
             disk_rule(old, new, have, want)
         }
-        (Key::Mount(path), ..) if have.moved_folders(want).contains(&&**path) => Rule::FolderMoved,
+        (Key::Mount(path), ..) if moves_a_folder(path, have, want) => Rule::FolderMoved,
         (_, Some(Entry::Mount(old)), Some(Entry::Mount(new))) if stays_mounted(old, new) => {
             Rule::MountMarked
         }
@@ -74,6 +74,15 @@ fn rule(
         }
         (Key::Field(path), ..) => kubelet_rule(path.first().map_or("", String::as_str), have, want),
     }
+}
+
+/// Whether the mount at `path` holds the kubelet's or containerd's folder, and that moves.
+fn moves_a_folder(path: &str, have: &NodeConfig, want: &NodeConfig) -> bool {
+    have.moved_folders(want).into_iter().any(|folder| {
+        let mut behind = [have, want].into_iter().flat_map(|config| config.mounts_behind(folder));
+        folder == path
+            || behind.any(|point| point.disk.map_or(point.path, |disk| disk.mount) == path)
+    })
 }
 
 /// A new selector that lets a disk go shows as a change of that disk.
@@ -91,8 +100,7 @@ fn disk_rule(
     have: &NodeConfig,
     want: &NodeConfig,
 ) -> Rule {
-    let moved = have.moved_folders(want);
-    if [old, new].iter().flatten().any(|disk| moved.contains(&&*disk.mount)) {
+    if [old, new].iter().flatten().any(|disk| moves_a_folder(&disk.mount, have, want)) {
         return Rule::FolderMoved;
     }
     match (old.filter(|disk| !disk.retired), new) {

@@ -1,6 +1,6 @@
 //! A config's mounts as the kernel will have them: one for each chosen disk.
 
-use crate::mount::RUNTIME_FOLDERS;
+use crate::mount::{RUNTIME_FOLDERS, is_within};
 use crate::{ChosenDisk, Mount, MountSource, NodeConfig};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,18 +105,42 @@ impl NodeConfig {
         points
     }
 
-    /// The kubelet's and containerd's folders that are mounted otherwise in `to`.
+    /// The kubelet's and containerd's folders that have to be unmounted or mounted on the way to `to`.
     pub fn moved_folders(&self, to: &NodeConfig) -> Vec<&'static str> {
+        self.folders_unless(to, MountPoint::is_same_mount)
+    }
+
+    /// Those of them that end up on another filesystem.
+    pub fn copied_folders(&self, to: &NodeConfig) -> Vec<&'static str> {
+        self.folders_unless(to, MountPoint::shows_the_same_files)
+    }
+
+    fn folders_unless(
+        &self,
+        to: &NodeConfig,
+        alike: fn(&MountPoint, &MountPoint) -> bool,
+    ) -> Vec<&'static str> {
         if !self.mounts.iter().chain(&to.mounts).any(Mount::is_runtime_folder) {
             return Vec::new();
         }
-        let (before, after) = (self.mount_points(), to.mount_points());
-        let moves = |folder: &&str| match [&before, &after]
-            .map(|points| points.iter().find(|it| it.path == *folder))
-        {
-            [Some(old), Some(new)] => !old.is_same_mount(new),
-            [old, new] => old.is_some() != new.is_some(),
+        let differs = |folder: &&str| {
+            let (before, after) = (self.mounts_behind(folder), to.mounts_behind(folder));
+            before.len() != after.len()
+                || before.iter().zip(&after).any(|(old, new)| !alike(old, new))
         };
-        RUNTIME_FOLDERS.into_iter().filter(moves).collect()
+        RUNTIME_FOLDERS.into_iter().filter(differs).collect()
+    }
+
+    /// The mount at `path` and, if that is a bind, those that hold its source.
+    pub fn mounts_behind(&self, path: &str) -> Vec<MountPoint> {
+        let mut points = self.mount_points();
+        let source = points.iter().find_map(|point| match &point.source {
+            MountSource::Bind { from } if point.path == path => Some(from.clone()),
+            _ => None,
+        });
+        points.retain(|it| {
+            it.path == path || source.as_ref().is_some_and(|from| is_within(from, &it.path))
+        });
+        points
     }
 }

@@ -67,7 +67,7 @@ impl NodeConfig {
                 _ => (mount.path == path).then_some(""),
             };
             if let Some(uuid) = uuid {
-                return Some(Publication { storage_class, may_hold_files: true, uuid });
+                return Some(Publication { storage_class, may_hold_files: mount.adopt, uuid });
             }
         }
         let set = self.volumes.iter().find(|set| set.has(path))?;

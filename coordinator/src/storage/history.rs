@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_spec::ChosenDisk;
+use drover_spec::{ChosenDisk, DiskOrigin};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,14 @@ impl DiskHistory {
         entries.filter(|disk| disk.uuid == uuid).for_each(|disk| disk.retired = true);
     }
 
+    /// For a reinstalled machine: the plan that allowed a format was for the machine before it.
+    #[must_use]
+    pub fn without_formats(mut self, has: &[ChosenDisk]) -> DiskHistory {
+        let blank = self.0.values_mut().flatten().filter(|disk| disk.origin == DiskOrigin::Blank);
+        blank.filter(|disk| !has.contains(disk)).for_each(|disk| disk.origin = DiskOrigin::Drover);
+        self
+    }
+
     pub fn forget(&mut self, identity: &str) {
         self.0.values_mut().for_each(|disks| disks.retain(|disk| disk.name() != identity));
     }
@@ -39,7 +47,7 @@ impl DiskHistory {
 
 #[cfg(test)]
 mod tests {
-    use drover_spec::{DiskId, DiskOrigin};
+    use drover_spec::DiskId;
 
     use super::*;
 
@@ -67,6 +75,8 @@ mod tests {
         assert_eq!([1, 2, 3].map(|revision| history.at(revision).len()), [0, 1, 2]);
         history.set(4, &disks(&["a"]), 2);
         assert_eq!((history.at(4), history.0.len()), (&disks(&["a"])[..], 1));
+        assert_eq!(history.clone().without_formats(&disks(&["a"])), history);
+        assert_eq!(history.clone().without_formats(&[]).at(4)[0].origin, DiskOrigin::Drover);
         history.set(5, &[], 4);
         history.retire("a");
         assert!(history.at(4)[0].retired && history.at(5).is_empty());

@@ -26,12 +26,21 @@ pub fn name_blank_disks(disks: &mut [ChosenDisk], seed: &str) {
     }
 }
 
+fn changes_storage(Case { have, want, .. }: &Case<'_>) -> bool {
+    (&have.mounts, &have.disks, &have.volumes) != (&want.mounts, &want.disks, &want.volumes)
+}
+
+/// The change cannot be judged without seeing the node's PersistentVolumes. A plan refuses it, and
+/// a rollout waits, since their watch comes back a moment after the others.
+pub fn lacks_view(case: &Case<'_>) -> bool {
+    case.volumes.is_err()
+        && changes_storage(case)
+        && (case.have.publishes() || case.want.publishes())
+}
+
 pub fn problems(case: &Case<'_>) -> Vec<String> {
     let mut problems = unchosen(case);
-    if case.have.mounts == case.want.mounts
-        && case.have.disks == case.want.disks
-        && case.have.volumes == case.want.volumes
-    {
+    if !changes_storage(case) {
         return problems;
     }
     match &case.volumes {
@@ -45,7 +54,7 @@ pub fn problems(case: &Case<'_>) -> Vec<String> {
                 ))
             })
         })),
-        Err(why) if case.have.publishes() || case.want.publishes() => problems.push(why.to_string()),
+        Err(why) if lacks_view(case) => problems.push(why.to_string()),
         Err(_) => {}
     }
     problems

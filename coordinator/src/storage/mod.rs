@@ -70,7 +70,12 @@ impl Coordinator {
         fleet.commit(batch).await?;
         drop(fleet);
         self.await_goal(name).await;
-        Ok(format!("{message}. The next `drover apply` picks a new disk."))
+        let fleet = self.fleet.lock().await;
+        let has = fleet.config(fleet.node(name)?.record.state.have.config);
+        let waits = has.disks.iter().any(|it| it.uuid == disk.uuid && !it.retired);
+        let waits =
+            if waits { " The node has not let go of it yet; see `drover nodes`." } else { "" };
+        Ok(format!("{message}.{waits} The next `drover apply` picks a new disk."))
     }
 
     pub async fn wipe_disk(&self, actor: &str, request: v1::DiskRequest) -> Result<String, Error> {

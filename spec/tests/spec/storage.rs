@@ -85,6 +85,17 @@ fn what_could_cost_data_is_refused() {
 }
 
 #[test]
+fn files_that_are_in_a_mount_already_are_published_only_with_adopt() {
+    let offers_files = |keys| {
+        let config = config(&format!(
+            "mounts: [{{path: /a, tmpfs: {{}}, publish: {{storageClass: a}}{keys}}}]"
+        ));
+        config.publication("/a").unwrap().may_hold_files
+    };
+    assert_eq!([offers_files(""), offers_files(", adopt: true")], [false, true]);
+}
+
+#[test]
 fn only_what_unmounts_something_drains() {
     let disk = ChosenDisk {
         mount: "/a".into(),
@@ -112,6 +123,8 @@ fn only_what_unmounts_something_drains() {
     assert_eq!(rule(have(), with("", &[])), Rule::MountRemoved);
     assert_eq!(rule(have(), with("each: true", &[&disk])), Rule::MountChanged);
     assert_eq!(rule(have(), with("options: ro", &[&disk])), Rule::MountChanged);
+    let below = |disk| with("}, {path: /var/lib/kubelet, bind: /a/kubelet", &[disk]);
+    assert_eq!(rule(below(&disk), below(&retired)), Rule::FolderMoved);
     let moved = config("mounts: [{path: /var/lib/containerd, bind: /b}]");
     assert_eq!(rule(NodeConfig::default(), moved), Rule::FolderMoved);
 }

@@ -22,9 +22,20 @@ fn source_of(node: &str, path: &str) -> String {
 fn a_required_disk_is_found_under_any_name_and_keeps_the_kubelet_down_while_it_is_missing() {
     let mut cluster = Cluster::with(&["n3"]);
     let mut disk = Disk::blank("n3", 32);
+    on("n3", "mkdir -p /mnt/data/vol1");
     let mount = format!("path: /mnt/data, disk: {{{}}}, format: ext4", disk.selector());
     cluster.apply(&cluster.spec(&format!("mounts: [{{{mount}, required: true}}]"), "")).ok();
     on("n3", "echo kept >/mnt/data/keep.txt; sync");
+
+    on(
+        "n3",
+        "systemctl stop drover-agent; systemctl stop mnt-data.mount; systemctl start mnt-data.mount",
+    );
+    assert!(!kubelet_runs("n3"));
+    on("n3", "systemctl start drover-agent");
+    eventually("the kubelet is back after a gap that the agent did not see", 20, || {
+        kubelet_runs("n3")
+    });
 
     cluster.kill();
     lab(&["cut", "n3"]).ok();
@@ -35,7 +46,7 @@ fn a_required_disk_is_found_under_any_name_and_keeps_the_kubelet_down_while_it_i
         try_on("n3", "drover-agent status").text().contains("of /mnt/data is missing")
     });
     stays("the kubelet is down", 2, || !kubelet_runs("n3"));
-    try_on("n3", "touch /mnt/data/lost").exits(1);
+    try_on("n3", "touch /mnt/data/lost || touch /mnt/data/vol1/lost").exits(1);
     disk.plug();
     eventually("the kubelet starts", 40, || kubelet_runs("n3"));
     assert_eq!(
@@ -78,7 +89,16 @@ fn the_kubelets_and_containerds_folders_move_to_disks_and_back() {
         let exec = ["exec", "daemonset/logs", "--", "sh", "-c", token];
         eventually("the DaemonSet's pod runs", 90, || kubectl(&exec).code == Some(0));
     };
-    on("n5", "echo first >/var/lib/kubelet/note");
+    on(
+        "n5",
+        "echo first >/var/lib/kubelet/note; mount --mkdir -t tmpfs tmpfs /var/lib/kubelet/stuck",
+    );
+    on("n5", "systemd-run --unit holder --working-directory /var/lib/kubelet/stuck sleep 600");
+    cluster.apply(&cluster.spec(&mounts, "canary: 2")).exits(1).says(&["busy", "rolled back"]);
+    on(
+        "n5",
+        "systemctl is-active containerd kubelet; systemctl stop holder; umount /var/lib/kubelet/stuck",
+    );
 
     cluster
         .apply(&cluster.spec(&format!("{mounts}, {FATAL}"), ""))
@@ -108,7 +128,10 @@ fn the_kubelets_and_containerds_folders_move_to_disks_and_back() {
     );
     assert_eq!(disks[0].read("note"), "third");
     assert!(kube::is_ready("n5") && !kube::is_cordoned("n5"));
-    on("n5", "rm -r /var/lib/kubelet/note /var/lib/{kubelet,containerd}/.drover-previous-*");
+    on(
+        "n5",
+        "rm -r /var/lib/kubelet/{note,stuck} /var/lib/{kubelet,containerd}/.drover-previous-*",
+    );
 }
 
 #[test]

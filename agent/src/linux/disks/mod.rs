@@ -59,13 +59,16 @@ impl Disk {
 /// It opens each disk exclusively for a moment, so nothing of Drover's may format or mount meanwhile.
 async fn survey() -> Result<Vec<Disk>, HostError> {
     let users = Users::find().await?;
-    let look = async |device: Device| {
-        let contents = Contents::of(&device).await;
+    let devices = Device::all();
+    let look = async |device: &Device| {
+        let contents = Contents::of(device).await;
         let readable = !matches!(contents, Contents::Unreadable(_));
-        let in_use = users.of(&device).or_else(|| readable.then(|| usage::claimed(&device))?);
-        Disk { device, contents, in_use }
+        let in_use = (users.of(device))
+            .or_else(|| usage::other_path(device, &devices))
+            .or_else(|| readable.then(|| usage::claimed(device))?);
+        Disk { device: device.clone(), contents, in_use }
     };
-    Ok(join_all(Device::all().into_iter().map(look)).await)
+    Ok(join_all(devices.iter().map(look)).await)
 }
 
 /// Returns the candidate with the disks that it should have.

@@ -25,6 +25,8 @@ pub enum Use {
     HeldBy(String),
     Writer(String),
     ReadOnly,
+    /// The same disk, reached another way.
+    AlsoAt(String),
     /// Another mount namespace, or a program such as a virtual machine.
     Claimed(String),
 }
@@ -77,6 +79,13 @@ impl Users {
     }
 }
 
+/// Without multipathd, each path to a disk looks like a free disk of its own.
+pub fn other_path(device: &Device, all: &[Device]) -> Option<Use> {
+    let is_twin = |other: &&Device| other.name != device.name && other.hardware == device.hardware;
+    let twin = all.iter().find(is_twin).filter(|_| !device.hardware.wwid.is_empty());
+    twin.map(|twin| Use::AlsoAt(twin.name.clone()))
+}
+
 /// The kernel's own word, which also covers what this mount namespace cannot see.
 pub fn claimed(device: &Device) -> Option<Use> {
     let opened = OpenOptions::new().read(true).custom_flags(O_EXCL).open(device.path());
@@ -119,8 +128,30 @@ impl fmt::Display for Use {
             Use::Swap => f.write_str("is in use as swap"),
             Use::HeldBy(holder) => write!(f, "is in use by {holder}"),
             Use::Writer(process) => write!(f, "is open for writing in {process}"),
+            Use::AlsoAt(name) => write!(f, "has the WWID of {name}, and may be another path to it"),
             Use::ReadOnly => f.write_str("is read-only"),
             Use::Claimed(error) => write!(f, "is in use: it does not open exclusively ({error})"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_spec::{DiskId, Hardware};
+
+    use super::*;
+
+    #[test]
+    fn two_paths_to_one_disk_are_not_two_free_disks() {
+        let twins = |wwid: &str| {
+            let hardware = Hardware { wwid: wwid.into(), ..Hardware::default() };
+            let device = |name: &str| Device {
+                name: name.into(),
+                id: DiskId::KernelName(name.into()),
+                hardware: hardware.clone(),
+            };
+            other_path(&device("sda"), &[device("sda"), device("sdb")])
+        };
+        assert_eq!([twins("naa.1"), twins("")], [Some(Use::AlsoAt("sdb".into())), None]);
     }
 }

@@ -11,6 +11,7 @@ use super::contents::Contents;
 use super::mark::{END, tail_of};
 use super::usage::children;
 use super::{Disk, choose, device, survey};
+use crate::linux::mounts::find_device;
 use crate::linux::{HostError, program};
 
 /// Past the key slots of a LUKS2 header.
@@ -19,12 +20,22 @@ const HEAD: u64 = 32 << 20;
 pub async fn wipe(config: &NodeConfig, identity: &str) -> Result<(), HostError> {
     let disks = survey().await?;
     let Disk { device, .. } = target(config, identity, &disks).map_err(HostError::Refused)?;
-    log::warn!("wiping {identity} ({}), as an operator asked", device.path().display());
     // Partitions first, or their signatures would be back with the next table of the same shape.
     let partitions = children(&device.sysfs()).filter(|child| child.join("partition").exists());
     let partitions =
         partitions.filter_map(|child| Some(Path::new("/dev").join(child.file_name()?)));
-    for path in partitions.filter(|path| path.exists()).chain([device.path()]) {
+    let parts: Vec<_> = partitions.filter(|path| path.exists()).chain([device.path()]).collect();
+    // A `device` mount of the spec counts as a use even while it is not mounted.
+    for mount in &config.mounts {
+        let MountSource::Device { device: name, .. } = &mount.source else { continue };
+        let named: Vec<_> =
+            find_device(name).await?.lines().map(|it| device::number_of(it.as_ref())).collect();
+        if parts.iter().any(|part| named.contains(&device::number_of(part))) {
+            return Err(HostError::Refused(in_use_for(identity, &mount.path)));
+        }
+    }
+    log::warn!("wiping {identity} ({}), as an operator asked", device.path().display());
+    for path in parts {
         // Without --force, wipefs too refuses a device that is in use.
         program::work(Command::new("wipefs").args(["--all", "--quiet"]).arg(path)).await?;
     }
@@ -46,12 +57,9 @@ fn target<'a>(config: &NodeConfig, identity: &str, disks: &'a [Disk]) -> Result<
         }
     };
     let mut chosen = config.disks.iter().filter(|it| !it.retired && choose::is_the_disk(it, disk));
-    let mut named = config.mounts.iter().filter(|mount| is_named_by(&mount.source, disk));
     let title = disk.title();
-    if let Some(path) = chosen.next().map(|it| &it.mount).or(named.next().map(|it| &it.path)) {
-        return Err(format!(
-            "{title} is in use for {path}; take that out of the spec, or run `drover disk replace`"
-        ));
+    if let Some(chosen) = chosen.next() {
+        return Err(in_use_for(&title, &chosen.mount));
     }
     match (&disk.in_use, &disk.contents) {
         (Some(in_use), _) => Err(format!("{title} {in_use}, so it is not wiped")),
@@ -61,13 +69,6 @@ fn target<'a>(config: &NodeConfig, identity: &str, disks: &'a [Disk]) -> Result<
     }
 }
 
-/// A `device` mount of the spec counts as a use even while it is not mounted.
-fn is_named_by(source: &MountSource, disk: &Disk) -> bool {
-    let MountSource::Device { device: name, .. } = source else { return false };
-    match (name.split_once('='), &disk.contents) {
-        (Some(("UUID", wanted)), contents) => wanted.eq_ignore_ascii_case(contents.uuid()),
-        (Some(("LABEL", wanted)), Contents::Filesystem { label, .. }) => wanted == label,
-        _ => device::number_of(name.as_ref())
-            .is_some_and(|number| Some(number) == device::number_of(&disk.device.path())),
-    }
+fn in_use_for(disk: &str, path: &str) -> String {
+    format!("{disk} is in use for {path}; take that out of the spec, or run `drover disk replace`")
 }

@@ -139,7 +139,7 @@ impl KubeletManager {
             let (fields, stale) = changeover(install, &change.candidate, &change.confirmed)?;
             // A kubelet that fails on the confirmed settings too is an unhealthy node, not a stuck revert.
             match timeout(REVERT_PATIENCE, self.restart(&stale, &fields)).await {
-                Ok(Err(HostError::KubeletDied(_))) | Err(_) => {
+                Ok(Err(HostError::KubeletDied(_) | HostError::Job { .. })) | Err(_) => {
                     log::error!("the kubelet is not well on its old settings")
                 }
                 Ok(restarted) => drop(restarted?),

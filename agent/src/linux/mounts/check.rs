@@ -172,18 +172,24 @@ async fn source_problem(
     })
 }
 
+async fn blkid(arguments: &[&str]) -> Result<String, HostError> {
+    program::stdout(Command::new("blkid").args(arguments)).await
+}
+
+/// The paths that a mount's `device` stands for, one to a line.
+pub async fn find_device(device: &str) -> Result<String, HostError> {
+    if device.starts_with('/') {
+        return Ok(if Path::new(device).exists() { device.to_owned() } else { String::new() });
+    }
+    // No cache: it would both be written to and remember disks that are gone.
+    blkid(&["--cache-file", "/dev/null", "--output", "device", "--match-token", device]).await
+}
+
 async fn device_problem(
     device: &str,
     wanted_type: Option<&str>,
 ) -> Result<Option<String>, HostError> {
-    let blkid =
-        async |arguments: &[&str]| program::stdout(Command::new("blkid").args(arguments)).await;
-    let found = if device.starts_with('/') {
-        if Path::new(device).exists() { device.to_owned() } else { String::new() }
-    } else {
-        // No cache: it would both be written to and remember disks that are gone.
-        blkid(&["--cache-file", "/dev/null", "--output", "device", "--match-token", device]).await?
-    };
+    let found = find_device(device).await?;
     let path = match found.lines().collect::<Vec<_>>()[..] {
         [] => return Ok(Some(format!("this node has no device {device}"))),
         [path] => path,

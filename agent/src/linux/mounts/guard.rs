@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use drover_proto::durable::FileError;
 use drover_spec::MountPoint;
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use walkdir::{DirEntry, WalkDir};
 
 /// The kubelet's and containerd's folders are guarded by keeping those two down.
 pub fn is_guarded(point: &MountPoint) -> bool {
@@ -28,12 +30,17 @@ pub fn unseal(path: &Path) {
     drop(set_immutable(path, false));
 }
 
+/// The empty folders in it too, since a volume may have the path of one.
 fn set_immutable(path: &Path, on: bool) -> io::Result<()> {
-    let folder = File::open(path)?;
-    let flags = ioctl_getflags(&folder)?;
-    if flags.contains(IFlags::IMMUTABLE) != on {
-        ioctl_setflags(&folder, flags ^ IFlags::IMMUTABLE)?;
-        folder.sync_all()?;
+    let top = fs::metadata(path)?.dev();
+    let is_bare = |it: &DirEntry| it.metadata().is_ok_and(|it| it.is_dir() && it.dev() == top);
+    for entry in WalkDir::new(path).into_iter().filter_entry(is_bare) {
+        let folder = File::open(entry?.path())?;
+        let flags = ioctl_getflags(&folder)?;
+        if flags.contains(IFlags::IMMUTABLE) != on {
+            ioctl_setflags(&folder, flags ^ IFlags::IMMUTABLE)?;
+            folder.sync_all()?;
+        }
     }
     Ok(())
 }

@@ -10,10 +10,9 @@ mod unit;
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use check::unusable_folder;
+pub use check::{find_device, unusable_folder};
 use drover_spec::{MountPoint, MountSource, NodeConfig};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -35,13 +34,11 @@ const UNMOUNT_PAUSE: Duration = Duration::from_secs(1);
 pub struct Mounts {
     systemd: Systemd,
     growth: Growth,
-    /// A required mount was missing, and systemd does not start the kubelet when it is back.
-    held_down: AtomicBool,
 }
 
 impl Mounts {
     pub fn new(systemd: Systemd) -> Mounts {
-        Mounts { systemd, growth: Growth::default(), held_down: AtomicBool::new(false) }
+        Mounts { systemd, growth: Growth::default() }
     }
 
     pub async fn apply(&self, change: &Transition) -> Result<(), HostError> {
@@ -51,10 +48,8 @@ impl Mounts {
         let mut moved = change.confirmed.moved_folders(&change.candidate);
         // A commit that a power cut interrupted may have got that far.
         moved.retain(|it| !(change.rebooted && files::boots_with(it, at(&to, it).as_ref())));
-        let mut copied = moved.clone();
-        copied.retain(|it| {
-            !at(&from, it).zip(at(&to, it)).is_some_and(|(old, new)| old.shows_the_same_files(&new))
-        });
+        let mut copied = change.confirmed.copied_folders(&change.candidate);
+        copied.retain(|folder| moved.contains(folder));
         if !moved.is_empty() {
             relocate::quiesce(&self.systemd, &moved).await?;
         }
@@ -68,9 +63,22 @@ impl Mounts {
         });
         self.switch(&from, &to).await?;
         for folder in &copied {
-            relocate::copy(folder).await?;
+            let is_retired = |old: &MountPoint| {
+                let uuid = old.disk.as_ref().map(|disk| &disk.uuid);
+                change.candidate.disks.iter().any(|disk| disk.retired && Some(&disk.uuid) == uuid)
+            };
+            match relocate::copy(folder).await {
+                // A dying disk must not be able to prevent its own replacement.
+                Err(error) if change.confirmed.mounts_behind(folder).iter().any(is_retired) => {
+                    log::error!(
+                        "{folder} goes on with the files that it had before that disk: {error}"
+                    );
+                }
+                copied => copied?,
+            }
         }
         if !moved.is_empty() {
+            relocate::release().await?;
             relocate::start_services(&self.systemd, !change.restart || change.rebooted).await?;
         }
         Ok(())
@@ -120,8 +128,16 @@ impl Mounts {
         }
         let moving = relocate::has_begun();
         if moving {
-            relocate::quiesce(&self.systemd, &change.confirmed.moved_folders(&change.candidate))
-                .await?;
+            let (moved, table) =
+                (change.confirmed.moved_folders(&change.candidate), Table::read()?);
+            // What kept the move from stopping everything would do the same to its revert.
+            let has_switched = |folder: &&str| {
+                change.candidate.mounts_behind(folder).iter().any(files::is_candidate)
+                    || change.confirmed.mounts_behind(folder).iter().any(|it| !table.has(&it.path))
+            };
+            if moved.iter().any(has_switched) {
+                relocate::quiesce(&self.systemd, &moved).await?;
+            }
             relocate::release().await?;
         }
         let begun = candidate.iter().any(files::is_candidate);
@@ -155,18 +171,16 @@ impl Mounts {
 
     pub async fn repair(&self, config: &NodeConfig) -> Result<Vec<String>, HostError> {
         let points = config.mount_points();
-        if points.is_empty() {
+        if points.is_empty() && !required::is_holding_down() {
             return Ok(Vec::new());
         }
         let mut repairs = self.settle(&points).await?;
-        let lacks_required =
-            |table: &Table| points.iter().any(|it| it.required && !table.has(&it.path));
-        self.held_down.fetch_or(lacks_required(&Table::read()?), Ordering::Relaxed);
+        required::note_missing(&points, &Table::read()?)?;
         let mounted = self.mount_missing(points.iter().collect(), absent_disk).await;
         let table = Table::read()?;
-        if !lacks_required(&table) && self.held_down.load(Ordering::Relaxed) {
+        if required::has_let_go(&self.systemd, &points, &table).await? {
             relocate::start_services(&self.systemd, true).await?;
-            self.held_down.store(false, Ordering::Relaxed);
+            repairs.push("started the kubelet, which no missing mount holds down any more".into());
         }
         let grown = join_all(points.iter().map(|point| self.growth.follow(point, &table))).await;
         repairs.extend(mounted?);

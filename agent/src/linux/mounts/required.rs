@@ -5,13 +5,17 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, FileError, PUBLIC};
 use drover_spec::MountPoint;
 
+use super::table::Table;
 use super::{CANDIDATE, CONFIRMED};
+use crate::linux::systemd::Systemd;
 use crate::linux::systemd::syntax::mount_unit_name;
-use crate::linux::{CONTAINERD, MARK};
+use crate::linux::{CONTAINERD, HostError, MARK, kubelet};
 
 pub const CONTAINERD_FOLDER: &str = "/var/lib/containerd";
 /// In the order that they start.
-pub const SERVICES: [&str; 2] = [CONTAINERD, crate::linux::kubelet::UNIT];
+pub const SERVICES: [&str; 2] = [CONTAINERD, kubelet::UNIT];
+/// A required mount has been missing, and may since have left the spec.
+const HELD_DOWN: &str = "/run/drover/held-down";
 
 fn drop_in(folder: &str, service: &str) -> PathBuf {
     Path::new(folder).join(format!("{service}.d/drover-mounts.conf"))
@@ -49,4 +53,42 @@ pub fn settle(points: &[MountPoint]) -> Result<bool, FileError> {
         changed |= durable::remove(&drop_in(CANDIDATE, service))?;
     }
     Ok(changed)
+}
+
+pub fn is_holding_down() -> bool {
+    Path::new(HELD_DOWN).exists()
+}
+
+fn lacks_one(points: &[MountPoint], table: &Table) -> bool {
+    points.iter().any(|point| point.required && !table.has(&point.path))
+}
+
+pub fn note_missing(points: &[MountPoint], table: &Table) -> Result<(), FileError> {
+    if lacks_one(points, table) {
+        durable::write(Path::new(HELD_DOWN), b"", PUBLIC)?;
+    }
+    Ok(())
+}
+
+/// Whether the kubelet is down only because a mount was missing: systemd does not start it again.
+/// One that a person has stopped since the mount came back stays stopped.
+pub async fn has_let_go(
+    systemd: &Systemd,
+    points: &[MountPoint],
+    table: &Table,
+) -> Result<bool, HostError> {
+    if lacks_one(points, table) {
+        return Ok(false);
+    }
+    let mut was_missing = durable::remove(Path::new(HELD_DOWN))?;
+    let kubelet = systemd.unit(kubelet::UNIT).await?;
+    let Some(kubelet) = kubelet.filter(|unit| unit.enabled && unit.active_state == "inactive")
+    else {
+        return Ok(false);
+    };
+    for point in points.iter().filter(|point| point.required) {
+        let mount = systemd.unit(&mount_unit_name(&point.path)).await?;
+        was_missing |= mount.is_some_and(|mount| mount.changed > kubelet.changed);
+    }
+    Ok(was_missing)
 }

@@ -38,6 +38,9 @@ pub struct Unit {
     pub invocation: String,
     pub main_pid: u32,
     pub started: Time,
+    /// When its state last changed, on the monotonic clock.
+    pub changed: u64,
+    pub enabled: bool,
     pub needs_reload: bool,
     /// The unit file and its drop-ins, in the order that they apply.
     pub files: Vec<PathBuf>,
@@ -135,6 +138,8 @@ impl Systemd {
             invocation: hex::encode(all.take::<Vec<u8>>("InvocationID")),
             main_pid: all.take("MainPID"),
             started: Time(0) + Duration::from_micros(all.take("ExecMainStartTimestamp")),
+            changed: all.take("StateChangeTimestampMonotonic"),
+            enabled: all.take::<String>("UnitFileState") != "disabled",
             needs_reload: all.take("NeedDaemonReload"),
             files: files.map(PathBuf::from).collect(),
             command: command.unwrap_or_default(),

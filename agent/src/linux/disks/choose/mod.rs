@@ -108,6 +108,12 @@ impl Chooser<'_> {
         self.confirmed.disks.iter().any(|had| had.uuid == chosen.uuid && !had.retired)
     }
 
+    /// A blank disk with no serial has only its kernel name until it is formatted.
+    fn has_taken(&self, chosen: &ChosenDisk, disk: &Disk) -> bool {
+        let is_waiting = chosen.origin == DiskOrigin::Blank && !chosen.retired && !self.has(chosen);
+        is_the_disk(chosen, disk) || (is_waiting && chosen.id == disk.device.id)
+    }
+
     fn keep(&mut self, mount: &Mount, request: &DiskRequest, chosen: &ChosenDisk) {
         if chosen.retired {
             return self.choice.disks.push(chosen.clone());
@@ -167,7 +173,7 @@ impl Chooser<'_> {
         let established = self.request_before(mount) == Some(request) || own > 0;
         let (system, free): (Vec<_>, Vec<_>) = (self.disks.iter())
             .filter(|disk| request.selector.matches(&disk.device.hardware))
-            .filter(|disk| !self.choice.disks.iter().any(|chosen| is_the_disk(chosen, disk)))
+            .filter(|disk| !self.choice.disks.iter().any(|chosen| self.has_taken(chosen, disk)))
             .partition(|disk| matches!(disk.in_use, Some(Use::System(_))));
         let mut findings = Vec::new();
         match free[..] {

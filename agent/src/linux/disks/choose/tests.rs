@@ -119,3 +119,13 @@ fn a_copied_or_hostile_uuid_is_refused() {
         assert!(choice.problems[0].contains(words), "{:?}", choice.problems);
     }
 }
+
+#[test]
+fn a_blank_disk_with_no_serial_is_chosen_once() {
+    let (disks, nothing) = ([disk("", Contents::Blank)], NodeConfig::default());
+    let two = config(&format!("{ONE}, {}", ONE.replace("/mnt/a", "/mnt/b")));
+    assert_eq!(names(&choose(&nothing, &two, &disks)), ["/mnt/a vdb"]);
+    let mut planned = in_force(EACH, &disks);
+    planned.disks[0].uuid = "a1".into();
+    assert_eq!(choose(&nothing, &planned, &disks).disks, planned.disks);
+}
