@@ -114,6 +114,8 @@ pub enum Command {
     /// Manage the secrets that a spec names
     #[command(subcommand)]
     Secret(crate::secret::Command),
+    /// Print user data that installs the agent on a new machine and enrolls it
+    CloudInit(crate::enrollment::CloudInit),
     /// Manage who may use the coordinator
     #[command(subcommand)]
     User(User),
@@ -183,6 +185,22 @@ pub enum Rollout {
 pub enum Node {
     /// Revoke a node and free its name and its slot; the machine keeps its settings
     Remove {
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Let a machine that waits at network boot have its pool's image, which may erase its disks
+    Approve {
+        /// Its MAC address, from `drover nodes`
+        mac: String,
+        #[arg(long)]
+        pool: String,
+        /// [default: node-MAC]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Give a machine its pool's image again, if it boots from the network within the hour
+    Reinstall {
         node: String,
         #[command(flatten)]
         consent: Consent,
@@ -273,6 +291,13 @@ pub enum Token {
         #[arg(long, requires = "node")]
         replace: bool,
     },
+    /// List the tokens that can still be used
+    List,
+    /// End a token; nodes that enrolled with it stay enrolled
+    Revoke {
+        /// Its id from `drover token list`, or the token itself
+        id: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -355,4 +380,13 @@ pub struct Serve {
     /// Agents renew their certificates at 70% of this
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
     pub node_certificate_life: Duration,
+    /// Serve network boot here, over plain HTTP
+    #[arg(long, value_name = "HOST:PORT", env = "DROVER_BOOT_LISTEN")]
+    pub boot_listen: Option<String>,
+    /// Holds a folder of boot files for each pool, or one named default [default: DATA_DIR/boot]
+    #[arg(long, value_name = "DIR", env = "DROVER_BOOT_DIR")]
+    pub boot_dir: Option<PathBuf>,
+    /// Holds the agent that new machines install [default: /usr/lib/drover/agent, else the one beside this program]
+    #[arg(long, value_name = "DIR", env = "DROVER_AGENT_DIR")]
+    pub agent_dir: Option<PathBuf>,
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use drover_coordinator::BootOptions;
 use drover_coordinator::backup::Backup;
 use drover_coordinator::store::EtcdOptions;
 use drover_proto::{durable, v1};
@@ -25,7 +26,16 @@ impl StoreOptions {
 }
 
 pub async fn serve(
-    Serve { store, advertise, listen, kubeconfig, node_certificate_life }: Serve,
+    Serve {
+        store,
+        advertise,
+        listen,
+        kubeconfig,
+        node_certificate_life,
+        boot_listen,
+        boot_dir,
+        agent_dir,
+    }: Serve,
 ) -> Outcome {
     drover_proto::logging::init();
     #[cfg(target_env = "gnu")]
@@ -38,6 +48,7 @@ pub async fn serve(
         kubeconfig,
         etcd,
         node_certificate_life,
+        boot: BootOptions { listen: boot_listen, images: boot_dir, agents: agent_dir },
     })
     .await?;
     Ok(ExitCode::SUCCESS)

@@ -5,6 +5,7 @@ mod args;
 mod change;
 mod client;
 mod coordinator;
+mod enrollment;
 mod failure;
 mod follow;
 mod output;
@@ -70,6 +71,9 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::Volume(args::Volume::Recycle { volume, consent }) => {
             storage::recycle(global, volume, &consent).await
         }
+        Command::CloudInit(options) => enrollment::cloud_init(global, options).await,
+        Command::Token(args::Token::List) => enrollment::list_tokens(global).await,
+        Command::Token(args::Token::Revoke { id }) => enrollment::revoke_token(global, id).await,
         Command::Token(args::Token::Create { pool, node, ttl, uses, replace }) => {
             let (pool, node) = (pool.unwrap_or_default(), node.unwrap_or_default());
             let request = v1::CreateTokenRequest {
@@ -121,6 +125,16 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
         args::Node::Remove { node, consent } => {
             consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
+        }
+        args::Node::Approve { mac, pool, name } => {
+            let done = client.approve_node(v1::ApproveRequest { mac, pool, name }).await?;
+            print_done(global, done.into_inner())
+        }
+        args::Node::Reinstall { node, consent } => {
+            consent.ask(&format!(
+                "Reinstall {node} at its next network boot? That may erase its disks."
+            ))?;
+            print_done(global, client.reinstall_node(v1::NodeRequest { node }).await?.into_inner())
         }
         args::Node::Release { node, consent, no_wait } => {
             consent.ask(&format!(

@@ -16,10 +16,12 @@ use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
 use crate::fleet::records::{Management, NodeRecord, TokenRecord};
 use crate::fleet::{Batch, DROVER, Fleet, timestamp};
 use crate::pki::{self, RequestedKey};
+use crate::tokens::UNLIMITED;
 use crate::{Coordinator, Error};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const LONGEST_TTL: Duration = DAY.saturating_mul(365);
+const LONGEST_EPHEMERAL_TTL: Duration = LONGEST_TTL.saturating_mul(10);
 /// An expired token is kept this long, to tell its user what went wrong.
 const TOKEN_MEMORY: Duration = DAY.saturating_mul(30);
 const MAX_FAILURES: u32 = 20;
@@ -57,9 +59,16 @@ impl Coordinator {
             .chain(node.iter().map(|name| check_node_name(name)));
         names.collect::<Result<(), _>>().map_err(|error| Error::Invalid(error.to_string()))?;
         let ttl = Duration::from_millis(request.ttl_millis);
-        if ttl.is_zero() || ttl > LONGEST_TTL || request.uses == 0 {
+        let mut fleet = self.fleet.lock().await;
+        let is_ephemeral = |name| fleet.pool_named(name).is_ok_and(|pool| pool.ephemeral);
+        let longest = if pool.as_deref().is_some_and(is_ephemeral) {
+            LONGEST_EPHEMERAL_TTL
+        } else {
+            LONGEST_TTL
+        };
+        if ttl.is_zero() || ttl > longest || request.uses == 0 {
             return Err(Error::Invalid(
-                "a token needs at least one use, and a life of up to 365 days".into(),
+                "a token needs at least one use, and a life of up to 365 days (3650 in an ephemeral pool)".into(),
             ));
         }
         if request.replace && node.is_none() {
@@ -79,13 +88,14 @@ impl Coordinator {
             uses_left: request.uses,
         };
         let expires = timestamp(record.expires);
-        let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
         let scope = record.pool.as_ref().map(|pool| format!(" in pool {pool}")).unwrap_or_default();
-        let message = format!(
-            "created a token for {} enrollment(s){scope}, good until {expires}",
-            record.uses_left
-        );
+        let uses = match record.uses_left {
+            UNLIMITED => "any number of".into(),
+            uses => uses.to_string(),
+        };
+        let message =
+            format!("created a token for {uses} enrollment(s){scope}, good until {expires}");
         batch.note(actor, record.node.as_deref().unwrap_or_default(), &message);
         let forgotten =
             fleet.tokens.iter().filter(|(_, token)| token.expires + TOKEN_MEMORY < now());
@@ -201,9 +211,15 @@ impl Coordinator {
             claims: present.as_ref().map(|it| it.claims.clone()).unwrap_or_default(),
         };
         fleet.specs.values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;
+        // Nobody applies a spec for each machine that such a pool gets.
+        let is_automatic = fleet.governing_spec().is_some_and(|spec| {
+            let at = spec.place(&record.identity(name)).ok().flatten();
+            at.and_then(|at| spec.pools.get(at.pool))
+                .is_some_and(|pool| pool.ephemeral || pool.provision.is_some())
+        });
         record.management = match &present {
             Some(replaced) => replaced.management,
-            None if request.has_kubelet => Management::Waiting,
+            None if request.has_kubelet && !is_automatic => Management::Waiting,
             // With no kubelet to disturb, it takes its settings at once, and its Node is born with them.
             None => {
                 let completed = fleet.resolver(fleet.rollout.last_completed());
@@ -223,7 +239,8 @@ impl Coordinator {
             "enrolled"
         };
         batch.note(DROVER, name, &format!("{what} (from {peer})"));
-        batch.tokens.push((digest, Some(TokenRecord { uses_left: token.uses_left - 1, ..token })));
+        let uses_left = token.uses_left - u32::from(token.uses_left != UNLIMITED);
+        batch.tokens.push((digest, Some(TokenRecord { uses_left, ..token })));
         batch.nodes.push((name.clone(), Some(record)));
         fleet.commit(batch).await?;
         Ok(answer(fleet, generation))

@@ -7,7 +7,9 @@
 mod api;
 mod assess;
 pub mod backup;
+mod boot;
 mod enroll;
+mod ephemeral;
 mod errand;
 mod error;
 mod executor;
@@ -22,12 +24,14 @@ mod server;
 mod steer;
 mod storage;
 pub mod store;
+mod tokens;
 mod trust;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub use boot::BootOptions;
 pub use error::Error;
 pub use secrets::MAX_SECRET_BYTES;
 pub use server::{Options, serve};
@@ -49,6 +53,7 @@ struct Coordinator {
     /// Marks each time that the Kubernetes API is lost from sight.
     api_outages: watch::Sender<()>,
     enrollment_failures: Mutex<enroll::Failures>,
+    site: Arc<boot::Site>,
 }
 
 impl Coordinator {

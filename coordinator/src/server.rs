@@ -25,7 +25,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::pki::{Authority, Trust};
 use crate::secrets::Vault;
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
-use crate::{Coordinator, Error, executor, listener, trust};
+use crate::{Coordinator, Error, boot, ephemeral, executor, listener, trust};
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
 /// With these two, one connection can hold only so much of the coordinator's memory.
@@ -41,6 +41,7 @@ pub struct Options {
     pub kubeconfig: Option<PathBuf>,
     pub etcd: Option<EtcdOptions>,
     pub node_certificate_life: Duration,
+    pub boot: boot::BootOptions,
 }
 
 struct Process {
@@ -52,6 +53,7 @@ struct Process {
     /// Until the store has been read, a throwaway one that nothing is served with.
     authority: watch::Sender<Arc<Authority>>,
     leadership: watch::Sender<Leadership>,
+    site: Arc<boot::Site>,
 }
 
 /// Runs until the process ends. There is no shutdown to wait for: every decision is already stored.
@@ -74,6 +76,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let explicit = options.advertise.clone().or(specific);
     let by_hostname =
         || Some(format!("{}:{}", nix::unistd::gethostname().ok()?.to_str()?, address.port()));
+    let joined_at = explicit.clone().or_else(by_hostname).unwrap_or_default();
     let process = Process {
         kubernetes: Kubernetes::connect(options.kubeconfig.as_deref()).await?.map(Arc::new),
         backend: store::open(folder, options.etcd.as_ref()).await?,
@@ -86,6 +89,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         )?)
         .0,
         leadership: watch::channel(Leadership::Elsewhere(String::new())).0,
+        site: Arc::new(boot::Site::new(&options.boot, folder, joined_at)),
     };
     if process.kubernetes.is_none() {
         log::warn!("{}", kubernetes::WITHOUT_ACCESS);
@@ -119,7 +123,10 @@ pub async fn serve(options: Options) -> Result<(), Error> {
             never = keep_admin_file => never,
         }
     };
+    let api = Api(process.leadership.subscribe());
+    let booting = boot::serve(options.boot.listen.as_deref(), process.site.clone(), api);
     tokio::select! {
+        Err(error) = booting => Err(error),
         served = serving => served,
         error = process.campaign_for_ever() => Err(error),
     }
@@ -133,6 +140,7 @@ impl Process {
             .initial_connection_window_size(WINDOW)
             .initial_stream_window_size(WINDOW)
             .layer(tower::layer::layer_fn(move |service| Guard(service, authority.clone())))
+            .add_routes(boot::agent_routes(self.site.clone()).into())
             .add_service(LeadershipServer::new(api.clone()))
             .add_service(EnrollmentServer::new(api.clone()))
             .add_service(AgentServer::new(api.clone()))
@@ -209,10 +217,12 @@ impl Process {
             ticked: watch::channel(()).0,
             api_outages: watch::channel(()).0,
             enrollment_failures: Mutex::default(),
+            site: self.site.clone(),
         });
         self.adopt(trust)?;
         self.leadership.send_replace(Leadership::Here(coordinator.clone()));
         let mut tasks = JoinSet::new();
+        tasks.spawn(ephemeral::run(coordinator.clone()));
         tasks.spawn(executor::run(coordinator.clone()));
         tasks.spawn(kubernetes::watch::run(coordinator.clone()));
         tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));

@@ -85,9 +85,17 @@ impl Coordinator {
 
     pub async fn remove_node(&self, actor: &str, name: &str) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
+        let mut batch = Batch::default();
+        fleet.disown_machine(name, &mut batch);
+        let is_approved = fleet.machines.get(name).is_some_and(|it| it.approved.is_some());
+        if is_approved && !fleet.nodes.contains_key(name) {
+            let message = format!("took back the approval of {name}, which had not enrolled");
+            batch.note(actor, "", &message);
+            fleet.commit(batch).await?;
+            return Ok(message);
+        }
         let node = fleet.node(name)?;
         let cordoned = node.record.state.cordon || node.seen.cordon() == Cordon::Ours;
-        let mut batch = Batch::default();
         let mut message =
             format!("removed {name} and revoked its certificate; the machine keeps its settings");
         batch.note(actor, "", &message);

@@ -30,6 +30,10 @@ pub struct Cluster {
 pub struct Pool {
     pub name: String,
     pub roles: Vec<Role>,
+    /// Its machines come and go without anyone applying a spec.
+    pub ephemeral: bool,
+    /// How many nodes it is expected to have.
+    pub size: Option<usize>,
     /// The cluster's policy with this pool's on top.
     pub rollout: RolloutPolicy,
     pub nodes: Vec<ListedNode>,
@@ -44,6 +48,8 @@ pub struct Pool {
 pub struct ListedNode {
     pub name: Option<String>,
     pub address: Option<IpAddr>,
+    pub mac: Option<crate::Mac>,
+    pub serial: Option<crate::Serial>,
     pub(crate) layer: Layer,
 }
 
@@ -144,7 +150,9 @@ impl Cluster {
             if is_plain { meaning } else { json!([meaning, pool.provision, pool.requires]) }
         });
         Digest::of(
-            json!([self.name, pools.collect::<Vec<_>>(), self.maintenance]).to_string().as_bytes(),
+            json!([self.name, pools.chain(self.supply()).collect::<Vec<_>>(), self.maintenance])
+                .to_string()
+                .as_bytes(),
         )
     }
 

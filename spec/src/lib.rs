@@ -27,6 +27,7 @@ mod diff;
 mod digest;
 mod disk;
 mod disruption;
+mod hardware;
 pub mod host;
 pub mod kubelet;
 mod layer;
@@ -55,6 +56,7 @@ pub use disk::{
     ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS,
 };
 pub use disruption::{Disruption, Rule};
+pub use hardware::{HardwareError, Mac, Serial};
 pub use host::HostSetting;
 pub use mount::{Mount, MountSource};
 pub use placement::{NodeIdentity, Placement, PlacementError};

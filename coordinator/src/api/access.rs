@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tonic::Status;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
+use crate::boot::AGENT_PATH;
 use crate::pki::{Authority, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ enum Access {
 const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Leadership/Locate", Access::Anyone),
     ("/drover.v1.Enrollment/Enroll", Access::Anyone),
+    // Downloads of the agent, by digest.
+    (AGENT_PATH, Access::Anyone),
     ("/drover.v1.Agent/Session", Access::Node),
     ("/drover.v1.Agent/Renew", Access::Node),
     ("/drover.v1.Admin/ListNodes", Access::Reader),
@@ -40,6 +43,11 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/MakePlan", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
     ("/drover.v1.Admin/CreateToken", Access::Admin),
+    ("/drover.v1.Admin/ListTokens", Access::Admin),
+    ("/drover.v1.Admin/RevokeToken", Access::Admin),
+    ("/drover.v1.Admin/MakeUserData", Access::Admin),
+    ("/drover.v1.Admin/ApproveNode", Access::Admin),
+    ("/drover.v1.Admin/ReinstallNode", Access::Admin),
     ("/drover.v1.Admin/Steer", Access::Admin),
     ("/drover.v1.Admin/RemoveNode", Access::Admin),
     ("/drover.v1.Admin/ReleaseNode", Access::Admin),
@@ -59,6 +67,7 @@ const ACCESS: &[(&str, Access)] = &[
 ];
 
 fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), Status> {
+    let path = if path.starts_with(AGENT_PATH) { AGENT_PATH } else { path };
     let (_, access) = ACCESS.iter().find(|(known, _)| *known == path).ok_or_else(|| {
         Status::unimplemented(
             "this coordinator does not have that call; it may be older than the caller",

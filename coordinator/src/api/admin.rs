@@ -38,6 +38,31 @@ impl admin_server::Admin for Api {
         self.change(|it| async move { it.create_token(&actor, request).await }).await
     }
 
+    async fn list_tokens(&self, _: Request<v1::Query>) -> Reply<v1::TokenList> {
+        Ok(Response::new(v1::TokenList { tokens: self.leader()?.list_tokens().await }))
+    }
+
+    async fn revoke_token(&self, request: Request<v1::TokenRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.revoke_token(&actor, &request.id).await.map(done) }).await
+    }
+
+    async fn make_user_data(&self, request: Request<v1::UserDataRequest>) -> Reply<v1::UserData> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.make_user_data(&actor, request).await }).await
+    }
+
+    async fn approve_node(&self, request: Request<v1::ApproveRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.approve_node(&actor, request).await.map(done) }).await
+    }
+
+    async fn reinstall_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.reinstall_node(&actor, &request.node).await.map(done) })
+            .await
+    }
+
     async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
         Ok(Response::new(self.leader()?.plan(request.into_inner()).await?))
     }
@@ -71,7 +96,8 @@ impl admin_server::Admin for Api {
     async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {
         let coordinator = self.leader()?;
         let fleet = coordinator.fleet.lock().await;
-        let nodes = fleet.nodes.iter().map(|(name, node)| fleet.node_view(name, node)).collect();
+        let nodes = fleet.nodes.iter().map(|(name, node)| fleet.node_view(name, node));
+        let nodes = nodes.chain(fleet.lobby.views(drover_proto::now())).collect();
         Ok(Response::new(v1::NodeList { nodes }))
     }
 

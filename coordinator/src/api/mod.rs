@@ -23,7 +23,7 @@ pub(crate) enum Leadership {
 pub struct Api(pub(crate) watch::Receiver<Leadership>);
 
 impl Api {
-    fn leader(&self) -> Result<Arc<Coordinator>, Error> {
+    pub(crate) fn leader(&self) -> Result<Arc<Coordinator>, Error> {
         match &*self.0.borrow() {
             Leadership::Here(coordinator) if coordinator.is_leading() => Ok(coordinator.clone()),
             _ => Err(Error::NotLeading),

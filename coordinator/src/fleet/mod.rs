@@ -22,6 +22,7 @@ use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
 use volumes::Standing;
 
 use crate::Error;
+use crate::boot::{Lobby, Machine};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::ownership::{self, Patch, Wanted};
 use crate::store::Store;
@@ -41,6 +42,8 @@ pub struct Fleet {
     stored_configs: HashSet<Digest>,
     pub nodes: BTreeMap<String, Node>,
     pub tokens: HashMap<Digest, TokenRecord>,
+    pub machines: BTreeMap<String, Machine>,
+    pub lobby: Lobby,
     pub events: VecDeque<v1::Event>,
     pub secrets: crate::secrets::Secrets,
     /// Why this coordinator cannot read them.

@@ -16,6 +16,7 @@ use super::records::{
 };
 use super::{DROVER, Fleet, Node, timestamp};
 use crate::Error;
+use crate::boot::{Lobby, Machine};
 use crate::kubernetes::cache::Cache;
 use crate::pki::{self, Trust};
 use crate::store::{Entry, Store, StoreError, Transaction};
@@ -26,6 +27,7 @@ pub const META: &str = "meta";
 pub const AUTHORITY: &str = "authority";
 const ROLLOUT: &str = "rollout";
 const NODES: &str = "node/";
+const MACHINES: &str = "machine/";
 const TOKENS: &str = "token/";
 const CONFIGS: &str = "config/";
 const REVISIONS: &str = "revision/";
@@ -38,6 +40,7 @@ const EVENTS: &str = "event/";
 pub struct Batch {
     pub rollout: Option<Rollout>,
     pub nodes: Vec<(String, Option<NodeRecord>)>,
+    pub machines: Vec<(String, Option<Machine>)>,
     pub tokens: Vec<(Digest, Option<TokenRecord>)>,
     pub revisions: BTreeMap<u64, Revision>,
     pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,
@@ -108,6 +111,8 @@ impl Fleet {
                 .await?
                 .map(|(name, record)| (name, Node::new(record)))
                 .collect(),
+            machines: all(&*store, MACHINES).await?.collect(),
+            lobby: Lobby::default(),
             events: all(&*store, EVENTS).await?.map(|(_, event)| event).collect(),
             tokens: tokens.collect(),
             stored_configs: configs.keys().copied().collect(),
@@ -255,6 +260,12 @@ impl Fleet {
                 None => delete.push(format!("{NODES}{name}")),
             }
         }
+        for (name, machine) in &batch.machines {
+            match machine {
+                Some(machine) => put.push(entry(&format!("{MACHINES}{name}"), machine)),
+                None => delete.push(format!("{MACHINES}{name}")),
+            }
+        }
         for (digest, token) in &batch.tokens {
             match token {
                 Some(token) => put.push(entry(&format!("{TOKENS}{digest}"), token)),
@@ -296,6 +307,12 @@ impl Fleet {
             match secret {
                 Some(secret) => self.secrets.insert(name, secret),
                 None => self.secrets.remove(&name),
+            };
+        }
+        for (name, machine) in batch.machines {
+            match machine {
+                Some(machine) => self.machines.insert(name, machine),
+                None => self.machines.remove(&name),
             };
         }
         let aim = |rollout: &Rollout| (rollout.revision, rollout.goal(), rollout.is_open());

@@ -142,6 +142,7 @@ impl Fleet {
             };
             warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
+        warnings.extend(self.short_pools());
         // Watchers ask after every pass, so only the few nodes that share an id are sorted.
         let ids = || {
             let all = self.nodes.iter().map(|(name, node)| (name, &node.record.facts.machine_id));

@@ -12,6 +12,7 @@ mod resolved;
 mod rollout;
 mod settings;
 mod storage;
+mod supply;
 mod windows;
 
 use reader::{Reader, Record};

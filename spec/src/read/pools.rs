@@ -28,9 +28,12 @@ const POOL_KEYS: &[&str] = &[
     "provision",
     "requires",
     "rollout",
+    "ephemeral",
+    "size",
 ];
-const NODE_KEYS: &[&str] =
-    &["name", "address", "labels", "taints", "kubelet", "mounts", "volumes", "host"];
+const NODE_KEYS: &[&str] = &[
+    "name", "address", "mac", "serial", "labels", "taints", "kubelet", "mounts", "volumes", "host",
+];
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.
 const MAX_RESOLVED_WEIGHT: usize = 512 << 20;
 
@@ -40,6 +43,7 @@ struct Claims {
     pools: HashMap<String, Span>,
     /// Names and addresses together, since either can be a node's id.
     nodes: HashMap<String, Span>,
+    hardware: HashMap<String, Span>,
     node_count: usize,
     weight: usize,
 }
@@ -105,6 +109,8 @@ impl Reader<'_> {
         }
         let pool = Pool {
             name: name.unwrap_or_default(),
+            ephemeral: self.ephemeral(&record, roles.iter()).unwrap_or_default(),
+            size: self.pool_size(&record),
             roles: if roles.is_empty() { vec![Role::Worker] } else { roles.into_iter().collect() },
             rollout: self.rollout(record.get("rollout"), rollout),
             nodes,
@@ -139,6 +145,7 @@ impl Reader<'_> {
     }
 
     fn listed_node(&mut self, node: &Node, claims: &mut Claims) -> Option<ListedNode> {
+        let (mut mac, mut serial) = (None, None);
         let (name, address, layer) = if node.as_map().is_some() {
             let record = self.record(node, "a node", NODE_KEYS)?;
             if ["name", "address"]
@@ -147,6 +154,8 @@ impl Reader<'_> {
             {
                 self.error(node.span, "a node has neither `name` nor `address`", "add one of them");
             }
+            mac = self.hardware(&record, "mac", &mut claims.hardware);
+            serial = self.hardware(&record, "serial", &mut claims.hardware);
             (record.get("name"), record.get("address"), self.layer(&record))
         } else if node.as_str().is_some_and(looks_like_address) {
             (None, Some(node), Layer::default())
@@ -166,7 +175,7 @@ impl Reader<'_> {
             }
             Some(address)
         });
-        Some(ListedNode { name, address, layer })
+        Some(ListedNode { name, address, mac, serial, layer })
     }
 
     fn claim(&mut self, claimed: &mut HashMap<String, Span>, what: &str, name: &str, span: Span) {

@@ -14,6 +14,7 @@ mod properties;
 mod resolve;
 mod rollout;
 mod storage;
+mod supply;
 
 use drover_spec::{Cluster, Loaded, NodeConfig, Placement, Problem, Source, load};
 

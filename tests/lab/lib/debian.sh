@@ -4,7 +4,7 @@
 debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 debian_packages=(
-  systemd systemd-sysv dbus procps debian-archive-keyring
+  systemd systemd-sysv dbus procps debian-archive-keyring cloud-init
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
   cryptsetup-bin fdisk lvm2
@@ -43,6 +43,10 @@ build_debian() {
   done
   # `lab ssh` starts the server, with keys of the machine's own.
   rm -f "$root"/etc/systemd/system/*.wants/ssh.* "$root"/etc/ssh/ssh_host_*
+  # Off until a test removes this file, and even then it asks no cloud's metadata address.
+  touch "$root/etc/cloud/cloud-init.disabled"
+  printf '%s\n' 'datasource_list: [ NoCloud, None ]' 'network: {config: disabled}' \
+    >"$root/etc/cloud/cloud.cfg.d/99_lab.cfg"
   # Identity and resolvers must not be inherited from the build.
   rm -f "$root"/etc/{machine-id,resolv.conf} "$root/var/lib/dbus/machine-id"
   touch "$root/etc/resolv.conf"

@@ -15,6 +15,10 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         ("Leadership", "Locate") | ("Enrollment", "Enroll") => {
             &["nobody", "node", "viewer", "admin"]
         }
+        (
+            "Admin",
+            "ListTokens" | "RevokeToken" | "MakeUserData" | "ApproveNode" | "ReinstallNode",
+        ) => &["admin"],
         ("Agent", "Session" | "Renew") => &["node"],
         (
             "Admin",

@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
+mod boot;
 mod certificates;
 mod durability;
+mod ephemeral;
 mod formats;
 mod overload;
 

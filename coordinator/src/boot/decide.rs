@@ -1,0 +1,90 @@
+//! Who a machine is, and what it may boot. No I/O.
+
+use std::collections::BTreeMap;
+
+use drover_engine::Time;
+use drover_spec::{Cluster, Digest, Mac, Serial};
+use serde::{Deserialize, Serialize};
+
+/// What is stored under a node's name for network boot. It outlives the node's own record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Machine {
+    /// Its address and its pool, from `drover node approve`.
+    pub approved: Option<(Mac, String)>,
+    /// Set once an installer has its seed, since the machine reboots before it enrolls.
+    pub installed: bool,
+    pub reinstall_until: Option<Time>,
+    /// The last one that it was given, which the next replaces.
+    pub token: Option<Digest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub mac: Mac,
+    pub serial: Option<Serial>,
+}
+
+pub enum Identity<'a> {
+    Known {
+        name: &'a str,
+        pool: &'a str,
+    },
+    Unknown,
+    /// Its MAC address is one node's, and its serial number another's.
+    Both(&'a str, &'a str),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Boot {
+        replace: bool,
+    },
+    Disk,
+    /// It has no system of its own, and its name is taken by its last boot.
+    StillEnrolled,
+}
+
+pub fn identify<'a>(
+    spec: Option<&'a Cluster>,
+    machines: &'a BTreeMap<String, Machine>,
+    claim: &Claim,
+) -> Identity<'a> {
+    let mut listed = spec.into_iter().flat_map(Cluster::machines).filter(|(_, _, mac, serial)| {
+        *mac == Some(claim.mac) || (serial.is_some() && *serial == claim.serial.as_ref())
+    });
+    match (listed.next(), listed.next()) {
+        (Some((_, first, ..)), Some((_, second, ..))) => Identity::Both(first, second),
+        (Some((pool, name, ..)), None) => Identity::Known { name, pool: &pool.name },
+        (None, _) => (machines.iter())
+            .find_map(|(name, machine)| {
+                let (_, pool) = machine.approved.as_ref().filter(|(mac, _)| *mac == claim.mac)?;
+                Some(Identity::Known { name, pool })
+            })
+            .unwrap_or(Identity::Unknown),
+    }
+}
+
+pub fn verdict(machine: &Machine, enrolled: bool, diskless: bool, now: Time) -> Verdict {
+    match (enrolled, diskless) {
+        _ if machine.reinstall_until.is_some_and(|until| now < until) => {
+            Verdict::Boot { replace: true }
+        }
+        (true, true) => Verdict::StillEnrolled,
+        (true, false) => Verdict::Disk,
+        (false, false) if machine.installed => Verdict::Disk,
+        (false, _) => Verdict::Boot { replace: false },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_request_to_reinstall_lapses() {
+        let machine = Machine { reinstall_until: Some(Time(10)), ..Machine::default() };
+        assert_eq!(verdict(&machine, true, false, Time(9)), Verdict::Boot { replace: true });
+        assert_eq!(verdict(&machine, true, false, Time(10)), Verdict::Disk);
+    }
+}

@@ -1,0 +1,142 @@
+//! The boot service: plain HTTP, since that is all that iPXE can be relied on to speak.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, RawQuery, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Extension, Router};
+use drover_proto::text::error_chain;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tower::Layer;
+
+use super::decide::Claim;
+use super::{AGENT_PATH, Site, download, image, ipxe, is_address, user_data};
+use crate::api::Api;
+use crate::{Error, listener};
+
+const MAX_CONNECTIONS: usize = 512;
+const MAX_BUFFER: usize = 16 * 1024;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_LIFE: Duration = Duration::from_secs(30 * 60);
+const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+
+type Reply<T> = Result<T, StatusCode>;
+
+/// Also served on the API's port, so that cloud-init needs no other.
+pub fn agent_routes(site: Arc<Site>) -> Router {
+    Router::new().route(&format!("{AGENT_PATH}{{digest}}"), get(agent)).with_state(site)
+}
+
+/// Returns only if it cannot start.
+pub async fn serve(address: Option<&str>, site: Arc<Site>, api: Api) -> Result<Infallible, Error> {
+    let Some(address) = address else { return std::future::pending().await };
+    user_data::check_server(&site.server)?;
+    let cannot_listen = |source| Error::Listen { address: address.to_owned(), source };
+    let socket = listener::bind(address).await.map_err(cannot_listen)?;
+    log::info!(
+        "network boot starts at http://{}/boot.ipxe, with the images in {}",
+        socket.local_addr().map_err(cannot_listen)?,
+        site.images.display()
+    );
+    let routes = Router::new()
+        .route("/images/{image}/{file}", get(image_file))
+        .with_state(site.clone())
+        .route("/boot.ipxe", get(async || ipxe::entry()))
+        .route("/ipxe", get(script))
+        // A HEAD would spend the seed and deliver nothing.
+        .route("/seed/{secret}/{file}", get(seed).head(async || StatusCode::METHOD_NOT_ALLOWED))
+        .with_state(api)
+        .merge(agent_routes(site));
+    Ok(accept(socket, routes).await)
+}
+
+/// Unlike `axum::serve`, this bounds how many connections there are and how long they may idle.
+async fn accept(socket: TcpListener, routes: Router) -> Infallible {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let slot = slots.clone().acquire_owned().await;
+        let Ok((stream, peer)) = socket.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let service = Extension(peer.ip().to_canonical()).layer(routes.clone());
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_BUFFER)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+        tokio::spawn(async move {
+            drop(timeout(CONNECTION_LIFE, connection).await);
+            drop(slot);
+        });
+    }
+}
+
+async fn agent(State(site): State<Arc<Site>>, Path(digest): Path<String>) -> Reply<Response> {
+    download::send(&site.agents.path(digest.parse().map_err(|_| StatusCode::NOT_FOUND)?).await)
+}
+
+async fn image_file(
+    State(site): State<Arc<Site>>,
+    Path((image, file)): Path<(String, String)>,
+) -> Reply<Response> {
+    download::send(&image::public_file(&site.images, &image, &file).ok_or(StatusCode::NOT_FOUND)?)
+}
+
+async fn script(
+    State(api): State<Api>,
+    Extension(peer): Extension<IpAddr>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+) -> Reply<String> {
+    // iPXE leaves a plus sign as it is, and means it.
+    let query = query.unwrap_or_default().replace('+', "%2B");
+    let value = |key: &str| {
+        form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == key).map(|(_, it)| it)
+    };
+    let mac = value("mac").and_then(|it| it.parse().ok()).ok_or(StatusCode::BAD_REQUEST)?;
+    // Firmware leaves all sorts of things here, which must not keep a machine from booting.
+    let serial = value("serial").and_then(|it| it.parse().ok());
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let host = host.filter(|host| is_address(host)).ok_or(StatusCode::BAD_REQUEST)?;
+    let coordinator = api.leader().map_err(status)?;
+    coordinator.boot_script(Claim { mac, serial }, peer, host).await.map_err(status)
+}
+
+async fn seed(
+    State(api): State<Api>,
+    Extension(peer): Extension<IpAddr>,
+    Path((secret, file)): Path<(String, String)>,
+) -> Reply<String> {
+    let coordinator = api.leader().map_err(status)?;
+    let text = match &*file {
+        "meta-data" => coordinator.seed_meta_data(&secret).await,
+        "user-data" => {
+            // Its commit must run to the end even if the machine hangs up.
+            let task = tokio::spawn(async move { coordinator.seed_user_data(&secret, peer).await });
+            task.await.map_err(Error::from).and_then(|it| it).map_err(status)?
+        }
+        // cloud-init would ask ten more times after a 404.
+        "vendor-data" | "network-config" => Some(String::new()),
+        _ => None,
+    };
+    text.ok_or(StatusCode::NOT_FOUND)
+}
+
+/// The caller is anonymous, so the cause goes only to the log.
+fn status(error: Error) -> StatusCode {
+    if !matches!(error, Error::NotLeading | Error::Refused(_)) {
+        log::warn!("cannot answer a booting machine: {}", error_chain(&error));
+    }
+    StatusCode::SERVICE_UNAVAILABLE
+}

@@ -1,0 +1,236 @@
+//! Acts on what [`decide`](super::decide) says, and on an admin's approvals.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use drover_proto::text::error_chain;
+use drover_proto::token::{SECRET_BYTES, Token};
+use drover_proto::{now, v1};
+use drover_spec::names::check_node_name;
+use drover_spec::{Digest, Mac, NodeIdentity, Pool};
+use serde_json::json;
+
+use super::decide::{Claim, Identity, Machine, Verdict, identify, verdict};
+use super::image::Image;
+use super::lobby::Hold;
+use super::{ipxe, user_data};
+use crate::fleet::records::TokenRecord;
+use crate::fleet::{Batch, DROVER, Fleet, timestamp};
+use crate::{Coordinator, Error, pki};
+
+/// An installer gets the token when it starts, and the system that it installs uses it.
+const TOKEN_LIFE: Duration = Duration::from_secs(2 * 3600);
+/// A request that was forgotten must not wipe the machine at a reboot months later.
+const REINSTALL_WINDOW: Duration = Duration::from_secs(3600);
+
+enum Answer {
+    Boot { name: String, pool: String, image: Image, replace: bool },
+    Disk,
+    Wait { hold: Hold, try_disk: bool },
+}
+
+impl Fleet {
+    pub fn pool_named(&self, name: &str) -> Result<&Pool, Error> {
+        self.governing_spec().and_then(|spec| spec.pool(name)).ok_or_else(|| {
+            Error::Refused(format!("the spec has no pool named {name:?}; apply one that has"))
+        })
+    }
+
+    fn machine(&self, name: &str) -> Machine {
+        self.machines.get(name).cloned().unwrap_or_default()
+    }
+
+    fn lists_machine(&self, name: &str) -> bool {
+        self.specs.values().any(|spec| spec.machines().any(|(_, listed, ..)| listed == name))
+    }
+
+    fn knows_machine(&self, name: &str) -> bool {
+        self.machine(name).approved.is_some() || self.lists_machine(name)
+    }
+
+    /// To store when a node is removed, or its next boot would reinstall it.
+    pub fn keep_installed(&self, name: &str) -> Option<(String, Option<Machine>)> {
+        let machine = Machine { installed: true, reinstall_until: None, ..self.machine(name) };
+        self.knows_machine(name).then(|| (name.to_owned(), Some(machine)))
+    }
+
+    /// Takes back a machine's approval and its token.
+    pub fn disown_machine(&self, name: &str, batch: &mut Batch) {
+        let kept =
+            self.lists_machine(name).then(|| Machine { installed: true, ..Machine::default() });
+        batch.tokens.extend(self.machine(name).token.map(|token| (token, None)));
+        if kept.is_some() || self.machines.contains_key(name) {
+            batch.machines.push((name.to_owned(), kept));
+        }
+    }
+}
+
+impl Coordinator {
+    fn answer(&self, fleet: &Fleet, claim: &Claim) -> Answer {
+        let spec = fleet.governing_spec().map(|spec| &**spec);
+        let wait = |why| Answer::Wait { hold: Hold::Because(why), try_disk: true };
+        let (name, pool) = match identify(spec, &fleet.machines, claim) {
+            Identity::Known { name, pool } => (name, pool),
+            Identity::Unknown => return Answer::Wait { hold: Hold::Unapproved, try_disk: true },
+            Identity::Both(first, second) => {
+                return wait(format!("it matches both {first} and {second}; correct the spec"));
+            }
+        };
+        let image = Image::of(&self.site.images, pool);
+        let diskless = image.as_ref().is_ok_and(|image| image.diskless);
+        match (
+            verdict(&fleet.machine(name), fleet.nodes.contains_key(name), diskless, now()),
+            image,
+        ) {
+            (Verdict::Disk, _) => Answer::Disk,
+            (Verdict::StillEnrolled, _) => Answer::Wait {
+                hold: Hold::Because(format!(
+                    "{name} is still enrolled; if it has rebooted, run `drover node reinstall {name}`"
+                )),
+                try_disk: false,
+            },
+            (Verdict::Boot { .. }, Err(error)) => wait(error_chain(&error)),
+            (Verdict::Boot { replace }, Ok(image)) => {
+                Answer::Boot { name: name.to_owned(), pool: pool.to_owned(), image, replace }
+            }
+        }
+    }
+
+    /// `host` is where the machine reached the boot service.
+    pub(super) async fn boot_script(
+        &self,
+        claim: Claim,
+        peer: IpAddr,
+        host: &str,
+    ) -> Result<String, Error> {
+        let agents = self.site.agents.current().await;
+        let mut fleet = self.fleet.lock().await;
+        let (hold, try_disk) = match (self.answer(&fleet, &claim), agents) {
+            (Answer::Wait { hold, try_disk }, _) => (hold, try_disk),
+            (Answer::Disk, _) => {
+                fleet.lobby.leave(claim.mac);
+                return Ok(ipxe::disk());
+            }
+            (Answer::Boot { .. }, Err(error)) => (Hold::Because(error_chain(&error)), true),
+            (Answer::Boot { name, image, .. }, Ok(_)) => {
+                let secret = hex::encode(pki::random::<SECRET_BYTES>()?);
+                if fleet.lobby.issue(&name, &secret, claim.clone(), now()) {
+                    fleet.lobby.leave(claim.mac);
+                    return Ok(ipxe::boot(host, &image, &secret));
+                }
+                (Hold::Because(format!("{name} has only just booted")), false)
+            }
+        };
+        fleet.lobby.wait(claim, peer, hold, now());
+        Ok(ipxe::wait(try_disk))
+    }
+
+    /// JSON, which is YAML in which no name can be taken for a number or a boolean.
+    pub(super) async fn seed_meta_data(&self, secret: &str) -> Option<String> {
+        let (name, _) = self.fleet.lock().await.lobby.holder(secret, now())?;
+        Some(json!({"instance-id": format!("drover-{name}"), "local-hostname": name}).to_string())
+    }
+
+    /// Works once for each seed, whose URL every user of the machine can read in `/proc/cmdline`.
+    pub(super) async fn seed_user_data(
+        &self,
+        secret: &str,
+        peer: IpAddr,
+    ) -> Result<Option<String>, Error> {
+        let agents = self.site.agents.current().await?;
+        let mut fleet = self.fleet.lock().await;
+        let Some((holder, claim)) = fleet.lobby.holder(secret, now()) else { return Ok(None) };
+        // The spec may have changed since the script was sent, or the node may have enrolled.
+        let (name, pool, image, replace) = match self.answer(&fleet, &claim) {
+            Answer::Boot { name, pool, image, replace } if name == holder => {
+                (name, pool, image, replace)
+            }
+            _ => return Ok(None),
+        };
+        let secret = hex::encode(pki::random::<SECRET_BYTES>()?);
+        let (digest, before) = (Digest::of(secret.as_bytes()), fleet.machine(&name));
+        let token = Token { ca: self.authority().presented, secret };
+        let (node, expires) = (Some(name.clone()), now() + TOKEN_LIFE);
+        let mut batch = Batch::default();
+        batch.tokens.extend(before.token.map(|old| (old, None)));
+        let record = TokenRecord { pool: Some(pool), node, replace, expires, uses_left: 1 };
+        batch.tokens.push((digest, Some(record)));
+        let installed = before.installed || !image.diskless;
+        let machine = Machine { installed, reinstall_until: None, token: Some(digest), ..before };
+        batch.machines.push((name.clone(), Some(machine)));
+        let message =
+            format!("booted the image {} and took its token ({} at {peer})", image.name, claim.mac);
+        batch.note(DROVER, &name, &message);
+        fleet.commit(batch).await?;
+        fleet.lobby.spend(&name);
+        let config =
+            user_data::cloud_config(&self.site.server, &token.reveal(), Some(&name), agents);
+        let config = match image.autoinstall {
+            Some(autoinstall) => user_data::within_autoinstall(autoinstall, config),
+            None => config.into(),
+        };
+        Ok(Some(format!("{}{config:#}\n", user_data::HEADER)))
+    }
+
+    pub async fn approve_node(
+        &self,
+        actor: &str,
+        request: v1::ApproveRequest,
+    ) -> Result<String, Error> {
+        let mac = request.mac.parse::<Mac>().map_err(|error| Error::Invalid(error.to_string()))?;
+        let name =
+            request.name.unwrap_or_else(|| format!("node-{}", mac.to_string().replace(':', "")));
+        check_node_name(&name).map_err(|error| Error::Invalid(error.to_string()))?;
+        let mut fleet = self.fleet.lock().await;
+        let pool = fleet.pool_named(&request.pool)?.name.clone();
+        let spec = fleet.governing_spec().map(|spec| &**spec);
+        if let Identity::Known { name, .. } =
+            identify(spec, &fleet.machines, &Claim { mac, serial: None })
+        {
+            return Err(Error::Refused(format!("{mac} is known already, as {name}")));
+        }
+        if fleet.nodes.contains_key(&name) || fleet.knows_machine(&name) {
+            return Err(Error::Refused(format!(
+                "the name {name} is another machine's; choose another with --name"
+            )));
+        }
+        let identity = NodeIdentity { name: &name, addresses: &[], token_pool: None };
+        let listing = spec.map(|spec| spec.pools_listing(&identity)).unwrap_or_default();
+        if let Some(other) = listing.iter().find(|other| other.name != pool) {
+            let other = &other.name;
+            return Err(Error::Refused(format!("pool {other} lists {name}; use --pool {other}")));
+        }
+        let message = format!(
+            "approved {mac} as {name} in pool {pool}; it gets that pool's image when it next asks"
+        );
+        let mut batch = Batch::default();
+        batch.note(actor, "", &message);
+        batch
+            .machines
+            .push((name, Some(Machine { approved: Some((mac, pool)), ..Machine::default() })));
+        fleet.commit(batch).await?;
+        fleet.lobby.leave(mac);
+        Ok(message)
+    }
+
+    pub async fn reinstall_node(&self, actor: &str, name: &str) -> Result<String, Error> {
+        let mut fleet = self.fleet.lock().await;
+        if !fleet.knows_machine(name) {
+            return Err(Error::Refused(format!(
+                "no machine is known as {name:?}; give that node a `mac` or a `serial` in the spec"
+            )));
+        }
+        let until = now() + REINSTALL_WINDOW;
+        let message = format!(
+            "{name} is reinstalled if it boots from the network before {}",
+            timestamp(until)
+        );
+        let mut batch = Batch::default();
+        batch.note(actor, "", &message);
+        let machine = Machine { reinstall_until: Some(until), ..fleet.machine(name) };
+        batch.machines.push((name.to_owned(), Some(machine)));
+        fleet.commit(batch).await?;
+        fleet.lobby.withdraw(name);
+        Ok(message)
+    }
+}

@@ -1,0 +1,91 @@
+//! How a machine that boots from the network is recognised. Both values are its own claims.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::quote;
+use crate::{Cluster, Pool};
+
+const MAX_SERIAL: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mac([u8; 6]);
+
+/// In upper case, since firmware and stickers disagree about that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Serial(String);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HardwareError {
+    #[error("{} is not a MAC address; write one such as 52:54:00:12:34:56", quote(.0))]
+    Mac(String),
+    #[error("{} is not a serial number; use 1 to {MAX_SERIAL} printable ASCII characters", quote(.0))]
+    Serial(String),
+}
+
+impl FromStr for Mac {
+    type Err = HardwareError;
+
+    fn from_str(text: &str) -> Result<Mac, HardwareError> {
+        let byte = |pair: &str| {
+            let is_hex = pair.len() == 2 && pair.bytes().all(|it| it.is_ascii_hexdigit());
+            u8::from_str_radix(pair, 16).ok().filter(|_| is_hex)
+        };
+        let bytes: Option<Vec<u8>> = text.splitn(7, [':', '-']).map(byte).collect();
+        let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Mac).ok_or_else(|| HardwareError::Mac(text.to_owned()))
+    }
+}
+
+impl FromStr for Serial {
+    type Err = HardwareError;
+
+    fn from_str(text: &str) -> Result<Serial, HardwareError> {
+        let serial = text.trim_matches(' ');
+        let is_printable = serial.bytes().all(|it| it == b' ' || it.is_ascii_graphic());
+        if is_printable && (1..=MAX_SERIAL).contains(&serial.len()) {
+            return Ok(Serial(serial.to_ascii_uppercase()));
+        }
+        Err(HardwareError::Serial(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl Cluster {
+    /// The entries that give a `mac` or a `serial`, each with its pool and its name.
+    pub fn machines(&self) -> impl Iterator<Item = (&Pool, &str, Option<Mac>, Option<&Serial>)> {
+        let entries =
+            self.pools.iter().flat_map(|pool| pool.nodes.iter().map(move |it| (pool, it)));
+        entries.filter(|(_, node)| node.mac.is_some() || node.serial.is_some()).filter_map(
+            |(pool, node)| Some((pool, node.name.as_deref()?, node.mac, node.serial.as_ref())),
+        )
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// The part of the spec's meaning that is about where machines come from. `None` if it has
+    /// none, so that such a spec keeps the digest that is stored for it.
+    pub(crate) fn supply(&self) -> Option<serde_json::Value> {
+        let pools = self.pools.iter().filter(|pool| pool.ephemeral || pool.size.is_some());
+        let pools: Vec<_> = pools.map(|pool| (&pool.name, pool.ephemeral, pool.size)).collect();
+        let mut machines: Vec<_> =
+            self.machines().map(|(_, name, mac, serial)| (name, mac, serial)).collect();
+        machines.sort();
+        (!pools.is_empty() || !machines.is_empty()).then(|| serde_json::json!([pools, machines]))
+    }
+}
