@@ -7,12 +7,16 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build test test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages test test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
 	cargo build --release --locked
 	$(shrink-agent)
+
+packages:
+	tests/install-tools build packages
+	packaging/build
 
 lint:
 	tests/install-tools build test
@@ -20,6 +24,7 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
+	shellcheck packaging/deb/*/p*
 
 test: lint
 	tests/run

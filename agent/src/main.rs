@@ -1,11 +1,12 @@
+mod args;
+
 use std::error::Error;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::Parser;
 use drover_agent::connection::Connection;
 use drover_agent::daemon::Daemon;
 use drover_agent::host::Host;
@@ -23,50 +24,7 @@ use drover_spec::names::{NameError, check_node_name};
 use sd_notify::NotifyState;
 use tokio::sync::watch;
 
-/// Applies a Drover spec to this machine, and takes a bad change back by itself.
-#[derive(Parser)]
-#[command(version)]
-enum Command {
-    /// Enroll with a coordinator, then start drover-agent.service if it is installed
-    Join(Join),
-    /// Run the daemon
-    Run,
-    /// Explain this node, with no need for the coordinator
-    Status {
-        #[arg(short, long, value_enum, default_value_t = Output::Text)]
-        output: Output,
-    },
-}
-
-#[derive(Args)]
-struct Join {
-    /// The coordinator's address, or several with commas between them
-    #[arg(long, value_name = "HOST:PORT", env = "DROVER_SERVER")]
-    server: String,
-    /// From `drover token create`
-    #[arg(
-        long,
-        env = "DROVER_TOKEN",
-        hide_env_values = true,
-        required_unless_present = "token_file"
-    )]
-    token: Option<String>,
-    /// Read the token from a file, which keeps it out of the process list
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The Node's name [default: the one that the kubelet uses]
-    #[arg(long)]
-    name: Option<String>,
-    /// Keep trying for this long while the coordinator is out of reach or the clock is wrong
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
+use crate::args::{Command, Join, Output};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -81,6 +39,7 @@ async fn main() -> ExitCode {
             Err("drover-agent manages the machine; run it as root".into())
         }
         Command::Join(options) => enroll(&store, options).await,
+        Command::InstallService => install_service().await,
         Command::Run => run(store).await,
         Command::Status { output } => show(&store, output).await,
     };
@@ -133,9 +92,28 @@ async fn enroll(store: &Store, options: Join) -> Outcome {
         }
     }
     if !host.start_own_service().await? {
-        eprintln!("drover-agent.service is not installed; start `drover-agent run` yourself.");
+        eprintln!(
+            "drover-agent.service is not installed; run `drover-agent install-service`, or start \
+             `drover-agent run` yourself."
+        );
     }
     Ok(())
+}
+
+async fn install_service() -> Outcome {
+    let host = Linux::connect().await?;
+    if !host.install_own_service().await? {
+        return Err(
+            "drover-agent.service is installed already, from elsewhere; remove that first".into()
+        );
+    }
+    if !host.start_own_service().await? {
+        return Err("drover-agent.service is masked; run `systemctl unmask drover-agent`".into());
+    }
+    Ok(writeln!(
+        std::io::stdout(),
+        "Installed drover-agent.service. It runs on an enrolled machine."
+    )?)
 }
 
 async fn run(store: Store) -> Outcome {

@@ -365,7 +365,15 @@ pub struct StoreOptions {
     pub etcd_compaction: Duration,
 }
 
+/// Gives `--some-flag` the variable `DROVER_SOME_FLAG`, so that it can live in the unit's config file.
+fn with_variable(flag: clap::Arg) -> clap::Arg {
+    let Some(long) = flag.get_long().filter(|_| flag.get_env().is_none()) else { return flag };
+    let name: &str = format!("DROVER_{}", long.to_uppercase().replace('-', "_")).leak();
+    flag.env(name)
+}
+
 #[derive(Args)]
+#[command(mut_args = with_variable)]
 pub struct Serve {
     #[command(flatten)]
     pub store: StoreOptions,

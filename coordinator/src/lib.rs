@@ -26,6 +26,7 @@ mod storage;
 pub mod store;
 mod tokens;
 mod trust;
+mod watchdog;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -129,6 +129,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         Err(error) = booting => Err(error),
         served = serving => served,
         error = process.campaign_for_ever() => Err(error),
+        never = crate::watchdog::ping(process.leadership.subscribe()) => match never {},
     }
 }
 

@@ -42,6 +42,13 @@ pub fn install_agent(machines: &[&str]) {
     .ok();
 }
 
+/// Leaves the packages in the machine's `/root/packages`. `options` are for `packaging/build`.
+#[track_caller]
+pub fn bring_packages(machine: &str, options: &[&str]) {
+    let mut command = Command::new(repository("tests/lab/bring-packages"));
+    run(command.arg(binary("drover").parent().unwrap()).arg(machine).args(options), "").ok();
+}
+
 /// Changes with every start of the kubelet.
 #[track_caller]
 pub fn invocation(machine: &str) -> String {

@@ -12,6 +12,7 @@ mod program;
 mod provision;
 mod selinux;
 mod settings;
+mod service;
 mod systemd;
 mod volumes;
 

@@ -1,12 +1,22 @@
 //! The store: keys and values, prefix reads, and compare-and-swap transactions, for one writer at a time.
 
+#[cfg(feature = "etcd")]
 mod etcd;
 mod sqlite;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use etcd::EtcdOptions;
+pub struct EtcdOptions {
+    pub urls: Vec<String>,
+    pub prefix: String,
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// How much history to keep. Zero leaves compaction to someone else.
+    pub compaction: Duration,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -77,7 +87,14 @@ pub async fn open(
     etcd: Option<&EtcdOptions>,
 ) -> Result<Box<dyn Backend>, StoreError> {
     Ok(match etcd {
+        #[cfg(feature = "etcd")]
         Some(options) => Box::new(etcd::Etcd::connect(options).await?),
+        #[cfg(not(feature = "etcd"))]
+        Some(_) => {
+            let advice = "this drover was built without it; use a package, or install protoc and \
+                          add `--features etcd` to `cargo install`";
+            return Err(StoreError::Etcd(advice.into()));
+        }
         None => Box::new(sqlite::Sqlite::open(&folder.join("drover.db"))?),
     })
 }

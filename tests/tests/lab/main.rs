@@ -15,6 +15,7 @@ mod labels;
 mod main_job;
 mod mounts;
 mod order;
+mod packages;
 mod recovery;
 mod steering;
 mod trial;

@@ -21,20 +21,10 @@ use drover_proto::text::error_chain;
 use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
 use tokio::time::timeout;
 
-use super::{Backend, Campaign, StoreError};
+use super::{Backend, Campaign, EtcdOptions, StoreError};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE: i64 = 256;
-
-pub struct EtcdOptions {
-    pub urls: Vec<String>,
-    pub prefix: String,
-    pub ca: Option<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    /// How much history to keep. Zero leaves compaction to someone else.
-    pub compaction: Duration,
-}
 
 #[derive(Clone)]
 pub struct Etcd {

@@ -1,0 +1,53 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, ValueEnum};
+
+/// Applies a Drover spec to this machine, and takes a bad change back by itself.
+#[derive(Parser)]
+#[command(version)]
+pub enum Command {
+    /// Enroll with a coordinator, then start drover-agent.service if it is installed
+    Join(Join),
+    /// Install this program and drover-agent.service under /usr/local, where no package has
+    InstallService,
+    /// Run the daemon
+    Run,
+    /// Explain this node, with no need for the coordinator
+    Status {
+        #[arg(short, long, value_enum, default_value_t = Output::Text)]
+        output: Output,
+    },
+}
+
+#[derive(Args)]
+pub struct Join {
+    /// The coordinator's address, or several with commas between them
+    #[arg(long, value_name = "HOST:PORT", env = "DROVER_SERVER")]
+    pub server: String,
+    /// From `drover token create`
+    #[arg(
+        long,
+        env = "DROVER_TOKEN",
+        hide_env_values = true,
+        required_unless_present = "token_file"
+    )]
+    pub token: Option<String>,
+    /// Read the token from a file, which keeps it out of the process list
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The Node's name [default: the one that the kubelet uses]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep trying for this long while the coordinator is out of reach or the clock is wrong
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
