@@ -30,7 +30,7 @@ test: lint
 	tests/run
 
 # Only the tests run as root and in the machine's network; the build does not.
-test-vm:
+test-vm: packages
 	tests/install-tools build vm
 	cargo build --workspace --locked
 	cargo test --workspace --locked --test vm \

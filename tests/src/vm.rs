@@ -19,6 +19,13 @@ const CLEAN: &str = "/root/clean";
 /// One test has the machine at a time.
 static TURN: Mutex<()> = Mutex::new(());
 
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    let in_network = std::env::var_os("KUBECONFIG")
+        .is_some_and(|path| Path::new(&path).starts_with(vm(&["dir"]).line()));
+    assert!(in_network, "these tests need the QEMU machine; run them with `make test-vm`");
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[track_caller]
 pub fn vm(arguments: &[&str]) -> Ran {
     run(Command::new(repository("tests/lab/vm")).args(arguments), "")
@@ -85,11 +92,8 @@ pub struct Machine {
 impl Machine {
     /// Its kubelet is dormant, so no change needs a drain.
     pub fn enrolled() -> Machine {
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = take_turn();
         let began = Instant::now();
-        let in_network = std::env::var_os("KUBECONFIG")
-            .is_some_and(|path| Path::new(&path).starts_with(vm(&["dir"]).line()));
-        assert!(in_network, "these tests need the QEMU machine; run them with `make test-vm`");
         if try_on(&format!("rm {CLEAN}")).code != Some(0) {
             // With no agent, it has not been used yet.
             if try_on("test ! -e /usr/bin/drover-agent").code != Some(0) {

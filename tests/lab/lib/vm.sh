@@ -17,6 +17,8 @@ vm_up() {
   need ip nsenter
   vm_down
   build_vm
+  # Now, since the machine's network has no way to a mirror.
+  vm_live_image >/dev/null
   mkdir -p "$state"
   ln -s "$vm_image" "$state/image"
   ln -s "$kernel" "$state/kernel"
@@ -53,22 +55,50 @@ vm_renew() {
 vm_is_on() { [[ -s $state/pid ]] && grep -qsF "$state/pid" "/proc/$(<"$state/pid")/cmdline"; } 2>/dev/null
 vm_is_off() { ! vm_is_on; }
 
-# shellcheck disable=SC2120  # the arguments come from the command line
-vm_boot() {
-  local serial disks=()
+# start_qemu NIC-OPTIONS OPTION...
+start_qemu() {
   vm_is_off || die "the machine is on already"
-  while read -r serial; do
-    disks+=(-drive "$(drive_options "$serial")" -device "$(device_options "$serial")")
-  done <"$state/plugged"
   # A killed QEMU may hold its files for a moment longer.
   retry 10 on_switch "${qemu[@]}" -m 2G -daemonize -pidfile "$state/pid" \
     -serial "file:$state/console" -qmp "tcp:127.0.0.1:$monitor_port,server=on,wait=off" \
-    -kernel "$state/kernel/vmlinuz" -initrd "$state/image/initramfs.cpio" \
-    -append "${vm_kernel_options[*]} $*" \
     -netdev tap,id=net,ifname=tap0,script=no,downscript=no \
-    -device "virtio-net-pci,netdev=net,mac=$(mac_address 10),romfile=" \
-    -device virtio-rng-pci -device virtio-scsi-pci "${disks[@]}" </dev/null || die "QEMU did not start"
+    -device "virtio-net-pci,netdev=net,mac=$(mac_address 10),$1" \
+    -device virtio-rng-pci -device virtio-scsi-pci "${@:2}" </dev/null || die "QEMU did not start"
+}
+
+start_with_disks() {
+  local serial disks=()
+  while read -r serial; do
+    disks+=(-drive "$(drive_options "$serial")" -device "$(device_options "$serial")")
+  done <"$state/plugged"
+  start_qemu romfile= "${disks[@]}" "$@"
   retry 240 vm_connect || vm_failed "did not boot"
+}
+
+# shellcheck disable=SC2120  # the arguments come from the command line
+vm_boot() {
+  start_with_disks -kernel "$state/kernel/vmlinuz" -initrd "$state/image/initramfs.cpio" \
+    -append "${vm_kernel_options[*]} $*"
+}
+
+vm_grub() {
+  (vm_copy "$state/kernel/vmlinuz" /boot/vmlinuz-1)
+  (vm_copy "$state/image/initramfs.cpio" /boot/initrd.img-1)
+  printf '%s\n' GRUB_TIMEOUT=0 GRUB_TERMINAL=console "GRUB_CMDLINE_LINUX='${vm_kernel_options[*]}'" |
+    (become_in_vm install -m 644 /dev/stdin /etc/default/grub)
+  # --force, because the disk has no partition for GRUB.
+  (become_in_vm sh -ec 'grub-install --force --target i386-pc /dev/disk/by-id/virtio-ROOT; update-grub' </dev/null)
+  vm_halt
+  start_with_disks
+}
+
+# QEMU's BIOS ROM is iPXE itself. UEFI gets no ROM, so that its own PXE has to fetch iPXE.
+vm_netboot() {
+  case $1 in
+  bios) start_qemu bootindex=0 ;;
+  uefi) start_qemu bootindex=0,romfile= -bios /usr/share/ovmf/OVMF.fd ;;
+  *) die "the firmware is bios or uefi, not '$1'" ;;
+  esac
 }
 
 # One connection serves every command, since a handshake is slow when emulated.

@@ -5,7 +5,7 @@ vm_packages=(
   systemd systemd-sysv dbus udev kmod procps iproute2 openssh-server
   containerd runc containernetworking-plugins iptables curl
   cryptsetup e2fsprogs xfsprogs fdisk lvm2 mdadm nfs-kernel-server nfs-common
-  selinux-policy-default strace
+  selinux-policy-default strace grub-pc-bin grub2-common
 )
 
 # Emulated, each of these costs seconds at every boot. A test starts what it needs.

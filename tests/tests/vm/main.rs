@@ -1,4 +1,4 @@
-//! Storage on a machine with its own kernel, udev and device mapper. The tests share one QEMU
+//! What needs a machine with its own firmware, kernel, udev and device mapper. The tests share one QEMU
 //! machine and take turns; see `make test-vm`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -6,6 +6,8 @@
 mod encryption;
 mod identity;
 mod in_use;
+mod kernel;
+mod network_boot;
 mod nfs;
 mod power;
 mod required;
