@@ -155,7 +155,8 @@ impl Coordinator {
         if self.vault.open(&fleet.secrets, &name, record.newest()).is_ok_and(|old| old == value) {
             return Ok(format!("the secret {name} has that value already"));
         }
-        let (version, in_use) = (record.newest() + 1, fleet.versions_in_use(&name));
+        let last = record.newest().max(fleet.meta.spent_secret_version.unwrap_or(0));
+        let (version, in_use) = (last + 1, fleet.versions_in_use(&name));
         record.versions.retain(|version, _| in_use.contains(version));
         record.versions.insert(version, self.vault.seal(&name, version, value)?);
         record.updated = now();

@@ -11,8 +11,8 @@ mod mounts;
 mod program;
 mod provision;
 mod selinux;
-mod settings;
 mod service;
+mod settings;
 mod systemd;
 mod volumes;
 
@@ -229,7 +229,8 @@ impl Host for Linux {
         let mut result = CheckResult::default();
         let kubelet = self.kubelet.check(confirmed, candidate, &mut result).await;
         let mounts = self.check_storage(confirmed, candidate, &mut result).await;
-        let host = self.settings.check(confirmed, candidate, &mut result).await;
+        let root = self.kubelet.root_dir().await;
+        let host = self.settings.check(confirmed, candidate, &root, &mut result).await;
         result.problems.extend(
             [kubelet, mounts, host]
                 .iter()

@@ -80,6 +80,7 @@ impl Fleet {
                 coordinator: hex::encode(pki::random::<16>()?),
                 transactions: 0,
                 restored: false,
+                spent_secret_version: None,
             };
             let before_any = Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, now()) };
             let put = vec![
@@ -181,8 +182,14 @@ impl Fleet {
         for (event, number) in batch.events.iter_mut().zip(self.last_event() + 1..) {
             event.number = number;
         }
-        let meta =
-            Meta { transactions: self.meta.transactions + 1, restored: false, ..self.meta.clone() };
+        let removed = batch.secrets.iter().filter(|(_, record)| record.is_none());
+        let spent = removed.filter_map(|(name, _)| Some(self.secrets.get(name)?.newest()));
+        let meta = Meta {
+            transactions: self.meta.transactions + 1,
+            restored: false,
+            spent_secret_version: spent.chain(self.meta.spent_secret_version).max(),
+            ..self.meta.clone()
+        };
         let records = batch.nodes.iter().filter_map(|(_, record)| record.as_ref());
         let new_configs: HashSet<_> = records
             .flat_map(super::configs_of)

@@ -31,6 +31,10 @@ pub struct Meta {
     pub transactions: u64,
     /// Set by a restore, until the first coordinator on it has put every node on hold.
     pub restored: bool,
+    /// The highest version of any secret that was removed. A new secret starts above it, since a node
+    /// that was away may still hold the old value under the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spent_secret_version: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -43,6 +43,14 @@ fn host_settings_come_go_back_and_leave_what_was_there() {
         "no user nobody-here",
     ]);
 
+    on("n1", "chown root ~ops/.ssh");
+    let on_a_mount = format!("{}, mounts: [{{path: /srv, tmpfs: {{}}}}]", host(1000));
+    cluster.apply(&spec(&on_a_mount)).exits(1).says(&[
+        "sshKeys: cannot read /home/ops/.ssh/authorized_keys",
+        "the file /srv/old would be on the mount /srv",
+    ]);
+    on("n1", "chown ops ~ops/.ssh");
+
     let started = lab::invocation("n1");
     cluster.apply(&spec(&host(1000))).ok().says(&[
         "live: n1",
@@ -101,6 +109,9 @@ fn host_settings_come_go_back_and_leave_what_was_there() {
         ),
         ""
     );
+    cluster.drover(&["secret", "remove", "token", "--yes"]).ok();
+    // A node that was away may still hold an earlier version.
+    set("hunter4\n").says(&["version 3"]);
     cluster.drover(&["backup", "backup"]).ok().says(&["secrets.key"]);
     let stored = ["data/drover.db", "data/drover.db-wal", "backup"]
         .map(|it| std::fs::read(cluster.data().join("..").join(it)).unwrap());
@@ -134,10 +145,12 @@ fn containerd_pulls_through_the_mirror_and_the_proxy() {
     let _recorder = lab::spawn("n4", &format!("exec timeout 120 python3 -c '{RECORDER}'"));
     cluster.spawn(&["secret", "set", "login"], "me:secret\n").wait().ok();
     let registry = "registries: [{host: images.invalid, mirrors: 'http://127.0.0.1:5000', credentials: login}]";
+    on("n4", "echo {} >/var/lib/kubelet/config.json");
     cluster
         .apply(&cluster.spec(&format!("host: {{{registry}}}"), ""))
         .exits(1)
-        .says(&["config_path"]);
+        .says(&["config_path", "would hide the logins in /var/lib/kubelet/config.json"]);
+    on("n4", "rm /var/lib/kubelet/config.json");
 
     let theirs = on("n4", "cat /etc/containerd/config.toml");
     let settings = |config: String| {

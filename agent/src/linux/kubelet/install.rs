@@ -14,6 +14,8 @@ use crate::linux::HostError;
 use crate::linux::systemd::Unit;
 use crate::linux::systemd::syntax::{self, Environment};
 
+pub const ROOT_DIR: &str = "/var/lib/kubelet";
+
 pub type Config = Map<String, Value>;
 
 /// Distributions that start the kubelet themselves, by a path that each leaves behind.
@@ -92,7 +94,7 @@ impl Install {
     }
 
     pub fn root_dir(&self) -> &Path {
-        Path::new(self.flag("root-dir").unwrap_or("/var/lib/kubelet"))
+        Path::new(self.flag("root-dir").unwrap_or(ROOT_DIR))
     }
 
     /// The files of the installer's own `--config-dir`, in the order that the kubelet reads them.

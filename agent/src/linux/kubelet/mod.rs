@@ -62,6 +62,11 @@ impl KubeletManager {
             .and_then(|(_, install)| install.flag("hostname-override").map(str::to_owned)))
     }
 
+    pub async fn root_dir(&self) -> PathBuf {
+        let found = self.look().await.ok().flatten();
+        found.map_or(install::ROOT_DIR.into(), |(_, install)| install.root_dir().to_owned())
+    }
+
     pub async fn version(&self) -> String {
         match self.look().await {
             Ok(Some((_, install))) if install.runs_kubelet_directly() => {

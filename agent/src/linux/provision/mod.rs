@@ -9,6 +9,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::text::error_chain;
 use drover_proto::v1::Join;
 use drover_spec::{HostSetting, NodeConfig};
 use serde_json::json;
@@ -19,9 +20,11 @@ use super::systemd::{Job, Systemd};
 use super::{HostError, kubelet, program};
 
 const CREDENTIALS: &str = "/etc/kubernetes/kubelet.conf";
+/// The kubelet writes [`CREDENTIALS`] before it has asked for this.
+const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 /// What a `kubeadm join` that failed leaves behind, and the next one refuses to find.
-const LEFTOVERS: [&str; 2] =
-    ["/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
+const LEFTOVERS: [&str; 3] =
+    [CREDENTIALS, "/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
 const JOINING: &str = "/var/lib/drover-agent/joining";
 const DISCOVERY: &str = "/run/drover/discovery.conf";
 const SCRIPT: &str = "/var/lib/drover-agent/pre-install";
@@ -36,7 +39,8 @@ pub fn is_under_way() -> bool {
 }
 
 fn has_joined() -> bool {
-    Path::new(CREDENTIALS).exists()
+    let exists = |path| Path::new(path).exists();
+    exists(CREDENTIALS) && (!exists(JOINING) || exists(CERTIFICATE))
 }
 
 /// Makes commands that reach the network through the config's proxy.
@@ -47,6 +51,12 @@ impl Tools {
         let mut command = Command::new(program);
         command.envs(self.0.iter().cloned()).env("DEBIAN_FRONTEND", "noninteractive");
         command
+    }
+
+    /// A script or a package manager may print its environment.
+    fn without_login(&self, words: String) -> String {
+        let logins = self.0.iter().filter_map(|(_, url)| url.split_once("://")?.1.split_once('@'));
+        logins.fold(words, |words, (login, _)| words.replace(login, "(the login)"))
     }
 
     async fn download(&self, url: &str, file: &Path) -> Result<(), HostError> {
@@ -79,14 +89,17 @@ pub async fn install(
         )));
     }
     let tools = Tools(wanted::proxy_variables(config, secrets::read)?);
-    for setting in &config.host {
-        if let HostSetting::PreInstallScript { script, timeout } = setting
-            && !Path::new(SCRIPT_DONE).exists()
-        {
-            run_script(&tools, script, *timeout).await?;
+    let run = async {
+        for setting in &config.host {
+            if let HostSetting::PreInstallScript { script, timeout } = setting
+                && !Path::new(SCRIPT_DONE).exists()
+            {
+                run_script(&tools, script, *timeout).await?;
+            }
         }
-    }
-    programs::install(systemd, &tools, config, version).await
+        programs::install(systemd, &tools, config, version).await
+    };
+    run.await.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
 }
 
 async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), HostError> {
@@ -167,4 +180,16 @@ fn kubeadm_errors(stderr: &str) -> String {
             .into();
     }
     format!("{}; fix that, or name it in provision.ignorePreflightErrors", checks.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_proxys_login_stays_out_of_errors() {
+        let tools = super::Tools(vec![("http_proxy".into(), "http://me:p%40ss@proxy:3128".into())]);
+        assert_eq!(
+            tools.without_login("+ curl -x http://me:p%40ss@proxy:3128".into()),
+            "+ curl -x http://(the login)@proxy:3128"
+        );
+    }
 }

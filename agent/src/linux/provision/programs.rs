@@ -13,7 +13,7 @@ use super::packages::{self, Release};
 use crate::linux::facts::value;
 use crate::linux::settings::wanted::REGISTRIES;
 use crate::linux::systemd::{Job, Systemd};
-use crate::linux::{CONTAINERD, HostError, kubelet, program};
+use crate::linux::{CONTAINERD, HostError, kubelet, program, settings};
 
 const DOWNLOADS: &str = "/var/lib/drover-agent/downloads";
 const ARCHIVES: [&str; 5] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst"];
@@ -30,9 +30,7 @@ pub async fn install(
     let release = Release::parse(version)
         .ok_or_else(|| HostError::Refused(format!("{version:?} is not a Kubernetes version")))?;
     let missing = lacking(release).await;
-    if missing.contains(&"containerd") {
-        write_once(CONTAINERD_CONFIG, &containerd_config())?;
-    }
+    write_once(CONTAINERD_CONFIG, &containerd_config())?;
     let downloads = config
         .host
         .iter()
@@ -54,6 +52,9 @@ pub async fn install(
     if value(FORWARDING) != "1" {
         fs::write(FORWARDING, "1").map_err(FileError::on("set", Path::new(FORWARDING)))?;
     }
+    // Where the spec sets these too, they must not go when it stops doing so.
+    settings::put_beneath_file(CONTAINERD_CONFIG, &with_header(&containerd_config()))?;
+    settings::put_beneath_sysctl("net.ipv4.ip_forward", "1")?;
     systemd.reload().await?;
     for (name, text) in [(CONTAINERD, CONTAINERD_UNIT), (kubelet::UNIT, KUBELET_UNIT)] {
         if systemd.unit(name).await?.is_none() {
@@ -62,7 +63,8 @@ pub async fn install(
         }
         systemd.enable(name).await?;
     }
-    systemd.run(Job::Start, CONTAINERD).await
+    // It may have been running without the config.
+    systemd.run(Job::Restart, CONTAINERD).await
 }
 
 async fn lacking(release: Release) -> Vec<&'static str> {
@@ -141,7 +143,11 @@ fn write_once(path: &str, text: &str) -> Result<(), FileError> {
     if Path::new(path).exists() {
         return Ok(());
     }
-    durable::write(Path::new(path), format!("{HEADER}\n{text}").as_bytes(), PUBLIC).map(drop)
+    durable::write(Path::new(path), with_header(text).as_bytes(), PUBLIC).map(drop)
+}
+
+fn with_header(text: &str) -> String {
+    format!("{HEADER}\n{text}")
 }
 
 /// Packages ship one with the CRI off, or with another cgroup driver than kubeadm gives the kubelet.

@@ -108,6 +108,16 @@ pub fn check(path: &Path, result: &mut CheckResult) {
     }
 }
 
+/// Makes `text` what comes back when `path` leaves the spec, if nothing would.
+pub fn put_beneath_file(path: &str, text: &str) -> Result<(), FileError> {
+    let saved = Saved::of(ORIGINALS, Path::new(path));
+    if saved.absent.exists() {
+        durable::write(&saved.copy, text.as_bytes(), PUBLIC)?;
+        durable::remove(&saved.absent)?;
+    }
+    Ok(())
+}
+
 pub fn originals(path: &Path) -> [PathBuf; 2] {
     let Saved { copy, absent } = Saved::of(ORIGINALS, path);
     [copy, absent]

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError, PRIVATE, PUBLIC};
+use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
 use drover_spec::host::swap_separators;
 use drover_spec::{Digest, HostSetting, NodeConfig};
@@ -19,6 +20,8 @@ use crate::linux::{HostError, MARK, program};
 const SYSCTLS: &str = "/etc/sysctl.d/zz-drover.conf";
 const MODULES: &str = "/etc/modules-load.d/drover.conf";
 const GRUB_DROP_IN: &str = "/etc/default/grub.d/zz-drover.cfg";
+/// Lasts from a change of the arguments until the boot that is to bring them.
+const BOOT_PENDING: &str = "/run/drover/kernel-arguments-pending";
 
 fn sysctls(config: &NodeConfig) -> BTreeMap<&str, &str> {
     let pairs = config.host.iter().filter_map(|setting| match setting {
@@ -53,6 +56,14 @@ fn original(name: &str) -> PathBuf {
 
 pub fn originals(config: &NodeConfig) -> Vec<PathBuf> {
     sysctls(config).into_keys().map(original).collect()
+}
+
+/// Makes `value` what comes back when the sysctl leaves the spec, if it is in it.
+pub fn put_beneath_sysctl(name: &str, value: &str) -> Result<(), FileError> {
+    if original(name).exists() {
+        durable::write(&original(name), value.as_bytes(), PRIVATE)?;
+    }
+    Ok(())
 }
 
 fn is_loaded(module: &str) -> bool {
@@ -110,10 +121,12 @@ pub async fn load_modules(from: &NodeConfig, to: &NodeConfig) -> Result<(), Host
 /// In the running kernel only, so that a boot takes it back. It tries them all, whichever fails.
 pub fn set_sysctls(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
     let (before, after) = (sysctls(from), sysctls(to));
-    let restored = before
-        .keys()
-        .filter(|name| !after.contains_key(*name))
-        .map(|name| durable::read(&original(name))?.map_or(Ok(()), |old| write(name, &old)));
+    for name in before.keys().filter(|name| !after.contains_key(*name)) {
+        // Some only go one way, and `vm.dirty_bytes` does not take back the 0 that it showed.
+        if let Some(Err(error)) = durable::read(&original(name))?.map(|old| write(name, &old)) {
+            log::warn!("{name} stays as it is until the next boot: {}", error_chain(&error));
+        }
+    }
     let set =
         after.iter().filter(|(name, new)| before.get(*name) != Some(new)).map(|(name, new)| {
             if !before.contains_key(name) && !original(name).exists() {
@@ -122,7 +135,7 @@ pub fn set_sysctls(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> 
             }
             write(name, new)
         });
-    Ok(restored.chain(set).collect::<Vec<_>>().into_iter().collect::<Result<(), _>>()?)
+    Ok(set.collect::<Vec<_>>().into_iter().collect::<Result<(), _>>()?)
 }
 
 fn write(name: &str, text: &str) -> Result<(), FileError> {
@@ -167,15 +180,48 @@ fn write_or_remove(path: &str, lines: &str) -> Result<bool, FileError> {
     }
 }
 
+/// Fails, while that still reverts the trial, if the boot menu could not be made.
+pub async fn try_arguments(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
+    if arguments(from) != arguments(to) && program::is_installed("update-grub") {
+        program::work(&mut Command::new("grub-mkconfig")).await?;
+    }
+    Ok(())
+}
+
 /// The spec lets nothing into an argument that a shell or GRUB would read as syntax.
+fn write_grub_drop_in(words: &str) -> Result<bool, FileError> {
+    // Not GRUB_CMDLINE_LINUX, so that the recovery entries stay free of a bad argument.
+    let line = format!("GRUB_CMDLINE_LINUX_DEFAULT=\"$GRUB_CMDLINE_LINUX_DEFAULT {words}\"\n");
+    write_or_remove(GRUB_DROP_IN, if words.is_empty() { "" } else { &line })
+}
+
+/// Fails if the machine has booted without them, which no repair can mend.
+pub async fn repair_arguments(config: &NodeConfig) -> Result<Option<String>, HostError> {
+    let wanted = arguments(config);
+    if wanted.is_empty() {
+        return Ok(None);
+    }
+    if program::is_installed("update-grub") && write_grub_drop_in(&wanted)? {
+        program::work(&mut Command::new("update-grub")).await?;
+        return Ok(Some(format!("wrote {GRUB_DROP_IN} again")));
+    }
+    let booted = value("/proc/cmdline");
+    match wanted.split(' ').find(|word| !booted.split(' ').any(|it| it == *word)) {
+        Some(word) if !Path::new(BOOT_PENDING).exists() => Err(HostError::Refused(format!(
+            "the kernel was started without {word}; check that the machine boots from its GRUB menu, and reboot it"
+        ))),
+        _ => Ok(None),
+    }
+}
+
 pub async fn set_arguments(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
     let (old, new) = (arguments(from), arguments(to));
     if old == new {
-        Ok(())
-    } else if program::is_installed("update-grub") {
-        // Not GRUB_CMDLINE_LINUX, so that the recovery entries stay free of a bad argument.
-        let line = format!("GRUB_CMDLINE_LINUX_DEFAULT=\"$GRUB_CMDLINE_LINUX_DEFAULT {new}\"\n");
-        write_or_remove(GRUB_DROP_IN, if new.is_empty() { "" } else { &line })?;
+        return Ok(());
+    }
+    durable::write(Path::new(BOOT_PENDING), b"", PRIVATE)?;
+    if program::is_installed("update-grub") {
+        write_grub_drop_in(&new)?;
         program::work(&mut Command::new("update-grub")).await
     } else {
         for (flag, words) in

@@ -9,6 +9,7 @@ pub mod secrets;
 mod ssh;
 pub mod wanted;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use drover_proto::v1::CheckResult;
@@ -16,12 +17,22 @@ use drover_spec::host::CONTAINERD_CONFIG;
 use drover_spec::{HostSetting, NodeConfig};
 use tokio::process::Command;
 
+pub use self::files::put_beneath_file;
+pub use self::kernel::put_beneath_sysctl;
 use super::systemd::{Job, Systemd};
 use super::{CONTAINERD, HostError, program};
 use crate::host::Transition;
 
 /// What was there before Drover, to be put back when a setting leaves the spec.
 const ORIGINALS: &str = "/etc/drover/originals";
+const OTHER_LOGINS: [&str; 6] = [
+    wanted::PULL_CREDENTIALS,
+    "/root/.docker/config.json",
+    "/.docker/config.json",
+    "/var/lib/kubelet/.dockercfg",
+    "/root/.dockercfg",
+    "/.dockercfg",
+];
 
 pub struct Settings {
     pub systemd: Systemd,
@@ -36,16 +47,22 @@ impl Settings {
         &self,
         from: &NodeConfig,
         to: &NodeConfig,
+        kubelet_root: &Path,
         result: &mut CheckResult,
     ) -> Result<(), HostError> {
+        result.problems.extend(files_on_mounts(from, to));
         if is_same(from, to) {
             return Ok(());
         }
-        let had = wanted::paths(from);
-        wanted::paths(to).difference(&had).for_each(|path| files::check(path, result));
+        for path in wanted::paths(to).difference(&wanted::paths(from)) {
+            files::check(path, result);
+            if path == Path::new(wanted::PULL_CREDENTIALS) {
+                result.problems.extend(login_problem(kubelet_root));
+            }
+        }
         let new: Vec<_> = to.host.iter().filter(|setting| !from.host.contains(setting)).collect();
         kernel::check(from, to, &new, result).await?;
-        result.problems.extend(new.iter().filter_map(|setting| ssh::problem(setting)));
+        result.problems.extend(ssh::problems(from, to));
         let needs_folder = |it: &&HostSetting| matches!(it, HostSetting::Registry(it) if it.ca.is_some() || !it.mirrors.is_empty());
         if new.iter().any(needs_folder)
             && !to.has_file(CONTAINERD_CONFIG)
@@ -77,6 +94,7 @@ impl Settings {
             files::try_out(&wanted::paths(confirmed), &wanted::files(candidate, secrets::read)?)?;
         kernel::load_modules(confirmed, candidate).await?;
         kernel::set_sysctls(confirmed, candidate)?;
+        kernel::try_arguments(confirmed, candidate).await?;
         self.tell_services(&changed).await
     }
 
@@ -90,7 +108,7 @@ impl Settings {
         files::end_trial()?;
         kernel::set_arguments(confirmed, candidate).await?;
         ssh::settle(confirmed, candidate)?;
-        settle(candidate).map(drop)
+        settle(candidate)
     }
 
     pub async fn revert(
@@ -108,7 +126,7 @@ impl Settings {
             log::error!("not all is as it was after the revert: {error}");
         }
         files::end_trial()?;
-        settle(confirmed).map(drop)
+        settle(confirmed)
     }
 
     pub async fn repair(&self, config: &NodeConfig) -> Result<Vec<String>, HostError> {
@@ -121,10 +139,11 @@ impl Settings {
             self.systemd.reload().await?;
         }
         written.extend(ssh::settle(config, config)?);
-        written.extend(settle(config)?);
+        written.extend(kernel::settle(config)?);
         let mut repairs: Vec<_> =
             written.iter().map(|path| format!("wrote {} again", path.display())).collect();
         repairs.extend(kernel::repair_sysctls(config)?);
+        repairs.extend(kernel::repair_arguments(config).await?);
         Ok(repairs)
     }
 
@@ -146,12 +165,39 @@ fn is_unit(path: &Path) -> bool {
     path.starts_with("/etc/systemd/system")
 }
 
-/// Makes `config` what the machine boots with, and drops what only another config needed.
-fn settle(config: &NodeConfig) -> Result<Vec<PathBuf>, HostError> {
-    let written = kernel::settle(config)?;
+/// A file's way back goes by its path, so a mount that comes or goes above it would lead that astray.
+/// The kubelet's and containerd's folders take their files along.
+fn files_on_mounts(from: &NodeConfig, to: &NodeConfig) -> BTreeSet<String> {
+    let mounts = [from.mount_points(), to.mount_points()].concat();
+    let problem = |path: &PathBuf| {
+        let above =
+            mounts.iter().find(|it| !it.is_runtime_folder() && path.starts_with(&it.path))?;
+        Some(format!(
+            "the file {} would be on the mount {}; Drover keeps no file on a mount of its own",
+            path.display(),
+            above.path
+        ))
+    };
+    (&wanted::paths(from) | &wanted::paths(to)).iter().filter_map(problem).collect()
+}
+
+/// The kubelet reads only the first file of logins that it finds.
+fn login_problem(kubelet_root: &Path) -> Option<String> {
+    if kubelet_root.join("config.json") != Path::new(wanted::PULL_CREDENTIALS) {
+        return Some("registry credentials need the kubelet's default --root-dir".into());
+    }
+    let theirs = OTHER_LOGINS.iter().find(|path| Path::new(path).exists())?;
+    Some(format!(
+        "registry credentials would hide the logins in {theirs}; move those to `registries`, and remove the file"
+    ))
+}
+
+/// Makes `config` what the machine boots with, and drops what only another config needed. Not for the
+/// repair, which may run after a target's secrets have come and before its trial has begun.
+fn settle(config: &NodeConfig) -> Result<(), HostError> {
+    kernel::settle(config)?;
     let originals =
         wanted::paths(config).iter().flat_map(|it| files::originals(it)).collect::<Vec<_>>();
     files::keep_only(ORIGINALS, &[originals, kernel::originals(config)].concat())?;
-    secrets::keep_only(config)?;
-    Ok(written)
+    Ok(secrets::keep_only(config)?)
 }

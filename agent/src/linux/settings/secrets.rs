@@ -29,7 +29,7 @@ pub fn read(config: &NodeConfig, name: &str) -> Result<Vec<u8>, HostError> {
     let value = config.secrets.get(name).and_then(|version| fs::read(file(name, *version)).ok());
     value.ok_or_else(|| {
         HostError::Refused(format!(
-            "the secret {name} is not on this node; set it again, and run `drover apply`"
+            "the secret {name} is not on this node; give it a new value, and run `drover apply`"
         ))
     })
 }

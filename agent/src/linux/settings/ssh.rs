@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::{fs, io, thread};
 
 use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::text::error_chain;
 use drover_spec::{HostSetting, NodeConfig};
 use nix::unistd::{User, setfsgid, setfsuid};
 
@@ -24,11 +25,16 @@ fn account(name: &str) -> Option<User> {
     User::from_name(name).ok().flatten().filter(|user| user.dir.is_dir())
 }
 
-pub fn problem(setting: &HostSetting) -> Option<String> {
-    let HostSetting::SshKey { user, .. } = setting else { return None };
-    account(user)
-        .is_none()
-        .then(|| format!("sshKeys: this node has no user {user} with a home folder"))
+/// Why the keys could not be brought from `from` to `to`. They are written too late for a revert.
+pub fn problems(from: &NodeConfig, to: &NodeConfig) -> Vec<String> {
+    let (had, wanted): (BTreeSet<_>, BTreeSet<_>) = (keys(from).collect(), keys(to).collect());
+    let names: BTreeSet<_> = had.symmetric_difference(&wanted).map(|(user, _)| *user).collect();
+    let problem = |name| match account(name) {
+        Some(user) => as_user(&user, || probe(&user)).err().map(|error| error_chain(&error)),
+        None => (wanted.difference(&had).any(|(user, _)| *user == name))
+            .then(|| format!("this node has no user {name} with a home folder")),
+    };
+    names.into_iter().filter_map(problem).map(|problem| format!("sshKeys: {problem}")).collect()
 }
 
 /// Returns the files that changed. A user who has been deleted since needs no keys.
@@ -38,21 +44,27 @@ pub fn settle(from: &NodeConfig, to: &NodeConfig) -> Result<Vec<PathBuf>, HostEr
     for user in names.into_iter().filter_map(account) {
         let own: Vec<_> =
             keys(to).filter(|(name, _)| *name == user.name).map(|(_, key)| key).collect();
-        // With the user's own rights, which end with the thread: the folder is theirs to fill with links.
-        let as_user = || {
-            setfsgid(user.gid);
-            setfsuid(user.uid);
-            rewrite(&user, &own)
-        };
-        let outcome = thread::scope(|scope| scope.spawn(as_user).join());
-        changed.extend(outcome.map_err(|_| HostError::Refused("cannot write SSH keys".into()))??);
+        changed.extend(as_user(&user, || rewrite(&user, &own))?);
     }
     Ok(changed)
 }
 
-fn rewrite(user: &User, keys: &[&str]) -> Result<Option<PathBuf>, FileError> {
-    let folder = user.dir.join(".ssh");
-    let path = folder.join("authorized_keys");
+/// With the user's own rights, which end with the thread: the folder is theirs to fill with links.
+fn as_user<T: Send>(
+    user: &User,
+    work: impl FnOnce() -> Result<T, FileError> + Send,
+) -> Result<T, HostError> {
+    let run = || {
+        setfsgid(user.gid);
+        setfsuid(user.uid);
+        work()
+    };
+    let outcome = thread::scope(|scope| scope.spawn(run).join());
+    Ok(outcome.map_err(|_| HostError::Refused("cannot write SSH keys".into()))??)
+}
+
+fn read(user: &User) -> Result<(PathBuf, Vec<u8>), FileError> {
+    let path = user.dir.join(".ssh/authorized_keys");
     let path = fs::canonicalize(&path).unwrap_or(path);
     let present = match fs::metadata(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -60,9 +72,20 @@ fn rewrite(user: &User, keys: &[&str]) -> Result<Option<PathBuf>, FileError> {
         Ok(about) if !about.is_file() => Err(io::Error::other("it is not a file")),
         _ => fs::read(&path),
     };
-    let present = present.map_err(FileError::on("read", &path))?;
+    Ok((path.clone(), present.map_err(FileError::on("read", &path))?))
+}
+
+fn probe(user: &User) -> Result<(), FileError> {
+    let (path, _) = read(user)?;
+    let folder = path.ancestors().skip(1).find(|it| it.exists()).unwrap_or(&user.dir);
+    // The file has no name, so nothing shows in the folder.
+    tempfile::tempfile_in(folder).map(drop).map_err(FileError::on("write in", folder))
+}
+
+fn rewrite(user: &User, keys: &[&str]) -> Result<Option<PathBuf>, FileError> {
+    let (path, present) = read(user)?;
     let Some(wanted) = with_keys(&present, keys) else { return Ok(None) };
-    durable::create_private_folder(&folder)?;
+    durable::create_private_folder(&user.dir.join(".ssh"))?;
     durable::write(&path, &wanted, PRIVATE).map(|_| Some(path))
 }
 

@@ -19,7 +19,7 @@ pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 pub const PROXY_ENVIRONMENT: &str = "/etc/drover/proxy.env";
 const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/drover-proxy.conf";
 /// The kubelet reads it, and hands the login to containerd with each pull.
-const PULL_CREDENTIALS: &str = "/var/lib/kubelet/config.json";
+pub const PULL_CREDENTIALS: &str = "/var/lib/kubelet/config.json";
 const NEVER_PROXIED: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// Content and mode, by path.
