@@ -1,35 +1,13 @@
 //! `drover cloud-init`, and listing and revoking tokens.
 
-use std::time::Duration;
-
-use clap::Args;
 use drover_proto::token::Token;
 use drover_proto::v1;
 use drover_spec::Digest;
 
-use crate::args::Global;
+use crate::args::{CloudInit, Global};
 use crate::client;
 use crate::failure::Outcome;
 use crate::output::{count, print_done, say, table};
-
-#[derive(Args)]
-pub struct CloudInit {
-    /// The pool that the machines go into
-    #[arg(long)]
-    pool: String,
-    /// Only the machine with this host name may use it; a control-plane node needs this
-    #[arg(long)]
-    node: Option<String>,
-    /// How long its token lasts [default: 1h; in an ephemeral pool, 365d]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    ttl: Option<Duration>,
-    /// How many machines may use it [default: 1; in an ephemeral pool, any number]
-    #[arg(long)]
-    uses: Option<u32>,
-    /// Where the machines reach the coordinator; several may be given, with commas [default: its --advertise]
-    #[arg(long, value_name = "HOST:PORT")]
-    join: Option<String>,
-}
 
 pub async fn cloud_init(global: &Global, options: CloudInit) -> Outcome {
     let request = v1::UserDataRequest {

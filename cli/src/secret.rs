@@ -2,47 +2,27 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::Subcommand;
 use drover_coordinator::MAX_SECRET_BYTES;
 use drover_proto::v1;
 
-use crate::args::{Consent, Global};
+use crate::args::{Global, Secret};
 use crate::client;
 use crate::failure::{Failure, Outcome};
 use crate::output::{print_done, table};
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Store a value, byte for byte; nodes get it with the next apply
-    Set {
-        name: String,
-        /// [default: standard input]
-        #[arg(short, long, value_name = "FILE")]
-        file: Option<PathBuf>,
-    },
-    /// List the secrets, without their values
-    List,
-    /// Delete a secret that the spec no longer names
-    Remove {
-        name: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
-}
-
-pub async fn run(command: Command, global: &Global) -> Outcome {
+pub async fn run(command: Secret, global: &Global) -> Outcome {
     let done = match command {
-        Command::Set { name, file } => {
+        Secret::Set { name, file } => {
             let value = read(file.as_deref().filter(|path| *path != Path::new("-")))?;
             client::connect(global).await?.set_secret(v1::SetSecretRequest { name, value }).await?
         }
-        Command::Remove { name, consent } => {
+        Secret::Remove { name, consent } => {
             consent.ask(&format!("Delete the secret {name}?"))?;
             client::connect(global).await?.remove_secret(v1::SecretRequest { name }).await?
         }
-        Command::List => {
+        Secret::List => {
             let list =
                 client::connect(global).await?.list_secrets(v1::Query {}).await?.into_inner();
             let row = |it: &v1::SecretStatus| {

@@ -5,7 +5,7 @@
 #[path = "../../../agent/src/args.rs"]
 mod agent;
 #[allow(dead_code, reason = "only described here")]
-#[path = "../../../cli/src/args.rs"]
+#[path = "../../../cli/src/args/mod.rs"]
 mod cli;
 
 use std::error::Error;

@@ -1,9 +1,12 @@
 //! The command line.
 
+mod machines;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+pub use machines::{CloudInit, Secret};
 
 /// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
 /// change back.
@@ -113,9 +116,9 @@ pub enum Command {
     Token(Token),
     /// Manage the secrets that a spec names
     #[command(subcommand)]
-    Secret(crate::secret::Command),
+    Secret(Secret),
     /// Print user data that installs the agent on a new machine and enrolls it
-    CloudInit(crate::enrollment::CloudInit),
+    CloudInit(CloudInit),
     /// Manage who may use the coordinator
     #[command(subcommand)]
     User(User),
