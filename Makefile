@@ -48,6 +48,7 @@ bench:
 	tests/install-tools build lab bench
 	cargo build --release --workspace --locked
 	$(shrink-agent)
+	$(TARGET)/release/bench-import
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-disks
 

@@ -8,6 +8,7 @@ mod coordinator;
 mod enrollment;
 mod failure;
 mod follow;
+mod import;
 mod output;
 mod plan_text;
 mod secret;
@@ -43,6 +44,7 @@ async fn run(command: Command, global: &Global) -> Outcome {
             let yaml = yaml.transpose().map_err(io::Error::other)?;
             global.output.print(&rendered, || yaml.unwrap_or_default())
         }
+        Command::Import(options) => import::run(options, global).await,
         Command::Plan { spec, exit_code, retry, all } => {
             change::plan(global, change::proposal(&spec.file, retry)?, exit_code, all).await
         }

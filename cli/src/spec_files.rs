@@ -13,7 +13,7 @@ use crate::args::Output;
 use crate::failure::{Failure, Outcome};
 use crate::output::{count, say};
 
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const ENDINGS: [&str; 3] = [".yaml", ".yml", ".json"];
 
 pub struct Spec {
     pub sources: Vec<Source>,
@@ -40,8 +40,7 @@ pub fn validate(path: &Path, output: Output) -> Outcome {
     let problems = read(path).map_or_else(|problems| problems, |spec| spec.warnings);
     let describe = |problem: &Problem| {
         let (file, line) = problem.location().map(|at| (at.file, at.line)).unzip();
-        let help = miette::Diagnostic::help(problem).map(|help| help.to_string());
-        json!({"file": file, "line": line, "message": problem.message(), "help": help})
+        json!({"file": file, "line": line, "message": problem.message(), "help": problem.help()})
     };
     let (errors, warnings): (Vec<_>, Vec<_>) =
         problems.iter().partition(|problem| problem.is_error());
@@ -73,37 +72,43 @@ fn show(problem: &Problem) {
 }
 
 fn read(path: &Path) -> Result<Spec, Vec<Problem>> {
-    let mut room = MAX_SPEC_BYTES;
-    let mut sources = Vec::new();
-    for file in files(path).map_err(|problem| vec![problem])? {
-        let source = read_file(&file, room).map_err(|problem| vec![problem])?;
-        room = room.saturating_sub(source.text.len());
-        sources.push(source);
-    }
+    let sources =
+        files(path).and_then(|files| read_all(&files)).map_err(|problem| vec![problem])?;
     let loaded = drover_spec::load(&sources)?;
     Ok(Spec { sources, cluster: loaded.cluster, warnings: loaded.warnings })
+}
+
+/// They share one limit.
+pub fn read_all(files: &[PathBuf]) -> Result<Vec<Source>, Problem> {
+    let mut room = MAX_SPEC_BYTES;
+    let read = |file: &PathBuf| {
+        read_file(file, room).inspect(|source| room = room.saturating_sub(source.text.len()))
+    };
+    files.iter().map(read).collect()
 }
 
 fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Problem {
     move |error| Problem::error(format!("cannot read {}: {error}", path.display()))
 }
 
-/// A folder's spec files, in name order. Hidden files are editors' and other tools' own.
-fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+/// In name order. Hidden files are editors' and other tools' own.
+pub fn files_in(folder: &Path, endings: &[&str]) -> Result<Vec<PathBuf>, Problem> {
+    let entries =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(unreadable(folder))?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending))
+    });
+    files.sort();
+    Ok(files)
+}
+
+pub fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let entries =
-        fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(unreadable(path))?;
-    files.retain(|file| {
-        let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !hidden
-            && file
-                .extension()
-                .is_some_and(|end| EXTENSIONS.iter().any(|known| end.eq_ignore_ascii_case(known)))
-    });
-    files.sort();
+    let files = files_in(path, &ENDINGS)?;
     if files.is_empty() {
         return Err(Problem::error(format!(
             "{} holds no .yaml, .yml or .json file",
@@ -113,7 +118,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     Ok(files)
 }
 
-fn read_file(path: &Path, room: usize) -> Result<Source, Problem> {
+pub fn read_file(path: &Path, room: usize) -> Result<Source, Problem> {
     let from_stdin = path == Path::new("-");
     let reader: Box<dyn Read> = if from_stdin {
         Box::new(io::stdin())
@@ -125,7 +130,7 @@ fn read_file(path: &Path, room: usize) -> Result<Source, Problem> {
     reader.take(room as u64 + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
     if bytes.len() > room {
         return Err(Problem::error(format!(
-            "{} takes the spec past its limit of {} MiB",
+            "{} takes the input past its limit of {} MiB",
             path.display(),
             MAX_SPEC_BYTES >> 20
         )));

@@ -107,3 +107,47 @@ fn a_broken_config_is_named_and_never_quoted() {
         assert!(code == 2 && stderr.contains(name) && !stderr.contains("SECRET"), "{stderr}");
     }
 }
+
+#[test]
+fn a_terraform_folder_is_imported_with_its_values() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        (
+            "main.tf",
+            "resource rke_cluster a {\n cluster_name = \"${var.a}${var.b}${var.c}${var.d}\"\n cluster_yaml = file(\"c.yml\")\n}",
+        ),
+        ("variables.tf", "variable a {}\nvariable b {}\nvariable c {}\nvariable d {}"),
+        ("terraform.tfvars", "a = \"a\"\nb = \"x\"\nc = \"x\""),
+        ("site.auto.tfvars", "b = \"b\""),
+        ("prod.tfvars", "c = \"c\"\nd = \"x\""),
+        ("old-terraform.tfvars", "a = \"x\""),
+        ("c.yml", "nodes: [{address: 192.0.2.1, role: [worker], user: me}]"),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let import = ["import", ".", "--var", "d=d", "--var-file", "prod.tfvars"];
+    let (code, spec, notes) = drover(folder.path(), &import);
+    assert_eq!(code, 0, "{notes}");
+    assert!(notes.contains("c.yml:1: left out `nodes.user`"), "{notes}");
+    assert_eq!(on(&spec, &["validate"]).1, "Cluster abcd is valid: 1 pool, 1 listed node.\n");
+    let (_, json, _) = drover(folder.path(), &[&import[..], &["-o", "json"]].concat());
+    assert_eq!(
+        serde_json::from_str::<Value>(&json).unwrap()["pools"][0]["nodes"],
+        json!(["192.0.2.1"])
+    );
+
+    fs::write(folder.path().join("latin.yml"), b"nodes:\n- ssh_key: hush # caf\xe9").unwrap();
+    fs::File::create(folder.path().join("huge.yml")).unwrap().set_len(1 << 36).unwrap();
+    for (arguments, words) in [
+        (&["import", "c.yml", "--from", "terraform"][..], "not valid HCL"),
+        (&["import", "latin.yml"], "latin.yml:2: the file is not UTF-8"),
+        (&["import", "huge.yml"], "limit of 16 MiB"),
+        (&["import", "none.yml"], "cannot read none.yml"),
+    ] {
+        let (code, spec, error) = drover(folder.path(), arguments);
+        assert!(
+            code == 2 && spec.is_empty() && error.contains(words) && !error.contains("hush"),
+            "{error}"
+        );
+    }
+}

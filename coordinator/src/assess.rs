@@ -125,6 +125,14 @@ pub fn impact(case: &Case<'_>) -> Impact {
         );
         return impact;
     }
+    let keeps_kubelet = case.checked.is_some_and(|checked| checked.kubelet_unchanged);
+    for change in &mut impact.changes {
+        if keeps_kubelet && change.setting.starts_with("kubelet.") {
+            change.rule = Rule::KubeletFlagAdopted;
+        } else if change.rule == Rule::NoExecuteTaintAdded && has_taint(case.node, change) {
+            change.rule = Rule::TaintAdopted;
+        }
+    }
     impact.rules.extend(impact.changes.iter().map(|change| change.rule));
     impact.notes.extend(case.shortfalls.iter().cloned());
     impact.rules.extend(case.stale_kubelet.then_some(Rule::DriftRestart));
@@ -134,7 +142,7 @@ pub fn impact(case: &Case<'_>) -> Impact {
     {
         impact.rules.insert(Rule::CpuManager);
     }
-    impact.restart = case.have.kubelet != case.want.kubelet
+    impact.restart = (case.have.kubelet != case.want.kubelet && !keeps_kubelet)
         || case.stale_kubelet
         || [Rule::FolderMoved, Rule::ContainerdSetting].iter().any(|it| impact.rules.contains(it));
     if let Some(node) = case.node {
@@ -152,6 +160,10 @@ pub fn impact(case: &Case<'_>) -> Impact {
             impact.evictions.iter().filter_map(|pod| pod.blocks_drain(case.drain)).collect();
     }
     impact
+}
+
+fn has_taint(node: Option<&NodeInfo>, change: &Change) -> bool {
+    node.is_some_and(|node| node.known_taints().any(|it| Some(it.to_string()) == change.new))
 }
 
 fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {

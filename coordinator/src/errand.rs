@@ -8,14 +8,18 @@ use tokio::time::timeout;
 
 use crate::{Coordinator, Error};
 
+pub const CONCURRENT_LOOKS: usize = 256;
 const LOOK_PATIENCE: Duration = Duration::from_secs(60);
 /// Installing packages, or deleting a full volume's files, can take long.
 const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 impl Coordinator {
     pub(crate) async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
-        let patience =
-            if matches!(task, Task::ListDisks(_)) { LOOK_PATIENCE } else { WORK_PATIENCE };
+        let patience = if matches!(task, Task::ListDisks(_) | Task::Describe(_)) {
+            LOOK_PATIENCE
+        } else {
+            WORK_PATIENCE
+        };
         let refused = |why: &str| Error::Refused(format!("{name}: {}", one_line(why)));
         let mut fleet = self.fleet.lock().await;
         let session = fleet.nodes.get_mut(name).and_then(|node| node.session.as_mut());

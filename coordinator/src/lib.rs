@@ -8,6 +8,7 @@ mod api;
 mod assess;
 pub mod backup;
 mod boot;
+mod describe;
 mod enroll;
 mod ephemeral;
 mod errand;

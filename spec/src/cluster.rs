@@ -48,6 +48,8 @@ pub struct Pool {
 pub struct ListedNode {
     pub name: Option<String>,
     pub address: Option<IpAddr>,
+    /// An `address` that is a host name. It is for people: a node is never found by it.
+    pub host_name: Option<String>,
     pub mac: Option<crate::Mac>,
     pub serial: Option<crate::Serial>,
     pub(crate) layer: Layer,

@@ -56,12 +56,14 @@ rules! {
     LabelAdded: Live, "a new label", "running pods do not notice it";
     LabelChanged: Live, "a changed or removed label", "it only steers pods that are not placed yet";
     TaintChanged: Live, "a NoSchedule or PreferNoSchedule taint, or a removed taint", "running pods stay where they are";
+    TaintAdopted: Live, "a NoExecute taint that the Node has already", "the running pods tolerate it";
     MountAdded: Live, "a new mount", "no running pod uses it yet";
     MountMarked: Live, "a mount's `required`, `publish`, `adopt` or selector", "it stays mounted";
     VolumesChanged: Live, "a new, changed or removed entry of `volumes`", "bound volumes stay as they are";
     DiskRetired: Live, "a retired disk", "only its own volume is affected";
     DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
     HostSetting: Live, "a sysctl, module, file, SSH key or registry, or a secret's new version", "nothing has to be restarted for it";
+    KubeletFlagAdopted: Live, "a kubelet flag that the installer passes too, with the same value", "the kubelet runs with it either way";
     KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
     KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
     ContainerdSetting: Restart, "the proxy, or containerd's config file", "containerd and the kubelet are restarted; containers keep running";

@@ -43,7 +43,7 @@ mod render;
 mod setting;
 mod source;
 mod taint;
-mod text;
+pub mod text;
 pub mod tree;
 mod volume;
 mod window;

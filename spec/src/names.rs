@@ -46,6 +46,14 @@ pub fn check_pool_name(name: &str) -> Result<(), NameError> {
     require(is_word(name), name, "pool name", WORD)
 }
 
+/// The last part of a host name starts with a letter, unlike that of a mistyped address.
+pub fn is_host_name(text: &str) -> bool {
+    let is_masked = text.starts_with(|c: char| c.is_ascii_digit()) && text.ends_with(".x");
+    text.rsplit('.').next().is_some_and(|last| last.starts_with(|c: char| c.is_ascii_alphabetic()))
+        && !is_masked
+        && check_node_name(&text.to_ascii_lowercase()).is_ok()
+}
+
 pub fn check_cluster_name(name: &str) -> Result<(), NameError> {
     require(is_word(name), name, "cluster name", WORD)
 }

@@ -67,6 +67,10 @@ impl Problem {
         &self.0.message
     }
 
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
     pub fn location(&self) -> Option<Location> {
         Some(Location { file: self.0.file.clone()?, line: self.0.excerpt.as_ref()?.line })
     }

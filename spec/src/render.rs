@@ -17,11 +17,14 @@ impl Cluster {
             for (listed, node) in pool.nodes.iter().enumerate() {
                 let mut settings = resolved(Some(listed));
                 settings["pool"] = json!(pool.name);
-                settings["address"] = json!(node.address);
+                settings["address"] =
+                    node.host_name.as_ref().map_or(json!(node.address), |it| json!(it));
                 settings["roles"] = json!(pool.roles);
                 nodes.insert(node.id(), settings);
             }
-            pools.insert(pool.name.clone(), resolved(None));
+            let mut settings = resolved(None);
+            pool.size.inspect(|size| settings["size"] = json!(size));
+            pools.insert(pool.name.clone(), settings);
         }
         Value::from_iter([("nodes", nodes), ("pools", pools)])
     }

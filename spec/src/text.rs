@@ -1,7 +1,7 @@
 //! Small helpers for what people type and for quoting it back to them.
 
 /// `text` in backticks, cut short and with control characters escaped, so that it is safe to print.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let mut shown: String = text.chars().take(80).collect();
     if shown.len() < text.len() {
         shown.push('…');
@@ -9,7 +9,7 @@ pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", printable(&shown))
 }
 
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         // A no-break space would look like the space that was meant.

@@ -102,10 +102,31 @@ pub fn parse(source: &Source) -> Result<Parsed, Problem> {
     parse_file(source, 0, &mut Usage::default())
 }
 
+/// Another tool's file. Its maps keep their repeated keys, and any key or tag will do.
+pub fn parse_foreign(source: &Source) -> Result<Vec<Node>, Problem> {
+    let parsed = build(source, 0, &mut Usage::default(), Dialect::Foreign)?;
+    parsed.problems.into_iter().next().map_or(Ok(parsed.documents), Err)
+}
+
 pub(crate) fn parse_file(
     source: &Source,
     file: usize,
     usage: &mut Usage,
+) -> Result<Parsed, Problem> {
+    build(source, file, usage, Dialect::Spec)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    Spec,
+    Foreign,
+}
+
+fn build(
+    source: &Source,
+    file: usize,
+    usage: &mut Usage,
+    dialect: Dialect,
 ) -> Result<Parsed, Problem> {
     if source.text.len() > MAX_SPEC_BYTES {
         return Err(source::too_large().in_file(&source.name));
@@ -118,6 +139,7 @@ pub(crate) fn parse_file(
         source,
         file,
         usage,
+        dialect,
         anchors: HashMap::new(),
         open: Vec::new(),
         parsed: Parsed::default(),
@@ -135,6 +157,7 @@ struct Builder<'a> {
     source: &'a Source,
     file: usize,
     usage: &'a mut Usage,
+    dialect: Dialect,
     anchors: HashMap<usize, Node>,
     open: Vec<Open>,
     parsed: Parsed,
@@ -212,7 +235,18 @@ impl Builder<'_> {
         let mut merges = Vec::new();
         let mut children = children.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
-            let Kind::Scalar { text, plain } = key.kind else {
+            let kind = match (key.kind, self.dialect) {
+                (Kind::Null, Dialect::Foreign) => {
+                    Kind::Scalar { text: "null".into(), plain: false }
+                }
+                (Kind::List(_) | Kind::Map(_), Dialect::Foreign) => {
+                    let written = self.source.text.get(key.span.start..key.span.end);
+                    let text = written.filter(|it| it.len() < 200).unwrap_or("{{ … }}");
+                    Kind::Scalar { text: text.into(), plain: false }
+                }
+                (kind, _) => kind,
+            };
+            let Kind::Scalar { text, plain } = kind else {
                 self.note(
                     key.span,
                     "a key must be text",
@@ -220,7 +254,7 @@ impl Builder<'_> {
                 );
                 continue;
             };
-            if let Some(first) = lines.get(&text) {
+            if let (Some(first), Dialect::Spec) = (lines.get(&text), self.dialect) {
                 self.note(
                     key.span,
                     &format!("duplicate key {}", quote(&text)),
@@ -230,7 +264,7 @@ impl Builder<'_> {
             }
             lines.insert(text.clone(), key.span.line);
             if plain && &*text == "<<" {
-                merges = value.as_list().map_or_else(|| vec![value.clone()], <[Node]>::to_vec);
+                merges.extend_from_slice(value.as_list().unwrap_or(std::slice::from_ref(&value)));
             } else {
                 pairs.push(Pair { key: text, key_span: key.span, value });
             }
@@ -253,7 +287,9 @@ impl Builder<'_> {
     }
 
     fn check_tag(&mut self, tag: Option<&Tag>, span: Span) {
-        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
+        if let Some(tag) =
+            tag.filter(|tag| !tag.is_yaml_core_schema() && self.dialect == Dialect::Spec)
+        {
             let message = format!("the YAML tag {} has no meaning here", quote(&tag.original()));
             self.note(span, &message, "write the value itself, in quotes if it starts with `!`");
         }
@@ -274,14 +310,18 @@ impl Builder<'_> {
     fn spend(&mut self, weight: usize, span: Span) -> Result<(), Problem> {
         self.usage.values += 1;
         self.usage.weight += weight;
+        let (what, help) = match self.dialect {
+            Dialect::Spec => ("the spec", "move settings that nodes share to their pool"),
+            Dialect::Foreign => ("the file", "leave out what describes no node"),
+        };
         let message = if self.usage.values > MAX_VALUES {
-            format!("the spec has more than {MAX_VALUES} values")
+            format!("{what} has more than {MAX_VALUES} values")
         } else if self.usage.weight > MAX_WEIGHT {
-            format!("aliases expand the spec to more than {} MiB", MAX_WEIGHT >> 20)
+            format!("aliases expand {what} to more than {} MiB", MAX_WEIGHT >> 20)
         } else {
             return Ok(());
         };
-        Err(self.error(span, &message, "move settings that nodes share to their pool"))
+        Err(self.error(span, &message, help))
     }
 
     fn syntax_error(&self, error: &ScanError) -> Problem {

@@ -131,12 +131,13 @@ impl Linux {
     ) -> Result<ErrandResult, HostError> {
         let mut result = ErrandResult::default();
         let _alone = match task {
-            Task::EmptyVolume(_) => None,
+            Task::EmptyVolume(_) | Task::Describe(_) => None,
             Task::Install(_) | Task::Join(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
         };
         match task {
             Task::ListDisks(_) => result.disks = disks::list(confirmed).await?,
+            Task::Describe(_) => result.installation = Some(self.kubelet.installation().await?),
             Task::WipeDisk(identity) => disks::wipe(confirmed, &identity).await?,
             Task::AddRecoveryKey(uuid) => {
                 result.recovery_key = disks::add_recovery_key(&uuid).await?

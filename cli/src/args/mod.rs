@@ -1,11 +1,13 @@
 //! The command line.
 
+pub mod import;
 mod machines;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+pub use import::Import;
 pub use machines::{CloudInit, Secret};
 
 /// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
@@ -46,6 +48,8 @@ pub enum Command {
     Validate(SpecPath),
     /// Print what each listed node and each pool resolves to, offline
     Render(SpecPath),
+    /// Print a spec made from another tool's files, or from the enrolled nodes
+    Import(Import),
     /// Show what applying a spec would do; change nothing
     Plan {
         #[command(flatten)]

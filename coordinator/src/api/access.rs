@@ -41,6 +41,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/ListSecrets", Access::Reader),
     // A plan runs every node's kubelet, as root, with the caller's flags.
     ("/drover.v1.Admin/MakePlan", Access::Admin),
+    // An installer's flags may hold secrets.
+    ("/drover.v1.Admin/DescribeNodes", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
     ("/drover.v1.Admin/CreateToken", Access::Admin),
     ("/drover.v1.Admin/ListTokens", Access::Admin),

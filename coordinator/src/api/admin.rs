@@ -101,6 +101,10 @@ impl admin_server::Admin for Api {
         Ok(Response::new(v1::NodeList { nodes }))
     }
 
+    async fn describe_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeDescriptions> {
+        Ok(Response::new(self.leader()?.describe_nodes().await))
+    }
+
     async fn get_status(&self, _: Request<v1::Query>) -> Reply<v1::Status> {
         Ok(Response::new(self.leader()?.fleet.lock().await.status()))
     }

@@ -28,6 +28,13 @@ pub struct NodeInfo {
 }
 
 impl NodeInfo {
+    pub fn known_taints(&self) -> impl Iterator<Item = drover_spec::Taint> {
+        self.taints.iter().filter_map(|it| {
+            let value = it.value.as_deref().unwrap_or_default();
+            drover_spec::Taint::new(&it.key, value, it.effect.parse().ok()?).ok()
+        })
+    }
+
     pub fn of(node: core::Node) -> NodeInfo {
         let (spec, mut annotations) =
             (node.spec.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());

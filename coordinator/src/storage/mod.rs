@@ -9,6 +9,7 @@ use drover_proto::v1::{self, errand::Task};
 use drover_spec::{ChosenDisk, MAX_DISKS};
 use futures::StreamExt;
 
+use crate::errand::CONCURRENT_LOOKS;
 use crate::fleet::{Batch, Fleet};
 use crate::kubernetes::volumes::decide::Row;
 use crate::kubernetes::volumes::{self, Phase};
@@ -16,7 +17,6 @@ use crate::{Coordinator, Error};
 
 /// For a command's effect to show, so that the next command meets it.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(15);
-const CONCURRENT_LOOKS: usize = 256;
 
 impl Coordinator {
     pub async fn list_disks(&self, node: &str) -> Result<v1::DiskList, Error> {

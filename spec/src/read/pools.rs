@@ -162,6 +162,10 @@ impl Reader<'_> {
         } else {
             (Some(node), None, Layer::default())
         };
+        let host_name =
+            name.and(address).and_then(Node::as_str).filter(|it| names::is_host_name(it));
+        let (host_name, address) =
+            (host_name.map(str::to_owned), address.filter(|_| host_name.is_none()));
         let name = name.and_then(|node| {
             let name = self.checked(node, "a node", names::check_node_name)?;
             self.claim(&mut claims.nodes, "node", &name, node.span);
@@ -175,7 +179,7 @@ impl Reader<'_> {
             }
             Some(address)
         });
-        Some(ListedNode { name, address, mac, serial, layer })
+        Some(ListedNode { name, address, host_name, mac, serial, layer })
     }
 
     fn claim(&mut self, claimed: &mut HashMap<String, Span>, what: &str, name: &str, span: Span) {

@@ -45,7 +45,7 @@ build_debian() {
   rm -f "$root"/etc/systemd/system/*.wants/ssh.* "$root"/etc/ssh/ssh_host_*
   # Off until a test removes this file, and even then it asks no cloud's metadata address.
   touch "$root/etc/cloud/cloud-init.disabled"
-  printf '%s\n' 'datasource_list: [ NoCloud, None ]' 'network: {config: disabled}' \
+  printf '%s\n' 'datasource_list: [ NoCloud, None ]' 'network: {config: disabled}' 'locale: false' \
     >"$root/etc/cloud/cloud.cfg.d/99_lab.cfg"
   # Identity and resolvers must not be inherited from the build.
   rm -f "$root"/etc/{machine-id,resolv.conf} "$root/var/lib/dbus/machine-id"

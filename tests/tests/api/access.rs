@@ -27,10 +27,10 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         ) => &["viewer", "admin"],
         (
             "Admin",
-            "CreateToken" | "MakePlan" | "Apply" | "Steer" | "RemoveNode" | "ReleaseNode"
-            | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
-            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume"
-            | "SetSecret" | "RemoveSecret",
+            "CreateToken" | "MakePlan" | "DescribeNodes" | "Apply" | "Steer" | "RemoveNode"
+            | "ReleaseNode" | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers"
+            | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
+            | "RecycleVolume" | "SetSecret" | "RemoveSecret",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

@@ -9,6 +9,7 @@ mod enrollment;
 mod etcd;
 mod gates;
 mod hosts;
+mod import;
 mod joining;
 mod kubelet;
 mod labels;

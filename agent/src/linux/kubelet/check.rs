@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::fit::{self, Gauge, Machine};
 use super::install::{self, Config, Install};
+use super::process::Started;
 use super::{KubeletManager, UNIT};
 use crate::linux::{HostError, facts};
 
@@ -33,6 +34,11 @@ impl KubeletManager {
             if changes && !ours.is_empty() { Err(HostError::Unsupported(why)) } else { Ok(()) }
         };
         let found = self.look().await?.filter(|(_, install)| !install.awaits_its_program());
+        result.kubelet_unchanged = found.as_ref().is_some_and(|(unit, _)| {
+            let started = Started::of(unit.main_pid);
+            changes && started.is_some_and(|it| it.has(ours)) && !self.differs(unit, ours)
+        });
+        let changes = changes && !result.kubelet_unchanged;
         let install = match (found, install::other_distribution()) {
             (Some((_, install)), _) if install.runs_kubelet_directly() => install,
             (Some((_, install)), _) => {

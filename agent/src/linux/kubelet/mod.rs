@@ -15,6 +15,7 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable;
+use drover_proto::v1::Installation;
 use drover_spec::kubelet::stale_state_files;
 use drover_spec::{KubeletSettings, NodeConfig};
 use serde_json::Value;
@@ -27,6 +28,7 @@ use super::systemd::{Job, Systemd, Unit};
 use crate::host::{KubeletView, Transition};
 
 pub const UNIT: &str = "kubelet.service";
+const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 /// The kubelet sends no signal when `/healthz` opens, so this one wait is a poll.
 const HEALTH_POLL: Duration = Duration::from_millis(40);
 /// A kubelet posts its status about a second after it starts, and then rarely.
@@ -60,6 +62,14 @@ impl KubeletManager {
             .look()
             .await?
             .and_then(|(_, install)| install.flag("hostname-override").map(str::to_owned)))
+    }
+
+    pub async fn installation(&self) -> Result<Installation, HostError> {
+        let install = self.look().await?.filter(|(_, install)| install.runs_kubelet_directly());
+        Ok(Installation {
+            kubelet_arguments: install.map(|(_, install)| install.arguments).unwrap_or_default(),
+            runs_etcd: Path::new(ETCD_MANIFEST).exists(),
+        })
     }
 
     pub async fn root_dir(&self) -> PathBuf {
@@ -229,8 +239,7 @@ impl KubeletManager {
 
     fn differs(&self, unit: &Unit, settings: &KubeletSettings) -> bool {
         self.memory().misconfigured.as_ref() == Some(&unit.invocation)
-            || process::settings_id(unit.main_pid)
-                .is_some_and(|running| running != files::settings_id(settings))
+            || process::Started::of(unit.main_pid).is_some_and(|started| !started.has(settings))
     }
 
     async fn last_words(&self, unit: &Unit) -> String {

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use drover_spec::KubeletSettings;
+use drover_spec::kubelet::parse_argv;
 use serde_json::Value;
 
 use super::files;
@@ -27,25 +29,47 @@ pub fn is_alive(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/exe")).read_link().is_ok()
 }
 
-/// Which of Drover's settings the process got. `None` while that cannot be told, as between
-/// systemd's fork and its exec.
-pub fn settings_id(pid: u32) -> Option<String> {
-    let entries = |name| -> Option<Vec<String>> {
-        let bytes =
-            fs::read(format!("/proc/{pid}/{name}")).ok().filter(|bytes| !bytes.is_empty())?;
-        Some(String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect())
-    };
-    let command = entries("cmdline")
-        .filter(|words| words.first().is_some_and(|word| is_kubelet(Path::new(word))))?;
-    let environment = entries("environ")?;
-    let variable = |name: &str| {
-        environment
-            .iter()
-            .find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
-            .unwrap_or_default()
-    };
-    let got_arguments = command.ends_with(&syntax::split_words(variable(files::ARGUMENTS)));
-    Some(if got_arguments { variable(files::SETTINGS).to_owned() } else { String::new() })
+/// What a running kubelet was started with.
+pub struct Started {
+    command: Vec<String>,
+    /// The end of `command` that came from Drover.
+    ours: Vec<String>,
+    settings_id: String,
+}
+
+impl Started {
+    /// `None` while that cannot be told, as between systemd's fork and its exec.
+    pub fn of(pid: u32) -> Option<Started> {
+        let entries = |name| -> Option<Vec<String>> {
+            let bytes =
+                fs::read(format!("/proc/{pid}/{name}")).ok().filter(|bytes| !bytes.is_empty())?;
+            Some(
+                String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect(),
+            )
+        };
+        let command = entries("cmdline")
+            .filter(|words| words.first().is_some_and(|word| is_kubelet(Path::new(word))))?;
+        let environment = entries("environ")?;
+        let variable = |name: &str| {
+            environment
+                .iter()
+                .find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+                .unwrap_or_default()
+        };
+        let ours = syntax::split_words(variable(files::ARGUMENTS));
+        Some(match command.ends_with(&ours) {
+            true => Started { command, ours, settings_id: variable(files::SETTINGS).into() },
+            false => Started { command, ours: Vec::new(), settings_id: String::new() },
+        })
+    }
+
+    /// A flag that it got from the installer, with the same values, is as good as one from Drover.
+    pub fn has(&self, settings: &KubeletSettings) -> bool {
+        let (all, ours) = (parse_argv(&self.command), parse_argv(&self.ours));
+        let mut rest = settings.clone();
+        rest.args.retain(|flag, values| ours.contains_key(flag) || all.get(flag) != Some(values));
+        self.settings_id == files::settings_id(&rest)
+    }
 }
 
 /// True also where the installer has switched the endpoint off.
@@ -110,6 +134,27 @@ fn without_header(line: &str) -> (char, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_flag_with_the_installers_own_value_needs_no_restart() {
+        let words = |text: &str| text.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+        let settings =
+            |text| KubeletSettings { args: parse_argv(&words(text)), ..Default::default() };
+        let started = Started {
+            command: words("kubelet --max-pods 90 --v=2 --v=4"),
+            ours: words("--v=4"),
+            settings_id: files::settings_id(&settings("--v=4")),
+        };
+        for (wanted, has) in [
+            ("--v=4", true),
+            ("--v=4 --max-pods=90", true),
+            ("--v=4 --max-pods=91", false),
+            ("--v=2 --max-pods=90", false),
+            ("--max-pods=90", false),
+        ] {
+            assert_eq!(started.has(&settings(wanted)), has, "{wanted}");
+        }
+    }
 
     #[test]
     fn the_fatal_line_is_picked_from_among_harmless_errors() {

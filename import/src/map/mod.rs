@@ -1,0 +1,54 @@
+//! One mapping for each kind of resource, whichever format it was read from.
+
+mod bmctl;
+mod common;
+mod cpln;
+mod gkeonprem;
+mod google;
+pub mod kubelet;
+mod rke;
+mod rke_nodes;
+mod rke_services;
+mod upcloud;
+
+use drover_spec::text::quote;
+
+use crate::Open;
+use crate::draft::Draft;
+use crate::report::Report;
+use crate::resource::{Resource, Type};
+use crate::view::View;
+
+const NO_PLACE: &str = "a spec has no such setting";
+
+pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: &Report) -> Draft {
+    let mut draft = Draft::new(name);
+    for resource in resources {
+        let view = View::root(&resource.body, resource.spelling, report);
+        view.ignore("id apiVersion kind timeouts");
+        match resource.of {
+            Type::Rke => rke::cluster(&view, open, &mut draft),
+            Type::GkeCluster => gkeonprem::cluster(&view, &mut draft),
+            Type::GkePool => gkeonprem::pool(&view, &mut draft),
+            Type::UpcloudCluster => upcloud::cluster(&view),
+            Type::UpcloudGroup => upcloud::group(&view, &resource.label, &mut draft),
+            Type::Mk8s => cpln::cluster(&view, &mut draft),
+            Type::BmctlCluster => bmctl::cluster(&view, &mut draft),
+            Type::BmctlPool => bmctl::pool(&view, &mut draft),
+            Type::BmctlKeys => bmctl::keys(&view, &mut draft),
+            Type::ApiService => {
+                let name = view.get("metadata.name").and_then(|it| it.vital().name());
+                view.settle();
+                let name = quote(name.unwrap_or(&resource.label));
+                report.note(view.place(), format!("left out the APIService {name}: {NO_PLACE}"));
+            }
+        }
+        view.leave_the_rest(NO_PLACE);
+    }
+    let has_services = resources.iter().any(|it| it.of == Type::ApiService);
+    if draft.pools.is_empty() && !has_services && !report.has_refused() {
+        report.refuse(None, "there is nothing to import: it has no nodes, pools or APIServices");
+        report.refuse_for_what_was_left_out();
+    }
+    draft
+}
