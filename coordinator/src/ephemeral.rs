@@ -75,7 +75,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             if trail.has_ended(now) {
                 batch.note(DROVER, name, "removed: it is ephemeral, disconnected and has no Node");
                 batch.nodes.push((name.clone(), None));
-                batch.machines.extend(fleet.keep_installed(name));
+                fleet.keep_installed(name, &mut batch);
             }
         }
         if !batch.nodes.is_empty() {

@@ -143,5 +143,11 @@ pub fn cluster<'a>(
     let is_uuid =
         |name: &str| name.len() == 36 && name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let name = fitting.first().map(|it| it.name.as_str()).filter(|it| is_name(it) && !is_uuid(it));
+    if name.is_none() && !fitting.is_empty() {
+        report.note(
+            None,
+            format!("the cluster's `name` is unknown or unfit, so the spec has `{UNNAMED}`"),
+        );
+    }
     (name.unwrap_or(UNNAMED).to_owned(), chosen)
 }

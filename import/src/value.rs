@@ -22,7 +22,6 @@ pub enum Kind {
     Null,
     Text(Arc<str>),
     List(Vec<Value>),
-    /// Sorted by key.
     Map(Vec<Field>),
     Unknown(Rc<Unknown>),
 }
@@ -50,6 +49,8 @@ pub enum Unknown {
     Secret,
     #[error("`var.{0}` has no value; give it one with --var or --var-file, or import the state")]
     Variable(String),
+    #[error("`{0}` is not declared; import the module's whole folder")]
+    Undeclared(String),
     #[error("`{0}` is known only after an apply; import the state (`terraform show -json`)")]
     Computed(String),
     #[error(
@@ -71,7 +72,9 @@ impl Unknown {
     pub fn reference(&self) -> String {
         match self {
             Unknown::Variable(name) => format!("var.{name}"),
-            Unknown::Template(text) | Unknown::Computed(text) => text.clone(),
+            Unknown::Template(text) | Unknown::Undeclared(text) | Unknown::Computed(text) => {
+                text.clone()
+            }
             Unknown::Partial { cause, .. } => cause.reference(),
             Unknown::Secret => "a secret".into(),
             Unknown::File(_) => "file()".into(),

@@ -7,6 +7,7 @@ use drover_spec::{Cluster, Digest, Mac, Serial};
 use serde::{Deserialize, Serialize};
 
 /// What is stored under a node's name for network boot. It outlives the node's own record.
+/// Names change, so `installed` is also stored under each of [`hardware_keys`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Machine {
@@ -14,6 +15,8 @@ pub struct Machine {
     pub approved: Option<(Mac, String)>,
     /// Set once an installer has its seed, since the machine reboots before it enrolls.
     pub installed: bool,
+    /// Its last seed was for an image that runs from memory.
+    pub ran_diskless: bool,
     pub reinstall_until: Option<Time>,
     /// The last one that it was given, which the next replaces.
     pub token: Option<Digest>,
@@ -23,6 +26,11 @@ pub struct Machine {
 pub struct Claim {
     pub mac: Mac,
     pub serial: Option<Serial>,
+}
+
+/// No node's name has a colon.
+pub fn hardware_keys(mac: Option<Mac>, serial: Option<&Serial>) -> impl Iterator<Item = String> {
+    mac.map(|it| format!("mac:{it}")).into_iter().chain(serial.map(|it| format!("serial:{it}")))
 }
 
 pub enum Identity<'a> {
@@ -70,8 +78,8 @@ pub fn verdict(machine: &Machine, enrolled: bool, diskless: bool, now: Time) -> 
         _ if machine.reinstall_until.is_some_and(|until| now < until) => {
             Verdict::Boot { replace: true }
         }
-        (true, true) => Verdict::StillEnrolled,
-        (true, false) => Verdict::Disk,
+        (true, true) if machine.ran_diskless => Verdict::StillEnrolled,
+        (true, _) => Verdict::Disk,
         (false, false) if machine.installed => Verdict::Disk,
         (false, _) => Verdict::Boot { replace: false },
     }

@@ -10,7 +10,7 @@ use drover_spec::names::check_node_name;
 use drover_spec::{Digest, Mac, NodeIdentity, Pool};
 use serde_json::json;
 
-use super::decide::{Claim, Identity, Machine, Verdict, identify, verdict};
+use super::decide::{Claim, Identity, Machine, Verdict, hardware_keys, identify, verdict};
 use super::image::Image;
 use super::lobby::Hold;
 use super::{ipxe, user_data};
@@ -48,20 +48,54 @@ impl Fleet {
         self.machine(name).approved.is_some() || self.lists_machine(name)
     }
 
-    /// To store when a node is removed, or its next boot would reinstall it.
-    pub fn keep_installed(&self, name: &str) -> Option<(String, Option<Machine>)> {
-        let machine = Machine { installed: true, reinstall_until: None, ..self.machine(name) };
-        self.knows_machine(name).then(|| (name.to_owned(), Some(machine)))
+    /// The name and the hardware keys of every machine that is listed or approved.
+    fn hardware(&self) -> impl Iterator<Item = (&str, String)> {
+        let listed = self.specs.values().flat_map(|spec| spec.machines());
+        let approved = (self.machines.iter())
+            .filter_map(|(name, it)| Some((name.as_str(), Some(it.approved.as_ref()?.0), None)));
+        (listed.map(|(_, name, mac, serial)| (name, mac, serial)).chain(approved))
+            .flat_map(|(name, mac, serial)| hardware_keys(mac, serial).map(move |key| (name, key)))
+    }
+
+    fn mark_installed(&self, keys: impl Iterator<Item = String>, batch: &mut Batch) {
+        let new = keys.filter(|key| !self.machines.contains_key(key));
+        let installed = Machine { installed: true, ..Machine::default() };
+        batch.machines.extend(new.map(|key| (key, Some(installed.clone()))));
+    }
+
+    /// For a new spec, which may give a machine that is in use another name.
+    pub fn keep_enrolled_hardware(&self, batch: &mut Batch) {
+        let enrolled = self.hardware().filter(|(name, _)| self.nodes.contains_key(*name));
+        self.mark_installed(enrolled.map(|(_, key)| key), batch);
+    }
+
+    /// After a restore, any known machine may have been installed since the backup.
+    pub fn keep_all_hardware(&self, batch: &mut Batch) {
+        self.mark_installed(self.hardware().map(|(_, key)| key), batch);
+        let requested = self.machines.iter().filter(|(_, it)| it.reinstall_until.is_some());
+        batch.machines.extend(requested.map(|(name, machine)| {
+            (name.clone(), Some(Machine { reinstall_until: None, ..machine.clone() }))
+        }));
+    }
+
+    /// For a node that is removed, or its next boot would reinstall it.
+    pub fn keep_installed(&self, name: &str, batch: &mut Batch) {
+        let own = self.hardware().filter(|(owner, _)| *owner == name);
+        self.mark_installed(own.map(|(_, key)| key), batch);
     }
 
     /// Takes back a machine's approval and its token.
     pub fn disown_machine(&self, name: &str, batch: &mut Batch) {
-        let kept =
-            self.lists_machine(name).then(|| Machine { installed: true, ..Machine::default() });
-        batch.tokens.extend(self.machine(name).token.map(|token| (token, None)));
-        if kept.is_some() || self.machines.contains_key(name) {
-            batch.machines.push((name.to_owned(), kept));
+        if self.nodes.contains_key(name) {
+            self.keep_installed(name, batch);
         }
+        batch.tokens.extend(self.machine(name).token.map(|token| (token, None)));
+        batch.machines.extend(self.machines.contains_key(name).then(|| (name.to_owned(), None)));
+    }
+
+    fn has_installed(&self, claim: &Claim) -> bool {
+        hardware_keys(Some(claim.mac), claim.serial.as_ref())
+            .any(|it| self.machines.contains_key(&it))
     }
 }
 
@@ -78,10 +112,9 @@ impl Coordinator {
         };
         let image = Image::of(&self.site.images, pool);
         let diskless = image.as_ref().is_ok_and(|image| image.diskless);
-        match (
-            verdict(&fleet.machine(name), fleet.nodes.contains_key(name), diskless, now()),
-            image,
-        ) {
+        let mut machine = fleet.machine(name);
+        machine.installed |= fleet.has_installed(claim);
+        match (verdict(&machine, fleet.nodes.contains_key(name), diskless, now()), image) {
             (Verdict::Disk, _) => Answer::Disk,
             (Verdict::StillEnrolled, _) => Answer::Wait {
                 hold: Hold::Because(format!(
@@ -156,7 +189,14 @@ impl Coordinator {
         let record = TokenRecord { pool: Some(pool), node, replace, expires, uses_left: 1 };
         batch.tokens.push((digest, Some(record)));
         let installed = before.installed || !image.diskless;
-        let machine = Machine { installed, reinstall_until: None, token: Some(digest), ..before };
+        let (ran_diskless, issued) = (image.diskless, Some(digest));
+        let machine =
+            Machine { installed, ran_diskless, reinstall_until: None, token: issued, ..before };
+        if !image.diskless {
+            // Not the serial number that it claims: some makers give every board the same.
+            fleet.mark_installed(hardware_keys(Some(claim.mac), None), &mut batch);
+            fleet.keep_installed(&name, &mut batch);
+        }
         batch.machines.push((name.clone(), Some(machine)));
         let message =
             format!("booted the image {} and took its token ({} at {peer})", image.name, claim.mac);
@@ -200,9 +240,15 @@ impl Coordinator {
             let other = &other.name;
             return Err(Error::Refused(format!("pool {other} lists {name}; use --pool {other}")));
         }
-        let message = format!(
-            "approved {mac} as {name} in pool {pool}; it gets that pool's image when it next asks"
-        );
+        let next = match fleet.has_installed(&Claim { mac, serial: None }) {
+            true => format!(
+                "it was installed before, and keeps its disk until `drover node reinstall {name}`"
+            ),
+            false => {
+                "it gets that pool's image, which may erase its disks, when it next asks".into()
+            }
+        };
+        let message = format!("approved {mac} as {name} in pool {pool}; {next}");
         let mut batch = Batch::default();
         batch.note(actor, "", &message);
         batch

@@ -158,6 +158,7 @@ impl Fleet {
     fn hold_everything(&self) -> Batch {
         let mut batch = Batch::default();
         batch.warn(DROVER, "", "restored from a backup; every node is held until the next apply");
+        self.keep_all_hardware(&mut batch);
         batch.rollout = self
             .rollout
             .is_open()

@@ -263,6 +263,7 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
     batch.revisions.insert(number, revision);
     let older = fleet.revisions.keys().rev().skip(KEPT_REVISIONS - 1);
     batch.forgotten_revisions.extend(older.filter(|&&number| number != current.last_completed()));
+    fleet.keep_enrolled_hardware(&mut batch);
     batch.spec = Some((number, sources, cluster));
     batch.rollout = Some(Rollout::start(number, current.last_completed(), now()));
     for (name, node) in &fleet.nodes {

@@ -15,7 +15,8 @@ use super::data::{Data, Entries, Outcome, failed};
 use super::module::{Input, Module, attribute};
 use crate::value::Unknown;
 
-pub const TOO_MUCH: &str = "its loops and expressions expand to more than any cluster needs";
+pub const TOO_MUCH: &str =
+    "its loops and expressions expand to more than an import may take; import the state";
 /// In units of [`Data::weight`]. It is enough for the most nodes that a spec may have.
 const FUEL: usize = 6_000_000;
 const MAX_DEPTH: usize = 160;
@@ -219,15 +220,22 @@ impl<'a> Evaluator<'a> {
     }
 
     fn traverse(&self, traversal: &'a Traversal, scope: &Scope<'a>) -> Outcome<Data<'a>> {
-        let steps = traversal.operators.as_slice();
-        let root =
-            traversal.expr.as_variable().map(Ident::as_str).filter(|it| scope.get(it).is_none());
-        match (root, steps.split_first().map(|(first, rest)| (first.value(), rest))) {
-            (Some(root), Some((Step::GetAttr(name), rest))) => {
-                self.follow(self.reference(root, name.as_str()), rest, scope)
+        let mut steps = traversal.operators.as_slice();
+        let Some(mut root) =
+            traversal.expr.as_variable().map(Ident::as_str).filter(|it| scope.get(it).is_none())
+        else {
+            return self.follow(self.eval(&traversal.expr, scope), steps, scope);
+        };
+        while let Some((Step::GetAttr(name), rest)) =
+            steps.split_first().map(|it| (it.0.value(), it.1))
+        {
+            // `resource.TYPE.NAME` is another spelling of `TYPE.NAME`.
+            if root != "resource" {
+                return self.follow(self.reference(root, name.as_str()), rest, scope);
             }
-            _ => self.follow(self.eval(&traversal.expr, scope), steps, scope),
+            (root, steps) = (name.as_str(), rest);
         }
+        failed(format!("{} is not declared", quote(root)))
     }
 
     fn follow(
@@ -309,9 +317,7 @@ impl<'a> Evaluator<'a> {
             ("var", _) => self.once(root, name, || self.variable(name)),
             ("local", _) => self.once(root, name, || match self.module.locals.get(name) {
                 Some(expression) => self.known(expression, &Scope::default()),
-                None => failed(format!(
-                    "`local.{name}` is not declared; import the module's whole folder"
-                )),
+                None => Err(Rc::new(Unknown::Undeclared(format!("local.{name}")))),
             }),
             _ => self.resource(root, name),
         }
@@ -335,9 +341,7 @@ impl<'a> Evaluator<'a> {
 
     fn variable(&self, name: &str) -> Outcome<Data<'a>> {
         let Some(declared) = self.module.variables.get(name) else {
-            return failed(format!(
-                "`var.{name}` is not declared; import the module's whole folder"
-            ));
+            return Err(Rc::new(Unknown::Undeclared(format!("var.{name}"))));
         };
         let setting = |key| attribute(&declared.items, key);
         if setting("sensitive").is_some_and(|it| it.as_bool() != Some(false)) {
@@ -349,6 +353,13 @@ impl<'a> Evaluator<'a> {
                 self.known(it, &Scope::default())?
             }
             (None, None) => return Err(Rc::new(Unknown::Variable(name.into()))),
+        };
+        let is_nullable = setting("nullable").is_none_or(|it| it.as_bool() != Some(false));
+        let value = match (value, setting("default")) {
+            (Data::Null, Some(default)) if !is_nullable => {
+                self.known(default, &Scope::default())?
+            }
+            (value, _) => value,
         };
         self.spend(value.weight())?;
         setting("type").map_or(Ok(value.clone()), |of| self.convert(value, of))

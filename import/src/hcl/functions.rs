@@ -39,7 +39,7 @@ impl<'a> Evaluator<'a> {
         self.spend(value.weight()).map(|()| value)
     }
 
-    /// The functions that copy nothing, and so may be called on a long list for every node.
+    /// The functions that copy little, and so may be called on a long list for every node.
     fn pick(&self, name: &str, arguments: &[Data<'a>]) -> Outcome<Option<Data<'a>>> {
         let first = |fits: fn(&Data) -> bool| match arguments.iter().find(|it| fits(it)) {
             Some(found) => Ok(found.clone()),
@@ -73,6 +73,10 @@ impl<'a> Evaluator<'a> {
             ("index", [list, wanted]) => match self.position(list, wanted)? {
                 Some(at) => at.into(),
                 None => return failed("`index` does not find the value"),
+            },
+            ("slice", [list, from, to]) => match list.items()?.get(from.count()?..to.count()?) {
+                Some(items) => self.spend(items.len()).and_then(|()| Data::list(items.to_vec()))?,
+                None => return failed("`slice` reaches past the end of its list"),
             },
             ("nonsensitive", [value]) => value.clone(),
             ("sensitive", [_]) => return Err(Rc::new(Unknown::Secret)),
@@ -135,10 +139,6 @@ impl<'a> Evaluator<'a> {
                 texts.sort();
                 Data::list(texts.into_iter().map(Data::Text).collect())
             }
-            ("slice", [list, from, to]) => match list.items()?.get(from.count()?..to.count()?) {
-                Some(items) => Data::list(items.to_vec()),
-                None => failed("`slice` reaches past the end of its list"),
-            },
             ("keys", [map]) => Data::list(map.entries()?.keys().cloned().map(Data::Text).collect()),
             ("values", [map]) => Data::list(map.entries()?.values().cloned().collect()),
             ("zipmap", [keys, values]) if keys.items()?.len() == values.items()?.len() => {

@@ -21,18 +21,28 @@ use crate::report::Report;
 use crate::resource::{Resource, Type, skipped};
 use crate::view::Spelling;
 
-/// For all files together. The parser's tree is some fifty times the size of its text.
+/// For all files together.
 const MAX_BYTES: usize = 4 << 20;
+/// The parser's tree takes up to 600 bytes for each of these signs.
+const SIGNS: &[u8] = b".,=([{+-*/%?<>!&|";
+const MAX_SIGNS: usize = 300_000;
+
+fn signs(text: &str) -> usize {
+    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.flat_map(str::bytes).filter(|byte| SIGNS.contains(byte)).count()
+}
 
 pub fn resources(sources: &[&Source], variables: &[Variables], report: &Report) -> Vec<Resource> {
     let values = variables.iter().map(|it| match it {
-        Variables::One { value, .. } => value.len(),
-        Variables::File(source) => source.text.len(),
+        Variables::One { value, .. } => value,
+        Variables::File(source) => &source.text,
     });
-    if sources.iter().map(|it| it.text.len()).chain(values).sum::<usize>() > MAX_BYTES {
-        let limit = MAX_BYTES >> 20;
-        report
-            .refuse(None, format!("Terraform files may have {limit} MiB in all; import the state"));
+    let texts: Vec<_> = sources.iter().map(|it| &it.text).chain(values).collect();
+    if texts.iter().map(|it| it.len()).sum::<usize>() > MAX_BYTES
+        || texts.iter().map(|it| signs(it)).sum::<usize>() > MAX_SIGNS
+    {
+        let limit = format!("{} MiB and {MAX_SIGNS} punctuation marks", MAX_BYTES >> 20);
+        report.refuse(None, format!("Terraform files may have {limit} in all; import the state"));
         return Vec::new();
     }
     let files: Vec<_> = sources.iter().filter_map(|it| File::parse(it, report)).collect();

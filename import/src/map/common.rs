@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use crate::draft::{Draft, Pool};
 use crate::placeholder;
-use crate::settings::{Section, Settings};
+use crate::settings::{Section, Settings, check_pool};
 use crate::value::Unknown;
 use crate::view::View;
 
@@ -127,6 +127,10 @@ pub fn url(view: &View) -> Option<(String, bool)> {
         }
         None => (text.to_owned(), false),
     };
+    let bare = bare.split_once('?').map_or(bare.clone(), |(path, _)| {
+        view.note("left out the URL's query, which may hold a secret");
+        path.to_owned()
+    });
     match placeholder::find(&bare) {
         Some(found) => view.fail(Unknown::Template(found.into())),
         None => Some((bare, has_login)),
@@ -147,8 +151,18 @@ fn login_secret(view: &View, owner: &str) -> String {
 pub fn proxy(address: &View, no_proxy: Vec<View>, settings: &mut Settings) {
     let Some((url, has_login)) = url(address) else { return };
     let url = if url.contains("://") { url } else { format!("http://{url}") };
-    let hosts = no_proxy.iter().filter_map(View::text).flat_map(|it| it.split(','));
-    let hosts: Vec<_> = hosts.map(str::trim).filter(|it| !it.is_empty()).collect();
+    if let Err(why) = check_pool(json!({"host": {"proxy": url}})) {
+        return address.skip(why);
+    }
+    let mut hosts = Vec::new();
+    for (view, text) in no_proxy.iter().filter_map(|it| Some((it, it.text()?))) {
+        for host in text.split([',', ' ']).filter(|it| !it.is_empty()) {
+            match check_pool(json!({"host": {"proxy": {"url": url, "noProxy": host}}})) {
+                Ok(_) => hosts.push(host),
+                Err(why) => view.note(format!("left out an entry: {why}")),
+            }
+        }
+    }
     let mut proxy = json!({"url": url});
     if !hosts.is_empty() {
         proxy["noProxy"] = json!(hosts);

@@ -1,7 +1,7 @@
 //! Kubelet flags, and those of them that a spec says in another way.
 
 use drover_spec::Taint;
-use drover_spec::kubelet::removed_in;
+use drover_spec::kubelet::{is_flag, removed_in};
 use drover_spec::names::{check_label_key, check_label_value};
 use serde_json::{Value as Json, json};
 
@@ -9,7 +9,8 @@ use crate::settings::{Section, Settings};
 use crate::view::View;
 
 pub fn is_secret(flag: &str, values: &[String]) -> bool {
-    let has_login = |it: &String| it.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    let has_login =
+        |it: &String| it.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
     let ends_in = |word: &&str| flag.ends_with(*word);
     flag == "manifest-url-header"
         || ["password", "token", "secret"].iter().any(ends_in)
@@ -62,6 +63,8 @@ fn carry(flag: &str, values: &[String], view: &View, settings: &mut Settings) {
         (Ok(()), _) => {
             if let Some(minor) = removed_in(flag) {
                 view.note(format!("`--{flag}` was removed in Kubernetes 1.{minor}; take it out"));
+            } else if !is_flag(flag) {
+                view.note(format!("`--{flag}` is no flag of Kubernetes 1.29 to 1.35; if it was removed earlier, take it out"));
             }
         }
         (Err(_), [_, .., last]) => {

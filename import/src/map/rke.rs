@@ -50,9 +50,13 @@ pub fn cluster(resource: &View, open: Option<Open>, draft: &mut Draft) {
         (own, other) => own.or(other),
     };
 
-    let name = section("cluster_name").and_then(|it| it.name());
-    if let Some(name) = name.filter(|it| check_cluster_name(it).is_ok()) {
-        draft.name = name.into();
+    if let Some(view) = section("cluster_name")
+        && let Some(name) = view.name()
+    {
+        match check_cluster_name(name) {
+            Ok(()) => draft.name = name.into(),
+            Err(why) => view.skip(why),
+        }
     }
     section("services").inspect(|it| rke_services::services(it, &mut draft.defaults));
     rke_services::local_dns(section("dns"), &mut draft.defaults);

@@ -2,7 +2,7 @@
 
 use crate::report::Report;
 use crate::resource::{Resource, Type, skipped};
-use crate::value::{Kind, Value};
+use crate::value::{Kind, Unknown, Value};
 use crate::view::Spelling;
 
 /// The key that marks a map as a secret, an asset or another of Pulumi's own values.
@@ -30,6 +30,19 @@ fn resource(head: &Value, report: &Report) -> Option<Resource> {
         for field in fields.iter_mut().filter(|it| it.value.get(SIGNATURE).is_some()) {
             if let Some(input) = inputs.and_then(|it| it.get(&field.key)) {
                 field.value = input.clone();
+            }
+        }
+        // It is the only place that has the nodes, and its secrets are known by their keys.
+        for field in fields.iter_mut().filter(|it| &*it.key == "clusterYaml") {
+            let shown =
+                field.value.text_at("plaintext").and_then(|it| serde_json::from_str(it).ok());
+            match (shown, field.value.get("ciphertext")) {
+                (Some::<String>(text), _) => field.value.kind = Kind::Text(text.into()),
+                (None, Some(_)) => {
+                    let why = "it is encrypted, so export the stack with --show-secrets".into();
+                    field.value.kind = Kind::Unknown(Unknown::Failed(why).into());
+                }
+                (None, None) => {}
             }
         }
         if !fields.iter().any(|it| &*it.key == "id") {

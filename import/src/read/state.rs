@@ -1,8 +1,11 @@
 //! Terraform's state file, and the output of `terraform show -json`.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use crate::report::Report;
 use crate::resource::{Resource, Type, skipped};
-use crate::value::Value;
+use crate::value::{Field, Kind, Unknown, Value};
 use crate::view::Spelling;
 
 /// Sensitive as a whole, but the only place that has the nodes. Its secrets are known by their keys.
@@ -13,7 +16,10 @@ pub fn resources(document: &Value, report: &Report) -> Vec<Resource> {
     if document.get("format_version").is_some() {
         let values = document.get("planned_values").or(document.get("values"));
         if let Some(root) = values.and_then(|it| it.get("root_module")) {
-            shown(root, report, &mut found);
+            let changes = list(document, "resource_changes").iter();
+            let unknown =
+                changes.filter_map(|it| it.text_at("address").zip(it.at("change.after_unknown")));
+            shown(root, &unknown.collect(), report, &mut found);
         }
     } else if document.text_at("version") == Some("4") {
         list(document, "resources").iter().for_each(|it| stored(it, report, &mut found));
@@ -73,15 +79,22 @@ fn stored(head: &Value, report: &Report, found: &mut Vec<Resource>) {
     }
 }
 
-fn shown(module: &Value, report: &Report, found: &mut Vec<Resource>) {
+fn shown(
+    module: &Value,
+    unknown: &HashMap<&str, &Value>,
+    report: &Report,
+    found: &mut Vec<Resource>,
+) {
     for head in list(module, "resources").iter().filter(|it| !is_deposed(it, "deposed_key", report))
     {
         let Some(of) = managed_type(head, report) else { continue };
         let Some(mut body) = head.get("values").cloned() else { continue };
         head.get("sensitive_values").into_iter().for_each(|marks| hide(&mut body, marks));
-        found.push(resource(of, head, head.text_at("address").unwrap_or_default().into(), body));
+        let address = head.text_at("address").unwrap_or_default();
+        unknown.get(address).inspect(|marks| await_apply(&mut body, marks, "", report));
+        found.push(resource(of, head, address.into(), body));
     }
-    list(module, "child_modules").iter().for_each(|child| shown(child, report, found));
+    list(module, "child_modules").iter().for_each(|child| shown(child, unknown, report, found));
 }
 
 /// `marks` has the shape of `value`, with `true` for each secret.
@@ -93,5 +106,40 @@ fn hide(value: &mut Value, marks: &Value) {
     let by_key = marks.fields().iter().map(|it| (it.key.to_string(), &it.value));
     for (step, marks) in by_position.chain(by_key).filter(|(step, _)| step != READ_ANYWAY) {
         value.get_mut(&step).into_iter().for_each(|inner| hide(inner, marks));
+    }
+}
+
+/// A plan leaves out what is not known yet, and `marks` has `true` in its place. Most of that is the
+/// provider's own to compute; these are what people write.
+fn await_apply(value: &mut Value, marks: &Value, parent: &str, report: &Report) {
+    const WRITTEN: [&str; 8] = [
+        "address",
+        "hostname_override",
+        "node_ip",
+        "node_count",
+        "key",
+        "value",
+        "effect",
+        READ_ANYWAY,
+    ];
+    const MAPS: [&str; 2] = ["labels", "extra_args"];
+    for (at, marks) in marks.items().iter().enumerate() {
+        value
+            .get_mut(&at.to_string())
+            .into_iter()
+            .for_each(|it| await_apply(it, marks, parent, report));
+    }
+    for Field { key, value: marks, .. } in marks.fields() {
+        if marks.text() != Some("true") {
+            value.get_mut(key).into_iter().for_each(|it| await_apply(it, marks, key, report));
+        } else if MAPS.contains(&&**key) {
+            report.note(&marks.place, format!("left out `{key}`: it is known only after an apply"));
+        } else if let Kind::Map(fields) = &mut value.kind
+            && (WRITTEN.contains(&&**key) || MAPS.contains(&parent))
+        {
+            let kind = Kind::Unknown(Rc::new(Unknown::Computed(key.to_string())));
+            fields.retain(|it| it.key != *key);
+            fields.push(Field::new(key.clone(), Value { place: marks.place.clone(), kind }));
+        }
     }
 }

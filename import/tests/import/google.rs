@@ -49,6 +49,14 @@ fn bmctls_documents_may_come_in_any_order() {
 }
 
 #[test]
+fn a_proxy_survives_a_bad_entry_and_loses_its_query() {
+    let outcome =
+        imported(&BMCTL.replace(":3128", ":3128?token=hush").replace("a.example,", "a;b c"));
+    let proxy = &outcome.says(&["`a;b`", "query"]).spec["defaults"]["host"]["proxy"];
+    assert_eq!(proxy["noProxy"], json!([".weave.example", "c", "b.example"]));
+}
+
+#[test]
 fn a_pool_of_another_cluster_is_not_mixed_in() {
     let text = BMCTL.replace("clusterName: weave", "clusterName: knit");
     refused(&text, &["several clusters: `weave`, `knit`", "--cluster"]);

@@ -30,6 +30,7 @@ fn terraform_that_explodes_is_refused() {
     refused(&with_label(&"(".repeat(100_000), ""), &["not valid HCL"]);
     refused(&with_label(&"1+".repeat(100_000), ""), &["not valid HCL"]);
     refused(&with_label("1", &"#".repeat(5 << 20)), &["4 MiB"]);
+    refused(&with_label(&format!("[{}]", "a.b,".repeat(200_000)), ""), &["punctuation"]);
     refused(&chain(5_000, "1", "@"), &["nested too deeply"]);
     refused(&chain(65, "1", "[@]"), &["deeper than 64"]);
     for step in [

@@ -83,6 +83,14 @@ services:
 }
 
 #[test]
+fn a_flag_that_went_long_ago_and_a_name_that_does_not_fit_are_pointed_out() {
+    imported(&format!(
+        "{NODE}cluster_name: a b\nservices: {{kubelet: {{extra_args: {{allow-privileged: true}}}}}}"
+    ))
+    .says(&["`--allow-privileged` is no flag", "left out `cluster_name`"]);
+}
+
+#[test]
 fn a_flag_with_an_empty_value_is_still_a_flag() {
     let outcome =
         imported(&format!("{NODE}services: {{kubelet: {{extra_args: {{resolv-conf: ''}}}}}}"));

@@ -78,3 +78,32 @@ fn what_is_not_read_says_why() {
     refused(&imported(RKE).yaml, &["a spec already"]);
     refused("apiVersion: v1\nkind: ConfigMap", &["nothing to import", "`ConfigMap`"]);
 }
+
+#[test]
+fn what_a_plan_does_not_know_yet_is_named() {
+    let plan = |unknown: Value| {
+        let resource =
+            json!({"type": "upcloud_kubernetes_node_group", "address": "g", "values": group("g")});
+        json!({"format_version": "1.2", "planned_values": {"root_module": {"resources": [resource]}},
+               "resource_changes": [{"address": "g", "change": {"after_unknown": unknown}}]})
+        .to_string()
+    };
+    imported(&plan(json!({"id": true, "anti_affinity": true, "labels": {}})));
+    refused(&plan(json!({"labels": {"zone": true}})), &["`labels.zone`", "only after an apply"]);
+    refused(&plan(json!({"taint": [{"value": true}]})), &["`taint.value`", "only after an apply"]);
+}
+
+#[test]
+fn pulumis_cluster_yaml_is_read_once_it_is_shown() {
+    let export = |key: &str, value: String| {
+        let mut secret = json!({key: value});
+        secret["4dabf18193072939515e22adb298388d"] = json!("1b47061264138c4ac30d75fd1eb44270");
+        json!({"version": 3, "deployment": {"resources": [{"type": "rke:index/cluster:Cluster", "outputs": {"clusterYaml": secret}}]}})
+            .to_string()
+    };
+    assert_eq!(
+        imported(&export("plaintext", json!(RKE).to_string())).spec["pools"],
+        imported(RKE).spec["pools"]
+    );
+    refused(&export("ciphertext", "hush".into()), &["--show-secrets"]);
+}

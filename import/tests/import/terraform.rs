@@ -50,6 +50,7 @@ fn expressions_have_the_values_that_terraform_gives_them() {
         ("false && vm.pool[0].id", "false"),
         ("join(\"-\", var.set)", "a-b"),
         ("join(\".\", vm.pool[*].name)", "vm0.vm1"),
+        ("resource.vm.pool[1].name", "vm1"),
         ("vm.pool.*.name[1]", "vm1"),
         ("vm.pool.0.disk[0].size", "7"),
         ("length(vm.pool[*].id)", "2"),
@@ -101,6 +102,7 @@ fn a_needed_value_that_is_unknown_is_named() {
         ("file(\"/etc/hostname\")", &["not opened"]),
         ("timestamp()", &["`timestamp` is not evaluated"]),
         ("local.a", &["refers to itself"]),
+        ("try(local.missing, 1)", &["whole folder"]),
         ("local.missing", &["whole folder"]),
     ] {
         refused(&with_label(expression, declarations), words);
@@ -208,4 +210,12 @@ fn several_clusters_are_listed_and_each_can_be_chosen() {
         "`add_ons.metrics`",
         "`unfinished`",
     ]);
+}
+
+#[test]
+fn null_gives_way_to_the_default_where_it_is_not_allowed() {
+    let variables = &[Variables::File(source("a.tfvars", "a = null"))];
+    let text = with_label("var.a", "variable a {\n default = 1\n nullable = false\n}");
+    let outcome = attempt(&text, &Options { variables, ..Options::default() }).unwrap();
+    assert_eq!(outcome.node("n")["labels"]["it"], "1");
 }

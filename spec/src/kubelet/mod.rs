@@ -24,3 +24,8 @@ pub fn removed_in(flag: &str) -> Option<u32> {
 pub fn field_added_in(field: &str) -> Option<u32> {
     catalog::ADDED.iter().find(|(_, fields)| fields.contains(&field)).map(|(minor, _)| *minor)
 }
+
+/// Whether the catalog has it, removed or not.
+pub fn is_flag(flag: &str) -> bool {
+    catalog::FLAGS.contains_key(flag)
+}

@@ -229,8 +229,45 @@ fn a_flood_of_unknown_machines_is_bounded_and_one_can_be_approved() {
     drover(&["node", "remove", "typo", "--yes"]).ok();
     assert!(service.join("typo", &withdrawn).unwrap_err().contains("does not know this token"));
     assert!(service.script(claims).contains("waiting"));
-    approve("metal", "new").ok();
+    approve("metal", "new").ok().says(&["installed before"]);
+    service.boots_from_disk(claims);
+    drover(&["node", "reinstall", "new", "--yes"]).ok();
     service.join("new", &service.token(&service.seed(claims))).unwrap();
     assert_eq!(service.coordinator.node("new")["pool"], "metal");
     assert_eq!(service.coordinator.node(mac), Value::Null);
+}
+
+#[test]
+fn no_edit_of_the_spec_and_no_restore_reinstalls_a_machine() {
+    let mut service = Service::start();
+    let (m2, backup) =
+        ("mac=02-00-00-00-00-09&serial=CZ%2B2%20B", service.files.path().join("backup"));
+    service.coordinator.drover(&["backup", backup.to_str().unwrap()]).ok();
+    service.join("m1", &service.token(&service.seed(M1))).unwrap();
+    service.join("m2", &service.coordinator.token(&[])).unwrap();
+    let start = |spec: &str| {
+        service.coordinator.spawn_on(spec, &["apply", "--yes", "--no-wait"]).wait().ok()
+    };
+
+    let pools_swapped =
+        SPEC.replace("metal", "x").replace("live", "metal").replace("e: x", "e: live");
+    for spec in [pools_swapped, SPEC.replace("m1", "db1").replace("m2", "db2")] {
+        start(&spec);
+        service.boots_from_disk(M1);
+        service.boots_from_disk(m2);
+    }
+    service.coordinator.drover(&["node", "remove", "m1", "--yes"]).ok();
+    start(SPEC);
+    service.boots_from_disk(M1);
+
+    service.coordinator.kill();
+    std::fs::remove_dir_all(service.coordinator.data()).unwrap();
+    let data = service.coordinator.data();
+    let restore = ["restore", backup.to_str().unwrap(), "--data-dir", data.to_str().unwrap()];
+    service.coordinator.drover(&restore).ok();
+    service.coordinator.restart();
+    eventually("it serves again", 30, || {
+        service.coordinator.log().matches("network boot starts").count() == 2
+    });
+    service.boots_from_disk(M1);
 }
