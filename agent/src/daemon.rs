@@ -307,6 +307,10 @@ impl<H: Host> Daemon<H> {
         let snapshot = Snapshot {
             report: v1::Report {
                 storage: self.storage.clone(),
+                certificates_expire: self
+                    .host
+                    .certificates_expire(&self.trial.confirmed)
+                    .map(|it| it.0),
                 ..v1::Report::new(&report, self.trouble.clone())
             },
             confirmed: self.trial.confirmed.clone(),

@@ -61,6 +61,10 @@ pub trait Host: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
+    fn certificates_expire(&self, _confirmed: &NodeConfig) -> Option<Time> {
+        None
+    }
+
     /// They arrive with the target that needs them.
     fn keep_secrets(&self, _secrets: &[Secret]) {}
 

@@ -64,10 +64,13 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
         user,
     };
     let applied = client.apply(request).await?.into_inner();
-    let is_over =
-        !applied.started && !follow::is_open(client.get_status(v1::Query {}).await?.get_ref());
+    let status = client.get_status(v1::Query {}).await?.into_inner();
+    let is_unfinished = status
+        .kubernetes
+        .as_ref()
+        .is_some_and(|it| !(it.pending.is_empty() && it.failure.is_empty()));
+    let is_over = !applied.started && !follow::is_open(&status) && !is_unfinished;
     if options.no_wait || is_over {
-        let status = client.get_status(v1::Query {}).await?.into_inner();
         return match global.output {
             Output::Text if is_over => Ok(ExitCode::SUCCESS),
             output => output.print(&status, || {

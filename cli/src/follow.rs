@@ -91,13 +91,24 @@ pub fn is_open(status: &v1::Status) -> bool {
     matches!(status.phase.as_str(), "running" | "rolling-back" | "paused")
 }
 
+/// The nodes have their settings, and the cluster as a whole is still being worked on.
+pub fn is_finishing(status: &v1::Status) -> bool {
+    let is_busy = |it: &v1::ClusterStatus| !it.pending.is_empty() && it.failure.is_empty();
+    status.phase == "completed" && status.kubernetes.as_ref().is_some_and(is_busy)
+}
+
 pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outcome {
     let request = v1::WatchRequest { after: start.after, ..Default::default() };
     let mut stopped_at = None;
     let status = progress(Watcher::open(global, client, request).await?, |status, _| {
-        let superseded = status.revision != *start.revision.get_or_insert(status.revision);
+        let followed = start.revision.get_or_insert(status.revision);
+        if status.continues != 0 && status.continues <= *followed {
+            *followed = status.revision;
+        }
+        let superseded = status.revision != *followed;
         // A person's pause is waited out. A fault's needs a person, who is told by the exit.
-        let moving = is_open(status) && !(status.phase == "paused" && status.fault);
+        let moving = (is_open(status) && !(status.phase == "paused" && status.fault))
+            || is_finishing(status);
         stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
         let at_rest = status.quiet || status.phase == "completed";
         let ended = superseded
@@ -107,11 +118,15 @@ pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outco
     .await?;
     let v1::Status { revision, message, .. } = &status;
     let followed = start.revision.unwrap_or(*revision);
+    let failure = status.kubernetes.as_ref().map_or("", |it| &it.failure);
     let verdict = match status.phase.as_str() {
         _ if followed != *revision => {
             Err(format!("revision {followed} was superseded by revision {revision}"))
         }
         "none" => Ok("Nothing has been applied yet.".to_owned()),
+        "completed" if !failure.is_empty() => Err(format!(
+            "the nodes have revision {revision}, but {failure}. Drover keeps trying; see `drover status`"
+        )),
         "completed" => Ok(format!("Revision {revision} is complete.")),
         "rolled-back" if start.rolling_back || (start.after.is_none() && !status.fault) => {
             Ok(format!("Revision {revision} is rolled back."))
@@ -177,7 +192,7 @@ async fn progress<T>(
                 )),
                 () = sleep_until(notable_at), if !status.phase.is_empty() => {
                     if bar.is_hidden() && !reason.is_empty() && said != reason {
-                        say(&status.waiting.as_ref().map(waiting_line).unwrap_or_default());
+                        say(&status.waiting.as_ref().map_or(reason.clone(), waiting_line));
                         said.clone_from(&reason);
                     }
                     notable_at = Instant::now() + NOTABLE_WAIT;
@@ -193,6 +208,7 @@ async fn progress<T>(
             .waiting
             .as_ref()
             .map(|wait| one_line(&format!("{}: {}", wait.node, wait.reason)))
+            .or_else(|| Some(one_line(&status.kubernetes.as_ref()?.pending)))
             .unwrap_or_default();
         if now != reason {
             (reason, notable_at) = (now, Instant::now() + NOTABLE_WAIT);

@@ -9,6 +9,7 @@ mod enrollment;
 mod failure;
 mod follow;
 mod import;
+mod lifecycle;
 mod output;
 mod plan_text;
 mod secret;
@@ -89,6 +90,9 @@ async fn run(command: Command, global: &Global) -> Outcome {
             global.output.print(&created, || created.token.clone())
         }
         Command::Secret(command) => secret::run(command, global).await,
+        Command::Kubeconfig(options) => lifecycle::kubeconfig(global, options).await,
+        Command::Etcd(command) => lifecycle::etcd(command, global).await,
+        Command::Certs(command) => lifecycle::certs(command, global).await,
         Command::User(command) => access::user(command, global).await,
         Command::Ca(command) => access::ca(command, global).await,
         Command::Backup { file } => coordinator::backup(global, &file).await,
@@ -124,7 +128,12 @@ async fn rollout(command: args::Rollout, global: &Global) -> Outcome {
 async fn node(command: args::Node, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
     match command {
-        args::Node::Remove { node, consent } => {
+        args::Node::Remove { node, reset: true, consent } => {
+            consent
+                .ask(&format!("Drain {node} and reset it? Its copy of etcd's data is deleted."))?;
+            print_done(global, client.reset_node(v1::NodeRequest { node }).await?.into_inner())
+        }
+        args::Node::Remove { node, reset: false, consent } => {
             consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
         }

@@ -40,6 +40,11 @@ pub fn render(plan: &Plan, all: bool) -> String {
             }
         }
     }
+    if !plan.steps.is_empty() {
+        page.lines.extend([String::new(), "Then, for the cluster:".into()]);
+        page.lines
+            .extend((1..).zip(&plan.steps).map(|(number, step)| format!("  {number}. {step}")));
+    }
     page.footer(plan);
     page.lines
         .iter()

@@ -58,9 +58,26 @@ pub async fn status(global: &Global) -> Outcome {
         ];
         facts_table(
             rows.into_iter()
+                .chain(status.kubernetes.iter().flat_map(cluster_rows))
                 .chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))),
         )
     })
+}
+
+fn cluster_rows(cluster: &v1::ClusterStatus) -> Vec<(&'static str, String)> {
+    let until = Some(&cluster.certificates_expire).filter(|it| !it.is_empty());
+    let mut rows = vec![
+        ("Kubernetes", cluster.version.clone()),
+        ("Under way", cluster.pending.clone()),
+        ("Failing", cluster.failure.clone()),
+        ("Certificates", until.map(|it| format!("good until {it}")).unwrap_or_default()),
+        ("Last snapshot", cluster.last_snapshot.clone()),
+    ];
+    rows.extend(cluster.api_services.iter().map(|it| match it.available {
+        true => ("APIService", format!("{} is Available", it.name)),
+        false => ("APIService", format!("{} is not available: {}", it.name, it.message)),
+    }));
+    rows
 }
 
 pub async fn explain(global: &Global, node: String) -> Outcome {

@@ -72,10 +72,27 @@ fn show(problem: &Problem) {
 }
 
 fn read(path: &Path) -> Result<Spec, Vec<Problem>> {
-    let sources =
+    let mut sources =
         files(path).and_then(|files| read_all(&files)).map_err(|problem| vec![problem])?;
-    let loaded = drover_spec::load(&sources)?;
+    let mut loaded = drover_spec::load(&sources)?;
+    let named: Vec<_> = loaded.cluster.kubernetes.iter().flat_map(|it| it.unread_files()).collect();
+    if !named.is_empty() {
+        sources.push(attachments(path, &named).map_err(|problem| vec![problem])?);
+        loaded = drover_spec::load(&sources)?;
+    }
     Ok(Spec { sources, cluster: loaded.cluster, warnings: loaded.warnings })
+}
+
+/// The files that add-ons name travel with the spec, so that a revision holds all that it means.
+fn attachments(spec: &Path, named: &[&str]) -> Result<Source, Problem> {
+    let folder = if spec.is_dir() { spec } else { spec.parent().unwrap_or(spec) };
+    let files = read_all(&named.iter().map(|it| folder.join(it)).collect::<Vec<_>>())?;
+    let contents: serde_json::Value =
+        named.iter().zip(files).map(|(name, file)| (*name, file.text)).collect();
+    Ok(Source {
+        name: "the add-ons' files".into(),
+        text: json!({"attachments": contents}).to_string(),
+    })
 }
 
 /// They share one limit.

@@ -131,7 +131,13 @@ pub fn impact(case: &Case<'_>) -> Impact {
             change.rule = Rule::KubeletFlagAdopted;
         } else if change.rule == Rule::NoExecuteTaintAdded && has_taint(case.node, change) {
             change.rule = Rule::TaintAdopted;
+        } else if !confirms(case.checked, change.rule) {
+            change.rule = Rule::ClusterSetting;
         }
+    }
+    if let Some(checked) = case.checked.filter(|checked| !checked.restarts.is_empty()) {
+        impact.rules.insert(Rule::ControlPlaneSetting);
+        impact.notes.push(format!("started anew: {}", some_of(&checked.restarts, 10)));
     }
     impact.rules.extend(impact.changes.iter().map(|change| change.rule));
     impact.notes.extend(case.shortfalls.iter().cloned());
@@ -144,7 +150,9 @@ pub fn impact(case: &Case<'_>) -> Impact {
     }
     impact.restart = (case.have.kubelet != case.want.kubelet && !keeps_kubelet)
         || case.stale_kubelet
-        || [Rule::FolderMoved, Rule::ContainerdSetting].iter().any(|it| impact.rules.contains(it));
+        || [Rule::FolderMoved, Rule::ContainerdSetting, Rule::ControlPlaneSetting, Rule::Upgrade]
+            .iter()
+            .any(|it| impact.rules.contains(it));
     if let Some(node) = case.node {
         weigh_pods(case, node, &mut impact);
     }
@@ -160,6 +168,15 @@ pub fn impact(case: &Case<'_>) -> Impact {
             impact.evictions.iter().filter_map(|pod| pod.blocks_drain(case.drain)).collect();
     }
     impact
+}
+
+/// Only the node can tell whether its control plane has a setting or a version already.
+fn confirms(checked: Option<&CheckResult>, rule: Rule) -> bool {
+    checked.is_none_or(|checked| match rule {
+        Rule::ControlPlaneSetting => !checked.restarts.is_empty(),
+        Rule::Upgrade => checked.upgrades,
+        _ => true,
+    })
 }
 
 fn has_taint(node: Option<&NodeInfo>, change: &Change) -> bool {

@@ -190,6 +190,7 @@ impl Coordinator {
         );
         let generation = present.as_ref().map_or(Generation(0), |record| record.state.generation);
         let mut record = NodeRecord {
+            leaving: false,
             key: key.digest(),
             token: digest,
             token_pool: token.pool.clone().or_else(|| present.as_ref()?.token_pool.clone()),

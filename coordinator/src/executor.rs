@@ -18,7 +18,7 @@ use crate::fleet::{Batch, DROVER, Fleet, Task};
 use crate::kubernetes::{drain, gates, sync, volumes};
 use crate::provision::{self, Joining};
 use crate::store::StoreError;
-use crate::{Coordinator, assess, trust};
+use crate::{Coordinator, assess, lifecycle, trust};
 
 /// How long an agent's check is trusted while its node waits for its turn.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
@@ -111,10 +111,11 @@ fn decide(fleet: &Fleet) -> Decision {
     let closed_until = |policy: &RolloutPolicy| {
         Some(Time(policy.closed_until(jiff::Timestamp::now())?.as_millisecond()))
     };
-    let pools: Vec<_> = (pools.iter().zip(sizes))
-        .map(|(pool, size)| PoolView {
+    let policies = lifecycle::decide::policies(fleet, pools);
+    let pools: Vec<_> = (pools.iter().zip(sizes).zip(&policies))
+        .map(|((pool, size), policy)| PoolView {
             name: &pool.name,
-            policy: &pool.rollout,
+            policy,
             budget: pool.budget(size),
             closed_until: closed_until(&pool.rollout),
         })
@@ -281,4 +282,5 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
             });
         }
     }
+    lifecycle::chores::look(coordinator, fleet);
 }

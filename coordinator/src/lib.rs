@@ -16,6 +16,7 @@ mod error;
 mod executor;
 mod fleet;
 mod kubernetes;
+mod lifecycle;
 mod listener;
 mod pki;
 mod plan;
@@ -37,7 +38,7 @@ pub use boot::BootOptions;
 pub use error::Error;
 pub use secrets::MAX_SECRET_BYTES;
 pub use server::{Options, serve};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, SetOnce, watch};
 
 /// One term of leadership. The next one starts from the store alone.
 struct Coordinator {
@@ -46,7 +47,10 @@ struct Coordinator {
     ended: AtomicBool,
     /// Shared with the listener, which outlives terms.
     authority: watch::Sender<Arc<pki::Authority>>,
-    kubernetes: Option<Arc<kubernetes::Kubernetes>>,
+    /// From the start, or once the cluster of a `kubernetes` section has given it credentials.
+    kubernetes: SetOnce<Arc<kubernetes::Kubernetes>>,
+    /// Held by whatever changes etcd's members or reads all of its data.
+    etcd_turn: Mutex<()>,
     vault: Arc<secrets::Vault>,
     /// Asks the executor to run the planner.
     wake: Notify,

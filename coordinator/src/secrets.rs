@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, PRIVATE};
 use drover_proto::{now, v1};
+use drover_spec::kubernetes::KEYRING;
 use drover_spec::names::check_secret_name;
 use drover_spec::{Cluster, NodeConfig};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -53,7 +54,7 @@ impl Vault {
         sealed.map(|()| hex::encode([&nonce[..], &value].concat())).map_err(|_| self.unusable())
     }
 
-    fn open(&self, secrets: &Secrets, name: &str, version: u64) -> Result<Vec<u8>, Error> {
+    pub fn open(&self, secrets: &Secrets, name: &str, version: u64) -> Result<Vec<u8>, Error> {
         let sealed = secrets
             .get(name)
             .and_then(|secret| secret.versions.get(&version))
@@ -73,6 +74,26 @@ impl Vault {
             )
         };
         open().ok_or_else(|| self.unusable())
+    }
+
+    /// The record of `name` with `value` as its newest version.
+    pub fn next_version(
+        &self,
+        fleet: &Fleet,
+        name: &str,
+        value: Vec<u8>,
+    ) -> Result<SecretRecord, Error> {
+        if fleet.secrets.is_empty() && !self.0.exists() {
+            durable::write(&self.0, hex::encode(pki::random::<32>()?).as_bytes(), PRIVATE)?;
+        }
+        self.check(&fleet.secrets)?;
+        let mut record = fleet.secrets.get(name).cloned().unwrap_or_default();
+        let last = record.newest().max(fleet.meta.spent_secret_version.unwrap_or(0));
+        let (version, in_use) = (last + 1, fleet.versions_in_use(name));
+        record.versions.retain(|version, _| in_use.contains(version));
+        record.versions.insert(version, self.seal(name, version, value)?);
+        record.updated = now();
+        Ok(record)
     }
 
     /// Fails if this coordinator's key is not the one that the stored secrets have.
@@ -135,6 +156,11 @@ impl Coordinator {
     ) -> Result<String, Error> {
         let v1::SetSecretRequest { name, value } = request;
         check_secret_name(&name).map_err(|error| Error::Invalid(error.to_string()))?;
+        if name == KEYRING {
+            return Err(Error::Invalid(format!(
+                "{KEYRING} is Drover's own; change `secretsEncryption.key` instead"
+            )));
+        }
         if value.is_empty() || value.len() > MAX_SECRET_BYTES {
             return Err(Error::Invalid(format!(
                 "a secret has 1 byte to {} KiB",
@@ -147,19 +173,12 @@ impl Coordinator {
                 "the coordinator holds its limit of {MAX_SECRETS} secrets"
             )));
         }
-        if fleet.secrets.is_empty() && !self.vault.0.exists() {
-            durable::write(&self.vault.0, hex::encode(pki::random::<32>()?).as_bytes(), PRIVATE)?;
-        }
-        self.vault.check(&fleet.secrets)?;
-        let mut record = fleet.secrets.get(&name).cloned().unwrap_or_default();
-        if self.vault.open(&fleet.secrets, &name, record.newest()).is_ok_and(|old| old == value) {
+        let newest = fleet.secrets.get(&name).map_or(0, SecretRecord::newest);
+        if self.vault.open(&fleet.secrets, &name, newest).is_ok_and(|old| old == value) {
             return Ok(format!("the secret {name} has that value already"));
         }
-        let last = record.newest().max(fleet.meta.spent_secret_version.unwrap_or(0));
-        let (version, in_use) = (last + 1, fleet.versions_in_use(&name));
-        record.versions.retain(|version, _| in_use.contains(version));
-        record.versions.insert(version, self.vault.seal(&name, version, value)?);
-        record.updated = now();
+        let record = self.vault.next_version(&fleet, &name, value)?;
+        let version = record.newest();
         let message =
             format!("set the secret {name} to version {version}; nodes get it with the next apply");
         let mut batch = Batch::default();
@@ -176,6 +195,11 @@ impl Coordinator {
         if !fleet.secrets.contains_key(name) {
             return Err(Error::Refused(format!(
                 "there is no secret {name:?}; see `drover secret list`"
+            )));
+        }
+        if name == KEYRING {
+            return Err(Error::Refused(format!(
+                "{KEYRING} stays: Secrets and snapshots may be encrypted with it"
             )));
         }
         // Without the key it is lost already, and removing it is the way to start again.

@@ -13,7 +13,7 @@ use drover_proto::v1::agent_server::AgentServer;
 use drover_proto::v1::enrollment_server::EnrollmentServer;
 use drover_proto::v1::leadership_server::LeadershipServer;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
@@ -25,7 +25,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::pki::{Authority, Trust};
 use crate::secrets::Vault;
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
-use crate::{Coordinator, Error, boot, ephemeral, executor, listener, trust};
+use crate::{Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, trust};
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
 /// With these two, one connection can hold only so much of the coordinator's memory.
@@ -212,7 +212,8 @@ impl Process {
             store: store.clone(),
             ended: false.into(),
             authority: self.authority.clone(),
-            kubernetes: self.kubernetes.clone(),
+            kubernetes: SetOnce::new_with(self.kubernetes.clone()),
+            etcd_turn: Mutex::default(),
             vault: self.vault.clone(),
             wake: Notify::new(),
             ticked: watch::channel(()).0,
@@ -225,6 +226,8 @@ impl Process {
         let mut tasks = JoinSet::new();
         tasks.spawn(ephemeral::run(coordinator.clone()));
         tasks.spawn(executor::run(coordinator.clone()));
+        tasks.spawn(lifecycle::chores::run(coordinator.clone()));
+        tasks.spawn(lifecycle::upkeep::run(coordinator.clone()));
         tasks.spawn(kubernetes::watch::run(coordinator.clone()));
         tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));
         let ended = tokio::select! {

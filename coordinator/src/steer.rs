@@ -102,7 +102,7 @@ impl Coordinator {
         batch.nodes.push((name.to_owned(), None));
         fleet.commit(batch).await?;
         drop(fleet);
-        if let Some(kubernetes) = self.kubernetes.as_ref().filter(|_| cordoned)
+        if let Some(kubernetes) = self.kubernetes.get().filter(|_| cordoned)
             && let Err(error) = sync::uncordon(kubernetes, name).await
         {
             message += &format!("; its cordon is left ({error}), so run `kubectl uncordon {name}`");

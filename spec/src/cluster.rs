@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::host::{Provision, Requirements};
+use crate::kubernetes::{ApiService, KEYRING, Kubernetes, Membership};
 use crate::layer::{Layer, Merged};
 use crate::placement::{Index, Matcher};
 use crate::setting::Entry;
@@ -20,6 +21,9 @@ pub struct Cluster {
     /// In rollout order: control-plane and etcd pools first, then as written.
     pub pools: Vec<Pool>,
     pub maintenance: Maintenance,
+    pub kubernetes: Option<Kubernetes>,
+    /// Sorted by name.
+    pub api_services: Vec<ApiService>,
     pub(crate) defaults: Layer,
     pub(crate) index: Index,
     pub(crate) files: Vec<String>,
@@ -82,11 +86,30 @@ pub struct Origin {
 impl Cluster {
     pub fn config(&self, at: Placement) -> NodeConfig {
         let mut config = self.merged(at).config();
-        let names = config.host.iter().filter_map(|setting| setting.secret());
+        config.kubernetes = self.pools.get(at.pool).and_then(|pool| self.membership(pool));
+        let of_plane = config.control_plane().into_iter().flat_map(|plane| {
+            plane.secrets().chain(self.secrets.contains_key(KEYRING).then_some(KEYRING))
+        });
+        let names = config.host.iter().filter_map(|setting| setting.secret()).chain(of_plane);
         config.secrets = names
             .map(|name| (name.to_owned(), self.secrets.get(name).copied().unwrap_or(0)))
             .collect();
         config
+    }
+
+    /// A pool of etcd alone has none: kubeadm does not make such nodes.
+    pub fn membership(&self, pool: &Pool) -> Option<Membership> {
+        let section = self.kubernetes.as_ref().filter(|_| pool.roles != [Role::Etcd])?;
+        let is_control = pool.roles.contains(&Role::ControlPlane);
+        let control_plane = is_control.then(|| section.control_plane.clone().into());
+        let ignore_preflight_errors =
+            pool.provision.clone().unwrap_or_default().ignore_preflight_errors;
+        Some(Membership { version: section.version, control_plane, ignore_preflight_errors })
+    }
+
+    /// Makes the number of renewals so far part of the spec's meaning.
+    pub fn pin_renewal(&mut self, renewal: u64) {
+        self.kubernetes.iter_mut().for_each(|it| it.control_plane.renewal = renewal);
     }
 
     /// Makes these versions of the secrets that the spec names part of its meaning.
@@ -102,7 +125,10 @@ impl Cluster {
                 Some(Entry::Host(setting)) => setting.secret(),
                 _ => None,
             });
-        let names: BTreeSet<_> = names.collect();
+        let of_plane = self.kubernetes.iter().flat_map(|section| {
+            section.control_plane.secrets().chain(versions.contains_key(KEYRING).then_some(KEYRING))
+        });
+        let names: BTreeSet<_> = names.chain(of_plane).collect();
         self.secrets = names
             .into_iter()
             .map(|it| (it.to_owned(), versions.get(it).copied().unwrap_or(0)))
@@ -151,11 +177,10 @@ impl Cluster {
             let is_plain = pool.provision.is_none() && pool.requires == Requirements::default();
             if is_plain { meaning } else { json!([meaning, pool.provision, pool.requires]) }
         });
-        Digest::of(
-            json!([self.name, pools.chain(self.supply()).collect::<Vec<_>>(), self.maintenance])
-                .to_string()
-                .as_bytes(),
-        )
+        let is_about_nodes = self.kubernetes.is_none() && self.api_services.is_empty();
+        let whole = (!is_about_nodes).then(|| json!([self.kubernetes, self.api_services]));
+        let parts: Vec<_> = pools.chain(self.supply()).chain(whole).collect();
+        Digest::of(json!([self.name, parts, self.maintenance]).to_string().as_bytes())
     }
 
     fn merged(&self, at: Placement) -> Merged<'_> {

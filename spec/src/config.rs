@@ -32,7 +32,9 @@ pub struct NodeConfig {
     /// Sorted by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host: Vec<HostSetting>,
-    /// The version of each secret that `host` names; 0 for one that is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<crate::kubernetes::Membership>,
+    /// The version of each secret that these settings name; 0 for one that is not set.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, u64>,
 }

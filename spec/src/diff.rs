@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::kubelet::{self, effective::CPU_STATE_FILE};
+use crate::kubernetes::KEYRING;
 use crate::mount::is_within;
 use crate::setting::{Entry, Key};
 use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect};
@@ -50,6 +51,25 @@ fn rule(
             Some(Entry::Host(setting)) => setting.rule(),
             _ => Rule::HostSetting,
         },
+        // A node that is only being adopted restarts what its own check finds to differ.
+        (Key::Kubernetes(_), ..) if have.kubernetes.is_none() || want.kubernetes.is_none() => {
+            Rule::ClusterSetting
+        }
+        (Key::Kubernetes(path), ..) => match path.first().map_or("", String::as_str) {
+            "version" if old.is_some() && new.is_some() => Rule::Upgrade,
+            "apiServer"
+            | "controllerManager"
+            | "scheduler"
+            | "etcd"
+            | "audit"
+            | "eventRateLimit"
+            | "podSecurity"
+            | "authenticationWebhook"
+            | "renewal"
+            | "vip" => Rule::ControlPlaneSetting,
+            _ => Rule::ClusterSetting,
+        },
+        (Key::Secret(name), _, Some(_)) if name == KEYRING => Rule::ControlPlaneSetting,
         (Key::Secret(name), ..) => {
             let users = want.host.iter().filter(|setting| setting.secret() == Some(name));
             users.map(HostSetting::rule).max().unwrap_or(Rule::HostSetting)

@@ -63,10 +63,12 @@ rules! {
     DiskRetired: Live, "a retired disk", "only its own volume is affected";
     DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
     HostSetting: Live, "a sysctl, module, file, SSH key or registry, or a secret's new version", "nothing has to be restarted for it";
+    ClusterSetting: Live, "a key of `kubernetes` that no running component depends on, or that it has already", "nothing has to be restarted for it";
     KubeletFlagAdopted: Live, "a kubelet flag that the installer passes too, with the same value", "the kubelet runs with it either way";
     KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
     KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
     ContainerdSetting: Restart, "the proxy, or containerd's config file", "containerd and the kubelet are restarted; containers keep running";
+    ControlPlaneSetting: Restart, "a setting, key or certificate of the control plane", "its components on this node are started anew, one after another";
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
     MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";
@@ -79,6 +81,7 @@ rules! {
     PodsDoNotFit: Drain, "a kubelet restart after which the running pods do not fit", "the kubelet would fail or evict them within seconds";
     PodsDoNotMatch: Drain, "running pods that need a label the node loses or has lost", "the kubelet fails them at its next start";
     MountHidesPodPath: Drain, "a mount over a path that a running pod uses", "the pod would go on writing to the hidden folder";
+    Upgrade: Drain, "a new version of Kubernetes", "kubeadm upgrades the node, which cannot be taken back";
     Maintenance: Drain, "a node entering maintenance", "it is kept empty until it leaves the list";
     CgroupLayout: Reboot, "the cgroup driver or layout", "the old cgroups last until the machine restarts";
     KernelArguments: Reboot, "the kernel's arguments", "the kernel reads them only at boot";

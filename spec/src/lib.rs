@@ -30,6 +30,7 @@ mod disruption;
 mod hardware;
 pub mod host;
 pub mod kubelet;
+pub mod kubernetes;
 mod layer;
 mod mount;
 pub mod names;

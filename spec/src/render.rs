@@ -26,7 +26,12 @@ impl Cluster {
             pool.size.inspect(|size| settings["size"] = json!(size));
             pools.insert(pool.name.clone(), settings);
         }
-        Value::from_iter([("nodes", nodes), ("pools", pools)])
+        let mut rendered = Value::from_iter([("nodes", nodes), ("pools", pools)]);
+        self.kubernetes.as_ref().inspect(|section| rendered["kubernetes"] = json!(section));
+        if !self.api_services.is_empty() {
+            rendered["apiServices"] = json!(self.api_services);
+        }
+        rendered
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::{ChosenDisk, HostSetting, Mount, NodeConfig, Taint, VolumeSet};
 
@@ -19,6 +19,8 @@ pub(crate) enum Key {
     Disk(String),
     Volumes(String),
     Host(String),
+    /// Empty for the section itself.
+    Kubernetes(Vec<String>),
     Secret(String),
 }
 
@@ -46,6 +48,8 @@ impl fmt::Display for Key {
             Key::Disk(name) => write!(f, "disks.{name}"),
             Key::Volumes(path) => write!(f, "volumes.{path}"),
             Key::Host(name) => write!(f, "host.{name}"),
+            Key::Kubernetes(path) if path.is_empty() => f.write_str("kubernetes"),
+            Key::Kubernetes(path) => write!(f, "kubernetes.{}", path.join(".")),
             Key::Secret(name) => write!(f, "secrets.{name}"),
         }
     }
@@ -103,7 +107,17 @@ impl NodeConfig {
         all.extend(
             self.secrets.iter().map(|(name, it)| (Key::Secret(name.clone()), Entry::Secret(*it))),
         );
-        flatten(&self.kubelet.config, &[], &mut all);
+        flatten(&self.kubelet.config, &[], Key::Field, &mut all);
+        if let Some(membership) = &self.kubernetes {
+            let role = if self.control_plane().is_some() { "control plane" } else { "worker" };
+            all.insert(Key::Kubernetes(Vec::new()), Entry::Field(role.into()));
+            let mut written = json!(self.control_plane());
+            membership.version.inspect(|version| written["version"] = json!(version));
+            if !membership.ignore_preflight_errors.is_empty() {
+                written["ignorePreflightErrors"] = json!(membership.ignore_preflight_errors);
+            }
+            written.as_object().inspect(|it| flatten(it, &[], Key::Kubernetes, &mut all));
+        }
         all
     }
 
@@ -136,12 +150,17 @@ impl NodeConfig {
     }
 }
 
-fn flatten(map: &Map<String, Value>, parent: &[String], into: &mut BTreeMap<Key, Entry>) {
+fn flatten(
+    map: &Map<String, Value>,
+    parent: &[String],
+    key_of: fn(Vec<String>) -> Key,
+    into: &mut BTreeMap<Key, Entry>,
+) {
     for (key, value) in map {
         let path = [parent, std::slice::from_ref(key)].concat();
         match value {
-            Value::Object(inner) if !inner.is_empty() => flatten(inner, &path, into),
-            _ => drop(into.insert(Key::Field(path), Entry::Field(value.clone()))),
+            Value::Object(inner) if !inner.is_empty() => flatten(inner, &path, key_of, into),
+            _ => drop(into.insert(key_of(path), Entry::Field(value.clone()))),
         }
     }
 }

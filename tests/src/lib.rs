@@ -10,6 +10,7 @@
     reason = "test support fails by panicking"
 )]
 
+pub mod blank;
 mod cluster;
 pub mod conformance;
 mod coordinator;

@@ -3,6 +3,7 @@
 //! A candidate lives in `/run` and what is confirmed lives in `/etc`, so any boot is a revert and
 //! needs no agent.
 
+mod control_plane;
 mod disks;
 mod error;
 mod facts;
@@ -23,7 +24,9 @@ use drover_engine::Time;
 use drover_proto::durable;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{CheckResult, ErrandResult, Facts, Secret, StorageReport, errand::Task};
+use drover_proto::v1::{ClusterErrand, cluster_errand};
 use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Release;
 pub use error::HostError;
 use nix::time::{ClockId, clock_gettime};
 use tokio::sync::{Mutex, Notify};
@@ -101,6 +104,12 @@ impl Linux {
         self.systemd.disconnected().await;
     }
 
+    /// The kubelet's, where `config` cares.
+    async fn release(&self, config: &NodeConfig) -> Option<Release> {
+        config.version()?;
+        Release::parse(&self.kubelet.version().await)
+    }
+
     async fn check_storage(
         &self,
         confirmed: &NodeConfig,
@@ -132,7 +141,8 @@ impl Linux {
         let mut result = ErrandResult::default();
         let _alone = match task {
             Task::EmptyVolume(_) | Task::Describe(_) => None,
-            Task::Install(_) | Task::Join(_) => Some(self.joining.lock().await),
+            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)) }) => None,
+            Task::Install(_) | Task::Join(_) | Task::Cluster(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
         };
         match task {
@@ -149,7 +159,13 @@ impl Linux {
             Task::Join(join) => {
                 // The kubelet's very first start must have the labels and taints.
                 self.kubelet.repair(confirmed).await?;
-                provision::join(&self.systemd, &join).await?
+                provision::join(&self.systemd, confirmed, &join).await?
+            }
+            Task::Cluster(ClusterErrand { task }) => {
+                if matches!(task, Some(cluster_errand::Task::Found(_))) {
+                    self.kubelet.repair(confirmed).await?;
+                }
+                return control_plane::run_errand(&self.systemd, confirmed, task).await;
             }
         }
         Ok(result)
@@ -199,7 +215,13 @@ impl Host for Linux {
     }
 
     async fn kubelet(&self, settings: &NodeConfig) -> Result<KubeletView, HostError> {
-        self.kubelet.view(&settings.kubelet).await
+        let mut view = self.kubelet.view(&settings.kubelet).await?;
+        view.differs |= control_plane::has_drifted(settings);
+        Ok(view)
+    }
+
+    fn certificates_expire(&self, confirmed: &NodeConfig) -> Option<Time> {
+        confirmed.control_plane().and_then(|_| control_plane::expiry())
     }
 
     async fn kubelet_changed(&self) {
@@ -232,8 +254,10 @@ impl Host for Linux {
         let mounts = self.check_storage(confirmed, candidate, &mut result).await;
         let root = self.kubelet.root_dir().await;
         let host = self.settings.check(confirmed, candidate, &root, &mut result).await;
+        let release = self.release(candidate).await;
+        let cluster = control_plane::check(confirmed, candidate, release, &mut result);
         result.problems.extend(
-            [kubelet, mounts, host]
+            [kubelet, mounts, host, cluster]
                 .iter()
                 .filter_map(|part| part.as_ref().err())
                 .map(|e| error_chain(e)),
@@ -244,7 +268,18 @@ impl Host for Linux {
     async fn apply(&self, change: &Transition) -> Result<String, HostError> {
         self.apply_storage(change).await?;
         self.settings.apply(change).await?;
-        if change.restart { self.kubelet.apply(change).await } else { Ok(String::new()) }
+        if !change.restart {
+            return Ok(String::new());
+        }
+        let upgraded =
+            control_plane::upgrade::apply(change, self.release(&change.candidate).await).await?;
+        control_plane::apply(&self.systemd, change).await?;
+        // Its Lease and its heartbeat are also the proof that the new control plane serves.
+        let invocation = self.kubelet.apply(change).await?;
+        if let Some(release) = upgraded {
+            control_plane::upgrade::finish(release, self.release(&change.candidate).await)?;
+        }
+        Ok(invocation)
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
@@ -266,6 +301,7 @@ impl Host for Linux {
         }
         self.mounts.commit(change).await?;
         self.settings.commit(change).await?;
+        control_plane::commit(change)?;
         self.kubelet.commit(change).await?;
         record_installed(&change.candidate)
     }
@@ -275,6 +311,7 @@ impl Host for Linux {
         let settings = self.settings.revert(change).await;
         let mounts = self.mounts.revert(change).await;
         self.kubelet.revert(change).await?;
+        control_plane::revert(&self.systemd, change).await?;
         disks::luks::close_unfinished(&change.candidate.disks).await?;
         settings.and(mounts)
     }

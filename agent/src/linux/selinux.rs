@@ -1,10 +1,13 @@
 //! SELinux labels, on machines that have it switched on.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use tokio::process::Command;
 
 use super::{HostError, program};
+
+const FOR_CONTAINERS: &str = "system_u:object_r:container_file_t:s0";
 
 fn is_on() -> bool {
     Path::new("/sys/fs/selinux/enforce").exists()
@@ -15,7 +18,14 @@ pub async fn label_for_containers(path: &str) -> Result<(), HostError> {
     if !is_on() {
         return Ok(());
     }
-    program::work(Command::new("chcon").args(["system_u:object_r:container_file_t:s0", path])).await
+    // The kernel takes a context here only if its policy has it, and Debian's has none for containers.
+    if std::fs::write("/sys/fs/selinux/context", FOR_CONTAINERS)
+        .is_err_and(|it| it.kind() == ErrorKind::InvalidInput)
+    {
+        log::warn!("{path} gets no label: the SELinux policy lacks {FOR_CONTAINERS}");
+        return Ok(());
+    }
+    program::work(Command::new("chcon").args([FOR_CONTAINERS, path])).await
 }
 
 pub async fn label_like(model: &Path, path: &Path) -> Result<(), HostError> {

@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod import;
+mod lifecycle;
 mod machines;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use import::Import;
+pub use lifecycle::{Certs, Etcd, Kubeconfig};
 pub use machines::{CloudInit, Secret};
 
 /// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
@@ -123,6 +125,14 @@ pub enum Command {
     Secret(Secret),
     /// Print user data that installs the agent on a new machine and enrolls it
     CloudInit(CloudInit),
+    /// Print a short-lived admin's kubeconfig for the cluster
+    Kubeconfig(Kubeconfig),
+    /// Take, list and restore snapshots of the cluster's etcd
+    #[command(subcommand)]
+    Etcd(Etcd),
+    /// Act on the control planes' certificates
+    #[command(subcommand)]
+    Certs(Certs),
     /// Manage who may use the coordinator
     #[command(subcommand)]
     User(User),
@@ -193,6 +203,9 @@ pub enum Node {
     /// Revoke a node and free its name and its slot; the machine keeps its settings
     Remove {
         node: String,
+        /// First drain it, take it out of etcd and the cluster, and run `kubeadm reset` on it
+        #[arg(long)]
+        reset: bool,
         #[command(flatten)]
         consent: Consent,
     },

@@ -39,6 +39,7 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/ListDisks", Access::Reader),
     ("/drover.v1.Admin/ListVolumes", Access::Reader),
     ("/drover.v1.Admin/ListSecrets", Access::Reader),
+    ("/drover.v1.Admin/ListSnapshots", Access::Reader),
     // A plan runs every node's kubelet, as root, with the caller's flags.
     ("/drover.v1.Admin/MakePlan", Access::Admin),
     // An installer's flags may hold secrets.
@@ -64,6 +65,11 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/WipeDisk", Access::Admin),
     ("/drover.v1.Admin/AddRecoveryKey", Access::Admin),
     ("/drover.v1.Admin/RecycleVolume", Access::Admin),
+    ("/drover.v1.Admin/GrantKubernetes", Access::Admin),
+    ("/drover.v1.Admin/ResetNode", Access::Admin),
+    ("/drover.v1.Admin/RenewCertificates", Access::Admin),
+    ("/drover.v1.Admin/SaveSnapshot", Access::Admin),
+    ("/drover.v1.Admin/RestoreSnapshot", Access::Admin),
     ("/drover.v1.Admin/SetSecret", Access::Admin),
     ("/drover.v1.Admin/RemoveSecret", Access::Admin),
 ];

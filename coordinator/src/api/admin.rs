@@ -200,6 +200,37 @@ impl admin_server::Admin for Api {
             .await
     }
 
+    async fn grant_kubernetes(&self, request: Request<v1::Grant>) -> Reply<v1::KubernetesAccess> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.grant_kubernetes(&actor, request).await }).await
+    }
+
+    async fn reset_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.reset_node(&actor, &request.node).await.map(done) }).await
+    }
+
+    async fn renew_certificates(&self, request: Request<v1::Query>) -> Reply<v1::ApplyResponse> {
+        let (actor, _) = open(request)?;
+        self.change(|it| async move { it.renew_certificates(&actor).await }).await
+    }
+
+    async fn save_snapshot(&self, request: Request<v1::SnapshotRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.save_snapshot(&actor, request.name).await.map(done) })
+            .await
+    }
+
+    async fn list_snapshots(&self, _: Request<v1::Query>) -> Reply<v1::SnapshotList> {
+        Ok(Response::new(self.leader()?.list_snapshots().await?))
+    }
+
+    async fn restore_snapshot(&self, request: Request<v1::SnapshotRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.restore_snapshot(&actor, request.name).await.map(done) })
+            .await
+    }
+
     type BackupStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::Chunk, Status>>>;
 
     async fn backup(&self, request: Request<v1::Query>) -> Reply<Self::BackupStream> {

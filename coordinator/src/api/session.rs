@@ -85,6 +85,7 @@ pub(super) async fn open(
         node.disconnect();
         (node.session, node.trouble) = (Some(session), one_line(&wire.trouble));
         node.set_report(report);
+        node.certificates_expire = wire.certificates_expire.map(drover_engine::Time);
         if node.storage.set_report(wire.storage) {
             fleet.refresh(&holder.name);
         }
@@ -197,6 +198,7 @@ async fn take(
             Ok(report) => {
                 node.trouble = one_line(&wire.trouble);
                 node.set_report(report);
+                node.certificates_expire = wire.certificates_expire.map(drover_engine::Time);
                 storage_changed = node.storage.set_report(wire.storage);
             }
             Err(_) => node.disconnect(),

@@ -108,7 +108,8 @@ impl Fleet {
             resolved,
             want: resolver.want(record.management, resolved).filter(|_| follows),
             maintenance: record.management != Management::Held
-                && newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name))),
+                && (record.leaving
+                    || newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name)))),
         };
     }
 }

@@ -50,6 +50,7 @@ pub struct Fleet {
     pub secrets_fault: Option<String>,
     /// `None` without Kubernetes access.
     pub cluster: Option<Cache>,
+    pub lifecycle: crate::lifecycle::State,
     pub awake_since: Time,
     pub headline: Option<(String, Wait)>,
     /// Why the executor cannot store its decisions.

@@ -45,6 +45,8 @@ pub struct Node {
     pub sync: Sync,
     pub storage: Storage,
     pub joining: Joining,
+    /// Of its control plane, as last reported.
+    pub certificates_expire: Option<Time>,
     pub drain: Option<(Task, Arc<Notify>)>,
     pub gate: Option<(GateRun, Task)>,
 }
@@ -182,7 +184,12 @@ impl Session {
     pub fn answer(&mut self, mut result: CheckResult) {
         result.formats = result.formats.iter().take(MAX_DISKS).map(|line| one_line(line)).collect();
         result.disks = result.disks.filter(|json| json.len() <= MAX_DISKS * MAX_DISK_JSON);
-        for lines in [&mut result.problems, &mut result.notes, &mut result.paths_in_use] {
+        for lines in [
+            &mut result.problems,
+            &mut result.notes,
+            &mut result.paths_in_use,
+            &mut result.restarts,
+        ] {
             *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
         }
         if let Some(check) = self.checks.values().find(|check| check.id == result.id) {
@@ -206,6 +213,7 @@ impl Node {
             sync: Sync::default(),
             storage: Storage::default(),
             joining: Joining::No,
+            certificates_expire: None,
             drain: None,
             gate: None,
         }

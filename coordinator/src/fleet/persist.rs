@@ -15,17 +15,18 @@ use super::records::{
     refuse_newer,
 };
 use super::{DROVER, Fleet, Node, timestamp};
-use crate::Error;
 use crate::boot::{Lobby, Machine};
 use crate::kubernetes::cache::Cache;
 use crate::pki::{self, Trust};
 use crate::store::{Entry, Store, StoreError, Transaction};
+use crate::{Error, lifecycle};
 
 const MAX_EVENTS: usize = 10_000;
 
 pub const META: &str = "meta";
 pub const AUTHORITY: &str = "authority";
 const ROLLOUT: &str = "rollout";
+const LIFECYCLE: &str = "lifecycle";
 const NODES: &str = "node/";
 const MACHINES: &str = "machine/";
 const TOKENS: &str = "token/";
@@ -46,6 +47,7 @@ pub struct Batch {
     pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,
     pub forgotten_revisions: Vec<u64>,
     pub trust: Option<Trust>,
+    pub lifecycle: Option<lifecycle::Record>,
     pub secrets: Vec<(String, Option<SecretRecord>)>,
     events: Vec<v1::Event>,
 }
@@ -121,6 +123,7 @@ impl Fleet {
             specs: HashMap::new(),
             secrets: all(&*store, SECRETS).await?.collect(),
             cluster: has_kubernetes.then(Cache::default),
+            lifecycle: lifecycle::State::default(),
             awake_since: now(),
             secrets_fault: None,
             headline: None,
@@ -144,8 +147,15 @@ impl Fleet {
                 })?;
             if let Some(stored) = fleet.revisions.get(&revision) {
                 loaded.cluster.pin_secrets(&stored.secrets);
+                loaded.cluster.pin_renewal(stored.renewal.unwrap_or(0));
             }
             fleet.specs.insert(revision, Arc::new(loaded.cluster));
+        }
+        fleet.lifecycle.record =
+            all(&*fleet.store, LIFECYCLE).await?.next().map(|it| it.1).unwrap_or_default();
+        // Until its credentials are back, the cluster is out of reach, which is not the same as no access.
+        if fleet.lifecycle.record.exists && fleet.control_planes().next().is_some() {
+            fleet.cluster.get_or_insert_with(Cache::default);
         }
         fleet.aim_all();
         if fleet.meta.restored {
@@ -256,6 +266,7 @@ impl Fleet {
                 .map(|revision| entry(&numbered(REVISIONS, revision.number), revision)),
         );
         put.extend(batch.trust.as_ref().map(|trust| entry(AUTHORITY, trust)));
+        put.extend(batch.lifecycle.as_ref().map(|record| entry(LIFECYCLE, record)));
         delete.extend(
             batch
                 .forgotten_revisions
@@ -302,6 +313,7 @@ impl Fleet {
             self.events.push_back(event);
         }
         self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
+        batch.lifecycle.into_iter().for_each(|record| self.lifecycle.record = record);
         self.revisions.extend(batch.revisions);
         self.revisions.retain(|number, _| !batch.forgotten_revisions.contains(number));
         self.specs.extend(batch.spec.map(|(number, _, cluster)| (number, cluster)));
@@ -340,8 +352,8 @@ impl Fleet {
             };
             match self.nodes.get_mut(&name).filter(|node| node.record.key == record.key) {
                 Some(node)
-                    if (node.record.management, &node.record.disks)
-                        == (record.management, &record.disks) =>
+                    if (node.record.management, &node.record.disks, node.record.leaving)
+                        == (record.management, &record.disks, record.leaving) =>
                 {
                     node.set_record(record)
                 }

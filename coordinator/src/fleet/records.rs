@@ -59,6 +59,9 @@ pub struct NodeRecord {
     /// By a volume's key, the claim that had it. Recycling the volume ends the entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, String>,
+    /// It is kept drained, as in maintenance, until it has been reset.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
 }
 
 impl NodeRecord {
@@ -102,6 +105,12 @@ pub struct Revision {
     /// The version of each secret that it names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, u64>,
+    /// How often the control planes' certificates had been renewed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<u64>,
+    /// The revision whose work Drover made this one to finish.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use drover_proto::{now, v1};
 use super::records::{Management, Outcome, cause_of};
 use super::{Fleet, Node, timestamp};
 use crate::provision::Joining;
-use crate::{Error, kubernetes};
+use crate::{Error, kubernetes, lifecycle};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -116,6 +116,12 @@ impl Fleet {
             in_sync: count(is_in_sync),
             waiting: self.headline.as_ref().map(|(name, wait)| waiting(name, wait)),
             warnings: self.warnings(),
+            kubernetes: lifecycle::decide::status(self),
+            continues: self
+                .revisions
+                .get(&self.rollout.revision)
+                .and_then(|it| it.continues)
+                .unwrap_or(0),
             quiet: self.nodes.values().all(is_quiet),
         }
     }
@@ -123,6 +129,7 @@ impl Fleet {
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.trouble.iter().chain(&self.secrets_fault).cloned());
         match &self.cluster {
+            None if self.section().is_some() => {}
             None => warnings.push(kubernetes::WITHOUT_ACCESS.into()),
             Some(cache) => warnings.extend(cache.outage()),
         }
@@ -143,6 +150,15 @@ impl Fleet {
             warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
         warnings.extend(self.short_pools());
+        warnings.extend(self.lifecycle.upkeep_failure.clone());
+        let expiry =
+            lifecycle::upkeep::first_expiry(self).filter(|it| lifecycle::upkeep::is_near(*it));
+        warnings.extend(expiry.map(|it| {
+            format!(
+                "a control plane's certificate ends on {}; run `drover certs renew`",
+                timestamp(it)
+            )
+        }));
         // Watchers ask after every pass, so only the few nodes that share an id are sorted.
         let ids = || {
             let all = self.nodes.iter().map(|(name, node)| (name, &node.record.facts.machine_id));

@@ -29,7 +29,7 @@ pub(crate) async fn run(
     policy: DrainPolicy,
     pods_changed: Arc<Notify>,
 ) {
-    let Some(kubernetes) = &coordinator.kubernetes else { return };
+    let Some(kubernetes) = coordinator.kubernetes.get() else { return };
     let mut refusals = Refusals::new();
     loop {
         let broken = coordinator

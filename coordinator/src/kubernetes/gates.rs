@@ -32,7 +32,7 @@ pub(crate) async fn run(
     run: GateRun,
     gates: Vec<Gate>,
 ) {
-    let client = coordinator.kubernetes.as_ref().map(|kubernetes| &kubernetes.client);
+    let client = coordinator.kubernetes.get().map(|kubernetes| &kubernetes.client);
     let gates = gates
         .into_iter()
         .filter(|gate| matches!(gate, Gate::ProbePod { .. }) == (run.kind == GateKind::Probe));

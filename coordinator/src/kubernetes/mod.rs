@@ -5,14 +5,16 @@
 //! their results back for the planner. [`ownership`], [`pods`], [`selects`] and [`budgets`] only decide.
 //! [`volumes`] has all three parts for PersistentVolumes.
 
-mod bootstrap;
+pub mod bootstrap;
 pub mod budgets;
 pub mod cache;
 pub mod drain;
 pub mod gates;
+pub mod objects;
 pub mod ownership;
 pub mod pods;
 mod probe;
+pub mod proxy;
 pub mod selects;
 pub mod sync;
 pub mod volumes;
@@ -30,6 +32,7 @@ use crate::Error;
 
 pub const WITHOUT_ACCESS: &str = "no Kubernetes access: labels and taints reach a Node only when it registers, running \
     pods are not checked, restarts are judged on local health, no volume is published, and drains are refused; pass --kubeconfig to `drover serve`";
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const CONCURRENT_PATCHES: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -44,32 +47,40 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// Never falls back to a user's own kubeconfig: root on every node should not come by accident.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Option<Kubernetes>, Error> {
-        let unusable = |error: &dyn std::error::Error| Error::Kubeconfig(error_chain(error));
-        let mut config = match kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|error| match error {
-                    // The parser's message quotes the file, and with it the token.
-                    kube::config::KubeconfigError::Parse(_) => {
-                        Error::Kubeconfig(format!("{} is not a kubeconfig", path.display()))
-                    }
-                    other => unusable(&other),
-                })?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                    .await
-                    .map_err(|e| unusable(&e))?
-            }
-            None => match Config::incluster() {
-                Ok(config) => config,
-                Err(_) => return Ok(None),
-            },
+        let Some(path) = kubeconfig else {
+            return Config::incluster().ok().map(Kubernetes::of).transpose();
         };
+        let file = Kubeconfig::read_from(path).map_err(|error| match error {
+            // The parser's message quotes the file, and with it the token.
+            kube::config::KubeconfigError::Parse(_) => {
+                Error::Kubeconfig(format!("{} is not a kubeconfig", path.display()))
+            }
+            other => unusable(&other),
+        })?;
+        Kubernetes::from_file(file).await.map(Some)
+    }
+
+    pub async fn with(kubeconfig: serde_json::Value) -> Result<Kubernetes, Error> {
+        Kubernetes::from_file(serde_json::from_value(kubeconfig).map_err(|it| unusable(&it))?).await
+    }
+
+    async fn from_file(file: Kubeconfig) -> Result<Kubernetes, Error> {
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        Kubernetes::of(config.map_err(|error| unusable(&error))?)
+    }
+
+    fn of(mut config: Config) -> Result<Kubernetes, Error> {
         // The client's own retries of 429 would hide a blocked eviction for minutes.
         config.default_retry = false;
         let watcher = Client::try_from(config.clone()).map_err(|error| unusable(&error))?;
         config.read_timeout = Some(CALL_TIMEOUT);
         let client = Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Some(Kubernetes { client, watcher, patches: Semaphore::new(CONCURRENT_PATCHES) }))
+        Ok(Kubernetes { client, watcher, patches: Semaphore::new(CONCURRENT_PATCHES) })
     }
+}
+
+fn unusable(error: &dyn std::error::Error) -> Error {
+    Error::Kubeconfig(error_chain(error))
 }
 
 /// The API's own words, where it gave any.
@@ -80,6 +91,6 @@ pub fn describe(error: &kube::Error) -> String {
     })
 }
 
-fn code(error: &kube::Error) -> Option<u16> {
+pub fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }

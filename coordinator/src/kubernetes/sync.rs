@@ -31,7 +31,7 @@ enum Written {
 }
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
-    let Some(kubernetes) = &coordinator.kubernetes else { return };
+    let Some(kubernetes) = coordinator.kubernetes.get() else { return };
     loop {
         let permit = kubernetes.patches.acquire().await;
         let mut fleet = coordinator.fleet.lock().await;

@@ -22,6 +22,7 @@ use super::pods::Pod;
 use super::{Kubernetes, describe};
 use crate::Coordinator;
 use crate::fleet::Fleet;
+use crate::lifecycle::decide::restarts_control_plane;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A watch on a dead connection stays silent, and silence must not pass for "nothing changed".
@@ -35,7 +36,7 @@ enum Change {
 }
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>) {
-    let Some(kubernetes) = &coordinator.kubernetes else { return std::future::pending().await };
+    let kubernetes = coordinator.kubernetes.wait().await;
     let mut said = String::new();
     loop {
         // A watcher that recovers by itself does not say so. Listing again does.
@@ -206,8 +207,10 @@ fn update_pod(fleet: &mut Fleet, source: &core::Pod, exists: bool) -> bool {
     }
     let (pods, pod) = (cache.pods.entry(name.clone()).or_default(), Arc::new(Pod::of(source)));
     let before = if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
-    let Some(node) = fleet.nodes.get_mut(name) else { return false };
     let harm = before.filter(|_| exists).and_then(|before| pod.harm_since(&before, now()));
+    let harm =
+        harm.filter(|_| fleet.nodes.get(name).is_some_and(|it| !restarts_control_plane(fleet, it)));
+    let Some(node) = fleet.nodes.get_mut(name) else { return false };
     let matters = harm.is_some() || node.seen.assessment.take().is_some();
     if let Some(harm) = harm {
         node.seen.casualty = Some((now(), harm));

@@ -1,12 +1,13 @@
 //! `plan`, `apply` and `rollback`. All three survey the fleet the same way; `apply` then stores a revision.
 
 mod forecast;
+mod revision;
 mod survey;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::planner::{Rollout, RolloutState, Skip};
+use drover_engine::planner::{RolloutState, Skip};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, Loaded, Problem, Source};
@@ -20,8 +21,6 @@ use crate::kubernetes::cache::Cache;
 use crate::kubernetes::volumes::NOT_LISTED_YET;
 use crate::{Coordinator, Error};
 
-/// Besides the last completed one, which a rollback may need.
-const KEPT_REVISIONS: usize = 100;
 const CHECK_PATIENCE: Duration = Duration::from_secs(30);
 /// An apply that follows its plan at once does not ask every agent twice.
 const CHECK_REUSE: Duration = Duration::from_secs(10);
@@ -44,7 +43,7 @@ impl Coordinator {
     pub async fn plan(&self, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
         let (intent, survey, fleet) = self.survey(&proposal, Duration::ZERO).await?;
         drop((intent, fleet));
-        Ok(forecast::complete(self.kubernetes.as_deref(), survey).await)
+        Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), survey).await)
     }
 
     pub async fn apply(
@@ -103,6 +102,9 @@ impl Coordinator {
         let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
         if let Intent::Spec { cluster, .. } = &intent {
             survey.plan.refusals.extend(self.vault.refusals(&fleet.secrets, cluster));
+            if survey.plan.has_changes {
+                crate::lifecycle::review::review(&fleet, cluster, &mut survey.plan);
+            }
         }
         Ok((intent, survey, fleet))
     }
@@ -124,10 +126,13 @@ impl Coordinator {
                 None,
             )
         };
-        let secrets = self.fleet.lock().await.newest_secrets();
+        let fleet = self.fleet.lock().await;
+        let (secrets, renewal) = (fleet.newest_secrets(), fleet.lifecycle.record.renewal);
+        drop(fleet);
         let read = move || match drover_spec::load(&sources) {
             Ok(Loaded { mut cluster, .. }) => {
                 cluster.pin_secrets(&secrets);
+                cluster.pin_renewal(renewal);
                 Ok(Intent::Spec {
                     meaning: cluster.meaning(),
                     cluster: Arc::new(cluster),
@@ -251,21 +256,8 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
             survey.plan.nodes.len()
         ),
     );
-    let revision = Revision {
-        number,
-        author,
-        time: now(),
-        meaning,
-        outcome: Outcome::Running,
-        message: String::new(),
-        secrets: cluster.secrets().clone(),
-    };
-    batch.revisions.insert(number, revision);
-    let older = fleet.revisions.keys().rev().skip(KEPT_REVISIONS - 1);
-    batch.forgotten_revisions.extend(older.filter(|&&number| number != current.last_completed()));
     fleet.keep_enrolled_hardware(&mut batch);
-    batch.spec = Some((number, sources, cluster));
-    batch.rollout = Some(Rollout::start(number, current.last_completed(), now()));
+    fleet.add_revision(sources, cluster, meaning, author, &mut batch);
     for (name, node) in &fleet.nodes {
         let mut record = node.record.clone();
         if survey.adopted.contains(name) {

@@ -14,11 +14,9 @@ use super::Intent;
 use crate::assess::{self, Case, Impact};
 use crate::fleet::records::{Management, Outcome};
 use crate::fleet::{Answer, Fleet, Resolver, zone_of};
-use crate::kubernetes::WITHOUT_ACCESS;
 use crate::kubernetes::pods::{Owner, Pod};
+use crate::kubernetes::{CONTROL_PLANE_LABEL, WITHOUT_ACCESS};
 use crate::storage::impact::{chosen, name_blank_disks};
-
-const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 pub struct Survey {
     pub plan: v1::Plan,

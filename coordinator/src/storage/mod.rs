@@ -157,7 +157,7 @@ impl Coordinator {
         self.note(actor, node, &format!("is asked to delete the files of {claim} in {path}"))
             .await?;
         // First, so that nobody can bind it again while its files are going.
-        if let Some((kubernetes, object)) = self.kubernetes.as_ref().zip(row.object.as_ref()) {
+        if let Some((kubernetes, object)) = self.kubernetes.get().zip(row.object.as_ref()) {
             volumes::delete(kubernetes, object).await.map_err(|error| {
                 Error::Refused(format!(
                     "cannot delete {volume}: {}",

@@ -83,7 +83,7 @@ impl Reader<'_> {
         }
     }
 
-    fn valid_flag_name(&mut self, name: String, span: Span) -> Option<String> {
+    pub(super) fn valid_flag_name(&mut self, name: String, span: Span) -> Option<String> {
         let fits = name.len() <= 100
             && name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'));

@@ -4,6 +4,7 @@ mod args;
 mod fields;
 mod gates;
 mod host;
+mod kubernetes;
 mod mounts;
 mod pools;
 mod reader;
@@ -23,8 +24,18 @@ use crate::tree::{self, Node, Usage};
 use crate::{Cluster, MAX_SPEC_BYTES, Problem, RolloutPolicy, Source, names, source};
 
 const SPEC: &str = "the spec";
-const KEYS: &[&str] =
-    &["apiVersion", "kind", "name", "defaults", "pools", "rollout", "maintenance"];
+const KEYS: &[&str] = &[
+    "apiVersion",
+    "kind",
+    "name",
+    "defaults",
+    "pools",
+    "rollout",
+    "maintenance",
+    "kubernetes",
+    "apiServices",
+    "attachments",
+];
 const HEADER_HELP: &str =
     "a spec starts with `apiVersion: drover/v1`, `kind: Cluster` and a `name`";
 
@@ -95,9 +106,14 @@ impl Reader<'_> {
             .and_then(|node| self.maintenance(node))
             .unwrap_or_default();
 
-        let written: Vec<&Node> =
-            parts.iter().flat_map(|part| self.list(part.get("pools"), "`pools`")).collect();
-        let mut pools = self.pools(&written, &rollout, &defaults);
+        let [section, attachments] =
+            ["kubernetes", "attachments"].map(|key| self.once(&parts, key));
+        let kubernetes = section.and_then(|node| self.kubernetes(node, &name, attachments));
+        let [pools, services] = ["pools", "apiServices"].map(|key| -> Vec<&Node> {
+            parts.iter().flat_map(|part| self.list(part.get(key), &format!("`{key}`"))).collect()
+        });
+        let api_services = self.api_services(&services);
+        let mut pools = self.pools(&pools, &rollout, &defaults, section.is_some());
         if complete {
             self.check_resolved(&defaults, &pools);
         }
@@ -108,6 +124,8 @@ impl Reader<'_> {
             index: Index::of(&pools),
             pools,
             maintenance,
+            kubernetes,
+            api_services,
             defaults,
             files,
             secrets: Default::default(),

@@ -54,6 +54,7 @@ impl Reader<'_> {
         written: &[&Node],
         rollout: &RolloutPolicy,
         defaults: &Layer,
+        has_kubernetes: bool,
     ) -> Vec<Pool> {
         if let Some(extra) = written.get(MAX_POOLS) {
             self.error(
@@ -67,6 +68,11 @@ impl Reader<'_> {
         let mut pools = Vec::new();
         for node in written {
             let Some(pool) = self.pool(node, rollout, &mut claims) else { continue };
+            let is_refused = pool.provision.is_some() && pool.is_control_plane() && !has_kubernetes;
+            if let Some(provision) = node.get("provision").filter(|_| is_refused) {
+                let help = "add a `kubernetes` section, or join control-plane nodes with kubeadm";
+                self.error(provision.span, "only workers are provisioned", help);
+            }
             let own: usize = pool.nodes.iter().map(|node| node.layer.weight).sum();
             claims.weight += own + (defaults.weight + pool.layer.weight) * (1 + pool.nodes.len());
             if claims.weight > MAX_RESOLVED_WEIGHT {
@@ -122,15 +128,6 @@ impl Reader<'_> {
                 .and_then(|it| self.requirements(it))
                 .unwrap_or_default(),
         };
-        if let Some(node) =
-            record.get("provision").filter(|_| pool.provision.is_some() && pool.is_control_plane())
-        {
-            self.error(
-                node.span,
-                "only workers are provisioned",
-                "join control-plane nodes with kubeadm",
-            );
-        }
         let budget = record.get("rollout").and_then(|rollout| rollout.get("maxUnavailable"));
         if let Some(budget) =
             budget.filter(|budget| pool.is_control_plane() && budget.as_str() != Some("1"))
@@ -260,7 +257,7 @@ fn parse_pattern(text: &str) -> Result<WildMatch, ValueError> {
     ))
 }
 
-fn parse_cidr(text: &str) -> Result<IpNet, ValueError> {
+pub(super) fn parse_cidr(text: &str) -> Result<IpNet, ValueError> {
     let cidr = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let cidr = cidr.map_err(|_| invalid(text, "a network", "write one such as 192.0.2.0/24"))?;
     if cidr != cidr.trunc() {

@@ -36,7 +36,11 @@ impl Reader<'_> {
         {
             let help = match item.key {
                 Key::Label(_) => "for a label with an empty value, write \"\"",
-                Key::Flag(_) | Key::Field(_) | Key::Host(_) | Key::Secret(_) => {
+                Key::Flag(_)
+                | Key::Field(_)
+                | Key::Host(_)
+                | Key::Kubernetes(_)
+                | Key::Secret(_) => {
                     "give it a value; null only removes what `defaults` or the pool set"
                 }
                 Key::Taint(_) | Key::Mount(_) | Key::Volumes(_) | Key::Disk(_) => {

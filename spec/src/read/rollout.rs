@@ -142,7 +142,7 @@ fn parse_budget(text: &str) -> Result<MaxUnavailable, ValueError> {
     })
 }
 
-fn parse_duration(text: &str) -> Result<Duration, ValueError> {
+pub(super) fn parse_duration(text: &str) -> Result<Duration, ValueError> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(invalid(text, "in range", "use at most 30 days, and a small `m` for minutes")),

@@ -7,7 +7,7 @@ debian_packages=(
   systemd systemd-sysv dbus procps debian-archive-keyring cloud-init
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
-  cryptsetup-bin fdisk lvm2 rpm
+  cryptsetup-bin fdisk lvm2 rpm keepalived
 )
 
 # Units that would change the shared kernel, want hardware, or wake up mid-test.

@@ -1,7 +1,7 @@
 # Container images, packed by hand because the lab has no registry.
 # shellcheck disable=SC2154  # the roots come from cache.sh
 
-# pack_image TREE TAG ENTRYPOINT: turns the folder TREE into TREE.tar, in the
+# pack_image TREE TAG ENTRYPOINT [PATH]: turns the folder TREE into TREE.tar, in the
 # format of `docker save`.
 pack_image() {
   local tree=$1 parts=$1.parts layer
@@ -12,7 +12,7 @@ pack_image() {
 {
   "os": "linux",
   "architecture": "$(go_arch)",
-  "config": {"Entrypoint": ["$3"], "Env": ["PATH=/usr/local/bin:/bin"]},
+  "config": {"Entrypoint": ["$3"], "Env": ["PATH=${4:-/usr/local/bin:/bin}"]},
   "rootfs": {"type": "layers", "diff_ids": ["sha256:${layer%% *}"]}
 }
 END
@@ -39,6 +39,9 @@ build_pause_image() {
     [[ $applet == busybox ]] || ln -s busybox "$tree/bin/$applet"
   done
   install "$here/pause" "$tree/pause"
+  # It only idles, but lets kubeadm's own DaemonSet roll out.
+  install -D "$here/pause" "$tree/usr/local/bin/kube-proxy"
+  sed -i '1a set --' "$tree/usr/local/bin/kube-proxy"
   install -d -m 1777 "$tree/tmp"
   pack_image "$tree" lab.invalid/pause:3.10 /pause
 }
@@ -47,8 +50,8 @@ build_pause_image() {
 # new root's keyring is used since an older host's may not know Debian 13.
 build_etcd_image() {
   local tree=$1/etcd unpacked=$1/trixie
-  bootstrap trixie "$debian_root$debian_keyring" "$unpacked" --variant=extract --include=etcd-server
-  install -D "$unpacked/usr/bin/etcd" "$tree/bin/etcd"
+  bootstrap trixie "$debian_root$debian_keyring" "$unpacked" --variant=extract --include=etcd-server,etcd-client
+  install -D --target-directory "$tree/bin" "$unpacked"/usr/bin/etcd{,ctl,utl}
   add_glibc "$unpacked" "$tree"
   rm -rf --one-file-system "$unpacked"
   pack_image "$tree" lab.invalid/etcd:3.5.16-0 etcd

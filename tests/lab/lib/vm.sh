@@ -173,11 +173,13 @@ vm_unplug() {
   if vm_is_on; then
     monitor "device_del disk-$1"
     retry 60 is_released "$1" || die "the machine does not let go of '$1'"
+    # Only an NVMe controller leaves its drive behind; for the others this fails.
+    on_switch "$self" _monitor "drive_del drive-$1" >/dev/null
   fi
   sed -i "/^$1\$/d" "$state/plugged"
 }
 
-is_released() { [[ $(on_switch "$self" _monitor 'info block') != *"/$1.raw"* ]]; }
+is_released() { [[ $(on_switch "$self" _monitor 'info qtree') != *"id \"disk-$1\""* ]]; }
 
 vm_grow() {
   check_disk "$1"

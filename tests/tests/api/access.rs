@@ -23,13 +23,14 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         (
             "Admin",
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
-            | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets",
+            | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots",
         ) => &["viewer", "admin"],
         (
             "Admin",
-            "CreateToken" | "MakePlan" | "DescribeNodes" | "Apply" | "Steer" | "RemoveNode"
-            | "ReleaseNode" | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers"
-            | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
+            "CreateToken" | "MakePlan" | "DescribeNodes" | "GrantKubernetes" | "ResetNode"
+            | "RenewCertificates" | "SaveSnapshot" | "RestoreSnapshot" | "Apply" | "Steer"
+            | "RemoveNode" | "ReleaseNode" | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser"
+            | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
             | "RecycleVolume" | "SetSecret" | "RemoveSecret",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod cloud_init;
+mod control_plane;
 mod disks;
 mod drains;
 mod enrollment;

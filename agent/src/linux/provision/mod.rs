@@ -11,10 +11,12 @@ use std::time::Duration;
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_proto::text::error_chain;
 use drover_proto::v1::Join;
+use drover_spec::kubernetes::Release;
 use drover_spec::{HostSetting, NodeConfig};
 use serde_json::json;
 use tokio::process::Command;
 
+use super::control_plane::kubeadm;
 use super::settings::{secrets, wanted};
 use super::systemd::{Job, Systemd};
 use super::{HostError, kubelet, program};
@@ -26,6 +28,8 @@ const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 const LEFTOVERS: [&str; 3] =
     [CREDENTIALS, "/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
 const JOINING: &str = "/var/lib/drover-agent/joining";
+pub const AS_CONTROL_PLANE: &[u8] = b"control-plane";
+const AS_WORKER: &[u8] = b"";
 const DISCOVERY: &str = "/run/drover/discovery.conf";
 const SCRIPT: &str = "/var/lib/drover-agent/pre-install";
 const SCRIPT_LOG: &str = "/var/lib/drover-agent/pre-install.log";
@@ -38,16 +42,33 @@ pub fn is_under_way() -> bool {
     Path::new(JOINING).exists() && !has_joined()
 }
 
-fn has_joined() -> bool {
+pub fn has_joined() -> bool {
     let exists = |path| Path::new(path).exists();
-    exists(CREDENTIALS) && (!exists(JOINING) || exists(CERTIFICATE))
+    exists(CREDENTIALS)
+        && match fs::read(JOINING) {
+            // A control plane has much left to do once its kubelet has joined.
+            Ok(kind) => kind != AS_CONTROL_PLANE && exists(CERTIFICATE),
+            Err(_) => true,
+        }
+}
+
+pub fn begin(kind: &[u8]) -> Result<(), HostError> {
+    Ok(durable::write(Path::new(JOINING), kind, PRIVATE).map(drop)?)
+}
+
+pub fn end() -> Result<(), HostError> {
+    Ok(durable::remove(Path::new(JOINING)).map(drop)?)
 }
 
 /// Makes commands that reach the network through the config's proxy.
-struct Tools(Vec<(String, String)>);
+pub struct Tools(Vec<(String, String)>);
 
 impl Tools {
-    fn command(&self, program: &str) -> Command {
+    pub fn of(config: &NodeConfig) -> Result<Tools, HostError> {
+        wanted::proxy_variables(config, secrets::read).map(Tools)
+    }
+
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.envs(self.0.iter().cloned()).env("DEBIAN_FRONTEND", "noninteractive");
         command
@@ -88,7 +109,7 @@ pub async fn install(
             kubelet::UNIT
         )));
     }
-    let tools = Tools(wanted::proxy_variables(config, secrets::read)?);
+    let tools = Tools::of(config)?;
     let run = async {
         for setting in &config.host {
             if let HostSetting::PreInstallScript { script, timeout } = setting
@@ -100,6 +121,28 @@ pub async fn install(
         programs::install(systemd, &tools, config, version).await
     };
     run.await.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
+}
+
+/// Replaces kubeadm or the kubelet on disk, unless it has this very release.
+pub async fn upgrade_program(
+    config: &NodeConfig,
+    name: &'static str,
+    release: Release,
+) -> Result<(), HostError> {
+    let tools = Tools::of(config)?;
+    let outcome = programs::upgrade(&tools, config, name, release).await;
+    outcome.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
+}
+
+/// From the distribution, unless it is there.
+pub async fn install_tool(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+    let tools = Tools::of(config)?;
+    let outcome = if program::is_installed(name) {
+        Ok(())
+    } else {
+        packages::install_tool(&tools, name).await
+    };
+    outcome.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
 }
 
 async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), HostError> {
@@ -129,19 +172,10 @@ async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), 
     )))
 }
 
-pub async fn join(systemd: &Systemd, join: &Join) -> Result<(), HostError> {
+pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result<(), HostError> {
     if has_joined() {
         return Ok(());
     }
-    if is_under_way() {
-        systemd.run(Job::Stop, kubelet::UNIT).await?;
-        LEFTOVERS.iter().try_for_each(|path| durable::remove(Path::new(path)).map(drop))?;
-    } else if let Some(theirs) = LEFTOVERS.iter().find(|path| Path::new(path).exists()) {
-        return Err(HostError::Refused(format!(
-            "{theirs} is left from another cluster; run `kubeadm reset`"
-        )));
-    }
-    durable::write(Path::new(JOINING), b"", PRIVATE)?;
     // In a file, since anyone can read a command line. kubeadm bootstraps with the credentials in it.
     let cluster = json!({"server": join.server, "certificate-authority-data": join.ca});
     let discovery = json!({
@@ -153,33 +187,29 @@ pub async fn join(systemd: &Systemd, join: &Join) -> Result<(), HostError> {
         "users": [{"name": "bootstrap", "user": {"token": join.token}}],
     });
     durable::write(Path::new(DISCOVERY), discovery.to_string().as_bytes(), PRIVATE)?;
-    let mut kubeadm = Command::new("kubeadm");
-    kubeadm.args(["join", "--discovery-file", DISCOVERY]).arg(format!("--node-name={}", join.node));
-    kubeadm.args(
-        join.ignore_preflight_errors.iter().map(|it| format!("--ignore-preflight-errors={it}")),
-    );
-    let ran = program::long_output(&mut kubeadm).await;
+    let outcome = match join.certificate_key.is_empty() {
+        true => join_as_worker(systemd, join).await,
+        false => kubeadm::join(systemd, config, join, DISCOVERY).await,
+    };
     drop(fs::remove_file(DISCOVERY));
-    let ran = ran?;
-    if !ran.status.success() {
-        let words = kubeadm_errors(&String::from_utf8_lossy(&ran.stderr))
-            .replace(&join.token, "(the token)");
-        return Err(HostError::Tool { program: "kubeadm join".into(), status: ran.status, words });
-    }
-    Ok(durable::remove(Path::new(JOINING)).map(drop)?)
+    outcome.map_err(|error| {
+        HostError::Refused(error_chain(&error).replace(&join.token, "(the token)"))
+    })?;
+    end()
 }
 
-/// The failed checks, each of which says what to fix; else its last word that is no boilerplate.
-fn kubeadm_errors(stderr: &str) -> String {
-    let lines = || stderr.lines().map(str::trim);
-    let checks: Vec<_> = lines().filter(|line| line.starts_with("[ERROR ")).collect();
-    if checks.is_empty() {
-        return lines()
-            .rfind(|line| !line.is_empty() && !line.contains("stack trace"))
-            .unwrap_or_default()
-            .into();
+async fn join_as_worker(systemd: &Systemd, join: &Join) -> Result<(), HostError> {
+    if is_under_way() {
+        systemd.run(Job::Stop, kubelet::UNIT).await?;
+        LEFTOVERS.iter().try_for_each(|path| durable::remove(Path::new(path)).map(drop))?;
+    } else if let Some(theirs) = LEFTOVERS.iter().find(|path| Path::new(path).exists()) {
+        return Err(HostError::Refused(format!(
+            "{theirs} is left from another cluster; run `kubeadm reset`"
+        )));
     }
-    format!("{}; fix that, or name it in provision.ignorePreflightErrors", checks.join(" "))
+    begin(AS_WORKER)?;
+    let arguments = ["join", "--discovery-file", DISCOVERY, &format!("--node-name={}", join.node)];
+    kubeadm::run(&arguments, &join.ignore_preflight_errors).await
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError, PUBLIC};
+use drover_spec::kubernetes::Release;
 use tokio::process::Command;
 
 use super::Tools;
@@ -12,28 +13,9 @@ const APT_KEY: &str = "/etc/apt/keyrings/drover-kubernetes.asc";
 const APT_SOURCE: &str = "/etc/apt/sources.list.d/drover-kubernetes.list";
 const DNF_SOURCE: &str = "/etc/yum.repos.d/drover-kubernetes.repo";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Release([u32; 3]);
-
-impl Release {
-    pub fn parse(text: &str) -> Option<Release> {
-        let mut parts =
-            text.strip_prefix('v')?.split(['.', '-', '+']).map(|part| part.parse().ok());
-        Some(Release([parts.next()??, parts.next()??, parts.next()??]))
-    }
-
-    pub fn minor(self) -> String {
-        format!("{}.{}", self.0[0], self.0[1])
-    }
-
-    fn full(self) -> String {
-        format!("{}.{}", self.minor(), self.0[2])
-    }
-
-    /// Kubernetes keeps one for each minor release.
-    fn repository(self, kind: &str) -> String {
-        format!("https://pkgs.k8s.io/core:/stable:/v{}/{kind}/", self.minor())
-    }
+/// Kubernetes keeps one for each minor release.
+fn repository(release: Release, kind: &str) -> String {
+    format!("https://pkgs.k8s.io/core:/stable:/v{}/{kind}/", release.series())
 }
 
 /// At boot, cloud-init or unattended upgrades often hold the lock. Files in `/etc` are never replaced.
@@ -59,7 +41,7 @@ fn dnf(tools: &Tools) -> Command {
 
 /// From the machine's own repositories, and from Kubernetes' if those lack the release.
 pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
-    log::info!("installing {} for Kubernetes {}", missing.join(", "), release.full());
+    log::info!("installing {} for Kubernetes {release}", missing.join(", "));
     if program::is_installed("apt-get") {
         install_debs(tools, release, missing).await
     } else if program::is_installed("dnf") {
@@ -70,11 +52,12 @@ pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Resul
 }
 
 async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
-    let (full, kubernetes) = (release.full(), missing.iter().filter(|name| **name != "containerd"));
+    let (full, kubernetes) =
+        (release.to_string(), missing.iter().filter(|name| **name != "containerd"));
     program::work(&mut apt(tools, "update")).await?;
     let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
     if kubernetes.clone().next().is_some() && !offered.contains(&format!(" {full}-")) {
-        let (repository, key) = (release.repository("deb"), Path::new(APT_KEY));
+        let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
         key.parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .map_err(FileError::on("write", key))?;
@@ -102,11 +85,11 @@ async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Resu
 }
 
 async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
-    let full = release.full();
+    let full = release.to_string();
     let offered =
         program::long_output(dnf(tools).args(["list", &format!("kubeadm-{full}")])).await?;
     if missing != ["containerd"] && !offered.status.success() {
-        let url = release.repository("rpm");
+        let url = repository(release, "rpm");
         let source = format!(
             "[drover-kubernetes]\nname=Kubernetes\nbaseurl={url}\ngpgcheck=1\n\
              gpgkey={url}repodata/repomd.xml.key\nexclude=kubelet kubeadm kubectl\n"
@@ -119,11 +102,20 @@ async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Resu
     program::work(dnf(tools).arg("install").args(pinned)).await
 }
 
+pub async fn install_tool(tools: &Tools, name: &str) -> Result<(), HostError> {
+    if !program::is_installed("apt-get") {
+        return program::work(dnf(tools).args(["install", name])).await;
+    }
+    program::work(&mut apt(tools, "update")).await?;
+    program::work(apt(tools, "install").args(["--no-install-recommends", name])).await
+}
+
 pub async fn install_files(tools: &Tools, files: &[&PathBuf]) -> Result<(), HostError> {
     match files {
         [] => Ok(()),
         _ if program::is_installed("apt-get") => {
-            program::work(apt(tools, "install").args(files)).await
+            program::work(apt(tools, "install").arg("--allow-change-held-packages").args(files))
+                .await
         }
         _ => program::work(dnf(tools).arg("install").args(files)).await,
     }

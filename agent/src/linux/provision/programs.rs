@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError, PUBLIC};
 use drover_spec::host::{CONTAINERD_CONFIG, Program};
+use drover_spec::kubernetes::Release;
 use drover_spec::{HostSetting, NodeConfig};
 use tokio::process::Command;
 
 use super::Tools;
-use super::packages::{self, Release};
+use super::packages;
 use crate::linux::facts::value;
 use crate::linux::settings::wanted::REGISTRIES;
 use crate::linux::systemd::{Job, Systemd};
@@ -31,18 +32,12 @@ pub async fn install(
         .ok_or_else(|| HostError::Refused(format!("{version:?} is not a Kubernetes version")))?;
     let missing = lacking(release).await;
     write_once(CONTAINERD_CONFIG, &containerd_config())?;
-    let downloads = config
-        .host
-        .iter()
-        .find_map(|it| if let HostSetting::Programs(all) = it { Some(all) } else { None });
-    match downloads {
-        _ if missing.is_empty() => {}
-        Some(downloads) => fetch_all(tools, downloads).await?,
-        None => packages::install(tools, release, &missing).await?,
+    if !missing.is_empty() {
+        obtain(tools, config, release, &missing).await?;
     }
     let still = lacking(release).await;
     if !still.is_empty() {
-        let (still, minor) = (still.join(" and "), release.minor());
+        let (still, minor) = (still.join(" and "), release.series());
         return Err(HostError::Refused(format!(
             "what was installed has no {still} for Kubernetes {minor}"
         )));
@@ -67,15 +62,48 @@ pub async fn install(
     systemd.run(Job::Restart, CONTAINERD).await
 }
 
+async fn obtain(
+    tools: &Tools,
+    config: &NodeConfig,
+    release: Release,
+    names: &[&str],
+) -> Result<(), HostError> {
+    let mut settings = config.host.iter();
+    match settings.find_map(|it| if let HostSetting::Programs(all) = it { Some(all) } else { None })
+    {
+        Some(downloads) => fetch_all(tools, downloads).await,
+        None => packages::install(tools, release, names).await,
+    }
+}
+
+pub async fn upgrade(
+    tools: &Tools,
+    config: &NodeConfig,
+    name: &str,
+    release: Release,
+) -> Result<(), HostError> {
+    if release_of(name).await != Some(release) {
+        obtain(tools, config, release, &[name]).await?;
+    }
+    match release_of(name).await == Some(release) {
+        true => Ok(()),
+        false => Err(HostError::Refused(format!("what was installed has no {name} {release}"))),
+    }
+}
+
+async fn release_of(name: &str) -> Option<Release> {
+    let arguments =
+        if name == "kubeadm" { &["version", "--output=short"][..] } else { &["--version"] };
+    let said = program::stdout(Command::new(name).args(arguments)).await.ok()?;
+    Release::parse(said.split_whitespace().last()?)
+}
+
 async fn lacking(release: Release) -> Vec<&'static str> {
     let mut missing =
         Vec::from_iter((!program::is_installed("containerd")).then_some("containerd"));
-    for (name, arguments) in
-        [("kubelet", &["--version"][..]), ("kubeadm", &["version", "--output=short"])]
-    {
-        let said = program::stdout(Command::new(name).args(arguments)).await.unwrap_or_default();
-        let found = said.split_whitespace().last().and_then(Release::parse);
-        missing.extend(found.is_none_or(|found| found.minor() != release.minor()).then_some(name));
+    for name in ["kubelet", "kubeadm"] {
+        let found = release_of(name).await;
+        missing.extend(found.is_none_or(|it| it.series() != release.series()).then_some(name));
     }
     missing
 }

@@ -3,7 +3,7 @@
 //! What can harm the node is in force during the trial, and any boot takes it back. What acts only at
 //! a boot or a login is written once the trial is confirmed.
 
-mod files;
+pub mod files;
 mod kernel;
 pub mod secrets;
 mod ssh;

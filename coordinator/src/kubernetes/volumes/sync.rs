@@ -25,7 +25,7 @@ const RETRY: Duration = Duration::from_secs(2);
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
-    let Some(kubernetes) = &coordinator.kubernetes else { return };
+    let Some(kubernetes) = coordinator.kubernetes.get() else { return };
     while coordinator.is_leading() {
         let mut fleet = coordinator.fleet.lock().await;
         let recorded = record_claims(&mut fleet, &name).await.map_err(|error| error_chain(&error));

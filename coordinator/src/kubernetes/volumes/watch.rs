@@ -19,7 +19,7 @@ use crate::kubernetes::{Kubernetes, describe};
 const RETRY: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>) {
-    let Some(kubernetes) = &coordinator.kubernetes else { return std::future::pending().await };
+    let kubernetes = coordinator.kubernetes.wait().await;
     loop {
         // The main watch notices a dead connection, on which this one would stay silent.
         let mut outages = coordinator.api_outages.subscribe();

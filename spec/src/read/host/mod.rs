@@ -8,6 +8,7 @@ use super::rollout::parse_timeout;
 use super::{Reader, Record};
 use crate::host::{Content, HostSetting, Program, Provision, Proxy, Registry, Requirements};
 use crate::kubelet::types::{parse_bool, parse_int};
+use crate::kubernetes::KEYRING;
 use crate::layer::Item;
 use crate::setting::{Entry, Key};
 use crate::text::quote;
@@ -94,18 +95,18 @@ impl Reader<'_> {
     }
 
     /// Unlike other values, it may have several lines.
-    fn lines(&mut self, node: &Node, what: &str) -> Option<String> {
+    pub(super) fn lines(&mut self, node: &Node, what: &str) -> Option<String> {
         match node.as_str() {
             Some(text) if !text.contains('\0') => Some(text.to_owned()),
             _ => self.fail(node.span, format!("{what} must be text"), "start it with `|`"),
         }
     }
 
-    fn secret(&mut self, record: &Record, key: &str) -> Option<String> {
+    pub(super) fn secret(&mut self, record: &Record, key: &str) -> Option<String> {
         let node = record.get(key)?;
         // The error must not quote it: it may be the password itself.
         let name = node.get("secret").unwrap_or(node).as_str();
-        match name.filter(|name| names::check_secret_name(name).is_ok()) {
+        match name.filter(|name| names::check_secret_name(name).is_ok() && *name != KEYRING) {
             Some(name) => Some(name.to_owned()),
             None => self.fail_unquoted(
                 node.span,
@@ -133,7 +134,7 @@ impl Reader<'_> {
     }
 
     /// An entry that is either just the value of `main`, or a map with that key.
-    fn short_or_long<'n>(
+    pub(super) fn short_or_long<'n>(
         &mut self,
         node: &'n Node,
         what: &'static str,
@@ -189,7 +190,7 @@ impl Reader<'_> {
         Some(set(HostSetting::File { path: path?, content: content?, mode: mode? }, node.span))
     }
 
-    fn url(&mut self, node: &Node, what: &str) -> Option<String> {
+    pub(super) fn url(&mut self, node: &Node, what: &str) -> Option<String> {
         if node.as_str().is_some_and(values::has_login) {
             let help = "put `user:password` into a secret, and name that in `credentials`";
             return self.fail_unquoted(
@@ -222,19 +223,18 @@ impl Reader<'_> {
             self.require(&record, "host").and_then(|it| self.parse(it, "`host`", values::registry));
         let mirrors = self.list(record.get("mirrors"), "`mirrors`");
         let mirrors = mirrors.iter().filter_map(|it| self.url(it, "`mirrors`")).collect();
-        let ca = record.get("ca").and_then(|node| match self.lines(node, "`ca`")? {
-            pem if pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") => {
-                Some(pem)
-            }
-            _ => self.fail_unquoted(
-                node.span,
-                "`ca` is not a certificate",
-                "paste the CA's PEM, and no key",
-            ),
-        });
+        let ca = record.get("ca").and_then(|node| self.certificate(node));
         let credentials = self.secret(&record, "credentials");
         let registry = Registry { host: host?, mirrors, ca, credentials };
         self.entry(HostSetting::Registry(registry), Some(&record), node.span)
+    }
+
+    pub(super) fn certificate(&mut self, node: &Node) -> Option<String> {
+        let pem = self.lines(node, "`ca`")?;
+        if pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") {
+            return Some(pem);
+        }
+        self.fail_unquoted(node.span, "`ca` is not a certificate", "paste the CA's PEM, and no key")
     }
 
     fn script(&mut self, node: &Node) -> Option<HostSetting> {

@@ -1,0 +1,113 @@
+//! The check of a candidate's `kubernetes` settings against the cluster that this node is in.
+
+use std::path::Path;
+
+use drover_proto::durable;
+use drover_proto::v1::CheckResult;
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::{Component, ControlPlane, Release};
+use serde_json::Value;
+
+use super::manifest::{FOLDER, Manifest};
+use super::{api_server, files, kubeadm, restarts, restore, upgrade, vip};
+use crate::linux::{HostError, program, provision};
+
+/// `kubelet` is the version of the node's program.
+pub fn check(
+    confirmed: &NodeConfig,
+    candidate: &NodeConfig,
+    kubelet: Option<Release>,
+    result: &mut CheckResult,
+) -> Result<(), HostError> {
+    if candidate.kubernetes.is_none() || !provision::has_joined() {
+        return Ok(());
+    }
+    let running = api_server()?;
+    upgrade::check(confirmed, candidate, kubelet, running.as_ref(), result);
+    let Some(plane) = candidate.control_plane() else { return Ok(()) };
+    let Some(running) = running else {
+        return Err(HostError::Refused(match restore::is_under_way() {
+            true => {
+                "its control plane is stopped for a restore; run `drover etcd restore` again".into()
+            }
+            false => {
+                "it has joined as a worker; run `drover node remove --reset`, and enroll it again"
+                    .into()
+            }
+        }));
+    };
+    result.restarts = restarts(candidate)?.into_iter().map(Into::into).collect();
+    result.problems.extend(fixed_fields(plane, &running)?);
+    let (base, own_files) = (running.base(), files::of(candidate));
+    for file in own_files.iter().filter(|it| base.flag(it.flag).is_some()) {
+        let message = format!("its API server has a --{} of its own", file.flag);
+        match file.flag {
+            files::ENCRYPTION => result
+                .problems
+                .push(format!("{message}; keep that, and remove `secretsEncryption`")),
+            _ => result.notes.push(format!("{message}, which Drover's replaces")),
+        }
+    }
+    let has_keys = running.flag(files::ENCRYPTION).is_some_and(|it| it.starts_with(files::FOLDER));
+    if has_keys && own_files.iter().all(|it| it.flag != files::ENCRYPTION) {
+        result.problems.push("it would lose the keys that Secrets may be encrypted with".into());
+    }
+    if vip::is_installed() && plane.vip.is_none() && plane.endpoint.is_none() {
+        result.problems.push(
+            "the `vip` would go; keep it, or name the `endpoint` that takes its place".into(),
+        );
+    }
+    if !result.restarts.is_empty() && !program::is_installed("curl") {
+        result.problems.push("curl is needed to tell whether a component works; install it".into());
+    }
+    Ok(())
+}
+
+fn read_yaml(path: &str) -> Result<Value, HostError> {
+    Ok(durable::read(Path::new(path))?
+        .and_then(|it| serde_saphyr::from_str(&it).ok())
+        .unwrap_or_default())
+}
+
+/// Where the cluster's own kubeconfigs point.
+pub fn server() -> Result<String, HostError> {
+    Ok(read_yaml(kubeadm::ADMIN)?["clusters"][0]["cluster"]["server"]
+        .as_str()
+        .unwrap_or_default()
+        .into())
+}
+
+/// What was settled when the cluster was made.
+fn fixed_fields(plane: &ControlPlane, running: &Manifest) -> Result<Vec<String>, HostError> {
+    let manager = Manifest::read(FOLDER, Component::ControllerManager)?;
+    let (server, kubelet) = (server()?, read_yaml("/var/lib/kubelet/config.yaml")?);
+    let fields = [
+        ("endpoint", plane.endpoint.clone(), server.strip_prefix("https://")),
+        (
+            "podCIDRs",
+            kubeadm::ranges(&plane.pod_cidrs),
+            manager.as_ref().and_then(|it| it.flag("cluster-cidr")),
+        ),
+        (
+            "serviceCIDRs",
+            kubeadm::ranges(&plane.service_cidrs),
+            running.flag("service-cluster-ip-range"),
+        ),
+        ("dnsDomain", plane.dns_domain.clone(), kubelet["clusterDomain"].as_str()),
+        (
+            "imageRepository",
+            plane.image_repository.clone(),
+            running.image().rsplit_once('/').map(|it| it.0),
+        ),
+    ];
+    let differing = fields
+        .into_iter()
+        .filter(|(_, wanted, found)| wanted.is_some() && wanted.as_deref() != *found);
+    let problem = |(key, _, found): (&str, _, Option<&str>)| {
+        format!(
+            "`{key}` cannot change once a cluster exists, and this one has {}",
+            found.unwrap_or("none")
+        )
+    };
+    Ok(differing.map(problem).collect())
+}

@@ -1,0 +1,48 @@
+//! What the coordinator asks of a node for the cluster as a whole.
+
+use drover_proto::v1::ErrandResult;
+use drover_proto::v1::cluster_errand::Task;
+use drover_spec::NodeConfig;
+
+use super::etcd::Etcd;
+use super::s3::S3;
+use super::{certificates, kubeadm, restore, snapshots};
+use crate::linux::HostError;
+use crate::linux::systemd::Systemd;
+
+pub async fn run_errand(
+    systemd: &Systemd,
+    confirmed: &NodeConfig,
+    task: Option<Task>,
+) -> Result<ErrandResult, HostError> {
+    let refused = |why: &str| HostError::Refused(why.into());
+    confirmed
+        .kubernetes
+        .as_ref()
+        .ok_or(refused("it has no `kubernetes` settings yet; apply a spec with them"))?;
+    let mut result = ErrandResult::default();
+    match task.ok_or(refused("this agent does not know that command; upgrade it"))? {
+        Task::Found(order) => kubeadm::found(systemd, confirmed, &order).await?,
+        Task::ShareCertificates(key) => kubeadm::share_certificates(confirmed, &key).await?,
+        Task::Reset(_) => kubeadm::reset(systemd).await?,
+        Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
+        // A cluster whose etcd is elsewhere has no members on its nodes.
+        Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::find()?.is_none() => {}
+        Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
+        Task::RemoveMember(name) => Etcd::local()?.remove_member(&name).await?,
+        Task::TakeSnapshot(order) => snapshots::take(confirmed, &order).await?,
+        Task::ListSnapshots(_) => result.snapshots = snapshots::local(),
+        Task::ListBucket(_) => {
+            if let Some(bucket) = S3::of(confirmed)? {
+                result.snapshots = bucket.list().await?;
+            }
+        }
+        Task::FetchSnapshot(name) => snapshots::fetch(confirmed, &name).await?,
+        Task::Stop(_) => result.members = vec![restore::stop().await?],
+        Task::Seed(name) => restore::seed(&name).await?,
+        Task::Admit(member) => result.members = restore::admit(&member).await?,
+        Task::Rejoin(all) => restore::rejoin(&all.members).await?,
+        Task::Resume(_) => restore::resume().await?,
+    }
+    Ok(result)
+}

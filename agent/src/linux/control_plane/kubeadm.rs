@@ -1,0 +1,218 @@
+//! Has kubeadm make, join and reset a control plane.
+
+use std::fs;
+use std::path::Path;
+
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::v1::{Founding, Join};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::{Component, ControlPlane};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::manifest::{FOLDER, Manifest};
+use super::overlay::Overlay;
+use super::{OWN_FOLDER, files, restore, vip};
+use crate::linux::systemd::Systemd;
+use crate::linux::{HostError, program, provision, settings};
+
+pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
+pub const PATCHES: &str = "/etc/kubernetes/drover/patches";
+const VERSION: &str = "kubeadm.k8s.io/v1beta4";
+/// In a file, since it may hold a key, and anyone can read a command line.
+const CONFIG: &str = "/run/drover/kubeadm.yaml";
+const ETCD_DATA: &str = "/var/lib/etcd";
+
+pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), HostError> {
+    let mut kubeadm = Command::new("kubeadm");
+    kubeadm
+        .args(arguments)
+        .args(ignored_checks.iter().map(|it| format!("--ignore-preflight-errors={it}")));
+    let ran = program::long_output(&mut kubeadm).await?;
+    if ran.status.success() {
+        return Ok(());
+    }
+    let (program, words) =
+        (format!("kubeadm {}", arguments[0]), errors(&String::from_utf8_lossy(&ran.stderr)));
+    Err(HostError::Tool { program, status: ran.status, words })
+}
+
+/// The failed checks, each of which says what to fix; else its last word that is no boilerplate.
+fn errors(stderr: &str) -> String {
+    let lines = || stderr.lines().map(str::trim);
+    let checks: Vec<_> = lines().filter(|line| line.starts_with("[ERROR ")).collect();
+    if checks.is_empty() {
+        let start = lines().position(|line| line.starts_with("error"));
+        let words: Vec<_> =
+            lines().filter(|line| !line.is_empty() && !line.contains("stack trace")).collect();
+        let said = start
+            .map(|at| lines().skip(at).take(3).filter(|it| words.contains(it)).collect::<Vec<_>>());
+        return said.map_or(words.last().copied().unwrap_or_default().into(), |it| it.join(" "));
+    }
+    format!("{}; fix that, or name it in provision.ignorePreflightErrors", checks.join(" "))
+}
+
+async fn run_with(
+    arguments: &[&str],
+    documents: &[Value],
+    ignored_checks: &[String],
+) -> Result<(), HostError> {
+    let text: String = documents.iter().map(|it| format!("---\n{it}\n")).collect();
+    durable::write(Path::new(CONFIG), text.as_bytes(), PRIVATE)?;
+    let outcome = run(&[arguments, &["--config", CONFIG]].concat(), ignored_checks).await;
+    durable::remove(Path::new(CONFIG))?;
+    outcome
+}
+
+/// With these, what kubeadm writes has the overlay from its first start.
+pub fn write_patches(config: &NodeConfig) -> Result<(), HostError> {
+    durable::create_private_folder(Path::new(PATCHES))?;
+    let mut written = Vec::new();
+    for component in Component::ALL {
+        let base = Manifest::read(FOLDER, component)?.map(|it| it.base());
+        for (ending, patch) in Overlay::wanted(config, component, base.as_ref()).patches(component)
+        {
+            let path = Path::new(PATCHES).join(format!("{}{ending}", component.name()));
+            durable::write(&path, patch.to_string().as_bytes(), PRIVATE)?;
+            written.push(path);
+        }
+    }
+    Ok(settings::files::keep_only(PATCHES, &written)?)
+}
+
+pub fn ranges(all: &[impl ToString]) -> Option<String> {
+    (!all.is_empty()).then(|| all.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+}
+
+fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
+    config
+        .control_plane()
+        .ok_or(HostError::Refused("its settings are not those of a control plane".into()))
+}
+
+/// What `init` and `join` share. Without `taints`, kubeadm keeps workloads off the node.
+fn local(kind: &str, node: &str, runs_workloads: bool) -> Value {
+    let registration = json!({"name": node, "taints": runs_workloads.then_some([0; 0])});
+    json!({"apiVersion": VERSION, "kind": kind, "nodeRegistration": registration, "patches": {"directory": PATCHES}})
+}
+
+/// kubeadm picks an address of the family that it is given.
+fn api_endpoint(plane: &ControlPlane) -> Value {
+    let is_ipv6 = plane.service_cidrs.first().is_some_and(|it| it.addr().is_ipv6());
+    json!({"advertiseAddress": if is_ipv6 { "::" } else { "0.0.0.0" }})
+}
+
+/// Takes away what an attempt of Drover's own has left, and refuses to build on anything else.
+async fn prepare(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
+    if provision::is_under_way() {
+        vip::remove(systemd).await?;
+        run(&["reset", "--force"], &[]).await?;
+    } else if let Some(theirs) = [&format!("{ETCD_DATA}/member"), "/etc/kubernetes/pki/ca.crt"]
+        .iter()
+        .find(|it| Path::new(it).exists())
+    {
+        return Err(HostError::Refused(format!(
+            "{theirs} is left from another cluster; save it, and run `kubeadm reset`"
+        )));
+    }
+    files::write(config, None)?;
+    write_patches(config)
+}
+
+pub async fn found(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: &Founding,
+) -> Result<(), HostError> {
+    let plane = plane_of(config)?;
+    if provision::has_joined() {
+        return Ok(());
+    }
+    prepare(systemd, config).await?;
+    if let Some(endpoint) = &plane.endpoint {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--silent",
+            "--insecure",
+            "--globoff",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "1",
+            "--url",
+        ]);
+        let said = program::stdout(curl.arg(format!("https://{endpoint}/version"))).await?;
+        if said.contains("gitVersion") || said.contains("\"Status\"") {
+            return Err(HostError::Refused(format!(
+                "a cluster answers at {endpoint} already; enroll its control planes"
+            )));
+        }
+    }
+    let mut init = local("InitConfiguration", &order.node, order.runs_workloads);
+    init["localAPIEndpoint"] = api_endpoint(plane);
+    // Each machine that joins gets a token of its own.
+    init["bootstrapTokens"] = json!([{"ttl": "1m"}]);
+    let cluster = json!({
+        "apiVersion": VERSION,
+        "kind": "ClusterConfiguration",
+        "clusterName": order.cluster,
+        "kubernetesVersion": config.version().map(|it| format!("v{it}")),
+        "controlPlaneEndpoint": plane.endpoint,
+        "imageRepository": plane.image_repository,
+        "networking": {
+            "podSubnet": ranges(&plane.pod_cidrs),
+            "serviceSubnet": ranges(&plane.service_cidrs),
+            "dnsDomain": plane.dns_domain,
+        },
+        "apiServer": {"certSANs": plane.cert_sans},
+        "proxy": {"disabled": plane.without_kube_proxy},
+        "dns": {"disabled": plane.without_core_dns},
+    });
+    provision::begin(provision::AS_CONTROL_PLANE)?;
+    vip::ensure(systemd, config).await?;
+    run_with(&["init", "--skip-token-print"], &[init, cluster], &order.ignore_preflight_errors)
+        .await?;
+    provision::end()
+}
+
+/// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`.
+pub async fn share_certificates(config: &NodeConfig, key: &str) -> Result<(), HostError> {
+    let init = json!({"apiVersion": VERSION, "kind": "InitConfiguration", "certificateKey": key});
+    let version = super::api_server()?.and_then(|it| it.release()).or(config.version());
+    let cluster = json!({"apiVersion": VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version.map(|it| format!("v{it}"))});
+    let arguments =
+        ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
+    run_with(&arguments, &[init, cluster], &[]).await
+}
+
+/// `discovery` is a kubeconfig with the bootstrap token.
+pub async fn join(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: &Join,
+    discovery: &str,
+) -> Result<(), HostError> {
+    let mut join = local("JoinConfiguration", &order.node, order.runs_workloads);
+    join["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
+    join["controlPlane"] = json!({"certificateKey": order.certificate_key, "localAPIEndpoint": api_endpoint(plane_of(config)?)});
+    prepare(systemd, config).await?;
+    provision::begin(provision::AS_CONTROL_PLANE)?;
+    run_with(&["join"], &[join], &order.ignore_preflight_errors).await?;
+    vip::ensure(systemd, config).await
+}
+
+/// Another control plane has removed its etcd member already.
+pub async fn reset(systemd: &Systemd) -> Result<(), HostError> {
+    let had_etcd = Manifest::read(FOLDER, Component::Etcd)?.is_some() || restore::is_under_way();
+    vip::remove(systemd).await?;
+    run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;
+    let data = Path::new(ETCD_DATA).join("member");
+    for folder in [Path::new(OWN_FOLDER)]
+        .into_iter()
+        .chain(had_etcd.then_some(&*data))
+        .filter(|it| it.exists())
+    {
+        fs::remove_dir_all(folder).map_err(FileError::on("remove", folder))?;
+    }
+    provision::end()
+}

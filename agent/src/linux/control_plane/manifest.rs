@@ -1,0 +1,185 @@
+//! A static pod of kubeadm's, with or without Drover's overlay.
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, PRIVATE};
+use drover_spec::kubernetes::{Component, Release};
+use serde_json::{Value, json};
+
+use super::overlay::{ANNOTATION, Overlay};
+use crate::linux::HostError;
+
+pub const FOLDER: &str = "/etc/kubernetes/manifests";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest(pub Value);
+
+pub fn path(folder: &str, component: Component) -> PathBuf {
+    Path::new(folder).join(format!("{}.yaml", component.name()))
+}
+
+impl Manifest {
+    pub fn read(folder: &str, component: Component) -> Result<Option<Manifest>, HostError> {
+        let path = path(folder, component);
+        let Some(text) = durable::read(&path)? else { return Ok(None) };
+        let pod = serde_saphyr::from_str::<Value>(&text).ok();
+        let is_sound = |pod: &Value| {
+            pod["spec"]["containers"][0]["command"].is_array()
+                && pod["metadata"].is_object()
+                && matches!(pod["metadata"]["annotations"], Value::Object(_) | Value::Null)
+        };
+        match pod.filter(is_sound) {
+            Some(pod) => Ok(Some(Manifest(pod))),
+            None => {
+                Err(HostError::Refused(format!("{} is not as kubeadm writes it", path.display())))
+            }
+        }
+    }
+
+    pub fn write(&self, component: Component) -> Result<(), HostError> {
+        let text =
+            serde_saphyr::to_string(&self.0).map_err(|it| HostError::Refused(it.to_string()))?;
+        Ok(durable::write(&path(FOLDER, component), text.as_bytes(), PRIVATE).map(drop)?)
+    }
+
+    fn container(&self) -> &Value {
+        &self.0["spec"]["containers"][0]
+    }
+
+    fn list(&mut self, key: &str) -> &mut Vec<Value> {
+        let place = match key {
+            "volumes" => &mut self.0["spec"][key],
+            _ => &mut self.0["spec"]["containers"][0][key],
+        };
+        loop {
+            match place {
+                Value::Array(items) => return items,
+                _ => *place = json!([]),
+            }
+        }
+    }
+
+    pub fn command(&self) -> impl Iterator<Item = &str> {
+        self.container()["command"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.command()
+            .filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
+            .last()
+    }
+
+    pub fn set_flag(&mut self, name: &str, value: &str) {
+        let (start, command) = (format!("--{name}="), self.list("command"));
+        command.retain(|word| !word.as_str().is_some_and(|it| it.starts_with(&start)));
+        command.push(json!(start + value));
+    }
+
+    pub fn image(&self) -> &str {
+        self.container()["image"].as_str().unwrap_or_default()
+    }
+
+    pub fn release(&self) -> Option<Release> {
+        Release::parse(self.image().split('@').next()?.rsplit(':').next()?)
+    }
+
+    pub fn has_mount(&self, at: &str) -> bool {
+        self.container()["volumeMounts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["mountPath"] == at)
+    }
+
+    /// Where the kubelet, too, asks whether it is ready.
+    pub fn health_url(&self) -> Option<String> {
+        let container = self.container();
+        let probe = ["readinessProbe", "livenessProbe"]
+            .iter()
+            .find_map(|it| container[it].get("httpGet"))?;
+        let mut ports = container["ports"].as_array().into_iter().flatten();
+        let port = ports
+            .find(|it| it["name"] == probe["port"])
+            .map_or(&probe["port"], |it| &it["containerPort"]);
+        let scheme = probe["scheme"].as_str().unwrap_or("http").to_ascii_lowercase();
+        let host = probe["host"].as_str().unwrap_or("127.0.0.1");
+        let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
+        Some(format!("{scheme}://{host}:{port}{}", probe["path"].as_str()?))
+    }
+
+    pub fn overlay(&self) -> Overlay {
+        let written = self.0["metadata"]["annotations"][ANNOTATION].as_str();
+        written.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
+    }
+
+    pub fn has(&self, overlay: &Overlay) -> bool {
+        self.overlay() == *overlay
+            && overlay.flags.iter().all(|flag| self.command().any(|it| it == flag))
+    }
+
+    /// As it would be without Drover.
+    pub fn base(&self) -> Manifest {
+        let (mut base, overlay) = (self.clone(), self.overlay());
+        for (key, added) in overlay.additions() {
+            let items = base.list(key);
+            for item in added {
+                let is_it =
+                    |it: &Value| *it == item || (item.is_object() && it["name"] == item["name"]);
+                items.iter().rposition(is_it).map(|at| items.remove(at));
+            }
+        }
+        base.0["metadata"]["annotations"].as_object_mut().and_then(|it| it.remove(ANNOTATION));
+        base
+    }
+
+    pub fn with(&self, overlay: &Overlay) -> Manifest {
+        let mut manifest = self.base();
+        overlay.additions().into_iter().for_each(|(key, added)| manifest.list(key).extend(added));
+        if !overlay.is_empty() {
+            manifest.0["metadata"]["annotations"][ANNOTATION] = json!(overlay.to_json());
+        }
+        manifest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_spec::{Placement, Source};
+
+    use super::*;
+
+    #[test]
+    fn an_overlay_adds_only_what_is_lacking_and_comes_off_whole() {
+        let base = Manifest(
+            json!({"metadata": {"annotations": {"theirs": "x"}}, "spec": {"volumes": [], "containers": [{
+                "command": ["kube-apiserver", "--authorization-mode=Node,RBAC", "--v=2", "--event-ttl=1h"],
+                "env": [], "volumeMounts": [{"name": "certs", "mountPath": "/certs"}],
+                "ports": [{"name": "probe-port", "containerPort": 6443}],
+                "readinessProbe": {"httpGet": {"host": "fd00::1", "port": "probe-port", "path": "/readyz", "scheme": "HTTPS"}},
+            }]}}),
+        );
+        let overlay = |tuning: &str| {
+            let text = format!(
+                "{{apiVersion: drover/v1, kind: Cluster, name: a, pools: [{{name: c, roles: control-plane}}], kubernetes: {{apiServer: {tuning}}}}}"
+            );
+            let spec = drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster;
+            Overlay::wanted(
+                &spec.config(Placement { pool: 0, listed: None }),
+                Component::ApiServer,
+                Some(&base),
+            )
+        };
+        assert!(
+            base.has(&overlay("{args: {v: 2, authorization-mode: 'Node,RBAC'}, binds: /certs}"))
+        );
+
+        let wanted = overlay(
+            "{args: {v: 2, event-ttl: $(A), authorization-mode: 'RBAC,Webhook'}, env: {A: b}, binds: '/a:/b:ro'}",
+        );
+        assert_eq!(wanted.flags, ["--authorization-mode=Webhook", "--event-ttl=$$(A)"]);
+        let changed = base.with(&wanted);
+        assert!(changed.has(&wanted) && changed.has_mount("/b") && !base.has(&wanted));
+        assert_eq!(changed.with(&Overlay::default()), base);
+        assert_eq!(changed.health_url().unwrap(), "https://[fd00::1]:6443/readyz");
+    }
+}

@@ -1,0 +1,141 @@
+//! The processes of static pods, seen without the API server.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use drover_spec::kubernetes::Component;
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::manifest::Manifest;
+use super::overlay::SETTINGS;
+use crate::linux::{HostError, program};
+
+/// A file's change reaches the kubelet by inotify, but a container's start is announced to nobody.
+const POLL: Duration = Duration::from_millis(200);
+/// From a container's first log line until its process must be there.
+const START: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(240);
+const LOGS: &str = "/var/log/pods";
+
+/// The id of the overlay that each process of `component` runs with.
+fn running(component: Component) -> impl Iterator<Item = String> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |process| {
+        let read = |name| {
+            Some(String::from_utf8_lossy(&fs::read(process.path().join(name)).ok()?).into_owned())
+        };
+        // As kubeadm writes it, so that a workload's own etcd is not taken for the cluster's.
+        let command =
+            read("cmdline").filter(|it| it.split('\0').next() == Some(component.name()))?;
+        let environment = read("environ").filter(|_| command.contains("=/etc/kubernetes/"))?;
+        let mut variables = environment.split('\0');
+        Some(
+            variables
+                .find_map(|it| it.strip_prefix(SETTINGS)?.strip_prefix('='))
+                .unwrap_or_default()
+                .to_owned(),
+        )
+    })
+}
+
+/// The newest log of each pod of `component`, with when it was last written.
+fn logs(component: Component) -> Vec<(SystemTime, PathBuf)> {
+    let start = format!("kube-system_{}-", component.name());
+    let pods = fs::read_dir(LOGS).into_iter().flatten().flatten();
+    let newest = |pod: fs::DirEntry| {
+        let files = fs::read_dir(pod.path().join(component.name())).ok()?.flatten();
+        files.filter_map(|it| Some((it.metadata().ok()?.modified().ok()?, it.path()))).max()
+    };
+    pods.filter(|it| it.file_name().to_string_lossy().starts_with(&start))
+        .filter_map(newest)
+        .collect()
+}
+
+async fn answers(url: &str) -> bool {
+    let mut curl = Command::new("curl");
+    curl.args([
+        "--silent",
+        "--fail",
+        "--insecure",
+        "--globoff",
+        "--noproxy",
+        "*",
+        "--max-time",
+        "3",
+        "--url",
+        url,
+    ]);
+    program::output(&mut curl).await.is_ok_and(|it| it.status.success())
+}
+
+async fn is_ready(component: Component, manifest: &Manifest) -> bool {
+    let id = manifest.overlay().id();
+    match (running(component).any(|it| it == id), manifest.health_url()) {
+        (true, Some(url)) => answers(&url).await,
+        (runs, _) => runs,
+    }
+}
+
+/// Returns once the new process is ready, or as soon as it has died.
+pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), HostError> {
+    let (began, id) = (SystemTime::now(), manifest.overlay().id());
+    let old_log = logs(component).into_iter().max().filter(|_| running(component).next().is_some());
+    let old_pod = old_log.as_ref().and_then(|(_, log)| log.parent());
+    manifest.write(component)?;
+    let mut absent_since = None;
+    while !is_ready(component, manifest).await {
+        let is_new =
+            |(written, log): &(SystemTime, PathBuf)| *written > began && log.parent() != old_pod;
+        let new_log = logs(component).into_iter().filter(is_new).max();
+        match new_log.filter(|_| !running(component).any(|it| it == id)) {
+            None => absent_since = None,
+            Some((_, log)) if absent_since.get_or_insert_with(Instant::now).elapsed() >= START => {
+                return Err(HostError::Refused(format!(
+                    "{} died: {}",
+                    component.name(),
+                    last_words(&log).await
+                )));
+            }
+            Some(_) => {}
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+async fn last_words(log: &Path) -> String {
+    let tail =
+        program::stdout(Command::new("tail").arg("--lines=400").arg(log)).await.unwrap_or_default();
+    // Each line starts with a time, a stream and a tag.
+    let lines: Vec<_> =
+        tail.lines().filter_map(|it| it.splitn(4, ' ').nth(3)).map(str::trim).collect();
+    // etcd prints its whole usage after the error.
+    let of_flag =
+        lines.iter().find(|it| it.starts_with("flag provided") || it.starts_with("invalid value"));
+    let last = of_flag.or_else(|| lines.iter().rfind(|it| !it.is_empty()));
+    last.map_or("it logged nothing".into(), |it| it.chars().take(400).collect())
+}
+
+pub async fn await_ready(component: Component, manifest: &Manifest) -> Result<(), HostError> {
+    let ready = async {
+        while !is_ready(component, manifest).await {
+            sleep(POLL).await;
+        }
+    };
+    timeout(PATIENCE, ready).await.map_err(|_| too_slow(component, "become ready"))
+}
+
+pub async fn await_stopped(component: Component) -> Result<(), HostError> {
+    let stopped = async {
+        while running(component).next().is_some() {
+            sleep(POLL).await;
+        }
+    };
+    timeout(PATIENCE, stopped).await.map_err(|_| too_slow(component, "stop"))
+}
+
+fn too_slow(component: Component, verb: &str) -> HostError {
+    let (name, seconds) = (component.name(), PATIENCE.as_secs());
+    HostError::Refused(format!("{name} did not {verb} in {seconds}s; its log is in {LOGS}"))
+}

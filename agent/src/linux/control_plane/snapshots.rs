@@ -1,0 +1,134 @@
+//! Snapshots of etcd on this node. A file gets its name only once it is verified.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError};
+use drover_proto::v1::{Snapshot, TakeSnapshot};
+use drover_spec::NodeConfig;
+use drover_spec::names::check_object_name;
+use ring::digest::{Context, SHA256};
+
+use super::etcd::Etcd;
+use super::s3::S3;
+use crate::linux::HostError;
+
+/// Apart from the agent's own state, which goes when its package is purged.
+pub const FOLDER: &str = "/var/lib/etcd-snapshots";
+const SCHEDULED: &str = "scheduled-";
+const HASH_BYTES: u64 = 32;
+
+pub fn path(name: &str) -> Result<PathBuf, HostError> {
+    check_object_name(name).map_err(|error| HostError::Refused(error.to_string()))?;
+    Ok(Path::new(FOLDER).join(format!("{name}.db")))
+}
+
+/// etcd ends a snapshot with the SHA-256 of all before it. Returns that of the whole file.
+fn checksum(path: &Path) -> io::Result<String> {
+    let (mut file, mut hash, mut buffer) =
+        (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    let size = file.metadata()?.len();
+    let mut content = (&mut file).take(size.saturating_sub(HASH_BYTES));
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hash.update(&buffer[..length]);
+    }
+    let mut stated = Vec::new();
+    file.read_to_end(&mut stated)?;
+    if hash.clone().finish().as_ref() != stated {
+        return Err(io::Error::other("it is damaged: its checksum does not hold"));
+    }
+    hash.update(&stated);
+    file.sync_all().map(|()| hex::encode(hash.finish()))
+}
+
+async fn verify(etcd: &Etcd, path: &Path) -> Result<String, HostError> {
+    let file = path.to_owned();
+    let sum =
+        tokio::task::spawn_blocking(move || checksum(&file)).await.map_err(HostError::Task)?;
+    let sum = sum.map_err(FileError::on("verify", path))?;
+    etcd.run(&["etcdutl", "snapshot", "status", &path.to_string_lossy()]).await.map(|_| sum)
+}
+
+/// Takes it, or downloads it from `source`. Returns its SHA-256.
+async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
+    let (etcd, whole, partial) = (Etcd::local()?, path(name)?, Path::new(FOLDER).join("partial"));
+    if whole.exists() {
+        return verify(&etcd, &whole).await;
+    }
+    durable::create_private_folder(Path::new(FOLDER))?;
+    let filled = async {
+        match source {
+            Some(bucket) => bucket.get(name, &partial).await?,
+            None => drop(etcd.ask(&["snapshot", "save", &partial.to_string_lossy()]).await?),
+        }
+        verify(&etcd, &partial).await
+    };
+    let sum = filled.await.inspect_err(|_| drop(fs::remove_file(&partial)))?;
+    let keep = fs::rename(&partial, &whole).and_then(|()| File::open(FOLDER)?.sync_all());
+    Ok(keep.map(|()| sum).map_err(FileError::on("write", &whole))?)
+}
+
+pub async fn take_once(name: &str) -> Result<(), HostError> {
+    obtain(name, None).await.map(drop)
+}
+
+pub async fn take(config: &NodeConfig, order: &TakeSnapshot) -> Result<(), HostError> {
+    let sum = obtain(&order.name, None).await?;
+    for name in surplus(local(), order.keep) {
+        durable::remove(&path(&name)?)?;
+    }
+    if let Some(bucket) = S3::of(config)?.filter(|_| order.upload) {
+        bucket.put(&order.name, &path(&order.name)?, &sum).await?;
+        for name in surplus(bucket.list().await?, order.keep) {
+            bucket.delete(&name).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Leaves a verified copy on this node.
+pub async fn fetch(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+    match (path(name)?.exists(), S3::of(config)?) {
+        (false, None) => Err(HostError::Refused(format!("it has no snapshot {name}"))),
+        (_, bucket) => obtain(name, bucket.as_ref()).await.map(drop),
+    }
+}
+
+/// The scheduled ones beyond the newest `keep`; their names sort by time. With 0, none.
+fn surplus(all: Vec<Snapshot>, keep: u32) -> Vec<String> {
+    let mut names: Vec<_> =
+        all.into_iter().map(|it| it.name).filter(|it| it.starts_with(SCHEDULED)).collect();
+    names.sort();
+    names.truncate(if keep == 0 { 0 } else { names.len().saturating_sub(keep as usize) });
+    names
+}
+
+pub fn local() -> Vec<Snapshot> {
+    let snapshot = |file: fs::DirEntry| {
+        let (name, about) =
+            (file.file_name().to_str()?.strip_suffix(".db")?.to_owned(), file.metadata().ok()?);
+        let time = jiff::Timestamp::try_from(about.modified().ok()?).ok()?;
+        Some(Snapshot {
+            name,
+            size_bytes: about.len(),
+            time: format!("{time:.0}"),
+            places: Vec::new(),
+        })
+    };
+    fs::read_dir(FOLDER).into_iter().flatten().flatten().filter_map(snapshot).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_oldest_scheduled_ones_go() {
+        let names = ["scheduled-2", "manual-0", "scheduled-3", "before-1.33.4", "scheduled-1"];
+        let all =
+            || names.map(|name| Snapshot { name: name.into(), ..Snapshot::default() }).to_vec();
+        assert_eq!(surplus(all(), 2), ["scheduled-1"]);
+        assert!(surplus(all(), 0).is_empty() && surplus(all(), 9).is_empty());
+    }
+}

@@ -1,0 +1,71 @@
+//! `kubeconfig`, `etcd` and `certs`.
+
+use std::io;
+
+use drover_proto::credentials::{new_key, signing_request};
+use drover_proto::{kubeconfig, v1};
+use drover_spec::quantity::format_size;
+
+use crate::args::{Certs, Etcd, Global, Kubeconfig};
+use crate::failure::Outcome;
+use crate::output::{print_done, say, table};
+use crate::{client, follow};
+
+pub async fn kubeconfig(global: &Global, options: Kubeconfig) -> Outcome {
+    let (mut client, key) = (client::connect(global).await?, new_key()?.serialize_pem());
+    let life_seconds = options.ttl.as_secs().try_into().unwrap_or(u32::MAX);
+    let grant =
+        v1::Grant { signing_request: signing_request(&key)?, life_seconds, user: String::new() };
+    let access = client.grant_kubernetes(grant).await?.into_inner();
+    let cluster = client.get_status(v1::Query {}).await?.into_inner().cluster;
+    let config = kubeconfig::with_certificate(&cluster, &access, &key);
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    let yaml = serde_saphyr::to_string_with_options(&config, options).map_err(io::Error::other)?;
+    global.output.print(&config, || yaml)
+}
+
+pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    match command {
+        Etcd::Snapshot { name } => {
+            let request = v1::SnapshotRequest { name: name.unwrap_or_default() };
+            print_done(global, client.save_snapshot(request).await?.into_inner())
+        }
+        Etcd::List => {
+            let list = client.list_snapshots(v1::Query {}).await?.into_inner();
+            list.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+            let row = |it: &v1::Snapshot| {
+                [it.name.clone(), it.time.clone(), format_size(it.size_bytes), it.places.join(", ")]
+            };
+            global.output.print(&list.snapshots, || match list.snapshots.len() {
+                0 => "There is no snapshot. Take one with `drover etcd snapshot`.".into(),
+                _ => table(&["NAME", "TAKEN", "SIZE", "ON"], list.snapshots.iter().map(row)),
+            })
+        }
+        Etcd::Restore { name, consent } => {
+            consent.ask(&format!("Take the cluster back to {name}? The API stops meanwhile, and every later change is undone."))?;
+            print_done(
+                global,
+                client.restore_snapshot(v1::SnapshotRequest { name }).await?.into_inner(),
+            )
+        }
+    }
+}
+
+pub async fn certs(Certs::Renew { consent, no_wait }: Certs, global: &Global) -> Outcome {
+    let mut client = client::connect(global).await?;
+    consent.ask("Renew the certificates? Each control plane's components restart in turn.")?;
+    let started = client.renew_certificates(v1::Query {}).await?.into_inner();
+    if no_wait {
+        let revision = started.revision;
+        return global.output.print(&started, || {
+            format!("Revision {revision} renews them. Follow it with `drover rollout wait`.")
+        });
+    }
+    let start = follow::Start {
+        after: Some(started.last_event),
+        revision: Some(started.revision),
+        rolling_back: false,
+    };
+    follow::rollout(global, client, start).await
+}

@@ -1,0 +1,244 @@
+//! Objects of any kind, by server-side apply. Only one that Drover created is marked as its own.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use kube::api::{
+    Api, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions,
+};
+use kube::core::{ApiResource, GroupVersion};
+use kube::discovery::{self, Scope};
+use kube::{Client, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{code, describe};
+
+const MADE: &str = "drover/made";
+const MANAGER: &str = "drover";
+
+/// Without a version, so that a manifest may move to a newer one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectName {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = self.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
+        write!(f, "{} {namespace}{}", self.kind, self.name)
+    }
+}
+
+/// As kubectl reads it, where `0644` is octal. An error quotes nothing, since there may be a Secret.
+pub fn parse(manifest: &str) -> Result<Vec<Value>, String> {
+    let options = serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: 10_000, max_depth: 200 },
+    };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(manifest, options)
+        .map_err(|error| {
+            format!(
+                "its manifest is not valid YAML, at line {}",
+                error.location().map_or(1, |it| it.line())
+            )
+        })?;
+    let unlist = |mut document: Value| match document
+        .get_mut("items")
+        .filter(|it| it.is_array())
+        .map(Value::take)
+    {
+        Some(Value::Array(items)) if document["metadata"]["name"].is_null() => items,
+        Some(items) => {
+            document["items"] = items;
+            vec![document]
+        }
+        None => vec![document],
+    };
+    Ok(documents.into_iter().flat_map(unlist).filter(|it| !it.is_null()).collect())
+}
+
+pub struct Applier {
+    client: Client,
+    kinds: HashMap<GroupVersionKind, (ApiResource, Scope)>,
+}
+
+pub struct Target {
+    pub name: ObjectName,
+    api: Api<DynamicObject>,
+    object: Value,
+}
+
+impl Applier {
+    pub fn new(client: Client) -> Applier {
+        Applier { client, kinds: HashMap::new() }
+    }
+
+    fn api(&self, resource: &ApiResource, namespace: Option<&str>) -> Api<DynamicObject> {
+        match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
+        }
+    }
+
+    pub async fn locate(&mut self, object: Value) -> Result<Target, String> {
+        let metadata = &object["metadata"];
+        let parts = || {
+            Some((
+                object["apiVersion"].as_str()?.parse::<GroupVersion>().ok()?,
+                object["kind"].as_str()?,
+                metadata["name"].as_str()?,
+            ))
+        };
+        let is_sound = matches!(metadata["annotations"], Value::Null | Value::Object(_));
+        let (version, kind, name) = parts()
+            .filter(|_| is_sound)
+            .ok_or("an object lacks `apiVersion`, `kind` or `metadata.name`")?;
+        let key = version.with_kind(kind);
+        let (resource, scope) = match self.kinds.get(&key) {
+            Some(known) => known.clone(),
+            None => match discovery::pinned_kind(&self.client, &key).await {
+                Ok((resource, abilities)) => {
+                    self.kinds.entry(key.clone()).or_insert((resource, abilities.scope)).clone()
+                }
+                Err(error) => {
+                    return Err(format!(
+                        "the cluster serves no {kind} in {}: {}",
+                        key.api_version(),
+                        describe(&error)
+                    ));
+                }
+            },
+        };
+        let namespace = (scope == Scope::Namespaced)
+            .then(|| metadata["namespace"].as_str().unwrap_or("default"));
+        let api = self.api(&resource, namespace);
+        let name = ObjectName {
+            group: key.group,
+            kind: key.kind,
+            namespace: namespace.map(Into::into),
+            name: name.into(),
+        };
+        Ok(Target { name, api, object })
+    }
+
+    /// Returns whether there was one of Drover's own.
+    pub async fn delete_if_made(&self, name: &ObjectName) -> Result<bool, String> {
+        let delete = async {
+            let group = match discovery::group(&self.client, &name.group).await {
+                Err(kube::Error::Discovery(_)) => return Ok(false),
+                found => found?,
+            };
+            let mut resources = group.resources_by_stability().into_iter();
+            let Some((resource, _)) = resources.find(|(it, _)| it.kind == name.kind) else {
+                return Ok(false);
+            };
+            let api = self.api(&resource, name.namespace.as_deref());
+            let found = api.get_opt(&name.name).await?;
+            let Some(object) = found.filter(|it| it.annotations().contains_key(MADE)) else {
+                return Ok(false);
+            };
+            let same_one = Preconditions { uid: object.uid(), resource_version: None };
+            api.delete(&name.name, &DeleteParams::background().preconditions(same_one))
+                .await
+                .map(|_| true)
+        };
+        delete.await.or_else(|error| match code(&error) {
+            Some(404) => Ok(false),
+            _ => Err(format!("cannot remove {name}: {}", describe(&error))),
+        })
+    }
+}
+
+impl Target {
+    pub async fn apply(&self) -> Result<(), String> {
+        let (name, mut object) = (&self.name.name, self.object.clone());
+        let apply = async {
+            if self.api.get_opt(name).await?.is_none_or(|it| it.annotations().contains_key(MADE)) {
+                object["metadata"]["annotations"][MADE] = json!("true");
+            }
+            self.api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await
+        };
+        apply.await.map(drop).map_err(|error| match (self.name.kind.as_str(), code(&error)) {
+            // The API server's words may quote the value.
+            ("Secret", Some(status)) => {
+                format!("{} was refused with the status {status}", self.name)
+            }
+            _ => format!("{}: {}", self.name, describe(&error)),
+        })
+    }
+
+    /// What it still lacks to be ready.
+    pub async fn lacks(&self) -> Result<Option<String>, String> {
+        let object = self.api.get(&self.name.name).await.map_err(|it| describe(&it))?;
+        Ok(lacks(&self.name, object.metadata.generation.unwrap_or(0), &object.data))
+    }
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind)
+}
+
+fn lacks(name: &ObjectName, generation: i64, object: &Value) -> Option<String> {
+    let count = |key: &str| object["status"][key].as_i64().unwrap_or(0);
+    let holds = |kind| condition(object, kind).is_some_and(|it| it["status"] == "True");
+    let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
+    let (wanted, updated, old) = match (name.group.as_str(), name.kind.as_str()) {
+        ("apps", "Deployment" | "StatefulSet") => {
+            (replicas, count("updatedReplicas"), count("replicas") > replicas)
+        }
+        ("apps", "DaemonSet") => {
+            (count("desiredNumberScheduled"), count("updatedNumberScheduled"), false)
+        }
+        ("batch", "Job") => return (!holds("Complete")).then(|| "it has not completed".into()),
+        (_, "CustomResourceDefinition") => {
+            return (!holds("Established")).then(|| "it is not established".into());
+        }
+        _ => return None,
+    };
+    let available = count("availableReplicas") + count("numberAvailable");
+    let rolls = object["spec"]["updateStrategy"]["type"] != "OnDelete";
+    let ready = if rolls { available.min(updated) } else { available };
+    (count("observedGeneration") < generation || ready < wanted || old)
+        .then(|| format!("{ready} of {wanted} pods are new and available"))
+}
+
+/// Whether an APIService is Available, and if not, why. `None` if there is no such one.
+pub async fn availability(client: &Client, name: &str) -> Option<(bool, String)> {
+    let kind = GroupVersionKind::gvk("apiregistration.k8s.io", "v1", "APIService");
+    let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
+    Some(match api.get_opt(name).await.transpose()? {
+        Err(error) => (false, describe(&error)),
+        Ok(service) => match condition(&service.data, "Available") {
+            Some(it) if it["status"] == "True" => (true, String::new()),
+            found => (
+                false,
+                drover_proto::text::one_line(
+                    found
+                        .and_then(|it| it["message"].as_str())
+                        .unwrap_or("it has not been checked yet"),
+                ),
+            ),
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_is_read_as_kubectl_reads_it() {
+        let manifest =
+            "# first\n---\nmode: 0644\nflag: yes\n---\nkind: List\nitems: [{a: '0644'}]\n---\n";
+        assert_eq!(
+            parse(manifest).unwrap(),
+            [json!({"mode": 420, "flag": true}), json!({"a": "0644"})]
+        );
+        assert!(!parse("a: [hush").unwrap_err().contains("hush"));
+    }
+}

@@ -1,0 +1,288 @@
+//! What is due for the cluster as a whole. No I/O.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use drover_proto::v1;
+use drover_spec::kubernetes::{KEYRING, Keyring, Release};
+use drover_spec::{Cluster, Digest, OnFailure, Pool, Role, RolloutPolicy};
+use serde_json::json;
+
+use crate::fleet::{Fleet, Node, timestamp};
+use crate::provision::{self, Joining};
+
+/// An API server takes half a minute to end, and each component has to start again.
+const TIME_FOR_COMPONENTS: Duration = Duration::from_secs(120);
+/// For downloads, a snapshot and kubeadm's own waits.
+const TIME_FOR_UPGRADE: Duration = Duration::from_secs(30 * 60);
+
+/// Who may join now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Turn {
+    Founder(String),
+    ControlPlane(String),
+    #[default]
+    Workers,
+    Nobody(&'static str),
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Chore {
+    /// Get credentials of the coordinator's own.
+    Connect,
+    /// Roll out a keyring that has `key`, and writes with `writing`.
+    Keys {
+        key: Option<u32>,
+        writing: Option<u32>,
+    },
+    /// Write every Secret again, under this version of the keyring.
+    Rewrite(u64),
+    Objects(Digest),
+}
+
+impl Chore {
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Chore::Connect => "getting the coordinator its Kubernetes credentials",
+            Chore::Keys { .. } => "changing the keys that encrypt Secrets",
+            Chore::Rewrite(_) => "writing every Secret again",
+            Chore::Objects(_) => "applying the admins, add-ons and APIServices",
+        }
+    }
+}
+
+pub fn members<'a>(
+    fleet: &'a Fleet,
+    spec: &'a Cluster,
+) -> impl Iterator<Item = (&'a String, &'a Node, &'a Pool)> {
+    fleet.nodes.iter().filter_map(|(name, node)| {
+        let at = spec.place(&node.record.identity(name)).ok()??;
+        Some((name, node, spec.pools.get(at.pool)?))
+    })
+}
+
+pub fn is_control(pool: &Pool) -> bool {
+    pool.roles.contains(&Role::ControlPlane)
+}
+
+/// The node that is to create the cluster; `None` if there is a cluster already.
+pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> {
+    let planes: Vec<_> = members(fleet, spec).filter(|(.., pool)| is_control(pool)).collect();
+    let Some(section) = &spec.kubernetes else { return Ok(None) };
+    if fleet.cluster.is_some() || planes.iter().any(|(_, node, _)| node.has_joined()) {
+        return Ok(None);
+    }
+    if let Some(name) =
+        fleet.lifecycle.record.founder.clone().filter(|it| fleet.nodes.contains_key(it))
+    {
+        return Ok(Some(name));
+    }
+    // Any of these could be the control plane of a cluster that is only out of sight.
+    let listed: usize =
+        spec.pools.iter().filter(|it| is_control(it)).map(|it| it.nodes.len()).sum();
+    let why = if let Some((name, ..)) = members(fleet, spec).find(|(_, node, _)| node.has_joined())
+    {
+        format!("{name} is in a cluster already; enroll that cluster's control planes")
+    } else if planes.len() < listed.max(1) || planes.iter().any(|(_, node, _)| !node.is_dormant()) {
+        "every control-plane node must be enrolled and connected first".into()
+    } else if section.version.is_none_or(|it| it < Release::OLDEST_DRIVEN) {
+        format!("it needs a `version` of {} or later", Release::OLDEST_DRIVEN)
+    } else if planes.len() > 1 && section.control_plane.endpoint.is_none() {
+        "several control planes need an `endpoint` or a `vip`".into()
+    } else {
+        return Ok(planes.first().map(|(name, ..)| (*name).clone()));
+    };
+    Err(format!("the cluster cannot be created: {why}"))
+}
+
+pub fn turn(fleet: &Fleet) -> Turn {
+    let Some((spec, section)) = fleet.governing_spec().zip(fleet.section()) else {
+        return Turn::Workers;
+    };
+    let lacks_keys = section.encryption_key.is_some() && !spec.secrets().contains_key(KEYRING);
+    match (founder(fleet, spec), &fleet.cluster) {
+        (Err(why), _) => Turn::Refused(why),
+        (Ok(Some(_)), _) if lacks_keys => Turn::Nobody("waits for the keys that encrypt Secrets"),
+        (Ok(Some(name)), _) => Turn::Founder(name),
+        (Ok(None), Some(cache)) if cache.outage().is_none() => {
+            if is_upgrading(fleet) {
+                return Turn::Nobody("waits for the upgrade to end");
+            }
+            let is_next = |(_, node): &(&String, &Node)| {
+                provision::due(Some(spec), node).is_some_and(is_control)
+            };
+            fleet
+                .nodes
+                .iter()
+                .find(is_next)
+                .map_or(Turn::Workers, |(name, _)| Turn::ControlPlane(name.clone()))
+        }
+        (Ok(None), _) => Turn::Nobody("waits for the Kubernetes API"),
+    }
+}
+
+/// The open rollout's spec and the one before it, if both have the section.
+fn ends(fleet: &Fleet) -> Option<[&Cluster; 2]> {
+    let spec =
+        |revision| fleet.specs.get(&revision).map(|it| &**it).filter(|it| it.kubernetes.is_some());
+    fleet
+        .rollout
+        .is_open()
+        .then_some([spec(fleet.rollout.revision)?, spec(fleet.rollout.fallback)?])
+}
+
+fn is_upgrading(fleet: &Fleet) -> bool {
+    ends(fleet)
+        .map(|it| it.map(|spec| spec.kubernetes.as_ref()?.version))
+        .is_some_and(|[new, old]| new != old)
+}
+
+/// Pods that lose the API server may well restart, and that is no harm of the kubelet's.
+pub fn restarts_control_plane(fleet: &Fleet, node: &Node) -> bool {
+    let settings = |spec: &'_ Cluster| {
+        (spec.kubernetes.as_ref().map(|it| it.control_plane.clone()), spec.secrets().clone())
+    };
+    fleet.config(node.record.state.have.config).control_plane().is_some()
+        && ends(fleet).is_none_or(|[new, old]| settings(new) != settings(old))
+}
+
+/// The pools' policies, with the time that kubeadm's work takes. An upgrade cannot be rolled back.
+pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPolicy>> {
+    let version = |digest| fleet.configs.get(&digest)?.version();
+    let is_behind = |node: &Node| {
+        let have = node.record.state.have.config;
+        let want = node.goal.want.filter(|it| it.config != have).and_then(|it| version(it.config));
+        want.is_some_and(|want| version(have).is_some_and(|have| have != want))
+    };
+    let has_section = fleet.section().is_some();
+    let upgrades = has_section && (is_upgrading(fleet) || fleet.nodes.values().any(is_behind));
+    let adjusted = |pool: &'a Pool| {
+        let mut policy = Cow::Borrowed(&pool.rollout);
+        if upgrades {
+            policy.to_mut().on_failure = OnFailure::Pause;
+            policy.to_mut().health_timeout += TIME_FOR_UPGRADE;
+        } else if has_section && is_control(pool) {
+            policy.to_mut().health_timeout += TIME_FOR_COMPONENTS;
+        }
+        policy
+    };
+    pools.iter().map(adjusted).collect()
+}
+
+/// `None` for a spec that asks for no objects.
+pub fn objects_digest(spec: &Cluster) -> Option<Digest> {
+    // An upgrade writes kube-proxy's settings anew.
+    let section =
+        spec.kubernetes.as_ref().map(|it| json!([it.admins, it.addons, it.kube_proxy, it.version]));
+    (section.is_some() || !spec.api_services.is_empty())
+        .then(|| Digest::of(json!([section, spec.api_services]).to_string().as_bytes()))
+}
+
+/// Every API server must be able to read with a key before any writes with it.
+fn key_step(wanted: Option<u32>, keyring: Option<&Keyring>, is_new_cluster: bool) -> Option<Chore> {
+    let writing = keyring.and_then(|it| it.writing);
+    let lacking = wanted.filter(|key| keyring.is_none_or(|it| !it.keys.contains_key(key)));
+    let next = if lacking.is_some() && !is_new_cluster { writing } else { wanted };
+    (writing != wanted).then_some(Chore::Keys { key: lacking, writing: next })
+}
+
+/// `keyring` is the one that the spec in force has, and `connected` says that there are credentials.
+pub fn chore(fleet: &Fleet, keyring: Option<&Keyring>, connected: bool) -> Option<Chore> {
+    let (spec, state) = (fleet.governing_spec()?, &fleet.lifecycle);
+    let may_connect = spec.kubernetes.is_some() || fleet.cluster.is_some();
+    if !connected && may_connect && fleet.control_planes().any(|(_, node)| node.has_joined()) {
+        return Some(Chore::Connect);
+    }
+    if fleet.rollout.is_open() || fleet.rollout.goal().is_none() || fleet.on_hold().next().is_some()
+    {
+        return None;
+    }
+    if let Some(section) = &spec.kubernetes {
+        let pinned = spec.secrets().get(KEYRING).copied();
+        let is_new = state.record.founder.is_none() && matches!(founder(fleet, spec), Ok(Some(_)));
+        let mut planes = members(fleet, spec).filter(|(.., pool)| is_control(pool));
+        let all_have_it = planes.all(|(_, node, _)| {
+            let has = fleet.config(node.record.state.have.config).secrets.get(KEYRING).copied();
+            has == pinned && node.has_joined() && !node.seen.has_drifted()
+        });
+        // A keyring that was rolled back is left to the next apply.
+        if pinned == fleet.secrets.get(KEYRING).map(|it| it.newest())
+            && (is_new || (connected && all_have_it))
+        {
+            let rewrite =
+                pinned.filter(|it| connected && *it != state.record.rewritten).map(Chore::Rewrite);
+            if let Some(chore) = key_step(section.encryption_key, keyring, is_new).or(rewrite) {
+                return Some(chore);
+            }
+        }
+    }
+    // Add-ons may need every node that is on its way.
+    let is_joining = fleet.nodes.values().any(|node| matches!(node.joining, Joining::Doing(_)));
+    let wanted = state
+        .objects_digest
+        .map(|(_, digest)| digest)
+        .or(state.record.applied.map(|_| Digest::of(b"")))?;
+    let is_first = state.record.applied.is_none();
+    (connected && Some(wanted) != state.record.applied && !(is_joining && is_first))
+        .then_some(Chore::Objects(wanted))
+}
+
+pub fn status(fleet: &Fleet) -> Option<v1::ClusterStatus> {
+    let (spec, state) = (fleet.governing_spec()?, &fleet.lifecycle);
+    if spec.kubernetes.is_none() && spec.api_services.is_empty() && state.chore.is_none() {
+        return None;
+    }
+    let (mut pending, mut failure) = (None, None);
+    for (name, node) in fleet.nodes.iter().filter(|_| spec.kubernetes.is_some()) {
+        match &node.joining {
+            Joining::No => {}
+            Joining::Doing(what) if pending.is_none() || !what.starts_with("waits") => {
+                pending = Some(format!("{name} {what}"))
+            }
+            Joining::Doing(_) => {}
+            Joining::Failed(why) => drop(failure.get_or_insert_with(|| format!("{name} {why}"))),
+        }
+    }
+    let of_chore =
+        state.failure.as_ref().filter(|(revision, _)| *revision == fleet.rollout.revision);
+    let of_chore = of_chore.filter(|_| state.chore.is_some()).map(|(_, why)| why.clone());
+    Some(v1::ClusterStatus {
+        version: fleet
+            .section()
+            .and_then(|it| it.version)
+            .map(|it| it.to_string())
+            .unwrap_or_default(),
+        pending: state
+            .chore
+            .as_ref()
+            .map(|it| it.describe().into())
+            .or(pending)
+            .unwrap_or_default(),
+        failure: failure.or(of_chore).unwrap_or_default(),
+        certificates_expire: super::upkeep::first_expiry(fleet).map(timestamp).unwrap_or_default(),
+        last_snapshot: state.record.last_snapshot.map(timestamp).unwrap_or_default(),
+        api_services: state.api_services.clone(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_known_everywhere_before_it_is_written_with() {
+        let keyring = |keys: &[u32], writing| Keyring {
+            keys: keys.iter().map(|it| (*it, String::new())).collect(),
+            writing,
+        };
+        let step = |key, writing| Some(Chore::Keys { key, writing });
+        assert_eq!(key_step(None, None, false), None);
+        assert_eq!(key_step(Some(1), None, false), step(Some(1), None));
+        assert_eq!(key_step(Some(1), None, true), step(Some(1), Some(1)));
+        assert_eq!(key_step(Some(2), Some(&keyring(&[1], Some(1))), false), step(Some(2), Some(1)));
+        assert_eq!(key_step(Some(2), Some(&keyring(&[1, 2], Some(1))), false), step(None, Some(2)));
+        assert_eq!(key_step(Some(2), Some(&keyring(&[1, 2], Some(2))), false), None);
+        assert_eq!(key_step(None, Some(&keyring(&[1], Some(1))), false), step(None, None));
+    }
+}

@@ -1,0 +1,120 @@
+//! What time alone makes due: snapshots, renewals, and a look at the APIServices.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_proto::{now, v1};
+use drover_spec::Cluster;
+
+use crate::fleet::{Batch, DROVER, Fleet};
+use crate::kubernetes::objects;
+use crate::{Coordinator, Error};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(120);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Long enough to wait for a rollout window, and for a person if it fails.
+const RENEW_AHEAD: Duration = Duration::from_secs(60 * 24 * 3600);
+
+pub fn first_expiry(fleet: &Fleet) -> Option<Time> {
+    fleet.nodes.values().filter_map(|node| node.certificates_expire).min()
+}
+
+pub fn is_near(expiry: Time) -> bool {
+    expiry.since(now()) < RENEW_AHEAD
+}
+
+pub async fn run(coordinator: Arc<Coordinator>) {
+    let mut next_try = now();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        coordinator.look_at_api_services().await;
+        if now() < next_try {
+            continue;
+        }
+        let (renewal, snapshot) =
+            (renew_if_due(&coordinator).await, snapshot_if_due(&coordinator).await);
+        let failure =
+            [("the scheduled snapshot", snapshot), ("renewing the certificates", renewal)]
+                .into_iter()
+                .find_map(|(what, outcome)| Some(format!("{what} failed: {}", outcome.err()?)));
+        next_try = if failure.is_some() { now() + RETRY } else { now() };
+        let mut fleet = coordinator.fleet.lock().await;
+        if std::mem::replace(&mut fleet.lifecycle.upkeep_failure, failure.clone()) != failure {
+            let mut batch = Batch::default();
+            failure.iter().for_each(|why| batch.warn(DROVER, "", why));
+            fleet.commit(batch).await.unwrap_or_else(|error| log::error!("{error}"));
+            coordinator.wake.notify_one();
+        }
+    }
+}
+
+async fn renew_if_due(coordinator: &Coordinator) -> Result<(), Error> {
+    let fleet = coordinator.fleet.lock().await;
+    let is_due = first_expiry(&fleet).is_some_and(is_near)
+        && fleet.section().is_some()
+        && !fleet.rollout.is_open()
+        && now().since(fleet.lifecycle.record.renewed) > DAY;
+    drop(fleet);
+    if is_due { coordinator.renew_certificates(DROVER).await.map(drop) } else { Ok(()) }
+}
+
+async fn snapshot_if_due(coordinator: &Coordinator) -> Result<(), Error> {
+    let fleet = coordinator.fleet.lock().await;
+    let Some(schedule) = fleet.section().and_then(|it| it.snapshots) else { return Ok(()) };
+    let is_due =
+        fleet.lifecycle.record.last_snapshot.is_none_or(|it| now().since(it) >= schedule.interval);
+    // Not while a control plane joins or changes.
+    let is_calm = fleet.cluster.is_some()
+        && fleet.lifecycle.turn == super::decide::Turn::Workers
+        && fleet.control_planes().all(|(_, node)| node.record.state.order().is_none())
+        && fleet.control_planes().next().is_some();
+    drop(fleet);
+    if is_due && is_calm {
+        coordinator.take_scheduled_snapshot(schedule.keep).await
+    } else {
+        Ok(())
+    }
+}
+
+impl Coordinator {
+    pub async fn renew_certificates(&self, actor: &str) -> Result<v1::ApplyResponse, Error> {
+        let mut fleet = self.fleet.lock().await;
+        let mut spec = Cluster::clone(fleet.require_section()?.0);
+        let mut record = fleet.lifecycle.record.clone();
+        (record.renewal, record.renewed) = (record.renewal + 1, now());
+        spec.pin_renewal(record.renewal);
+        let last_event = fleet.last_event();
+        let mut batch =
+            fleet.follow_up(spec, actor, "to renew the control planes' certificates").await?;
+        batch.lifecycle = Some(record);
+        fleet.commit(batch).await?;
+        self.wake.notify_one();
+        Ok(v1::ApplyResponse { revision: fleet.rollout.revision, started: true, last_event })
+    }
+
+    /// One that someone has deleted is registered again.
+    pub(super) async fn look_at_api_services(&self) {
+        let spec = self.fleet.lock().await.governing_spec().cloned();
+        let (mut found, mut is_missing) = (Vec::new(), false);
+        if let Some((spec, kubernetes)) = spec.zip(self.kubernetes.get()) {
+            for name in spec.api_services.iter().map(|it| it.name.clone()) {
+                let availability = objects::availability(&kubernetes.client, &name).await;
+                is_missing |= availability.is_none();
+                let (available, message) =
+                    availability.unwrap_or((false, "it is not registered".into()));
+                found.push(v1::ApiServiceStatus { name, available, message });
+            }
+        }
+        let mut fleet = self.fleet.lock().await;
+        let was_applied = !fleet.rollout.is_open() && fleet.lifecycle.chore.is_none();
+        if is_missing && was_applied {
+            fleet.lifecycle.record.applied = None;
+        }
+        if is_missing || fleet.lifecycle.api_services != found {
+            fleet.lifecycle.api_services = found;
+            self.wake.notify_one();
+        }
+    }
+}

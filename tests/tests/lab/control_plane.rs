@@ -1,0 +1,97 @@
+//! A cluster that kubeadm made by hand, with one control plane.
+
+use std::process::Command;
+
+use drover_tests::kube::{self, kubectl};
+use drover_tests::lab::{self, lab, on, repository};
+use drover_tests::{Cluster, eventually, run};
+
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+
+fn spec(section: &str) -> String {
+    format!(
+        "apiVersion: drover/v1\nkind: Cluster\nname: lab\nrollout: {{soak: 0s}}\nkubernetes: {{{section}}}\n\
+         pools: [{{name: control, roles: [control-plane, etcd], nodes: [cp]}}, {{name: workers, nodes: [n1]}}]"
+    )
+}
+
+fn processes() -> String {
+    on("cp", "pidof etcd kube-apiserver kube-controller-manager kube-scheduler kubelet")
+        + &lab::invocation("n1")
+}
+
+#[test]
+fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
+    let mut cluster = Cluster::custom(&["cp", "n1"], Vec::new);
+    let version =
+        kube::node("cp")["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().to_owned();
+    cluster.plan(&spec("version: 1.99.0")).exits(1).says(&["apply that `version` first"]);
+    cluster.plan(&spec("endpoint: api.example.com")).exits(1).says(&["`endpoint` cannot change"]);
+
+    let (before, manifest) = (processes(), on("cp", &format!("cat {MANIFEST}")));
+    let adopted = format!(
+        "version: {version}, endpoint: 10.77.0.10, scheduler: {{args: {{leader-elect: false}}}}"
+    );
+    cluster.apply(&spec(&adopted)).ok().says(&["2 live"]);
+    assert_eq!(processes(), before);
+    eventually("it sees the cluster with credentials of its own", 30, || {
+        cluster.log().contains("credentials of its own")
+    });
+    let config = cluster.folder.path().join("kubeconfig");
+    std::fs::write(&config, cluster.drover(&["kubeconfig", "--ttl", "5m"]).ok().stdout).unwrap();
+    kubectl(&["--kubeconfig", config.to_str().unwrap(), "auth", "whoami"])
+        .ok()
+        .says(&["drover:admin"]);
+
+    // The power goes in mid-trial, and the agent does not come back.
+    let _apply = cluster.start_apply(&spec(&adopted.replace("false", "false, no-such-flag: 1")));
+    eventually("the candidate is in place", 60, || {
+        on("cp", &format!("cat {MANIFEST}")) != manifest
+    });
+    on("cp", "kill -STOP $(pidof drover-agent); systemctl disable --quiet drover-agent");
+    lab(&["cut", "cp"]).ok();
+    cluster.drover(&["rollout", "abort"]).ok();
+    lab(&["boot", "cp"]).ok();
+    assert_eq!(on("cp", &format!("cat {MANIFEST}")), manifest);
+    on("cp", "systemctl enable --now --quiet drover-agent");
+    eventually("it is healthy", 120, || {
+        cluster.node("cp")["health"] == "healthy" && cluster.node("cp")["busy"] == false
+    });
+
+    let _apply = cluster
+        .start_apply(&spec(&format!("{adopted}, apiServer: {{args: {{event-ttl: never}}}}")));
+    let has_flag =
+        || on("cp", "cat /etc/kubernetes/manifests/kube-apiserver.yaml").contains("event-ttl");
+    eventually("the candidate is in place", 60, has_flag);
+    cluster.kill();
+    eventually("the API is back", 180, || {
+        on("cp", "journalctl --unit drover-agent --lines 1").contains("on the confirmed settings")
+            && kubectl(&["get", "--raw", "/readyz"]).code == Some(0)
+    });
+    assert!(!has_flag());
+    cluster.restart();
+    cluster.await_status(&["kube-apiserver died", "event-ttl"]);
+    eventually("its controllers run again", 120, || {
+        on("cp", "pidof kube-controller-manager kube-scheduler || true").split(' ').count() == 2
+    });
+}
+
+#[test]
+fn api_services_need_no_kubernetes_section_but_a_role() {
+    let cluster = Cluster::with(&[]);
+    let role = repository("packaging/kubernetes/rbac-apiservices.yaml");
+    let set_role =
+        |verb: &str| run(Command::new("kubectl").args([verb, "--filename"]).arg(&role), "").ok();
+    let spec = cluster.spec("", "")
+        + "apiServices: [{group: a.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1}]";
+    cluster.apply(&spec).exits(1).says(&["rbac-apiservices.yaml"]);
+    set_role("apply");
+    cluster.await_status(&["v1.a.example.com is Available"]);
+    kubectl(&["delete", "apiservice", "v1.a.example.com"]).ok();
+    eventually("it is registered again", 30, || {
+        kubectl(&["get", "apiservice", "v1.a.example.com"]).code == Some(0)
+    });
+    cluster.apply(&cluster.spec("", "")).ok();
+    kubectl(&["get", "apiservice", "v1.a.example.com"]).exits(1);
+    set_role("delete");
+}

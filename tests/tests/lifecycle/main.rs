@@ -1,0 +1,104 @@
+//! The life of one cluster, from blank machines on. Each stage starts from what the last has left.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod addons;
+mod components;
+mod creation;
+mod shrinking;
+mod snapshots;
+mod upgrade;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use drover_tests::blank::{self, Blank};
+use drover_tests::kube::kubectl;
+use drover_tests::lab::on;
+use drover_tests::{Ran, eventually};
+
+const PLANES: [&str; 3] = ["c1", "c2", "c3"];
+const VIP: &str = "10.77.0.100";
+
+/// The cluster, and the spec that it has.
+struct Life {
+    fleet: Blank,
+    release: String,
+    api_server: String,
+    /// The keys of `kubernetes`.
+    section: BTreeMap<&'static str, String>,
+    /// More top-level keys.
+    rest: String,
+    programs: String,
+}
+
+impl Life {
+    fn spec(&self) -> String {
+        let section: String =
+            self.section.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+        let spec = Blank::spec(&self.release, &self.api_server, &section) + &self.rest;
+        spec.replace("defaults:\n", &format!("defaults:\n  host: {{{}}}\n", self.programs))
+    }
+
+    #[track_caller]
+    fn set(&mut self, key: &'static str, value: &str) -> Ran {
+        self.section.insert(key, value.into());
+        self.fleet.apply(&self.spec())
+    }
+
+    #[track_caller]
+    fn await_calm(&self) {
+        eventually("every node is healthy and in sync", 180, || {
+            let nodes = self.fleet.json("nodes");
+            kubectl(&["get", "--raw", "/readyz", "--request-timeout", "2s"]).code == Some(0)
+                && nodes
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .all(|it| it["health"] == "healthy" && it["inSync"] == true)
+        });
+    }
+}
+
+fn api_server(node: &str) -> String {
+    on(node, "pidof kube-apiserver || true")
+}
+
+fn holder() -> &'static str {
+    let holders: Vec<_> =
+        PLANES.into_iter().filter(|it| on(it, "ip -brief address").contains(VIP)).collect();
+    assert_eq!(holders.len(), 1, "{holders:?}");
+    holders[0]
+}
+
+#[test]
+fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
+    let [release, _] = blank::releases();
+    let mut life = Life {
+        fleet: Blank::enrolled(&["c1", "c2", "c3", "w1"]),
+        release,
+        api_server: "enable-aggregator-routing: true".into(),
+        section: BTreeMap::new(),
+        rest: String::new(),
+        programs: String::new(),
+    };
+    type Stage = (&'static str, fn(&mut Life));
+    let stages: [Stage; 10] = [
+        ("creation", creation::one_apply_makes_a_cluster_that_runs_a_pod),
+        ("failover", creation::the_address_outlives_its_holder),
+        ("bad flag", components::a_bad_flag_stops_at_the_first_control_plane),
+        ("add-ons", addons::add_ons_come_in_order_and_only_what_drover_made_goes),
+        ("APIService", addons::an_api_service_becomes_available_and_goes),
+        ("encryption", components::a_secret_leaves_etcds_bytes),
+        ("restore", snapshots::a_deleted_object_comes_back_from_the_bucket),
+        ("upgrade", upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
+        ("shrinking", shrinking::nodes_leave_down_to_the_last_control_plane),
+        ("renewal", components::certificates_are_renewed_and_a_key_is_rotated),
+    ];
+    for (name, stage) in stages {
+        let began = Instant::now();
+        stage(&mut life);
+        life.await_calm();
+        eprintln!("{name}: {}s", began.elapsed().as_secs());
+    }
+}

@@ -1,0 +1,29 @@
+use drover_tests::kube;
+
+use crate::*;
+
+pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
+    let reset =
+        |life: &Life, node| life.fleet.drover(&["node", "remove", node, "--reset", "--yes"]);
+    life.set("deletionPolicy", "prevent").ok();
+    reset(life, "w1").exits(1).says(&["`deletionPolicy` is `prevent`"]);
+    life.set("deletionPolicy", "allow").ok();
+
+    kube::bare_pod("unmanaged", serde_json::json!({}));
+    reset(life, "w1").exits(1).says(&["cannot be drained", "unmanaged"]);
+    eventually("it is uncordoned", 30, || !kube::is_cordoned("w1"));
+    kubectl(&["delete", "pod", "unmanaged"]).ok();
+
+    for node in ["w1", "c3", "c2"] {
+        reset(life, node).ok();
+        on(
+            node,
+            "test ! -e /etc/kubernetes/kubelet.conf -a ! -e /var/lib/etcd/member; ! pidof keepalived",
+        );
+        life.fleet.machines.retain(|it| it != node);
+        life.await_calm();
+    }
+    assert_eq!(kubectl(&["get", "nodes", "--output", "name"]).line(), "node/c1");
+    reset(life, "c1").exits(1).says(&["last working control plane"]);
+    kubectl(&["create", "configmap", "still-writable"]).ok();
+}

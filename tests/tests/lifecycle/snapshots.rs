@@ -1,0 +1,104 @@
+use std::process::Command;
+
+use drover_tests::lab::lab;
+use drover_tests::{Background, run};
+use serde_json::{Value, json};
+
+use crate::*;
+
+const S3: &str = "http://10.77.0.1:8333";
+const LOGIN: &str = "lab-key:lab/secret+word";
+
+fn seaweedfs(life: &Life) -> Background {
+    let (folder, (key, secret)) =
+        (life.fleet.folder.path().join("s3"), LOGIN.split_once(':').unwrap());
+    std::fs::create_dir(&folder).unwrap();
+    let identity = json!({"name": "lab", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin", "Read", "Write", "List"]});
+    std::fs::write(folder.join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
+    let mut weed = Command::new(lab(&["seaweedfs"]).line());
+    weed.current_dir(folder).args([
+        "server",
+        "-dir=.",
+        "-ip=10.77.0.1",
+        "-s3",
+        "-s3.config=s3.json",
+    ]);
+    let server = Background::start(
+        weed.args(["-master.volumeSizeLimitMB=64", "-volume.max=40", "-volume.minFreeSpace=0"]),
+        "",
+    );
+    eventually("the bucket is made", 90, || {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--fail",
+            "--silent",
+            "--request",
+            "PUT",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            LOGIN,
+        ]);
+        run(
+            curl.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
+                .arg(format!("{S3}/backups")),
+            "",
+        )
+        .code
+            == Some(0)
+    });
+    server
+}
+
+fn listed(life: &Life) -> Vec<Value> {
+    life.fleet.drover(&["etcd", "list", "--output", "json"]).json().as_array().unwrap().clone()
+}
+
+pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
+    let _server = seaweedfs(life);
+    life.fleet.spawn(&["secret", "set", "s3-login"], LOGIN).wait().ok();
+    let etcd = |interval| {
+        format!(
+            "{{snapshots: {{interval: {interval}, keep: 1, s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-login}}}}}}"
+        )
+    };
+    let before = PLANES.map(api_server);
+    life.set("etcd", &etcd("1s")).ok();
+    eventually("two were taken on schedule", 120, || {
+        life.fleet.log().matches("took the snapshot scheduled-").count() >= 2
+    });
+    life.set("etcd", &etcd("12h")).ok();
+    assert_eq!(PLANES.map(api_server), before);
+
+    kubectl(&["create", "configmap", "kept"]).ok();
+    life.fleet.drover(&["etcd", "snapshot", "by-hand"]).ok();
+    let all = listed(life);
+    assert_eq!(all.len(), 2, "{all:?}");
+    assert!(all.iter().all(|it| it["places"] == json!(["c1", "c2", "c3", "s3"])), "{all:?}");
+    kubectl(&["delete", "configmap", "kept"]).ok();
+    kubectl(&["create", "configmap", "later"]).ok();
+
+    life.fleet.drover(&["etcd", "restore", "no-such", "--yes"]).exits(1).says(&["404"]);
+    for node in PLANES {
+        on(
+            node,
+            "printf damage | dd of=/var/lib/etcd-snapshots/by-hand.db bs=1 seek=9000 conv=notrunc status=none",
+        );
+    }
+    life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).exits(1).says(&["it is damaged"]);
+    assert_eq!(PLANES.map(api_server), before);
+    for node in PLANES {
+        on(node, "rm /var/lib/etcd-snapshots/*");
+    }
+    life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).ok();
+    for octet in 10..13 {
+        let server = format!("--server=https://10.77.0.{octet}:6443");
+        kubectl(&[&server, "get", "configmap", "kept"]).ok();
+        kubectl(&[&server, "get", "configmap", "later"]).exits(1).says(&["NotFound"]);
+    }
+    on("c2", "test -d /var/lib/etcd/member-before-restore-*");
+    assert!(
+        !(life.fleet.log() + &on("c1", "journalctl --unit drover-agent")).contains("secret+word")
+    );
+    life.set("etcd", "{}").ok();
+}

@@ -1,0 +1,94 @@
+use drover_tests::kube;
+use drover_tests::lab::{self, lab};
+use serde_json::json;
+
+use crate::*;
+
+const NODES: [&str; 4] = ["c1", "c2", "c3", "w1"];
+
+pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life) {
+    let [first, next] = blank::releases();
+    std::thread::scope(|scope| {
+        NODES.iter().for_each(|node| drop(scope.spawn(|| lab(&["stock", node, &next]).ok())))
+    });
+    // The lab has one etcd, so kubeadm is told to keep it.
+    let settings = ["--namespace", "kube-system", "configmap", "kubeadm-config"];
+    let mut config: serde_json::Value = serde_saphyr::from_str(
+        kube::get(&settings)["data"]["ClusterConfiguration"].as_str().unwrap(),
+    )
+    .unwrap();
+    config["etcd"]["local"]["imageTag"] = on(
+        "c1",
+        "sed -n 's/.*image:.*etcd:\\([0-9.-]*\\).*/\\1/p' /etc/kubernetes/manifests/etcd.yaml",
+    )
+    .into();
+    let patch = json!({"data": {"ClusterConfiguration": config.to_string()}}).to_string();
+    kubectl(&[&["patch"], &settings[..], &["--patch", &patch]].concat()).ok();
+
+    let anywhere = json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
+    kube::workload("Deployment", "web", Some(4), json!({"tolerations": anywhere}));
+    kube::disruption_budget("web", 3);
+    let _server = lab::spawn(
+        "w1",
+        "exec timeout 1500 python3 -m http.server --bind 10.77.0.13 --directory /var/lib/releases 8001",
+    );
+    let programs = ["kubelet", "kubeadm"].map(|name| {
+        let sum = on("w1", &format!("sha256sum /var/lib/releases/{next}/{name} | head -c 64"));
+        json!({"url": format!("http://10.77.0.13:8001/{next}/{name}"), "sha256": sum, "into": "/usr/bin"})
+    });
+    life.programs = format!("programs: {}", json!(programs));
+    life.release = "1.99.0".into();
+    life.fleet.plan(&life.spec()).exits(1).says(&["no minor version can be skipped"]);
+
+    life.release.clone_from(&next);
+    life.fleet
+        .spawn_on(&life.spec(), &["apply", "--yes", "--no-wait"])
+        .wait()
+        .ok()
+        .says(&["4 drain", "upgrade to"]);
+    let (mut killed, mut order) = (false, Vec::new());
+    eventually("the upgrade is complete", 1200, || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let pods = kubectl(&["get", "pods,nodes", "--output", "json", "--request-timeout", "3s"]);
+        for object in if pods.code == Some(0) { vec![pods.json()] } else { Vec::new() } {
+            let items = object["items"].as_array().unwrap();
+            let is_running = |it: &&serde_json::Value| {
+                it["status"]["phase"] == "Running" && it["metadata"]["deletionTimestamp"].is_null()
+            };
+            assert!(items.iter().filter(is_running).count() >= 3, "{object}");
+            let upgraded = items
+                .iter()
+                .filter(|it| it["status"]["nodeInfo"]["kubeletVersion"] == format!("v{next}"));
+            let new: Vec<_> = upgraded
+                .map(|it| it["metadata"]["name"].clone())
+                .filter(|it| !order.contains(it))
+                .collect();
+            order.extend(new);
+        }
+        if !killed && on("c2", "pidof kubeadm || true") != "" {
+            life.fleet.restart();
+            killed = true;
+        }
+        let status = life.fleet.json("status");
+        assert!(status["phase"] == "running" || status["phase"] == "completed", "{status}");
+        status["phase"] == "completed" && status["kubernetes"]["pending"] == ""
+    });
+    assert!(killed);
+    assert_eq!(order, NODES);
+    for node in PLANES {
+        assert!(
+            on(node, "curl --silent --insecure https://localhost:6443/version").contains(&next)
+        );
+        on(
+            node,
+            &format!(
+                "test -s /var/lib/etcd-snapshots/before-{next}.db; grep -qa encryption-provider /proc/$(pidof kube-apiserver)/cmdline"
+            ),
+        );
+    }
+    life.fleet
+        .plan(&life.spec().replace(&format!("version: {next}"), &format!("version: {first}")))
+        .exits(1)
+        .says(&["cannot go back"]);
+    kubectl(&["delete", "deployment/web", "pdb/web"]).ok();
+}
