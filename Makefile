@@ -51,6 +51,7 @@ bench:
 	$(TARGET)/release/bench-import
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-disks
+	$(SUDO) env DROVER_LAB=bench $(TARGET)/release/bench-create
 
 bench-fleet:
 	tests/install-tools build lab

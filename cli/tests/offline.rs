@@ -151,3 +151,20 @@ fn a_terraform_folder_is_imported_with_its_values() {
         );
     }
 }
+
+#[test]
+fn an_add_ons_file_is_read_from_beside_the_spec() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let (code, rendered, warnings) =
+        drover(&examples, &["render", "-o", "json", "-f", "whole-cluster"]);
+    assert_eq!((code, warnings.as_str()), (0, ""));
+    let addons = &serde_json::from_str::<Value>(&rendered).unwrap()["kubernetes"]["addons"];
+    assert!(
+        addons[1]["manifest"]["text"].as_str().unwrap().contains("kind: DaemonSet"),
+        "{addons}"
+    );
+
+    let (code, _, error) =
+        on(&format!("{HEAD}kubernetes: {{addons: [{{name: a, file: gone.yaml}}]}}"), &["validate"]);
+    assert!(code == 2 && error.contains("cannot read gone.yaml"), "{error}");
+}

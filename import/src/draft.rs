@@ -11,6 +11,7 @@ pub struct Draft {
     pub name: String,
     pub defaults: Settings,
     pub pools: Vec<Pool>,
+    pub api_services: Vec<Json>,
     /// The other top-level keys, as a spec has them.
     pub more: Json,
     /// The names and addresses of the nodes so far.
@@ -35,8 +36,8 @@ pub struct Node {
 
 impl Draft {
     pub fn new(name: String) -> Draft {
-        let (defaults, pools, taken) = Default::default();
-        Draft { name, defaults, pools, more: json!({}), taken }
+        let (defaults, pools, api_services, taken) = Default::default();
+        Draft { name, defaults, pools, api_services, more: json!({}), taken }
     }
 
     /// Returns its name, which has a number added if another pool has it.

@@ -107,6 +107,7 @@ pub fn finish(mut draft: Draft, report: &Report) -> Result<Imported, Vec<Remark>
     tidy::tidy(&mut draft);
     let mut own = json!({"apiVersion": "drover/v1", "kind": "Cluster", "name": draft.name});
     own["defaults"] = draft.defaults.to_json();
+    own["apiServices"] = draft.api_services.into();
     own["pools"] = draft.pools.into_iter().map(pool).collect();
     let document = Document(merged(draft.more, own));
     let text = serde_saphyr::to_string(&document).unwrap_or_else(|error| {

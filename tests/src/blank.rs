@@ -73,6 +73,7 @@ defaults:
     config:
       cgroupDriver: cgroupfs
       failSwapOn: false
+      syncFrequency: 2s
       imageGCHighThresholdPercent: 100
       evictionHard: {{nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%, imagefs.inodesFree: 0%}}
 pools:

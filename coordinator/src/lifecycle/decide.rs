@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use drover_proto::v1;
-use drover_spec::kubernetes::{KEYRING, Keyring, Release};
+use drover_spec::kubernetes::{KEYRING, Keyring, Kubernetes, Release};
 use drover_spec::{Cluster, Digest, OnFailure, Pool, Role, RolloutPolicy};
 use serde_json::json;
 
@@ -173,8 +173,14 @@ pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPoli
 /// `None` for a spec that asks for no objects.
 pub fn objects_digest(spec: &Cluster) -> Option<Digest> {
     // An upgrade writes kube-proxy's settings anew.
-    let section =
-        spec.kubernetes.as_ref().map(|it| json!([it.admins, it.addons, it.kube_proxy, it.version]));
+    let has_objects = |it: &&Kubernetes| {
+        !(it.admins.is_empty() && it.addons.is_empty() && it.kube_proxy.is_empty())
+    };
+    let section = spec
+        .kubernetes
+        .as_ref()
+        .filter(has_objects)
+        .map(|it| json!([it.admins, it.addons, it.kube_proxy, it.version]));
     (section.is_some() || !spec.api_services.is_empty())
         .then(|| Digest::of(json!([section, spec.api_services]).to_string().as_bytes()))
 }

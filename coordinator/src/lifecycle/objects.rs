@@ -30,9 +30,10 @@ struct Run<'a> {
 impl Coordinator {
     pub(super) async fn apply_objects(&self, revision: u64, digest: Digest) -> Result<(), Error> {
         let Some(spec) = self.fleet.lock().await.governing_spec().cloned() else { return Ok(()) };
-        let client = match (&spec.kubernetes, self.kubernetes.get()) {
-            (Some(_), _) => self.as_admin().await?.0.client,
-            (None, own) => own.ok_or(Error::Refused(WITHOUT_ACCESS.into()))?.client.clone(),
+        let has_plane = self.fleet.lock().await.control_planes().next().is_some();
+        let client = match (spec.kubernetes.is_some() && has_plane, self.kubernetes.get()) {
+            (true, _) => self.as_admin().await?.0.client,
+            (false, own) => own.ok_or(Error::Refused(WITHOUT_ACCESS.into()))?.client.clone(),
         };
         let mut run = Run {
             coordinator: self,

@@ -4,7 +4,7 @@ use drover_spec::Role;
 
 use super::common::{self, NO_LOGIN, only_as};
 use super::google::{self, CONTROL_PLANE, GOOGLES, IN_TURN, LOAD_BALANCER};
-use super::kubelet;
+use super::{kubelet, section};
 use crate::draft::{Draft, Pool};
 use crate::view::View;
 
@@ -31,6 +31,17 @@ pub fn cluster(cluster: &View, draft: &mut Draft) {
     if let Some(share) = spec.get("storage.lvpShare") {
         google::shared(&share, "storageClassName", share.get("numPVUnderSharedPath"), defaults);
     }
+    section::list(&spec.list("clusterNetwork.pods.cidrBlocks"), "podCIDRs", draft);
+    section::list(&spec.list("clusterNetwork.services.cidrBlocks"), "serviceCIDRs", draft);
+    section::list(&spec.list("controlPlane.apiServerCertExtraSANs"), "certSANs", draft);
+    section::list(
+        &spec.list("clusterSecurity.authorization.clusterAdmin.gcpAccounts"),
+        "admins",
+        draft,
+    );
+    let is_bundled = spec.text_at("loadBalancer.mode") != Some("manual");
+    let port = spec.get("loadBalancer.ports.controlPlaneLBPort");
+    section::address(spec.get("loadBalancer.vips.controlPlaneVIP"), port, is_bundled, draft);
     registries(&spec, draft);
     spec.get("nodeConfig").inspect(|it| registries(it, draft));
     google::maintenance(&spec.list("maintenanceBlocks.cidrBlocks"), draft);

@@ -15,7 +15,7 @@ use crate::value::Unknown;
 use crate::view::View;
 
 pub const NO_LOGIN: &str = "the agent calls the coordinator, so Drover logs in to no node";
-pub const AN_ADD_ON: &str = "it is an add-on, not a node setting";
+pub const AN_ADD_ON: &str = "it is an add-on; list its manifests under `kubernetes.addons`";
 pub const THE_CLOUDS: &str = "Drover starts once a machine exists";
 
 pub fn labels(owner: &View, settings: &mut Settings) {
@@ -103,9 +103,9 @@ pub fn put(
     value: Json,
 ) {
     let set = |keys: &mut Json| *path.split('.').fold(keys, |it, key| &mut it[key]) = value.clone();
-    let mut alone = json!({});
-    set(&mut alone);
-    match check(alone) {
+    let mut trial = keys.clone();
+    set(&mut trial);
+    match check(trial) {
         Ok(_) => set(keys),
         Err(why) => view.skip(why),
     }

@@ -4,6 +4,7 @@ use drover_spec::Role;
 use serde_json::json;
 
 use super::common::{self, AN_ADD_ON, THE_CLOUDS, only_as, put};
+use super::section;
 use crate::draft::Draft;
 use crate::settings::check_pool;
 use crate::view::View;
@@ -12,11 +13,14 @@ const POOLS: [&str; 3] = ["node_pool", "dedicated_server_node_pool", "unmanaged_
 
 pub fn cluster(cluster: &View, draft: &mut Draft) {
     cluster.ignore("name cpln_id self_link alias status");
+    section::version(cluster.get("version"), draft);
     for provider in cluster.blocks_ending_in("provider") {
         let vital = provider.clone().vital();
         POOLS.iter().flat_map(|key| vital.list(key)).for_each(|it| pool(&it.optional(), draft));
         provider
             .leave("pre_install_script", "it may hold secrets; copy it to `host.preInstallScript`");
+        section::list(&provider.list("networking.pod_network"), "podCIDRs", draft);
+        section::list(&provider.list("networking.service_network"), "serviceCIDRs", draft);
         provider.leave_the_rest(THE_CLOUDS);
     }
     let Some(add_ons) = cluster.get("add_ons") else { return };

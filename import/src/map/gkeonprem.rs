@@ -4,7 +4,7 @@ use drover_spec::Role;
 
 use super::common::{self, NO_LOGIN, only_as};
 use super::google::{self, CONTROL_PLANE, GOOGLES, IN_TURN, LOAD_BALANCER};
-use super::kubelet;
+use super::{kubelet, section};
 use crate::draft::{Draft, Pool};
 use crate::settings::Settings;
 use crate::view::View;
@@ -37,12 +37,42 @@ pub fn cluster(cluster: &View, draft: &mut Draft) {
         google::shared(&share, "storage_class", count, defaults);
     }
     google::maintenance(&cluster.list("maintenance_config.maintenance_address_cidr_blocks"), draft);
+    control_plane(cluster, draft);
     only_as(cluster, "upgrade_policy.policy", "SERIAL", IN_TURN);
     cluster.leave(
         "project location admin_cluster_membership bare_metal_version fleet cluster_operations",
         GOOGLES,
     );
     cluster.leave("node_access_config", NO_LOGIN);
+}
+
+fn control_plane(cluster: &View, draft: &mut Draft) {
+    for (key, path) in [("pod", "podCIDRs"), ("service", "serviceCIDRs")] {
+        section::list(
+            &cluster.list(&format!("network_config.island_mode_cidr.{key}_address_cidr_blocks")),
+            path,
+            draft,
+        );
+    }
+    let users = cluster.list("security_config.authorization.admin_users");
+    section::list(
+        &Vec::from_iter(users.iter().filter_map(|it| it.get("username"))),
+        "admins",
+        draft,
+    );
+    let is_manual =
+        cluster.get("load_balancer.manual_lb_config.enabled").and_then(|it| it.switch())
+            == Some(true);
+    let address = cluster.get("load_balancer.vip_config.control_plane_vip");
+    let port = cluster.get("load_balancer.port_config.control_plane_load_balancer_port");
+    section::address(address, port, !is_manual, draft);
+    let arguments = cluster.list("control_plane.api_server_args");
+    let flags =
+        arguments.iter().filter_map(|it| it.text_at("argument").zip(it.get_even_if_empty("value")));
+    section::flags("apiServer", flags, draft);
+    if let Some(view) = cluster.get("deletion_policy").filter(|it| it.text() == Some("PREVENT")) {
+        section::set(&view, "deletionPolicy", "prevent".into(), draft);
+    }
 }
 
 pub fn pool(resource: &View, draft: &mut Draft) {

@@ -1,5 +1,6 @@
 //! One mapping for each kind of resource, whichever format it was read from.
 
+mod api_service;
 mod bmctl;
 mod common;
 mod cpln;
@@ -7,11 +8,11 @@ mod gkeonprem;
 mod google;
 pub mod kubelet;
 mod rke;
+mod rke_control_plane;
 mod rke_nodes;
 mod rke_services;
+mod section;
 mod upcloud;
-
-use drover_spec::text::quote;
 
 use crate::Open;
 use crate::draft::Draft;
@@ -36,17 +37,11 @@ pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: 
             Type::BmctlCluster => bmctl::cluster(&view, &mut draft),
             Type::BmctlPool => bmctl::pool(&view, &mut draft),
             Type::BmctlKeys => bmctl::keys(&view, &mut draft),
-            Type::ApiService => {
-                let name = view.get("metadata.name").and_then(|it| it.vital().name());
-                view.settle();
-                let name = quote(name.unwrap_or(&resource.label));
-                report.note(view.place(), format!("left out the APIService {name}: {NO_PLACE}"));
-            }
+            Type::ApiService => api_service::api_service(&view, &mut draft),
         }
         view.leave_the_rest(NO_PLACE);
     }
-    let has_services = resources.iter().any(|it| it.of == Type::ApiService);
-    if draft.pools.is_empty() && !has_services && !report.has_refused() {
+    if draft.pools.is_empty() && draft.api_services.is_empty() && !report.has_refused() {
         report.refuse(None, "there is nothing to import: it has no nodes, pools or APIServices");
         report.refuse_for_what_was_left_out();
     }

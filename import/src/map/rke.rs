@@ -5,7 +5,7 @@ use drover_spec::names::check_cluster_name;
 use serde_json::json;
 
 use super::common::{self, AN_ADD_ON, NO_LOGIN, only_as, put};
-use super::{NO_PLACE, rke_nodes, rke_services};
+use super::{NO_PLACE, rke_control_plane, rke_nodes, rke_services};
 use crate::Open;
 use crate::draft::Draft;
 use crate::read::yaml;
@@ -22,7 +22,7 @@ const LEFT: [(&str, &str); 7] = [
          cri_dockerd_stream_server_address cri_dockerd_stream_server_port",
         "it is about RKE's own containers",
     ),
-    ("kubernetes_version cloud_provider authentication authorization", NO_PLACE),
+    ("cloud_provider authorization", NO_PLACE),
     ("restore rotate_certificates", "it asks RKE for an action, and is no setting"),
     ("nodes_conf services_kubelet", "the provider no longer reads it"),
     (
@@ -58,7 +58,12 @@ pub fn cluster(resource: &View, open: Option<Open>, draft: &mut Draft) {
             Err(why) => view.skip(why),
         }
     }
-    section("services").inspect(|it| rke_services::services(it, &mut draft.defaults));
+    if let Some(services) = section("services") {
+        rke_services::kubelet(&services, &mut draft.defaults);
+        rke_control_plane::services(&services, draft);
+    }
+    super::section::version(section("kubernetes_version"), draft);
+    section("authentication").inspect(|it| rke_control_plane::authentication(it, draft));
     rke_services::local_dns(section("dns"), &mut draft.defaults);
     section("nodes").inspect(|it| rke_nodes::nodes(it, draft));
     rke_services::spare_the_control_plane(resource, draft);

@@ -1,46 +1,25 @@
-//! RKE's `services`.
+//! RKE's kubelet, and what all of its `services` have in common.
 
 use std::collections::BTreeMap;
 
 use super::common::only_as;
-use super::{NO_PLACE, kubelet};
+use super::kubelet;
 use crate::draft::Draft;
 use crate::settings::{Section, Settings};
 use crate::view::View;
 
 const STATIC_PODS: &str = "pod-manifest-path";
-/// The keys that each service has beyond the common ones.
-const CONTROL_PLANE: [(&str, &str); 5] = [
-    (
-        "kube_api",
-        "service_cluster_ip_range service_node_port_range pod_security_policy \
-         pod_security_configuration always_pull_images secrets_encryption_config audit_log \
-         admission_configuration event_rate_limit",
-    ),
-    ("kube_controller", "cluster_cidr service_cluster_ip_range"),
-    ("scheduler", ""),
-    ("kubeproxy", ""),
-    (
-        "etcd",
-        "external_urls ca_cert cert key path uid gid snapshot retention creation backup_config",
-    ),
-];
 
-pub fn services(services: &View, defaults: &mut Settings) {
+pub fn kubelet(services: &View, defaults: &mut Settings) {
     if let Some(view) = services.clone().vital().get("kubelet") {
         kubelet_flags(&view, defaults);
+        view.leave("extra_binds", "these are binds into RKE's container, not mounts of the node");
         container(&view);
-    }
-    for (name, keys) in CONTROL_PLANE {
-        let Some(service) = services.get(name) else { continue };
-        service.leave(&format!("extra_args extra_args_array {keys}"), NO_PLACE);
-        container(&service);
     }
 }
 
-fn container(service: &View) {
+pub fn container(service: &View) {
     service.leave("image infra_container_image", "it is about RKE's own containers");
-    service.leave("extra_binds", "these are binds into RKE's container, not mounts of the node");
     service.leave("extra_env", "it may hold secrets; a proxy belongs in `host.proxy`");
     service.leave(
         "win_extra_args win_extra_args_array win_extra_binds win_extra_env",
@@ -55,16 +34,8 @@ fn kubelet_flags(service: &View, defaults: &mut Settings) {
     only_as(service, "generate_serving_certificate", "false", "set `serverTLSBootstrap` instead");
 
     let mut flags = BTreeMap::<_, Vec<View>>::new();
-    for (name, value) in service.entries("extra_args") {
+    for (name, value) in extra_args(service) {
         flags.entry(kubelet::flag_name(name)).or_default().push(value);
-    }
-    match service.get("extra_args_array") {
-        Some(view) if view.value.text().is_some() => {
-            view.skip("it is JSON in a string; list the values under `kubelet.args`")
-        }
-        _ => service.entries("extra_args_array").into_iter().for_each(|(name, values)| {
-            flags.entry(kubelet::flag_name(name)).or_default().extend(values.items())
-        }),
     }
     for (flag, values) in flags {
         if defaults.get(Section::Args, &flag).is_some() {
@@ -72,6 +43,20 @@ fn kubelet_flags(service: &View, defaults: &mut Settings) {
         }
         kubelet::set(&flag, &values, defaults);
     }
+}
+
+/// Each flag, once for each of its values.
+pub fn extra_args<'a>(service: &View<'a>) -> Vec<(&'a str, View<'a>)> {
+    let mut flags = service.entries("extra_args");
+    match service.get("extra_args_array") {
+        Some(view) if view.value.text().is_some() => {
+            view.skip("it is JSON in a string; list the values under `args`")
+        }
+        _ => service.entries("extra_args_array").into_iter().for_each(|(name, values)| {
+            flags.extend(values.items().into_iter().map(|it| (name, it)))
+        }),
+    }
+    flags
 }
 
 /// With a cache on each node, RKE points every kubelet at that.

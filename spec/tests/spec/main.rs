@@ -8,6 +8,7 @@ mod docs;
 mod errors;
 mod host;
 mod kubelet;
+mod kubernetes;
 mod limits;
 mod placement;
 mod properties;

@@ -31,6 +31,9 @@ build_vm_root() {
   chroot "$root" systemctl --quiet --root=/ enable network.service
   chroot "$root" systemctl --quiet --root=/ disable "${vm_disabled_units[@]}"
   chroot "$root" systemctl --quiet --root=/ mask "${vm_masked_units[@]}"
+  # What container-selinux adds on RHEL, and Debian's policy lacks.
+  printf '%s\n' '(type container_file_t)' '(roletype object_r container_file_t)' >"$root/tmp/container.cil"
+  chroot "$root" semodule --noreload --install /tmp/container.cil
   random_uuid | tr -d - >"$root/etc/machine-id"
   : >"$root/etc/resolv.conf"
 

@@ -1,6 +1,8 @@
 apiVersion: drover/v1
 kind: Cluster
 name: harbour
+kubernetes:
+  dnsDomain: harbour.internal
 defaults:
   kubelet:
     args:
