@@ -141,6 +141,8 @@ pub fn impact(case: &Case<'_>) -> Impact {
     }
     impact.rules.extend(impact.changes.iter().map(|change| change.rule));
     impact.notes.extend(case.shortfalls.iter().cloned());
+    // A `version` where there was none is an upgrade only if the node says so.
+    impact.rules.extend(case.checked.is_some_and(|it| it.upgrades).then_some(Rule::Upgrade));
     impact.rules.extend(case.stale_kubelet.then_some(Rule::DriftRestart));
     impact.rules.extend(case.lost_taint.then_some(Rule::NoExecuteTaintAdded));
     if case.checked.is_some_and(|checked| checked.resets_assignments)

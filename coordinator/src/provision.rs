@@ -18,6 +18,7 @@ use crate::lifecycle::decide::Turn;
 use crate::{Coordinator, Error, pki};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
+const SETTLE: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,6 +68,7 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
             false => Err(Error::Refused(lacks.join("; "))),
         };
         if matches!(outcome, Err(Error::Invalid(_))) {
+            tokio::time::sleep(SETTLE).await;
             continue;
         }
         let mut batch = Batch::default();

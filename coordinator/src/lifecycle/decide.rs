@@ -70,13 +70,18 @@ pub fn is_control(pool: &Pool) -> bool {
 pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> {
     let planes: Vec<_> = members(fleet, spec).filter(|(.., pool)| is_control(pool)).collect();
     let Some(section) = &spec.kubernetes else { return Ok(None) };
-    if fleet.cluster.is_some() || planes.iter().any(|(_, node, _)| node.has_joined()) {
+    let record = &fleet.lifecycle.record;
+    if record.exists
+        || fleet.cluster.is_some()
+        || planes.iter().any(|(_, node, _)| node.has_joined())
+    {
         return Ok(None);
     }
+    let has_version = section.version.is_some_and(|it| it >= Release::OLDEST_DRIVEN);
     if let Some(name) =
-        fleet.lifecycle.record.founder.clone().filter(|it| fleet.nodes.contains_key(it))
+        record.founder.as_ref().filter(|it| has_version && fleet.nodes.contains_key(*it))
     {
-        return Ok(Some(name));
+        return Ok(Some(name.clone()));
     }
     // Any of these could be the control plane of a cluster that is only out of sight.
     let listed: usize =
@@ -86,7 +91,7 @@ pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> 
         format!("{name} is in a cluster already; enroll that cluster's control planes")
     } else if planes.len() < listed.max(1) || planes.iter().any(|(_, node, _)| !node.is_dormant()) {
         "every control-plane node must be enrolled and connected first".into()
-    } else if section.version.is_none_or(|it| it < Release::OLDEST_DRIVEN) {
+    } else if !has_version {
         format!("it needs a `version` of {} or later", Release::OLDEST_DRIVEN)
     } else if planes.len() > 1 && section.control_plane.endpoint.is_none() {
         "several control planes need an `endpoint` or a `vip`".into()

@@ -31,6 +31,8 @@ impl Coordinator {
         else {
             return Ok(());
         };
+        let is_managed = |name: &str| fleet.control_planes().any(|(it, _)| it == name);
+        fleet.obstacle_to_encryption(is_managed).map_or(Ok(()), |why| Err(Error::Invalid(why)))?;
         let (mut spec, mut keyring) =
             (Cluster::clone(spec), self.keyring(&fleet, spec)?.unwrap_or_default());
         if let Some(number) = key {

@@ -56,6 +56,8 @@ pub struct State {
     /// With the revision that it is about.
     pub failure: Option<(u64, String)>,
     pub upkeep_failure: Option<String>,
+    /// The newest scheduled snapshot, and when it was first tried.
+    pub owed_snapshot: Option<(String, Time)>,
     pub api_services: Vec<v1::ApiServiceStatus>,
     /// By revision, since add-ons are too large to digest in every pass.
     pub objects_digest: Option<(u64, Digest)>,
@@ -91,6 +93,16 @@ impl Fleet {
                 .is_some_and(|it| it.control_plane().is_some())
         };
         self.nodes.iter().filter(move |(_, node)| is_one(node))
+    }
+
+    /// An API server that Drover cannot give the keys could read no Secret.
+    fn obstacle_to_encryption(&self, is_managed: impl Fn(&str) -> bool) -> Option<String> {
+        let (name, _) = self.cluster.as_ref()?.nodes.iter().find(|(name, node)| {
+            node.labels.contains_key(crate::kubernetes::CONTROL_PLANE_LABEL) && !is_managed(name)
+        })?;
+        Some(format!(
+            "every control plane needs the keys that encrypt Secrets; enroll {name} in a control-plane pool, or delete its Node"
+        ))
     }
 
     /// Those that can be asked for something, the healthy ones first.

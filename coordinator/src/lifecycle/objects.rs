@@ -151,15 +151,15 @@ impl Run<'_> {
         self.coordinator.record(Batch::default(), |record| record.proxy_fields = kept).await
     }
 
-    /// Without the section, add-ons stay as they are.
+    /// Without the section, add-ons stay as they are, and are Drover's no longer.
     async fn prune(&mut self, has_section: bool) -> Result<(), Error> {
         let known = self.coordinator.fleet.lock().await.lifecycle.record.objects.clone();
-        for name in
-            known.difference(&self.wanted).filter(|it| has_section || it.kind == API_SERVICE)
-        {
+        for name in known.difference(&self.wanted) {
             self.stop_if_outdated().await?;
             let mut batch = Batch::default();
-            if NEVER_PRUNED.contains(&&*name.kind) {
+            if !has_section && name.kind != API_SERVICE {
+                batch.note(DROVER, "", &format!("{name} stays, and is no longer managed"));
+            } else if NEVER_PRUNED.contains(&&*name.kind) {
                 batch.note(
                     DROVER,
                     "",

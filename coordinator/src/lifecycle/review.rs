@@ -29,6 +29,12 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
             );
             plan.steps.extend(plan.nodes.iter().any(|it| it.disruption == "drain").then_some(step));
         }
+        if section.encryption_key != old.and_then(|it| it.encryption_key) {
+            let is_managed = |name: &str| {
+                members(fleet, spec).any(|(it, _, pool)| it == name && is_control(pool))
+            };
+            plan.refusals.extend(fleet.obstacle_to_encryption(is_managed));
+        }
         plan.steps.extend(changes(old.unwrap_or(&Kubernetes::default()), section));
     } else if old.is_some() {
         plan.warnings.push(

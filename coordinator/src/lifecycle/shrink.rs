@@ -11,12 +11,19 @@ use crate::fleet::{Batch, Fleet};
 use crate::kubernetes::{code, describe};
 use crate::{Coordinator, Error};
 
-/// Why etcd cannot do without `name`, if it cannot.
-fn quorum_obstacle(members: &[v1::Member], name: &str) -> Option<String> {
-    let others: Vec<_> = members.iter().filter(|it| it.name != name).collect();
-    let healthy = others.iter().filter(|it| it.healthy).count();
-    (others.len() < members.len() && healthy <= others.len() / 2).then(|| {
-        format!("without {name}, only {healthy} of etcd's {} members would work, and it would lose its quorum", others.len())
+/// An adopted member may have another name than its node, and one that never started has none.
+pub(super) fn runs_on(member: &v1::Member, name: &str, addresses: &[String]) -> bool {
+    let host = member.peer_url.parse::<http::Uri>().ok();
+    let host = host.as_ref().and_then(|it| it.host()).map(|it| it.trim_matches(['[', ']']));
+    member.name == name || addresses.iter().any(|it| Some(&**it) == host)
+}
+
+/// Why etcd cannot do with only the members that stay, if it cannot.
+fn quorum_obstacle(leaving: &[v1::Member], staying: &[v1::Member], name: &str) -> Option<String> {
+    let voters: Vec<_> = staying.iter().filter(|it| !it.learner).collect();
+    let healthy = voters.iter().filter(|it| it.healthy).count();
+    (leaving.iter().any(|it| !it.learner) && healthy <= voters.len() / 2).then(|| {
+        format!("without {name}, only {healthy} of etcd's {} members would work, and it would lose its quorum", voters.len())
     })
 }
 
@@ -55,11 +62,12 @@ impl Coordinator {
             }
         };
         // Another member may have failed during the drain.
-        if let Err(error) = drained.and(self.check_quorum(name, is_control).await) {
-            return self.mark_leaving(actor, name, false).await.and(Err(error));
-        }
-        if is_control {
-            self.ask_any(name, Task::RemoveMember(name.into())).await?;
+        let members = match drained.and(self.check_quorum(name, is_control).await) {
+            Ok(members) => members,
+            Err(error) => return self.mark_leaving(actor, name, false).await.and(Err(error)),
+        };
+        for member in members {
+            self.ask_any(name, Task::RemoveMember(member.peer_url)).await?;
         }
         let is_connected = self.fleet.lock().await.node(name)?.session.is_some();
         if is_connected {
@@ -75,15 +83,22 @@ impl Coordinator {
         })
     }
 
-    async fn check_quorum(&self, name: &str, is_control: bool) -> Result<(), Error> {
+    /// Returns the node's members of etcd.
+    async fn check_quorum(&self, name: &str, is_control: bool) -> Result<Vec<v1::Member>, Error> {
         if !is_control {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        if self.fleet.lock().await.working_control_planes().iter().all(|it| it == name) {
+        let fleet = self.fleet.lock().await;
+        if fleet.working_control_planes().iter().all(|it| it == name) {
             return Err(Error::Refused(format!("{name} is the last working control plane")));
         }
+        let addresses = fleet.node(name)?.record.facts.addresses.clone();
+        drop(fleet);
         let members = self.ask_any(name, Task::ListMembers(Ping {})).await?.1.members;
-        quorum_obstacle(&members, name).map_or(Ok(()), |why| Err(Error::Refused(why)))
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|it| runs_on(it, name, &addresses));
+        quorum_obstacle(&leaving, &staying, name)
+            .map_or(Ok(leaving), |why| Err(Error::Refused(why)))
     }
 
     async fn mark_leaving(&self, actor: &str, name: &str, leaving: bool) -> Result<(), Error> {
@@ -142,11 +157,21 @@ mod tests {
                 healthy: *healthy,
                 ..Default::default()
             };
-            quorum_obstacle(&health.iter().enumerate().map(member).collect::<Vec<_>>(), name)
-                .is_none()
+            let (leaving, staying): (Vec<_>, Vec<_>) =
+                health.iter().enumerate().map(member).partition(|it| runs_on(it, name, &[]));
+            quorum_obstacle(&leaving, &staying, name).is_none()
         };
         assert!(may_go(&[true, true, true], "0") && may_go(&[true, true], "0"));
         assert!(may_go(&[false, true, true], "0") && may_go(&[true, false], "gone"));
         assert!(!may_go(&[true, false, true], "0") && !may_go(&[true], "0"));
+    }
+
+    #[test]
+    fn a_member_without_a_name_is_known_by_its_address() {
+        let at = |url: &str| v1::Member { peer_url: url.into(), ..Default::default() };
+        let addresses = ["10.0.0.1".into(), "fd00::1".into()];
+        assert!(runs_on(&at("https://10.0.0.1:2380"), "a", &addresses));
+        assert!(runs_on(&at("https://[fd00::1]:2380"), "a", &addresses));
+        assert!(!runs_on(&at("https://10.0.0.11:2380"), "a", &addresses));
     }
 }

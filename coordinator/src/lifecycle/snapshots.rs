@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use drover_proto::now;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1::{self, Ping, cluster_errand::Task};
+use drover_spec::kubernetes::Schedule;
 use drover_spec::names::check_object_name;
 use futures::future::{join_all, try_join_all};
 
+use super::shrink::runs_on;
 use crate::fleet::{Batch, DROVER};
 use crate::{Coordinator, Error};
 
@@ -50,9 +52,15 @@ impl Coordinator {
         }
     }
 
-    pub(super) async fn take_scheduled_snapshot(&self, keep: u32) -> Result<(), Error> {
-        let (name, _alone) = (named(SCHEDULED), self.etcd_turn.lock().await);
-        let (places, mut batch) = (self.take(&name, keep).await?, Batch::default());
+    /// A retry keeps its name, so that it pushes no older snapshot out.
+    pub(super) async fn take_scheduled_snapshot(&self, schedule: Schedule) -> Result<(), Error> {
+        let _alone = self.etcd_turn.lock().await;
+        let mut fleet = self.fleet.lock().await;
+        let owed = &mut fleet.lifecycle.owed_snapshot;
+        owed.take_if(|(_, since)| now().since(*since) >= schedule.interval);
+        let name = owed.get_or_insert_with(|| (named(SCHEDULED), now())).0.clone();
+        drop(fleet);
+        let (places, mut batch) = (self.take(&name, schedule.keep).await?, Batch::default());
         batch.note(DROVER, "", &format!("took the snapshot {name}, on {}", places.join(", ")));
         self.record(batch, |record| record.last_snapshot = Some(now())).await
     }
@@ -117,7 +125,20 @@ impl Coordinator {
             )));
         }
         let planes = fleet.working_control_planes();
+        let addresses = |it: &String| Some(fleet.nodes.get(it)?.record.facts.addresses.clone());
+        let addresses: Vec<_> = planes.iter().filter_map(addresses).collect();
         drop(fleet);
+        // No answer means no quorum, which is what a restore is for.
+        let listed = self.ask_any("", Task::ListMembers(Ping {})).await.unwrap_or_default().1;
+        let is_ours = |member: &v1::Member| {
+            planes.iter().zip(&addresses).any(|(name, at)| runs_on(member, name, at))
+        };
+        if let Some(other) = listed.members.iter().find(|it| it.healthy && !is_ours(it)) {
+            return Err(Error::Refused(format!(
+                "etcd also runs at {}, which would go on with the old data; enroll that machine as a control plane, or turn it off",
+                one_line(&other.peer_url)
+            )));
+        }
         let (seed, _) = self.ask_any("", Task::FetchSnapshot(name.clone())).await?;
         let mut batch = Batch::default();
         batch.warn(actor, "", &format!("stops the control plane, to restore the snapshot {name}"));

@@ -71,11 +71,7 @@ async fn snapshot_if_due(coordinator: &Coordinator) -> Result<(), Error> {
         && fleet.control_planes().all(|(_, node)| node.record.state.order().is_none())
         && fleet.control_planes().next().is_some();
     drop(fleet);
-    if is_due && is_calm {
-        coordinator.take_scheduled_snapshot(schedule.keep).await
-    } else {
-        Ok(())
-    }
+    if is_due && is_calm { coordinator.take_scheduled_snapshot(schedule).await } else { Ok(()) }
 }
 
 impl Coordinator {

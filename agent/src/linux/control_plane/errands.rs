@@ -29,7 +29,7 @@ pub async fn run_errand(
         // A cluster whose etcd is elsewhere has no members on its nodes.
         Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::find()?.is_none() => {}
         Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
-        Task::RemoveMember(name) => Etcd::local()?.remove_member(&name).await?,
+        Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
         Task::TakeSnapshot(order) => snapshots::take(confirmed, &order).await?,
         Task::ListSnapshots(_) => result.snapshots = snapshots::local(),
         Task::ListBucket(_) => {

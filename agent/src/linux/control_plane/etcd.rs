@@ -92,16 +92,17 @@ impl Etcd {
             name: it["name"].as_str().unwrap_or_default().into(),
             peer_url: it["peerURLs"][0].as_str().unwrap_or_default().into(),
             healthy: is_healthy(&it["clientURLs"][0]),
+            learner: it["isLearner"] == true,
         };
-        Ok(listed.iter().filter(|it| it["isLearner"] != true).map(member).collect())
+        Ok(listed.iter().map(member).collect())
     }
 
-    pub async fn remove_member(&self, name: &str) -> Result<(), HostError> {
+    pub async fn remove_member(&self, peer_url: &str) -> Result<(), HostError> {
         for id in self
             .listed()
             .await?
             .iter()
-            .filter(|it| it["name"] == name)
+            .filter(|it| it["peerURLs"][0] == peer_url)
             .filter_map(|it| it["ID"].as_u64())
         {
             self.ask(&["member", "remove", &format!("{id:x}")]).await?;

@@ -10,6 +10,7 @@ use drover_spec::kubernetes::{Component, ControlPlane};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::attempt::{self, ETCD_DATA};
 use super::manifest::{FOLDER, Manifest};
 use super::overlay::Overlay;
 use super::{OWN_FOLDER, files, restore, vip};
@@ -21,7 +22,6 @@ pub const PATCHES: &str = "/etc/kubernetes/drover/patches";
 const VERSION: &str = "kubeadm.k8s.io/v1beta4";
 /// In a file, since it may hold a key, and anyone can read a command line.
 const CONFIG: &str = "/run/drover/kubeadm.yaml";
-const ETCD_DATA: &str = "/var/lib/etcd";
 
 pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), HostError> {
     let mut kubeadm = Command::new("kubeadm");
@@ -102,19 +102,8 @@ fn api_endpoint(plane: &ControlPlane) -> Value {
     json!({"advertiseAddress": if is_ipv6 { "::" } else { "0.0.0.0" }})
 }
 
-/// Takes away what an attempt of Drover's own has left, and refuses to build on anything else.
 async fn prepare(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
-    if provision::is_under_way() {
-        vip::remove(systemd).await?;
-        run(&["reset", "--force"], &[]).await?;
-    } else if let Some(theirs) = [&format!("{ETCD_DATA}/member"), "/etc/kubernetes/pki/ca.crt"]
-        .iter()
-        .find(|it| Path::new(it).exists())
-    {
-        return Err(HostError::Refused(format!(
-            "{theirs} is left from another cluster; save it, and run `kubeadm reset`"
-        )));
-    }
+    attempt::clear_the_way(systemd).await?;
     files::write(config, None)?;
     write_patches(config)
 }
@@ -168,11 +157,12 @@ pub async fn found(
         "proxy": {"disabled": plane.without_kube_proxy},
         "dns": {"disabled": plane.without_core_dns},
     });
-    provision::begin(provision::AS_CONTROL_PLANE)?;
-    vip::ensure(systemd, config).await?;
-    run_with(&["init", "--skip-token-print"], &[init, cluster], &order.ignore_preflight_errors)
-        .await?;
-    provision::end()
+    let (documents, ignored) = ([init, cluster], &order.ignore_preflight_errors);
+    attempt::make(async {
+        vip::ensure(systemd, config).await?;
+        run_with(&["init", "--skip-token-print"], &documents, ignored).await
+    })
+    .await
 }
 
 /// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`.
@@ -196,8 +186,8 @@ pub async fn join(
     join["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
     join["controlPlane"] = json!({"certificateKey": order.certificate_key, "localAPIEndpoint": api_endpoint(plane_of(config)?)});
     prepare(systemd, config).await?;
-    provision::begin(provision::AS_CONTROL_PLANE)?;
-    run_with(&["join"], &[join], &order.ignore_preflight_errors).await?;
+    attempt::make(run_with(&["join"], &[join], &order.ignore_preflight_errors)).await?;
+    // It votes in etcd now, so a failure here is left to drift repair and resets nothing.
     vip::ensure(systemd, config).await
 }
 

@@ -3,6 +3,7 @@
 //! A manifest cannot live in `/run`. So the confirmed one is put aside while a candidate is tried, and
 //! systemd puts it back at any boot.
 
+mod attempt;
 mod certificates;
 mod check;
 mod errands;

@@ -98,7 +98,7 @@ pub async fn admit(new: &Member) -> Result<Vec<Member>, HostError> {
     let member = |it: &serde_json::Value| Member {
         name: it["name"].as_str().filter(|it| !it.is_empty()).unwrap_or(&new.name).into(),
         peer_url: it["peerURLs"][0].as_str().unwrap_or_default().into(),
-        healthy: false,
+        ..Member::default()
     };
     Ok(added["members"].as_array().into_iter().flatten().map(member).collect())
 }

@@ -60,7 +60,12 @@ async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
     let filled = async {
         match source {
             Some(bucket) => bucket.get(name, &partial).await?,
-            None => drop(etcd.ask(&["snapshot", "save", &partial.to_string_lossy()]).await?),
+            None => {
+                // Unlike this, `snapshot save` waits for a member that is down.
+                etcd.ask(&["member", "list"]).await?;
+                let file = partial.to_string_lossy();
+                etcd.ask(&["snapshot", "save", "--command-timeout=30m", &file]).await?;
+            }
         }
         verify(&etcd, &partial).await
     };
