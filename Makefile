@@ -25,6 +25,8 @@ lint:
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
 	shellcheck packaging/deb/*/p*
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings cli/src/ui/assets
+	npx --yes --package typescript@5.9.3 tsc --allowJs --checkJs --noEmit --strict --target es2022 --module es2022 cli/src/ui/assets/live.js
 
 test: lint
 	tests/run
@@ -49,6 +51,7 @@ bench:
 	cargo build --release --workspace --locked
 	$(shrink-agent)
 	$(TARGET)/release/bench-import
+	$(TARGET)/release/bench-dashboard
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-disks
 	$(SUDO) env DROVER_LAB=bench $(TARGET)/release/bench-create

@@ -33,7 +33,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
                     signing_request,
                 })
                 .await?;
-            let server = global.server.clone().unwrap_or(client::stored(global)?.server);
+            let server = client::credentials(global)?.server;
             save(&path, server, issued.into_inner(), key)?;
             global.output.print(&json!({"name": name, "role": role, "file": path.to_string_lossy()}), || {
                 format!("Wrote the credentials of the {role} {name} to {}. Hand the file over privately.", path.display())
@@ -41,8 +41,8 @@ pub async fn user(command: User, global: &Global) -> Outcome {
         }
         User::Renew => {
             let issued = client.renew_user(v1::RenewRequest { signing_request }).await?;
-            let path = client::config_path(global).canonicalize()?;
-            save(&path, client::stored(global)?.server, issued.into_inner(), key)?;
+            let path = client::config_path(global)?.canonicalize()?;
+            save(&path, client::read(&path)?.server, issued.into_inner(), key)?;
             print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
         }
         User::Revoke { name, consent } => {

@@ -1,6 +1,6 @@
 //! Finds the coordinator and connects to it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use drover_proto::MAX_ADMIN_MESSAGE;
@@ -11,6 +11,7 @@ use drover_spec::Source;
 use tonic::transport::Channel;
 
 use crate::args::Global;
+use crate::context;
 use crate::failure::{Failure, Outcome};
 
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
@@ -19,11 +20,13 @@ const ELECTION_POLL: Duration = Duration::from_millis(250);
 pub type Client = AdminClient<Channel>;
 
 pub async fn connect(global: &Global) -> Outcome<Client> {
-    let mut credentials = stored(global)?;
-    credentials.server = global.server.clone().unwrap_or(credentials.server);
+    Ok(reach(&credentials(global)?).await?)
+}
+
+pub async fn reach(credentials: &Credentials) -> Result<Client, DialError> {
     let began = Instant::now();
     loop {
-        match dial(&credentials, Patience::COMMAND).await {
+        match dial(credentials, Patience::COMMAND).await {
             Err(DialError::NoLeader) if began.elapsed() < ELECTION_PATIENCE => {
                 tokio::time::sleep(ELECTION_POLL).await
             }
@@ -34,18 +37,26 @@ pub async fn connect(global: &Global) -> Outcome<Client> {
     }
 }
 
-pub fn config_path(global: &Global) -> PathBuf {
-    global
-        .config
-        .clone()
-        .or_else(|| Some(dirs::config_dir()?.join("drover/config.yaml")))
-        .unwrap_or_default()
+pub fn config_path(global: &Global) -> Outcome<PathBuf> {
+    let from_variable = std::env::var_os("DROVER_CONFIG").map(PathBuf::from);
+    match (&global.config, global.context.as_deref()) {
+        (Some(path), None) => Ok(path.clone()),
+        (Some(_), Some(_)) if global.config != from_variable => {
+            Err(Failure::BadInput("--config and --context each name a cluster; keep one".into()))
+        }
+        (_, name) => context::config(name),
+    }
 }
 
-pub fn stored(global: &Global) -> Outcome<Credentials> {
-    let path = config_path(global);
-    let hint = "point --config or $DROVER_CONFIG at a copy of admin.yaml from the coordinator's data folder";
-    let bytes = std::fs::read(&path).map_err(|error| {
+/// With the address that `--server` gives.
+pub fn credentials(global: &Global) -> Outcome<Credentials> {
+    let stored = read(&config_path(global)?)?;
+    Ok(Credentials { server: global.server.clone().unwrap_or(stored.server), ..stored })
+}
+
+pub fn read(path: &Path) -> Outcome<Credentials> {
+    let hint = "give a copy of admin.yaml from the coordinator's data folder to `drover context add`, --config or $DROVER_CONFIG";
+    let bytes = std::fs::read(path).map_err(|error| {
         Failure::BadInput(format!("cannot read {}: {error}; {hint}", path.display()))
     })?;
     // The parser's own message would quote the file, and with it the key.

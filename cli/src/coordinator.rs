@@ -35,6 +35,7 @@ pub async fn serve(
         boot_listen,
         boot_dir,
         agent_dir,
+        metrics_listen,
     }: Serve,
 ) -> Outcome {
     drover_proto::logging::init();
@@ -49,6 +50,7 @@ pub async fn serve(
         etcd,
         node_certificate_life,
         boot: BootOptions { listen: boot_listen, images: boot_dir, agents: agent_dir },
+        metrics_listen,
     })
     .await?;
     Ok(ExitCode::SUCCESS)

@@ -1,7 +1,7 @@
 //! How a command fails, and the exit status that says so.
 
-use std::io;
 use std::process::ExitCode;
+use std::{fmt, io};
 
 use drover_proto::channel::{DialError, describe};
 use drover_proto::credentials::CredentialError;
@@ -23,13 +23,24 @@ pub type Outcome<T = ExitCode> = Result<T, Failure>;
 
 impl Failure {
     pub fn report(self) -> ExitCode {
-        let (message, status) = match self {
-            Failure::Failed(message) | Failure::Denied(message) => (message, 1),
-            Failure::BadInput(message) => (message, 2),
+        let status = match self {
+            Failure::Failed(_) | Failure::Denied(_) => 1,
+            Failure::BadInput(_) => 2,
             Failure::OutputClosed => return ExitCode::FAILURE,
         };
-        crate::output::say(&format!("error: {}", one_line(&message)));
+        crate::output::say(&format!("error: {self}"));
         ExitCode::from(status)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failure::Failed(why) | Failure::Denied(why) | Failure::BadInput(why) => {
+                f.write_str(&one_line(why))
+            }
+            Failure::OutputClosed => f.write_str("the output is closed"),
+        }
     }
 }
 

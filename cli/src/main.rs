@@ -4,7 +4,9 @@ mod access;
 mod args;
 mod change;
 mod client;
+mod context;
 mod coordinator;
+mod doctor;
 mod enrollment;
 mod failure;
 mod follow;
@@ -16,6 +18,7 @@ mod secret;
 mod show;
 mod spec_files;
 mod storage;
+mod ui;
 
 use std::io;
 use std::process::ExitCode;
@@ -62,10 +65,15 @@ async fn run(command: Command, global: &Global) -> Outcome {
             change::apply(global, proposal, &options).await
         }
         Command::Rollout(command) => rollout(command, global).await,
-        Command::Nodes => show::nodes(global).await,
+        Command::Nodes { selector } => show::nodes(global, selector).await,
+        Command::Schema => args::Output::Json.print(&drover_spec::json_schema(), String::new),
+        Command::Ui { listen } => ui::run(global, listen).await,
+        Command::Doctor => doctor::run(global).await,
+        Command::Context(command) => context::run(command, global),
         Command::Status => show::status(global).await,
         Command::Explain { node } => show::explain(global, node).await,
-        Command::History => show::history(global).await,
+        Command::History { revision: None } => show::history(global).await,
+        Command::History { revision: Some(number) } => show::revision(global, number).await,
         Command::Events { follow, node, tail } => show::events(global, follow, node, tail).await,
         Command::Node(command) => node(command, global).await,
         Command::Disks { node } => storage::disks(global, node).await,

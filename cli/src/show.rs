@@ -14,8 +14,13 @@ use crate::failure::Outcome;
 use crate::follow::Watcher;
 use crate::output::{table, yes_or_no};
 
-pub async fn nodes(global: &Global) -> Outcome {
-    let nodes = client::connect(global).await?.list_nodes(v1::Query {}).await?.into_inner().nodes;
+pub async fn nodes(global: &Global, selector: Option<String>) -> Outcome {
+    let mut client = client::connect(global).await?;
+    let nodes = match selector.clone() {
+        Some(labels) => client.select_nodes(v1::NodeSelector { labels }).await,
+        None => client.list_nodes(v1::Query {}).await,
+    };
+    let nodes = nodes?.into_inner().nodes;
     let row = |node: &v1::Node| {
         let kubelet =
             node.facts.as_ref().map(|facts| facts.kubelet_version.clone()).unwrap_or_default();
@@ -33,6 +38,7 @@ pub async fn nodes(global: &Global) -> Outcome {
         ]
     };
     global.output.print(&nodes, || match nodes.len() {
+        0 if selector.is_some() => "No node matches.".into(),
         0 => "No node has enrolled. Make a token with `drover token create`, and run `drover-agent join` on a node.".into(),
         _ => table(&["NAME", "POOL", "CONNECTED", "IN SYNC", "REVISION", "KUBELET", "PHASE", "MESSAGE"], nodes.iter().map(row)),
     })
@@ -64,7 +70,7 @@ pub async fn status(global: &Global) -> Outcome {
     })
 }
 
-fn cluster_rows(cluster: &v1::ClusterStatus) -> Vec<(&'static str, String)> {
+pub fn cluster_rows(cluster: &v1::ClusterStatus) -> Vec<(&'static str, String)> {
     let until = Some(&cluster.certificates_expire).filter(|it| !it.is_empty());
     let mut rows = vec![
         ("Kubernetes", cluster.version.clone()),
@@ -85,41 +91,21 @@ pub async fn explain(global: &Global, node: String) -> Outcome {
         client::connect(global).await?.explain(v1::NodeRequest { node }).await?.into_inner();
     global.output.print(&explanation, || {
         let node = explanation.node.clone().unwrap_or_default();
-        let facts = node.facts.unwrap_or_default();
         let waiting = node.waiting.as_ref().map(waiting_line).unwrap_or_default();
-        let disks: Vec<_> = facts
-            .disks
-            .iter()
-            .map(|disk| format!("{} {}", disk.name, format_bytes(disk.size_bytes)))
-            .collect();
-        let head = facts_table([
+        let disks = node.facts.iter().flat_map(|facts| &facts.disks);
+        let disks: Vec<_> =
+            disks.map(|it| format!("{} {}", it.name, format_bytes(it.size_bytes))).collect();
+        let machine = machine_rows(&node);
+        let state = [
             ("Node", node.name),
             ("Pool", node.pool.unwrap_or_else(|| "none".into())),
             ("State", format!("{}, on revision {}; {}", node.phase, node.revision, node.health)),
             ("Note", if waiting.contains(&node.message) { String::new() } else { node.message }),
             ("Waiting", waiting),
             ("Last error", node.last_error),
-            (
-                "Agent",
-                format!(
-                    "{}, {}",
-                    facts.agent_version,
-                    if node.connected { "connected" } else { "offline" }
-                ),
-            ),
-            ("Kubelet", facts.kubelet_version),
-            (
-                "Machine",
-                format!(
-                    "{}, {} CPUs, {} of memory",
-                    facts.os,
-                    facts.cpus,
-                    format_bytes(facts.memory_bytes)
-                ),
-            ),
-            ("Addresses", facts.addresses.join(", ")),
-            ("Disks", disks.join(", ")),
-        ]);
+        ];
+        let head =
+            facts_table(state.into_iter().chain(machine).chain([("Disks", disks.join(", "))]));
         let row = |setting: &v1::Setting| {
             let [wanted, current] = [&setting.wanted, &setting.current]
                 .map(|value| value.clone().unwrap_or_else(|| "(not set)".into()));
@@ -132,6 +118,37 @@ pub async fn explain(global: &Global, node: String) -> Outcome {
                 table(&["SETTING", "WANTED", "NOW", "FROM"], explanation.settings.iter().map(row))
             ),
         }
+    })
+}
+
+pub fn machine_rows(node: &v1::Node) -> [(&'static str, String); 4] {
+    let facts = node.facts.clone().unwrap_or_default();
+    let (link, memory) =
+        (if node.connected { "connected" } else { "offline" }, format_bytes(facts.memory_bytes));
+    [
+        ("Agent", format!("{}, {link}", facts.agent_version)),
+        ("Kubelet", facts.kubelet_version),
+        ("Machine", format!("{}, {} CPUs, {memory} of memory", facts.os, facts.cpus)),
+        ("Addresses", facts.addresses.join(", ")),
+    ]
+}
+
+pub async fn revision(global: &Global, revision: u64) -> Outcome {
+    let mut client = client::connect(global).await?;
+    let diff = client.diff_revision(v1::RevisionRequest { revision }).await?.into_inner();
+    global.output.print(&diff, || {
+        let it = diff.revision.clone().unwrap_or_default();
+        let head = [
+            ("Revision", format!("{revision}, {}", it.outcome)),
+            ("Applied", format!("{} by {}", it.time, it.author)),
+            ("Because", it.message),
+        ];
+        let head =
+            facts_table(head.into_iter().chain(diff.notes.iter().map(|it| ("Note", it.clone()))));
+        let file = |v1::FileDiff { name, lines }: &v1::FileDiff| {
+            format!("\n--- {}/{name}\n+++ {revision}/{name}\n{}\n", diff.against, lines.join("\n"))
+        };
+        format!("{head}\n{}", String::from_iter(diff.files.iter().map(file)))
     })
 }
 
@@ -195,12 +212,16 @@ pub fn event_line(event: &v1::Event) -> String {
     ))
 }
 
-pub fn waiting_line(wait: &v1::Waiting) -> String {
-    let waited = wait
+pub fn waited(wait: &v1::Waiting) -> String {
+    let seconds = wait
         .since
         .parse()
         .map_or(0, |since| Timestamp::now().duration_since(since).as_secs().max(0));
-    let waited = humantime::format_duration(Duration::from_secs(waited.unsigned_abs()));
+    humantime::format_duration(Duration::from_secs(seconds.unsigned_abs())).to_string()
+}
+
+pub fn waiting_line(wait: &v1::Waiting) -> String {
+    let waited = waited(wait);
     let until =
         if wait.until.is_empty() { String::new() } else { format!(", until {}", wait.until) };
     let advice = if wait.advice.is_empty() { String::new() } else { format!("; {}", wait.advice) };

@@ -168,3 +168,55 @@ fn an_add_ons_file_is_read_from_beside_the_spec() {
         on(&format!("{HEAD}kubernetes: {{addons: [{{name: a, file: gone.yaml}}]}}"), &["validate"]);
     assert!(code == 2 && error.contains("cannot read gone.yaml"), "{error}");
 }
+
+#[test]
+fn every_example_of_a_pool_is_valid_without_a_warning() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let names =
+        fs::read_dir(&examples).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
+    let names: Vec<_> = names.filter(|it| it.ends_with("-pool.yaml")).collect();
+    assert!(names.len() >= 2);
+    for name in names {
+        let (code, _, warnings) = drover(&examples, &["validate", "-f", &name]);
+        assert_eq!((code, warnings.as_str()), (0, ""));
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    for argument in ["schema", "--help"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ran = Command::new(env!("CARGO_BIN_EXE_drover"))
+            .arg(argument)
+            .stdout(writer)
+            .output()
+            .unwrap();
+        assert_eq!(String::from_utf8(ran.stderr).unwrap(), "");
+    }
+}
+
+#[test]
+fn a_terminal_gets_colour_unless_it_says_no() {
+    let has_colour = |arguments: &str, variable: &str| {
+        let line = format!("echo 'kind: Pod' | '{}' {arguments}", env!("CARGO_BIN_EXE_drover"));
+        let mut terminal = Command::new("script");
+        terminal
+            .env_remove("NO_COLOR")
+            .env_remove("CI")
+            .env("TERM", "xterm-256color")
+            .env(variable, "1");
+        terminal
+            .args(["--quiet", "--command", &line, "/dev/null"])
+            .output()
+            .unwrap()
+            .stdout
+            .contains(&0x1b)
+    };
+    for arguments in ["--help", "validate -f -"] {
+        assert!(
+            has_colour(arguments, "OTHER") && !has_colour(arguments, "NO_COLOR"),
+            "{arguments}"
+        );
+    }
+}

@@ -15,10 +15,10 @@ const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 impl Coordinator {
     pub(crate) async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
-        let patience = if matches!(task, Task::ListDisks(_) | Task::Describe(_)) {
-            LOOK_PATIENCE
-        } else {
-            WORK_PATIENCE
+        let patience = match task {
+            Task::TellTime(_) => Duration::from_secs(5),
+            Task::ListDisks(_) | Task::Describe(_) => LOOK_PATIENCE,
+            _ => WORK_PATIENCE,
         };
         let refused = |why: &str| Error::Refused(format!("{name}: {}", one_line(why)));
         let mut fleet = self.fleet.lock().await;

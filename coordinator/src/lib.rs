@@ -9,15 +9,18 @@ mod assess;
 pub mod backup;
 mod boot;
 mod describe;
+mod doctor;
 mod enroll;
 mod ephemeral;
 mod errand;
 mod error;
 mod executor;
 mod fleet;
+mod history;
 mod kubernetes;
 mod lifecycle;
 mod listener;
+mod metrics;
 mod pki;
 mod plan;
 mod provision;
@@ -39,6 +42,8 @@ pub use error::Error;
 pub use secrets::MAX_SECRET_BYTES;
 pub use server::{Options, serve};
 use tokio::sync::{Mutex, Notify, SetOnce, watch};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// One term of leadership. The next one starts from the store alone.
 struct Coordinator {

@@ -1,9 +1,15 @@
-//! Accepts connections, each with the TLS settings of the moment, so that a CA rotation needs no restart.
+//! Accepts connections: with TLS for the API, and plain for network boot and metrics.
 
+use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -11,7 +17,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_stream::wrappers::ReceiverStream;
+use tower::Layer;
 
+use crate::Error;
 use crate::pki::Authority;
 
 /// A whole fleet may return at once. The kernel caps this at `net.core.somaxconn`.
@@ -22,8 +30,17 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 /// The kernel finds dead machines, which costs this process nothing per idle node.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const DEAD_AFTER: Duration = Duration::from_secs(40);
+const MAX_CONNECTIONS: usize = 512;
+const MAX_BUFFER: usize = 16 * 1024;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_LIFE: Duration = Duration::from_secs(30 * 60);
 
-pub async fn bind(address: &str) -> io::Result<TcpListener> {
+pub async fn open(address: &str) -> Result<(TcpListener, SocketAddr), Error> {
+    let opened = bind(address).await.and_then(|socket| socket.local_addr().map(|it| (socket, it)));
+    opened.map_err(|source| Error::Listen { address: address.to_owned(), source })
+}
+
+async fn bind(address: &str) -> io::Result<TcpListener> {
     let address =
         tokio::net::lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
@@ -32,6 +49,7 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+/// Each gets the TLS settings of the moment, so that a CA rotation needs no restart.
 pub fn accept(
     listener: TcpListener,
     authority: watch::Receiver<Arc<Authority>>,
@@ -77,5 +95,27 @@ async fn handshake(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<TlsS
             drop(timeout(ACCEPT_RETRY, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await);
             Err(error)
         }
+    }
+}
+
+/// Unlike `axum::serve`, this bounds how many connections there are and how long they may idle.
+pub async fn serve_http(socket: TcpListener, routes: Router) -> Infallible {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let slot = slots.clone().acquire_owned().await;
+        let Ok((stream, peer)) = socket.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let service = Extension(peer.ip().to_canonical()).layer(routes.clone());
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_BUFFER)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+        tokio::spawn(async move {
+            drop(timeout(CONNECTION_LIFE, connection).await);
+            drop(slot);
+        });
     }
 }

@@ -25,7 +25,7 @@ use crate::kubernetes::{self, Kubernetes};
 use crate::pki::{Authority, Trust};
 use crate::secrets::Vault;
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
-use crate::{Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, trust};
+use crate::{Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, metrics, trust};
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
 /// With these two, one connection can hold only so much of the coordinator's memory.
@@ -42,6 +42,7 @@ pub struct Options {
     pub etcd: Option<EtcdOptions>,
     pub node_certificate_life: Duration,
     pub boot: boot::BootOptions,
+    pub metrics_listen: Option<String>,
 }
 
 struct Process {
@@ -67,9 +68,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     {
         log::warn!("cannot raise the limit on open files: {error}");
     }
-    let cannot_listen = |source| Error::Listen { address: options.listen.clone(), source };
-    let socket = listener::bind(&options.listen).await.map_err(cannot_listen)?;
-    let address = socket.local_addr().map_err(cannot_listen)?;
+    let (socket, address) = listener::open(&options.listen).await?;
     let specific = Some(address)
         .filter(|address| !address.ip().is_unspecified())
         .map(|address| address.to_string());
@@ -124,9 +123,11 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         }
     };
     let api = Api(process.leadership.subscribe());
+    let measuring = metrics::serve(options.metrics_listen.as_deref(), api.clone());
     let booting = boot::serve(options.boot.listen.as_deref(), process.site.clone(), api);
     tokio::select! {
         Err(error) = booting => Err(error),
+        Err(error) = measuring => Err(error),
         served = serving => served,
         error = process.campaign_for_ever() => Err(error),
         never = crate::watchdog::ping(process.leadership.subscribe()) => match never {},
@@ -228,6 +229,7 @@ impl Process {
         tasks.spawn(executor::run(coordinator.clone()));
         tasks.spawn(lifecycle::chores::run(coordinator.clone()));
         tasks.spawn(lifecycle::upkeep::run(coordinator.clone()));
+        tasks.spawn(kubernetes::events::run(coordinator.clone()));
         tasks.spawn(kubernetes::watch::run(coordinator.clone()));
         tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));
         let ended = tokio::select! {

@@ -49,6 +49,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover-c
 subjects:
   - {kind: ServiceAccount, name: drover-coordinator, namespace: drover-system}
 ---
+# Drover's steps as Events on each Node, which Kubernetes keeps in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drover-events
+  namespace: default
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drover-events
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover-events}
+subjects:
+  - {kind: ServiceAccount, name: drover-coordinator, namespace: drover-system}
+---
 # Only for `probePod` gates, and only in Drover's own namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

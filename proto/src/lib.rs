@@ -6,6 +6,7 @@ mod codec;
 mod convert;
 pub mod credentials;
 pub mod durable;
+pub mod finding;
 pub mod kubeconfig;
 pub mod logging;
 mod pinning;

@@ -7,7 +7,7 @@ use drover_proto::credentials::Credentials;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::process::memory_mib;
+use crate::process::{memory_mib, word_after};
 use crate::{Background, Ran, eventually};
 
 /// One of the workspace's programs, from the same build as the caller.
@@ -84,6 +84,12 @@ impl Coordinator {
     pub fn log(&self) -> String {
         self.earlier_logs.clone()
             + &self.process.as_ref().map(|process| process.so_far().stderr).unwrap_or_default()
+    }
+
+    pub fn metrics_url(&self) -> String {
+        let url = || word_after(&self.process.as_ref().unwrap().so_far().stderr, "metrics are at ");
+        eventually("it serves its metrics", 30, || url().is_some());
+        url().unwrap()
     }
 
     pub fn spawn(&self, arguments: &[&str], input: &str) -> Background {

@@ -2,9 +2,9 @@
 //! own key, certificate and connection.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
@@ -16,7 +16,7 @@ use drover_agent::state::{Disk, Store};
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable::FileError;
-use drover_proto::v1::{CheckResult, Facts};
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, errand::Task};
 use drover_spec::NodeConfig;
 use futures::StreamExt;
 use tokio::runtime::Runtime;
@@ -49,17 +49,19 @@ impl Disk for MemoryDisk {
     }
 }
 
-/// Takes every change at once.
+/// Takes every change at once, unless it has a `failure` to report.
 pub struct FakeHost {
     name: String,
     boot: String,
     booted: Instant,
     pub trials: AtomicU32,
     pub restarts: AtomicU32,
+    pub failure: Mutex<Option<String>>,
+    pub clock_error_ms: AtomicI64,
 }
 
 impl Host for FakeHost {
-    type Error = Infallible;
+    type Error = io::Error;
 
     fn boot(&self) -> &str {
         &self.boot
@@ -92,7 +94,7 @@ impl Host for FakeHost {
         }
     }
 
-    async fn kubelet(&self, _: &NodeConfig) -> Result<KubeletView, Infallible> {
+    async fn kubelet(&self, _: &NodeConfig) -> Result<KubeletView, io::Error> {
         let invocation = self.restarts.load(Ordering::SeqCst).to_string();
         Ok(KubeletView { state: Kubelet::Running { invocation, started: Time(0) }, differs: false })
     }
@@ -105,8 +107,9 @@ impl Host for FakeHost {
         CheckResult::default()
     }
 
-    async fn apply(&self, change: &Transition) -> Result<String, Infallible> {
+    async fn apply(&self, change: &Transition) -> Result<String, io::Error> {
         self.trials.fetch_add(1, Ordering::SeqCst);
+        self.failure.lock().unwrap().clone().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
         Ok(if change.restart {
             (self.restarts.fetch_add(1, Ordering::SeqCst) + 1).to_string()
         } else {
@@ -114,19 +117,27 @@ impl Host for FakeHost {
         })
     }
 
-    async fn commit(&self, _: &Transition) -> Result<(), Infallible> {
+    async fn commit(&self, _: &Transition) -> Result<(), io::Error> {
         Ok(())
     }
 
-    async fn revert(&self, _: &Transition) -> Result<(), Infallible> {
+    async fn revert(&self, _: &Transition) -> Result<(), io::Error> {
         Ok(())
     }
 
-    async fn repair(&self, _: &NodeConfig) -> Result<Vec<String>, Infallible> {
+    async fn repair(&self, _: &NodeConfig) -> Result<Vec<String>, io::Error> {
         Ok(Vec::new())
     }
 
-    async fn reboot(&self) -> Result<(), Infallible> {
+    async fn errand(&self, _: &NodeConfig, task: Task) -> Result<ErrandResult, String> {
+        let clock = drover_proto::now().0 + self.clock_error_ms.load(Ordering::SeqCst);
+        match task {
+            Task::TellTime(_) => Ok(ErrandResult { clock, ..ErrandResult::default() }),
+            _ => Err("this host has no disks".into()),
+        }
+    }
+
+    async fn reboot(&self) -> Result<(), io::Error> {
         Ok(())
     }
 }
@@ -148,6 +159,8 @@ impl Agent {
             booted: Instant::now(),
             trials: 0.into(),
             restarts: 0.into(),
+            failure: Mutex::default(),
+            clock_error_ms: 0.into(),
         };
         let store = Store::on(disk.clone(), Path::new(""));
         Agent {

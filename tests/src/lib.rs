@@ -22,6 +22,7 @@ pub mod lab;
 pub mod network;
 mod process;
 pub mod vm;
+pub mod web;
 
 pub use cluster::Cluster;
 pub use coordinator::{Coordinator, binary};

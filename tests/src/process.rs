@@ -156,3 +156,8 @@ pub fn memory_mib(pid: u32, field: &str) -> f64 {
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
+
+/// Once its line is whole.
+pub fn word_after(text: &str, marker: &str) -> Option<String> {
+    Some(text.split_once(marker)?.1.split_once(char::is_whitespace)?.0.into())
+}

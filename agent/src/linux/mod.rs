@@ -140,13 +140,14 @@ impl Linux {
     ) -> Result<ErrandResult, HostError> {
         let mut result = ErrandResult::default();
         let _alone = match task {
-            Task::EmptyVolume(_) | Task::Describe(_) => None,
+            Task::EmptyVolume(_) | Task::Describe(_) | Task::TellTime(_) => None,
             Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)) }) => None,
             Task::Install(_) | Task::Join(_) | Task::Cluster(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
         };
         match task {
             Task::ListDisks(_) => result.disks = disks::list(confirmed).await?,
+            Task::TellTime(_) => result.clock = drover_proto::now().0,
             Task::Describe(_) => result.installation = Some(self.kubelet.installation().await?),
             Task::WipeDisk(identity) => disks::wipe(confirmed, &identity).await?,
             Task::AddRecoveryKey(uuid) => {

@@ -5,11 +5,6 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  drover import cluster.yml > cluster.yaml
-  drover import ./terraform --var-file prod.tfvars --cluster prod
-  terraform show -json | drover import -
-  drover import --from-cluster")]
 pub struct Import {
     /// A file, a Terraform module's folder, or - for standard input
     #[arg(required_unless_present = "from_cluster")]

@@ -7,7 +7,6 @@ use clap::{Args, Subcommand};
 use super::Consent;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  (umask 077; drover kubeconfig > ~/.kube/prod.yaml)")]
 pub struct Kubeconfig {
     /// How long it lasts; at most 24h, since it cannot be revoked
     #[arg(long, default_value = "8h", value_parser = humantime::parse_duration)]

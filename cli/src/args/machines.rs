@@ -44,3 +44,30 @@ pub enum Secret {
         consent: Consent,
     },
 }
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a token for `drover-agent join`
+    Create {
+        /// Nodes that the spec does not list go into this pool
+        #[arg(long)]
+        pool: Option<String>,
+        /// Only the node of this name may use it; a control-plane node needs this
+        #[arg(long)]
+        node: Option<String>,
+        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        ttl: Duration,
+        #[arg(long, default_value_t = 1)]
+        uses: u32,
+        /// Let a reinstalled machine take over the enrolled node of that name, and its settings
+        #[arg(long, requires = "node")]
+        replace: bool,
+    },
+    /// List the tokens that can still be used
+    List,
+    /// End a token; nodes that enrolled with it stay enrolled
+    Revoke {
+        /// Its id from `drover token list`, or the token itself
+        id: String,
+    },
+}

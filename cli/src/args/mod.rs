@@ -1,22 +1,30 @@
 //! The command line.
 
+mod access;
+pub mod examples;
 pub mod import;
 mod lifecycle;
 mod machines;
+mod serve;
+mod storage;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use access::{Ca, Context, Force, User};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use import::Import;
 pub use lifecycle::{Certs, Etcd, Kubeconfig};
-pub use machines::{CloudInit, Secret};
+pub use machines::{CloudInit, Secret, Token};
+pub use serve::{Serve, StoreOptions};
+pub use storage::{Disk, DiskName, Volume};
 
 /// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
 /// change back.
 #[derive(Parser)]
 #[command(
     version,
+    mut_subcommands = examples::with_examples,
     after_help = "Exit status: 0 done, 1 failed or rolled back, 2 bad input or usage."
 )]
 pub struct Cli {
@@ -26,14 +34,18 @@ pub struct Cli {
     pub global: Global,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Global {
-    /// The coordinator's address and your credentials [default: ~/.config/drover/config.yaml]
+    /// The coordinator's address and your credentials [default: those of the context in use]
     #[arg(long, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Use this context, whatever $DROVER_CONFIG says
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
     /// Reach the coordinator here instead of where the config says; several may be given, with commas
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub server: Option<String>,
+    /// The format of the result
     #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
     pub output: Output,
 }
@@ -50,6 +62,8 @@ pub enum Command {
     Validate(SpecPath),
     /// Print what each listed node and each pool resolves to, offline
     Render(SpecPath),
+    /// Print the spec's JSON Schema, for editors
+    Schema,
     /// Print a spec made from another tool's files, or from the enrolled nodes
     Import(Import),
     /// Show what applying a spec would do; change nothing
@@ -85,13 +99,17 @@ pub enum Command {
     #[command(subcommand)]
     Rollout(Rollout),
     /// List the enrolled nodes
-    Nodes,
+    Nodes {
+        /// Only those whose labels match, as in kubectl
+        #[arg(short = 'l', long)]
+        selector: Option<String>,
+    },
     /// Show the rollout, and why it is not moving
     Status,
     /// Show a node's settings, where each comes from, and what the node waits for
     Explain { node: String },
-    /// List the revisions
-    History,
+    /// List the revisions, or show what one changed
+    History { revision: Option<u64> },
     /// Show who did what
     Events {
         /// Keep printing; with `-o json`, one object per line
@@ -104,6 +122,17 @@ pub enum Command {
         #[arg(long, default_value_t = 200)]
         tail: u32,
     },
+    /// Serve a read-only dashboard to your own browser
+    Ui {
+        /// A loopback address; port 0 is any free one
+        #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:0")]
+        listen: std::net::SocketAddr,
+    },
+    /// Check the connection, clocks, certificates, permissions and versions, and say what to fix
+    Doctor,
+    /// Switch between clusters
+    #[command(subcommand)]
+    Context(Context),
     /// Act on one node
     #[command(subcommand)]
     Node(Node),
@@ -246,175 +275,4 @@ pub enum Node {
         #[arg(long)]
         no_wait: bool,
     },
-}
-
-#[derive(Subcommand)]
-pub enum Disk {
-    /// Retire a disk, so that the next apply picks another; nothing is written to it
-    Replace {
-        #[command(flatten)]
-        disk: DiskName,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Make a disk that is not in use blank; all data on it is lost
-    Wipe {
-        #[command(flatten)]
-        disk: DiskName,
-        /// The disk's identity, instead of typing it when asked
-        #[arg(long, value_name = "IDENTITY")]
-        confirm: Option<String>,
-    },
-    /// Add a second key to an encrypted disk, and save it
-    RecoveryKey {
-        #[command(flatten)]
-        disk: DiskName,
-        /// A new file, or - for standard output [default: NODE-DISK.key]
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-    },
-}
-
-#[derive(Args)]
-pub struct DiskName {
-    pub node: String,
-    /// Its identity, kernel name or UUID, from `drover disks`
-    pub disk: String,
-}
-
-#[derive(Subcommand)]
-pub enum Volume {
-    /// Delete the files of a released volume, and offer it to new claims
-    Recycle {
-        /// The name of its PersistentVolume
-        volume: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
-}
-
-#[derive(Subcommand)]
-pub enum Token {
-    /// Print a token for `drover-agent join`
-    Create {
-        /// Nodes that the spec does not list go into this pool
-        #[arg(long)]
-        pool: Option<String>,
-        /// Only the node of this name may use it; a control-plane node needs this
-        #[arg(long)]
-        node: Option<String>,
-        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
-        ttl: Duration,
-        #[arg(long, default_value_t = 1)]
-        uses: u32,
-        /// Let a reinstalled machine take over the enrolled node of that name, and its settings
-        #[arg(long, requires = "node")]
-        replace: bool,
-    },
-    /// List the tokens that can still be used
-    List,
-    /// End a token; nodes that enrolled with it stay enrolled
-    Revoke {
-        /// Its id from `drover token list`, or the token itself
-        id: String,
-    },
-}
-
-#[derive(Subcommand)]
-pub enum User {
-    /// Make credentials for a user, and write them to a file
-    Add {
-        name: String,
-        /// A viewer can read state, and change nothing
-        #[arg(long, value_parser = ["viewer", "admin"])]
-        role: String,
-        /// [default: NAME.yaml]
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-    },
-    /// List the users
-    List,
-    /// End a user's access, and their open streams, at once
-    Revoke {
-        name: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Rewrite your own config with a certificate from the newest CA
-    Renew,
-}
-
-#[derive(Subcommand)]
-pub enum Ca {
-    /// Make a new CA and move every node to it; the old one stays trusted until it is retired
-    Rotate(Force),
-    /// Stop trusting the old CA
-    Retire(Force),
-    /// Show who still depends on the old CA
-    Status,
-}
-
-#[derive(Args)]
-pub struct Force {
-    /// Retire the old CA even if that locks out nodes or users
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
-pub struct StoreOptions {
-    /// Holds admin.yaml and, without --etcd, the database
-    #[arg(long, value_name = "DIR", env = "DROVER_DATA_DIR")]
-    pub data_dir: PathBuf,
-    /// Keep the state in etcd, which several coordinators may share
-    #[arg(long, value_name = "URL,...", value_delimiter = ',', env = "DROVER_ETCD")]
-    pub etcd: Vec<String>,
-    /// The CA of etcd's certificate [default: the system's]
-    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_CA", requires = "etcd")]
-    pub etcd_ca: Option<PathBuf>,
-    /// A client certificate for etcd
-    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_CERT", requires_all = ["etcd", "etcd_key"])]
-    pub etcd_cert: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", env = "DROVER_ETCD_KEY", requires = "etcd_cert")]
-    pub etcd_key: Option<PathBuf>,
-    /// All of Drover's keys start with this
-    #[arg(long, value_name = "PREFIX", env = "DROVER_ETCD_PREFIX", default_value = "/drover/")]
-    pub etcd_prefix: String,
-    /// Discard etcd's history once it is this old; 0s if something else compacts it
-    #[arg(long, value_name = "DURATION", env = "DROVER_ETCD_COMPACTION", default_value = "5m", value_parser = humantime::parse_duration)]
-    pub etcd_compaction: Duration,
-}
-
-/// Gives `--some-flag` the variable `DROVER_SOME_FLAG`, so that it can live in the unit's config file.
-fn with_variable(flag: clap::Arg) -> clap::Arg {
-    let Some(long) = flag.get_long().filter(|_| flag.get_env().is_none()) else { return flag };
-    let name: &str = format!("DROVER_{}", long.to_uppercase().replace('-', "_")).leak();
-    flag.env(name)
-}
-
-#[derive(Args)]
-#[command(mut_args = with_variable)]
-pub struct Serve {
-    #[command(flatten)]
-    pub store: StoreOptions,
-    /// Where others reach this coordinator; standbys send clients there [default: the listening address, or the host name]
-    #[arg(long, value_name = "HOST:PORT", env = "DROVER_ADVERTISE")]
-    pub advertise: Option<String>,
-    #[arg(long, value_name = "HOST:PORT", env = "DROVER_LISTEN", default_value = "0.0.0.0:7443")]
-    pub listen: String,
-    /// Credentials for the Kubernetes API [default: the pod's, if it runs in one; else none]
-    #[arg(long, value_name = "FILE", env = "DROVER_KUBECONFIG")]
-    pub kubeconfig: Option<PathBuf>,
-    /// Agents renew their certificates at 70% of this
-    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
-    pub node_certificate_life: Duration,
-    /// Serve network boot here, over plain HTTP
-    #[arg(long, value_name = "HOST:PORT", env = "DROVER_BOOT_LISTEN")]
-    pub boot_listen: Option<String>,
-    /// Holds a folder of boot files for each pool, or one named default [default: DATA_DIR/boot]
-    #[arg(long, value_name = "DIR", env = "DROVER_BOOT_DIR")]
-    pub boot_dir: Option<PathBuf>,
-    /// Holds the agent that new machines install [default: /usr/lib/drover/agent, else the one beside this program]
-    #[arg(long, value_name = "DIR", env = "DROVER_AGENT_DIR")]
-    pub agent_dir: Option<PathBuf>,
 }

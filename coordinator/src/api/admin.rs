@@ -94,11 +94,38 @@ impl admin_server::Admin for Api {
     }
 
     async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {
-        let coordinator = self.leader()?;
-        let fleet = coordinator.fleet.lock().await;
-        let nodes = fleet.nodes.iter().map(|(name, node)| fleet.node_view(name, node));
-        let nodes = nodes.chain(fleet.lobby.views(drover_proto::now())).collect();
+        let nodes = self.leader()?.fleet.lock().await.select(&Default::default());
         Ok(Response::new(v1::NodeList { nodes }))
+    }
+
+    async fn select_nodes(&self, request: Request<v1::NodeSelector>) -> Reply<v1::NodeList> {
+        let selector = request.get_ref().labels.parse()?;
+        Ok(Response::new(v1::NodeList {
+            nodes: self.leader()?.fleet.lock().await.select(&selector),
+        }))
+    }
+
+    async fn diff_revision(
+        &self,
+        request: Request<v1::RevisionRequest>,
+    ) -> Reply<v1::RevisionDiff> {
+        Ok(Response::new(self.leader()?.diff_revision(request.get_ref().revision).await?))
+    }
+
+    async fn list_events(&self, request: Request<v1::EventsRequest>) -> Reply<v1::EventList> {
+        let events = self.leader()?.fleet.lock().await.newest_events(request.get_ref());
+        Ok(Response::new(v1::EventList { events }))
+    }
+
+    async fn diagnose(&self, _: Request<v1::Query>) -> Reply<v1::Diagnosis> {
+        Ok(Response::new(v1::Diagnosis { findings: self.leader()?.diagnose().await }))
+    }
+
+    async fn identify(&self, _: Request<v1::Query>) -> Reply<v1::Identity> {
+        Ok(Response::new(v1::Identity {
+            version: crate::VERSION.into(),
+            clock: drover_proto::now().0,
+        }))
     }
 
     async fn describe_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeDescriptions> {

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Path, RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -11,24 +10,11 @@ use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
 use drover_proto::text::error_chain;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tower::Layer;
 
 use super::decide::Claim;
 use super::{AGENT_PATH, Site, download, image, ipxe, is_address, user_data};
 use crate::api::Api;
 use crate::{Error, listener};
-
-const MAX_CONNECTIONS: usize = 512;
-const MAX_BUFFER: usize = 16 * 1024;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTION_LIFE: Duration = Duration::from_secs(30 * 60);
-const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 
 type Reply<T> = Result<T, StatusCode>;
 
@@ -41,13 +27,9 @@ pub fn agent_routes(site: Arc<Site>) -> Router {
 pub async fn serve(address: Option<&str>, site: Arc<Site>, api: Api) -> Result<Infallible, Error> {
     let Some(address) = address else { return std::future::pending().await };
     user_data::check_server(&site.server)?;
-    let cannot_listen = |source| Error::Listen { address: address.to_owned(), source };
-    let socket = listener::bind(address).await.map_err(cannot_listen)?;
-    log::info!(
-        "network boot starts at http://{}/boot.ipxe, with the images in {}",
-        socket.local_addr().map_err(cannot_listen)?,
-        site.images.display()
-    );
+    let (socket, bound) = listener::open(address).await?;
+    let images = site.images.display();
+    log::info!("network boot starts at http://{bound}/boot.ipxe, with the images in {images}");
     let routes = Router::new()
         .route("/images/{image}/{file}", get(image_file))
         .with_state(site.clone())
@@ -57,29 +39,7 @@ pub async fn serve(address: Option<&str>, site: Arc<Site>, api: Api) -> Result<I
         .route("/seed/{secret}/{file}", get(seed).head(async || StatusCode::METHOD_NOT_ALLOWED))
         .with_state(api)
         .merge(agent_routes(site));
-    Ok(accept(socket, routes).await)
-}
-
-/// Unlike `axum::serve`, this bounds how many connections there are and how long they may idle.
-async fn accept(socket: TcpListener, routes: Router) -> Infallible {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
-        let slot = slots.clone().acquire_owned().await;
-        let Ok((stream, peer)) = socket.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        let service = Extension(peer.ip().to_canonical()).layer(routes.clone());
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT)
-            .max_buf_size(MAX_BUFFER)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
-        tokio::spawn(async move {
-            drop(timeout(CONNECTION_LIFE, connection).await);
-            drop(slot);
-        });
-    }
+    Ok(listener::serve_http(socket, routes).await)
 }
 
 async fn agent(State(site): State<Arc<Site>>, Path(digest): Path<String>) -> Reply<Response> {

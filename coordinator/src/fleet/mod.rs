@@ -19,6 +19,7 @@ pub use goal::{Goal, Resolver};
 pub use node::{Answer, Node, Session, Task};
 pub use persist::{AUTHORITY, Batch, META, SECRETS};
 use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
+pub use views::is_in_sync;
 use volumes::Standing;
 
 use crate::Error;

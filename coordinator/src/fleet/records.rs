@@ -139,6 +139,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub const OF_A_ROLLOUT: [Outcome; 6] = {
+        use Outcome::*;
+        [Running, Paused, RollingBack, Completed, RolledBack, Aborted]
+    };
+
     pub fn of(rollout: &Rollout) -> Outcome {
         match (&rollout.state, &rollout.direction) {
             (RolloutState::Running, Direction::Forward) => Outcome::Running,

@@ -7,12 +7,14 @@ use drover_engine::planner::{Agent, Cordon, Health, Labels, Stage, Step, Wait};
 use drover_proto::text::some_of;
 use drover_proto::{now, v1};
 
-use super::records::{Management, Outcome, cause_of};
+use super::records::{Management, Outcome, Revision, cause_of};
 use super::{Fleet, Node, timestamp};
+use crate::kubernetes::selector::Selector;
 use crate::provision::Joining;
 use crate::{Error, kubernetes, lifecycle};
 
 const MAX_WARNINGS: usize = 20;
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 impl Fleet {
     pub fn node_view(&self, name: &str, node: &Node) -> v1::Node {
@@ -46,10 +48,37 @@ impl Fleet {
                 .map(|last| format!("{} ({})", last.why, timestamp(last.at)))
                 .unwrap_or_default(),
             waiting: node.wait.as_ref().map(|wait| waiting(name, wait)),
+            zone: Some(&node.zone)
+                .filter(|it| !it.is_empty())
+                .or_else(|| self.labels(name, node)?.get(ZONE_LABEL))
+                .cloned()
+                .unwrap_or_default(),
         }
     }
 
-    fn phase(&self, node: &Node) -> (&'static str, &'static str) {
+    /// The Node's own where it is in view, and else those that the node has confirmed.
+    fn labels(&self, name: &str, node: &Node) -> Option<&BTreeMap<String, String>> {
+        let live = self.cluster.as_ref().and_then(|cache| cache.node(name)).map(|it| &it.labels);
+        live.or_else(|| Some(&self.configs.get(&node.record.state.have.config)?.labels))
+    }
+
+    /// Machines that wait at network boot come last, and have no labels.
+    pub fn select(&self, selector: &Selector) -> Vec<v1::Node> {
+        let none = BTreeMap::new();
+        let enrolled = self.nodes.iter();
+        let enrolled = enrolled
+            .filter(|(name, node)| selector.matches(self.labels(name, node).unwrap_or(&none)));
+        let waiting = self.lobby.views(now()).filter(|_| selector.matches(&none));
+        enrolled.map(|(name, node)| self.node_view(name, node)).chain(waiting).collect()
+    }
+
+    /// Newest first.
+    pub fn newest_events(&self, request: &v1::EventsRequest) -> Vec<v1::Event> {
+        let is_asked_for = |it: &&v1::Event| request.node.is_empty() || it.node == request.node;
+        self.events.iter().rev().filter(is_asked_for).take(request.tail as usize).cloned().collect()
+    }
+
+    pub fn phase(&self, node: &Node) -> (&'static str, &'static str) {
         let state = &node.record.state;
         let reverting = node
             .seen
@@ -217,20 +246,24 @@ impl Fleet {
     }
 
     pub fn history(&self) -> Vec<v1::Revision> {
-        (self.revisions.values())
-            .map(|revision| v1::Revision {
-                revision: revision.number,
-                author: revision.author.clone(),
-                time: timestamp(revision.time),
-                outcome: revision.outcome.as_str().to_owned(),
-                message: revision.message.clone(),
-            })
-            .collect()
+        self.revisions.values().map(Revision::view).collect()
+    }
+}
+
+impl Revision {
+    pub fn view(&self) -> v1::Revision {
+        v1::Revision {
+            revision: self.number,
+            author: self.author.clone(),
+            time: timestamp(self.time),
+            outcome: self.outcome.as_str().to_owned(),
+            message: self.message.clone(),
+        }
     }
 }
 
 /// The node has all that it should, on the host and on its Node.
-fn is_in_sync(node: &Node) -> bool {
+pub fn is_in_sync(node: &Node) -> bool {
     let state = &node.record.state;
     node.goal.want.or(node.goal.resolved).is_none_or(|want| want.config == state.have.config)
         && state.job().is_none()

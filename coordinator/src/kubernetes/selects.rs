@@ -40,7 +40,7 @@ impl Selects {
     }
 }
 
-fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
+pub(super) fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
     let listed = values.iter().any(|listed| Some(listed.as_str()) == value);
     let numbers = || value?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());

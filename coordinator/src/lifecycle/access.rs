@@ -14,13 +14,9 @@ use serde_json::json;
 use crate::fleet::{Batch, DROVER};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::objects::{self, Applier};
-use crate::kubernetes::{Kubernetes, describe};
+use crate::kubernetes::{Kubernetes, describe, permissions};
 use crate::{Coordinator, Error};
 
-const ROLES: [&str; 2] = [
-    include_str!("../../../packaging/kubernetes/rbac.yaml"),
-    include_str!("../../../packaging/kubernetes/rbac-provision.yaml"),
-];
 /// Kubernetes cannot revoke a certificate.
 const LONGEST_GRANT: Duration = Duration::from_secs(24 * 3600);
 const OWN_GRANT_SECONDS: u32 = 3600;
@@ -64,8 +60,8 @@ impl Coordinator {
     pub(super) async fn connect(&self) -> Result<(), Error> {
         let (admin, access) = self.as_admin().await?;
         let mut applier = Applier::new(admin.client.clone());
-        for manifest in ROLES {
-            for object in objects::parse(manifest).map_err(Error::Refused)? {
+        for roles in [permissions::BASIC, permissions::PROVISION] {
+            for object in objects::parse(roles.manifest).map_err(Error::Refused)? {
                 let target = applier.locate(object).await.map_err(Error::Refused)?;
                 target.apply().await.map_err(Error::Refused)?;
             }

@@ -9,7 +9,7 @@ use super::decide::{founder, is_control, members};
 use crate::fleet::{Fleet, Node};
 
 /// How many minor versions a kubelet may be behind the API server.
-const MAX_SKEW: u32 = 3;
+pub const MAX_SKEW: u32 = 3;
 
 pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
     let before = fleet.specs.get(&fleet.rollout.last_completed());

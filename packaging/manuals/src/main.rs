@@ -4,7 +4,7 @@
 #[allow(dead_code, reason = "only described here")]
 #[path = "../../../agent/src/args.rs"]
 mod agent;
-#[allow(dead_code, reason = "only described here")]
+#[allow(dead_code, unused_imports, reason = "only described here")]
 #[path = "../../../cli/src/args/mod.rs"]
 mod cli;
 
@@ -60,4 +60,52 @@ fn config(serve: &Command) -> Outcome<String> {
         writeln!(text, "\n#{}={}", variable.display(), default.join(","))?;
     }
     Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use clap_markdown::{MarkdownOptions, help_markdown_command_custom};
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        for command in cli::Cli::command().get_subcommands() {
+            let examples = command.get_after_help().unwrap().to_string();
+            assert!(examples.contains(&format!("drover {}", command.get_name())), "{command}");
+        }
+        for line in cli::examples::EXAMPLES.lines() {
+            let words = shlex::split(line).unwrap().into_iter().skip_while(|it| it != "drover");
+            let words = words.take_while(|it| !["<", ">", "|"].contains(&it.as_str()));
+            assert_eq!(cli::Cli::try_parse_from(words).err().map(|it| it.to_string()), None);
+        }
+    }
+
+    #[test]
+    fn the_references_are_current() {
+        let fenced = |command: Command| match command.get_after_help().map(ToString::to_string) {
+            Some(text) => command.after_help(format!("```\n{text}\n```")),
+            None => command,
+        };
+        for (name, command) in
+            [("drover", cli::Cli::command()), ("drover-agent", agent::Command::command())]
+        {
+            let options = MarkdownOptions::new()
+                .title(format!("Every command of {name}"))
+                .show_footer(false)
+                .show_table_of_contents(false);
+            let page =
+                help_markdown_command_custom(&command.name(name).mut_subcommands(fenced), &options);
+            let page = page
+                .replace("\n\n\n\n", "\n\n")
+                .replace("###### **", "**")
+                .replace("\n\n\n", "\n\n");
+            let path = format!("{}/../../docs/reference/{name}.md", env!("CARGO_MANIFEST_DIR"));
+            if std::env::var_os("UPDATE_DOCS").is_some() {
+                fs::write(&path, &page).unwrap();
+            }
+            assert!(fs::read_to_string(path).unwrap() == page, "run `UPDATE_DOCS=1 cargo test`");
+        }
+    }
 }

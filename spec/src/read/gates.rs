@@ -1,23 +1,25 @@
 //! The entries of `rollout.gates`.
 
 use super::{Reader, Record};
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid, parse_choice};
 use crate::tree::Node;
 use crate::{Gate, WorkloadKind, names};
 
-const KINDS: &[&str] = &["probePod", "http", "workload", "apiService"];
-
 impl Reader<'_> {
     pub(super) fn gate(&mut self, node: &Node) -> Option<Gate> {
-        let record = self.record(node, "a gate", KINDS)?;
-        let given: Vec<_> = KINDS.iter().filter_map(|kind| record.pair(kind)).collect();
+        let record = self.record(node, "a gate", &keys::GATE)?;
+        let given: Vec<_> = keys::GATE.names().filter_map(|kind| record.pair(kind)).collect();
         let [pair] = given.as_slice() else {
             if given.is_empty() && node.as_map().is_some_and(|unknown| !unknown.is_empty()) {
                 return None;
             }
             return self.fail(
                 node.span,
-                format!("a gate must be exactly one of {}", KINDS.join(", ")),
+                format!(
+                    "a gate must be exactly one of {}",
+                    Vec::from_iter(keys::GATE.names()).join(", ")
+                ),
                 "start each gate with `- `",
             );
         };
@@ -26,11 +28,11 @@ impl Reader<'_> {
             "probePod" => self.probe_pod(body),
             "workload" => self.workload(body),
             "http" => {
-                let url = self.short_form(body, "`http`", "url")?;
+                let url = self.short_or_long(body, "`http`", &keys::HTTP_GATE)?.0;
                 Some(Gate::Http { url: self.checked(url, "`url`", check_url)? })
             }
             _ => {
-                let name = self.short_form(body, "`apiService`", "name")?;
+                let name = self.short_or_long(body, "`apiService`", &keys::API_SERVICE_GATE)?.0;
                 Some(Gate::ApiService {
                     name: self.checked(name, "`apiService`", names::check_object_name)?,
                 })
@@ -38,22 +40,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The value itself, or the only key of a map.
-    fn short_form<'n>(
-        &mut self,
-        node: &'n Node,
-        what: &'static str,
-        key: &'static str,
-    ) -> Option<&'n Node> {
-        if node.as_map().is_none() {
-            return Some(node);
-        }
-        let record = self.record(node, what, &[key])?;
-        self.require(&record, key)
-    }
-
     fn probe_pod(&mut self, node: &Node) -> Option<Gate> {
-        let record = self.record(node, "`probePod`", &["image", "command", "namespace"])?;
+        let record = self.record(node, "`probePod`", &keys::PROBE_POD)?;
         let image = self
             .require(&record, "image")
             .and_then(|image| self.checked(image, "`image`", check_image));
@@ -77,7 +65,7 @@ impl Reader<'_> {
     }
 
     fn workload(&mut self, node: &Node) -> Option<Gate> {
-        let record = self.record(node, "`workload`", &["kind", "namespace", "name"])?;
+        let record = self.record(node, "`workload`", &keys::WORKLOAD)?;
         let kinds = |text: &str| parse_choice(text, &["Deployment", "StatefulSet", "DaemonSet"]);
         let kind = match record.get("kind").and_then(|kind| self.parse(kind, "`kind`", kinds)) {
             Some("StatefulSet") => WorkloadKind::StatefulSet,

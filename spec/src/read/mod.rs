@@ -18,24 +18,13 @@ mod windows;
 
 use reader::{Reader, Record};
 
+use crate::keys;
 use crate::placement::Index;
 use crate::text::quote;
 use crate::tree::{self, Node, Usage};
 use crate::{Cluster, MAX_SPEC_BYTES, Problem, RolloutPolicy, Source, names, source};
 
 const SPEC: &str = "the spec";
-const KEYS: &[&str] = &[
-    "apiVersion",
-    "kind",
-    "name",
-    "defaults",
-    "pools",
-    "rollout",
-    "maintenance",
-    "kubernetes",
-    "apiServices",
-    "attachments",
-];
 const HEADER_HELP: &str =
     "a spec starts with `apiVersion: drover/v1`, `kind: Cluster` and a `name`";
 
@@ -97,7 +86,7 @@ impl Reader<'_> {
         let name = self.cluster_name(&parts);
         let defaults = self
             .once(&parts, "defaults")
-            .and_then(|node| self.record(node, "`defaults`", settings::KEYS));
+            .and_then(|node| self.record(node, "`defaults`", &keys::DEFAULTS));
         let defaults = defaults.map(|record| self.layer(&record)).unwrap_or_default();
         let rollout = self.once(&parts, "rollout");
         let rollout = self.rollout(rollout, &RolloutPolicy::default());
@@ -145,7 +134,7 @@ impl Reader<'_> {
                 document.get("pools")?;
             }
         }
-        self.record(document, SPEC, KEYS)
+        self.record(document, SPEC, &keys::TOP)
     }
 
     fn cluster_name(&mut self, parts: &[Record]) -> String {

@@ -1,6 +1,7 @@
 //! The entries of `mounts`.
 
 use super::{Reader, Record};
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid};
 use crate::layer::Item;
 use crate::setting::{Entry, Key};
@@ -8,10 +9,6 @@ use crate::text::quote;
 use crate::tree::Node;
 use crate::{Mount, MountSource, mount, quantity};
 
-const KEYS: &[&str] = &[
-    "path", "tmpfs", "bind", "device", "nfs", "disk", "fsType", "options", "remove", "each",
-    "format", "encrypt", "required", "publish", "adopt",
-];
 const SOURCES: [&str; 5] = ["tmpfs", "bind", "device", "nfs", "disk"];
 /// Keys that mean something beside only one source.
 const COMPANIONS: [(&str, &str); 4] =
@@ -19,7 +16,7 @@ const COMPANIONS: [(&str, &str); 4] =
 
 impl Reader<'_> {
     pub(super) fn mount(&mut self, node: &Node) -> Option<Item> {
-        let record = self.record(node, "a mount", KEYS)?;
+        let record = self.record(node, "a mount", &keys::MOUNT)?;
         let path = self
             .require(&record, "path")
             .and_then(|path| self.parse(path, "`path`", mount::mount_point));
@@ -96,7 +93,7 @@ impl Reader<'_> {
                 from: self.parse(&pair.value, "`bind`", mount::clean_path)?,
             }),
             _ => {
-                let size = self.record(&pair.value, "`tmpfs`", &["size"])?.get("size");
+                let size = self.record(&pair.value, "`tmpfs`", &keys::TMPFS)?.get("size");
                 Some(MountSource::Tmpfs {
                     size: size.and_then(|size| self.parse(size, "`size`", parse_size)),
                 })
@@ -109,7 +106,7 @@ impl Reader<'_> {
         if node.as_map().is_none() {
             return self.parse(node, "`nfs`", mount::clean_export);
         }
-        let record = self.record(node, "`nfs`", &["server", "path"])?;
+        let record = self.record(node, "`nfs`", &keys::NFS)?;
         let [server, path] = ["server", "path"]
             .map(|key| self.require(&record, key).and_then(|it| self.text(it, "`nfs`")));
         self.check(node.span, "`nfs`", mount::clean_export(&format!("{}:{}", server?, path?)))

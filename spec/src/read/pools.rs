@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use wildmatch::WildMatch;
 
 use super::Reader;
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid, parse_ip};
 use crate::layer::Layer;
 use crate::placement::Matcher;
@@ -14,26 +15,6 @@ use crate::text::{fold, suggest};
 use crate::tree::{Node, Span};
 use crate::{ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, names};
 
-const POOL_KEYS: &[&str] = &[
-    "name",
-    "roles",
-    "nodes",
-    "match",
-    "labels",
-    "taints",
-    "kubelet",
-    "mounts",
-    "volumes",
-    "host",
-    "provision",
-    "requires",
-    "rollout",
-    "ephemeral",
-    "size",
-];
-const NODE_KEYS: &[&str] = &[
-    "name", "address", "mac", "serial", "labels", "taints", "kubelet", "mounts", "volumes", "host",
-];
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.
 const MAX_RESOLVED_WEIGHT: usize = 512 << 20;
 
@@ -89,7 +70,7 @@ impl Reader<'_> {
     }
 
     fn pool(&mut self, node: &Node, rollout: &RolloutPolicy, claims: &mut Claims) -> Option<Pool> {
-        let record = self.record(node, "a pool", POOL_KEYS)?;
+        let record = self.record(node, "a pool", &keys::POOL)?;
         let name = self.require(&record, "name").and_then(|node| {
             let name = self.checked(node, "`name`", names::check_pool_name)?;
             self.claim(&mut claims.pools, "pool", &name, node.span);
@@ -144,7 +125,7 @@ impl Reader<'_> {
     fn listed_node(&mut self, node: &Node, claims: &mut Claims) -> Option<ListedNode> {
         let (mut mac, mut serial) = (None, None);
         let (name, address, layer) = if node.as_map().is_some() {
-            let record = self.record(node, "a node", NODE_KEYS)?;
+            let record = self.record(node, "a node", &keys::NODE)?;
             if ["name", "address"]
                 .iter()
                 .all(|key| record.get(key).is_none() && !record.is_excused(key))
@@ -187,7 +168,7 @@ impl Reader<'_> {
 
     fn matcher(&mut self, node: &Node) -> Option<Matcher> {
         self.check_size(node, "`match`")?;
-        let record = self.record(node, "`match`", &["names", "cidrs"])?;
+        let record = self.record(node, "`match`", &keys::MATCH)?;
         let names = self.list(record.get("names"), "`names`");
         let cidrs = self.list(record.get("cidrs"), "`cidrs`");
         if names.is_empty()
@@ -207,7 +188,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn maintenance(&mut self, node: &Node) -> Option<Maintenance> {
-        let record = self.record(node, "`maintenance`", &["nodes", "cidrs"])?;
+        let record = self.record(node, "`maintenance`", &keys::MAINTENANCE)?;
         let mut maintenance = Maintenance::default();
         for entry in self.list(record.get("nodes"), "`nodes`") {
             if entry.as_str().is_some_and(looks_like_address) {

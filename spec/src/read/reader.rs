@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use crate::keys::Section;
 use crate::layer::Item;
 use crate::text::{closest, is_control, quote, suggest};
 use crate::tree::{Kind, Node, Pair, Span};
@@ -259,22 +260,24 @@ impl<'a> Reader<'a> {
         &mut self,
         node: &'n Node,
         what: &'static str,
-        keys: &[&'static str],
+        section: &Section,
     ) -> Option<Record<'n>> {
         let mut excused = Vec::new();
         for Pair { key, key_span, .. } in self.map(node, what)? {
             // `x-` keys give anchors a place to live.
-            if keys.contains(&&**key) || (what == super::SPEC && key.starts_with("x-")) {
+            if section.names().any(|it| it == &**key)
+                || (what == super::SPEC && key.starts_with("x-"))
+            {
                 continue;
             }
             if self.errors.overflowed {
                 break;
             }
-            excused.extend(closest(key, keys.iter().copied()));
+            excused.extend(closest(key, section.names()));
             self.error(
                 *key_span,
                 format!("unknown key {} in {what}", quote(key)),
-                suggest(key, keys),
+                suggest(key, &Vec::from_iter(section.names())),
             );
         }
         Some(Record { node, what, excused })

@@ -3,22 +3,11 @@
 use std::time::Duration;
 
 use super::{Reader, Record};
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_choice, parse_int};
 use crate::tree::Node;
 use crate::{MAX_NODES, MaxUnavailable, OnFailure, RolloutPolicy, names};
 
-const KEYS: &[&str] = &[
-    "canary",
-    "soak",
-    "maxUnavailable",
-    "healthTimeout",
-    "rebootTimeout",
-    "onFailure",
-    "drain",
-    "topologyKey",
-    "windows",
-    "gates",
-];
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
 
 impl Reader<'_> {
@@ -26,7 +15,8 @@ impl Reader<'_> {
     pub(super) fn rollout(&mut self, node: Option<&Node>, base: &RolloutPolicy) -> RolloutPolicy {
         let mut policy = base.clone();
         let node = node.filter(|node| self.check_size(node, "`rollout`").is_some());
-        let Some(record) = node.and_then(|node| self.record(node, "`rollout`", KEYS)) else {
+        let Some(record) = node.and_then(|node| self.record(node, "`rollout`", &keys::ROLLOUT))
+        else {
             return policy;
         };
         let default = RolloutPolicy::default();
@@ -63,9 +53,9 @@ impl Reader<'_> {
             default.on_failure,
             parse_on_failure,
         );
-        if let Some(drain) = record.get("drain").and_then(|node| {
-            self.record(node, "`drain`", &["timeout", "deleteEmptyDirData", "evictUnmanaged"])
-        }) {
+        if let Some(drain) =
+            record.get("drain").and_then(|node| self.record(node, "`drain`", &keys::DRAIN))
+        {
             self.set(
                 &drain,
                 "timeout",

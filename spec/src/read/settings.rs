@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Reader, Record};
+use crate::keys;
 use crate::layer::{Item, Layer};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::{Node, Pair};
 use crate::{Taint, TaintEffect, names};
 
-pub(super) const KEYS: &[&str] = &["labels", "taints", "kubelet", "mounts", "volumes", "host"];
-
 impl Reader<'_> {
     pub(super) fn layer(&mut self, record: &Record) -> Layer {
         let mut layer = Layer::default();
-        for &key in KEYS {
+        for key in keys::DEFAULTS.names() {
             let Some(node) = record.get(key) else { continue };
             layer.weight += node.weight();
             let section = self.sections.get(&(key, node.span)).cloned().unwrap_or_else(|| {
@@ -46,7 +45,7 @@ impl Reader<'_> {
                 .filter_map(|node| self.volume_set(node))
                 .collect(),
             _ => {
-                let record = self.record(node, "`kubelet`", &["args", "config"])?;
+                let record = self.record(node, "`kubelet`", &keys::KUBELET)?;
                 let mut items = record.get("args").map(|args| self.args(args)).unwrap_or_default();
                 items.extend(
                     record.get("config").map(|config| self.fields(config)).unwrap_or_default(),
@@ -90,7 +89,7 @@ impl Reader<'_> {
 
     fn taint(&mut self, node: &Node) -> Option<Item> {
         let (taint, remove) = if node.as_map().is_some() {
-            let record = self.record(node, "a taint", &["key", "value", "effect", "remove"])?;
+            let record = self.record(node, "a taint", &keys::TAINT)?;
             let key = self
                 .require(&record, "key")
                 .and_then(|key| self.checked(key, "a taint", names::check_label_key));

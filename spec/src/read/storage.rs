@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{Reader, Record};
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_int};
 use crate::layer::{Item, Merged};
 use crate::setting::{Entry, Key};
@@ -13,10 +14,6 @@ use crate::{
     DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, mount,
     names, quantity,
 };
-
-const SELECTOR_KEYS: &[&str] =
-    &["serial", "wwid", "model", "rotational", "minSize", "maxSize", "each"];
-const VOLUME_KEYS: &[&str] = &["share", "discover", "count", "storageClass", "adopt", "remove"];
 
 impl Reader<'_> {
     pub(super) fn switch(&mut self, record: &Record, key: &str) -> bool {
@@ -32,7 +29,7 @@ impl Reader<'_> {
                 "write one such as {serial: S64FNE0R}; `drover disks` shows what there is",
             );
         }
-        let record = self.record(node, "`disk`", SELECTOR_KEYS)?;
+        let record = self.record(node, "`disk`", &keys::DISK)?;
         let [serial, wwid, model] = ["serial", "wwid", "model"]
             .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_label));
         let [min_size, max_size] = ["minSize", "maxSize"]
@@ -65,7 +62,7 @@ impl Reader<'_> {
 
     /// The storage class, and whether `publish` says `adopt`.
     pub(super) fn publish(&mut self, node: &Node) -> Option<(String, bool)> {
-        let record = self.record(node, "`publish`", &["storageClass", "adopt"])?;
+        let record = self.record(node, "`publish`", &keys::PUBLISH)?;
         let adopt = self.switch(&record, "adopt");
         Some((self.storage_class(&record)?, adopt))
     }
@@ -76,7 +73,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn volume_set(&mut self, node: &Node) -> Option<Item> {
-        let record = self.record(node, "an entry of `volumes`", VOLUME_KEYS)?;
+        let record = self.record(node, "an entry of `volumes`", &keys::VOLUME_SET)?;
         let (path, shares) = match (record.get("share"), record.get("discover")) {
             (Some(path), None) => (self.parse(path, "`share`", mount::volume_folder), true),
             (None, Some(path)) => (self.parse(path, "`discover`", mount::volume_folder), false),

@@ -5,6 +5,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::Reader;
 use crate::Window;
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid};
 use crate::tree::Node;
 
@@ -15,7 +16,7 @@ const DASHES: [char; 2] = ['-', '–'];
 
 impl Reader<'_> {
     pub(super) fn window(&mut self, node: &Node) -> Option<Window> {
-        let record = self.record(node, "a window", &["days", "hours", "timeZone"])?;
+        let record = self.record(node, "a window", &keys::WINDOW)?;
         if record.get("days").or(record.get("hours")).is_none()
             && !record.is_excused("days")
             && !record.is_excused("hours")

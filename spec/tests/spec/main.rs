@@ -14,6 +14,7 @@ mod placement;
 mod properties;
 mod resolve;
 mod rollout;
+mod schema;
 mod storage;
 mod supply;
 

@@ -5,9 +5,12 @@
 mod access;
 mod boot;
 mod certificates;
+mod dashboard;
 mod durability;
 mod ephemeral;
 mod formats;
+mod habits;
+mod metrics;
 mod overload;
 
 use drover_proto::channel::{Patience, dial};

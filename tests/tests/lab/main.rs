@@ -23,6 +23,7 @@ mod steering;
 mod trial;
 mod upkeep;
 mod volumes;
+mod watching;
 
 const THREE: [&str; 3] = ["n1", "n2", "n3"];
 

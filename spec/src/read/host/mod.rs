@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::rollout::parse_timeout;
 use super::{Reader, Record};
 use crate::host::{Content, HostSetting, Program, Provision, Proxy, Registry, Requirements};
+use crate::keys;
 use crate::kubelet::types::{parse_bool, parse_int};
 use crate::kubernetes::KEYRING;
 use crate::layer::Item;
@@ -15,17 +16,6 @@ use crate::text::quote;
 use crate::tree::{Node, Pair, Span};
 use crate::{mount, names};
 
-const KEYS: &[&str] = &[
-    "sysctl",
-    "kernelModules",
-    "kernelArgs",
-    "sshKeys",
-    "files",
-    "proxy",
-    "registries",
-    "preInstallScript",
-    "programs",
-];
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
 
 fn set(setting: HostSetting, span: Span) -> Item {
@@ -38,7 +28,7 @@ fn unset(key: String, span: Span) -> Item {
 
 impl Reader<'_> {
     pub(super) fn host(&mut self, node: &Node) -> Option<Vec<Item>> {
-        let record = self.record(node, "`host`", KEYS)?;
+        let record = self.record(node, "`host`", &keys::HOST)?;
         let sysctls = record.get("sysctl").and_then(|node| self.map(node, "`sysctl`"));
         let mut items: Vec<_> =
             sysctls.into_iter().flatten().filter_map(|it| self.sysctl(it)).collect();
@@ -133,28 +123,28 @@ impl Reader<'_> {
         ))
     }
 
-    /// An entry that is either just the value of `main`, or a map with that key.
+    /// An entry that is either just the value of the section's first key, or a map.
     pub(super) fn short_or_long<'n>(
         &mut self,
         node: &'n Node,
         what: &'static str,
-        keys: &[&'static str],
+        section: &keys::Section,
     ) -> Option<(&'n Node, Option<Record<'n>>)> {
         if node.as_map().is_none() {
             return Some((node, None));
         }
-        let record = self.record(node, what, keys)?;
-        Some((self.require(&record, keys.first()?)?, Some(record)))
+        let record = self.record(node, what, section)?;
+        Some((self.require(&record, section.names().next()?)?, Some(record)))
     }
 
     fn kernel_module(&mut self, node: &Node) -> Option<Item> {
-        let (name, record) = self.short_or_long(node, "a kernel module", &["name", "remove"])?;
+        let (name, record) = self.short_or_long(node, "a kernel module", &keys::KERNEL_MODULE)?;
         let name = self.parse(name, "`kernelModules`", values::module)?;
         self.entry(HostSetting::KernelModule(name), record.as_ref(), node.span)
     }
 
     fn ssh_key(&mut self, node: &Node) -> Option<Item> {
-        let (key, record) = self.short_or_long(node, "an SSH key", &["key", "user", "remove"])?;
+        let (key, record) = self.short_or_long(node, "an SSH key", &keys::SSH_KEY)?;
         let Some(key) = key.as_str().and_then(values::public_key) else {
             let help = "paste the one line of a .pub file, and never a private key";
             return self.fail_unquoted(key.span, "an entry of `sshKeys` is not a public key", help);
@@ -167,8 +157,7 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, node: &Node) -> Option<Item> {
-        let record =
-            self.record(node, "a file", &["path", "content", "secret", "mode", "remove"])?;
+        let record = self.record(node, "a file", &keys::FILE)?;
         let path = self
             .require(&record, "path")
             .and_then(|it| self.parse(it, "`path`", values::file_path));
@@ -203,8 +192,7 @@ impl Reader<'_> {
     }
 
     fn proxy(&mut self, node: &Node) -> Option<HostSetting> {
-        let (url, record) =
-            self.short_or_long(node, "`proxy`", &["url", "noProxy", "credentials"])?;
+        let (url, record) = self.short_or_long(node, "`proxy`", &keys::PROXY)?;
         let url = self.url(url, "`proxy`");
         let no_proxy = record.as_ref().and_then(|record| record.get("noProxy"));
         let no_proxy = no_proxy.map(|it| self.words(it, "noProxy", ',', values::no_proxy));
@@ -217,8 +205,7 @@ impl Reader<'_> {
     }
 
     fn registry(&mut self, node: &Node) -> Option<Item> {
-        let record =
-            self.record(node, "a registry", &["host", "mirrors", "ca", "credentials", "remove"])?;
+        let record = self.record(node, "a registry", &keys::REGISTRY)?;
         let host =
             self.require(&record, "host").and_then(|it| self.parse(it, "`host`", values::registry));
         let mirrors = self.list(record.get("mirrors"), "`mirrors`");
@@ -238,8 +225,7 @@ impl Reader<'_> {
     }
 
     fn script(&mut self, node: &Node) -> Option<HostSetting> {
-        let (script, record) =
-            self.short_or_long(node, "`preInstallScript`", &["script", "timeout"])?;
+        let (script, record) = self.short_or_long(node, "`preInstallScript`", &keys::SCRIPT)?;
         let timeout = record.and_then(|record| record.get("timeout"));
         let timeout =
             timeout.map_or(Some(SCRIPT_TIMEOUT), |it| self.parse(it, "`timeout`", parse_timeout));
@@ -250,7 +236,7 @@ impl Reader<'_> {
     }
 
     fn program(&mut self, node: &Node) -> Option<Program> {
-        let record = self.record(node, "a program", &["url", "sha256", "into"])?;
+        let record = self.record(node, "a program", &keys::PROGRAM)?;
         let url = self.require(&record, "url").and_then(|it| self.url(it, "`url`"));
         let sha256 =
             self.require(&record, "sha256").and_then(|it| self.parse(it, "`sha256`", str::parse));
@@ -263,13 +249,13 @@ impl Reader<'_> {
             return self.parse(node, "`provision`", parse_bool)?.then(Provision::default);
         }
         let key = "ignorePreflightErrors";
-        let ignored = self.record(node, "`provision`", &[key])?.get(key);
+        let ignored = self.record(node, "`provision`", &keys::PROVISION)?.get(key);
         let ignored = ignored.map(|it| self.words(it, key, ',', values::preflight_check));
         Some(Provision { ignore_preflight_errors: ignored.unwrap_or_default() })
     }
 
     pub(super) fn requirements(&mut self, node: &Node) -> Option<Requirements> {
-        let record = self.record(node, "`requires`", &["cores", "memory", "disk"])?;
+        let record = self.record(node, "`requires`", &keys::REQUIRES)?;
         let cores = record
             .get("cores")
             .and_then(|it| self.parse(it, "`cores`", |it| parse_int(it, 1, 8192)));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use crate::keys;
 use crate::kubernetes::{Addon, Manifest};
 use crate::read::rollout::parse_timeout;
 use crate::read::{Reader, Record};
@@ -24,11 +25,7 @@ impl Reader<'_> {
             return Vec::new();
         }
         let addon = |node: &Node| {
-            let record = self.record(
-                node,
-                "an add-on",
-                &["name", "manifest", "file", "url", "sha256", "timeout"],
-            )?;
+            let record = self.record(node, "an add-on", &keys::ADDON)?;
             let name = self
                 .require(&record, "name")
                 .and_then(|it| self.checked(it, "`name`", names::check_pool_name));

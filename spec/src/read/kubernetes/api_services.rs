@@ -6,22 +6,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::keys;
 use crate::kubelet::types::{invalid, parse_bool, parse_int};
 use crate::kubernetes::ApiService;
 use crate::names::{check_namespace, check_object_name};
 use crate::read::{Reader, Record};
 use crate::tree::Node;
 
-const KEYS: &[&str] = &[
-    "group",
-    "version",
-    "groupPriorityMinimum",
-    "versionPriority",
-    "service",
-    "caBundle",
-    "insecureSkipTLSVerify",
-    "name",
-];
 /// The API server registers these itself, and the cluster stops if one is sent elsewhere.
 const BUILT_IN: [&str; 16] = [
     "admissionregistration",
@@ -57,7 +48,7 @@ impl Reader<'_> {
     }
 
     fn api_service(&mut self, node: &Node) -> Option<ApiService> {
-        let record = self.record(node, "an APIService", KEYS)?;
+        let record = self.record(node, "an APIService", &keys::API_SERVICE)?;
         let group = self
             .require(&record, "group")
             .and_then(|it| self.checked(it, "`group`", check_object_name));
@@ -123,7 +114,7 @@ impl Reader<'_> {
                 self.fail(node.span, "this APIService has no `service`", help)
             };
         };
-        let service = self.record(service, "`service`", &["namespace", "name", "port"])?;
+        let service = self.record(service, "`service`", &keys::SERVICE)?;
         let [namespace, name] = ["namespace", "name"].map(|key| {
             self.require(&service, key)
                 .and_then(|it| self.checked(it, &format!("`{key}`"), check_namespace))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::keys;
 use crate::kubelet::flags::{flag_name, split_flag};
 use crate::kubelet::types::{ValueError, invalid};
 use crate::kubernetes::{Bind, Component, Kubernetes, Tuning, proxy};
@@ -9,9 +10,6 @@ use crate::mount::clean_path;
 use crate::read::{Reader, Record};
 use crate::text::{quote, suggest};
 use crate::tree::{Node, Span};
-
-const KEYS: &[&str] = &["args", "env", "binds"];
-pub const ETCD_KEYS: &[&str] = &["args", "env", "binds", "snapshots"];
 
 /// What to do instead, for a flag that no rollout could change safely.
 fn refusal(component: Component, flag: &str) -> Option<&'static str> {
@@ -40,7 +38,7 @@ impl Reader<'_> {
         key: &'static str,
         component: Component,
     ) -> Tuning {
-        let keys = if component == Component::Etcd { ETCD_KEYS } else { KEYS };
+        let keys = if component == Component::Etcd { &keys::ETCD } else { &keys::COMPONENT };
         let node = section.get(key).filter(|it| self.check_size(it, key).is_some());
         let Some(record) = node.and_then(|it| self.record(it, key, keys)) else {
             return Tuning::default();
@@ -123,7 +121,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn kube_proxy(&mut self, record: &Record, section: &mut Kubernetes) {
-        let details = self.feature(record, "kubeProxy", &["args"]);
+        let details = self.feature(record, "kubeProxy", &keys::KUBE_PROXY);
         section.control_plane.without_kube_proxy =
             details.is_none() && record.get("kubeProxy").is_some();
         let mut written = BTreeMap::<_, (Vec<_>, _)>::new();

@@ -13,35 +13,12 @@ use ipnet::IpNet;
 use super::pools::parse_cidr;
 use super::rollout::parse_timeout;
 use super::{Reader, Record};
+use crate::keys;
 use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip};
 use crate::kubernetes::{Bucket, Component, Kubernetes, Release, Schedule, Vip};
 use crate::names;
 use crate::tree::Node;
 
-const KEYS: &[&str] = &[
-    "version",
-    "endpoint",
-    "vip",
-    "podCIDRs",
-    "serviceCIDRs",
-    "dnsDomain",
-    "certSANs",
-    "imageRepository",
-    "admins",
-    "deletionPolicy",
-    "apiServer",
-    "controllerManager",
-    "scheduler",
-    "etcd",
-    "kubeProxy",
-    "coreDNS",
-    "audit",
-    "secretsEncryption",
-    "eventRateLimit",
-    "podSecurity",
-    "authenticationWebhook",
-    "addons",
-];
 const API_PORT: u16 = 6443;
 const SCHEDULE: Schedule = Schedule { interval: Duration::from_secs(12 * 3600), keep: 6 };
 
@@ -52,7 +29,7 @@ impl Reader<'_> {
         cluster: &str,
         attachments: Option<&Node>,
     ) -> Option<Kubernetes> {
-        let record = self.record(node, "`kubernetes`", KEYS)?;
+        let record = self.record(node, "`kubernetes`", &keys::KUBERNETES)?;
         let mut section = Kubernetes {
             version: self.optional(&record, "version", parse_version),
             admins: self.each(&record, "admins", parse_user),
@@ -60,7 +37,7 @@ impl Reader<'_> {
                 .optional(&record, "deletionPolicy", |it| parse_choice(it, &["allow", "prevent"]))
                 .is_some_and(|it| it == "prevent"),
             encryption_key: self
-                .feature(&record, "secretsEncryption", &["key"])
+                .feature(&record, "secretsEncryption", &keys::ENCRYPTION)
                 .map(|it| it.and_then(|it| self.count(&it, "key", 1)).unwrap_or(1)),
             addons: self.addons(&record, attachments),
             ..Kubernetes::default()
@@ -140,7 +117,7 @@ impl Reader<'_> {
         &mut self,
         record: &Record<'n>,
         key: &'static str,
-        keys: &[&'static str],
+        keys: &keys::Section,
     ) -> Option<Option<Record<'n>>> {
         let node = record.get(key)?;
         self.check_size(node, key)?;
@@ -151,8 +128,7 @@ impl Reader<'_> {
     }
 
     fn vip(&mut self, node: &Node) -> Option<Vip> {
-        let (address, record) =
-            self.short_or_long(node, "`vip`", &["address", "interface", "routerId"])?;
+        let (address, record) = self.short_or_long(node, "`vip`", &keys::VIP)?;
         let address = self.parse(address, "`vip`", parse_ip)?;
         let last_byte = match address {
             IpAddr::V4(address) => address.octets()[3],
@@ -195,16 +171,15 @@ impl Reader<'_> {
     }
 
     fn snapshots(&mut self, section: &Record, cluster: &str, into: &mut Kubernetes) -> Option<()> {
-        let etcd = self.record(section.get("etcd")?, "`etcd`", components::ETCD_KEYS)?;
-        let details = self.feature(&etcd, "snapshots", &["interval", "keep", "s3"])?;
+        let etcd = self.record(section.get("etcd")?, "`etcd`", &keys::ETCD)?;
+        let details = self.feature(&etcd, "snapshots", &keys::SNAPSHOTS)?;
         let schedule = into.snapshots.insert(SCHEDULE);
         let record = details?;
         schedule.interval =
             self.optional(&record, "interval", parse_timeout).unwrap_or(SCHEDULE.interval);
         schedule.keep = self.count(&record, "keep", 1).unwrap_or(SCHEDULE.keep);
 
-        let keys = &["bucket", "credentials", "endpoint", "folder", "region", "ca"];
-        let s3 = self.record(record.get("s3")?, "`s3`", keys)?;
+        let s3 = self.record(record.get("s3")?, "`s3`", &keys::S3)?;
         let region =
             self.optional(&s3, "region", |it| parse_path(it, "_-")).unwrap_or("us-east-1".into());
         let endpoint = s3.get("endpoint").and_then(|it| self.url(it, "`endpoint`"));

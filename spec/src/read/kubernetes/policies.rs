@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::keys;
 use crate::kubelet::types::{parse_bool, parse_choice};
 use crate::kubernetes::{Audit, ControlPlane, Webhook};
 use crate::mount::clean_path;
@@ -12,13 +13,11 @@ use crate::read::{Reader, Record};
 use crate::tree::{Kind, Node};
 
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
-const LEVELS: &[&str] = &["privileged", "baseline", "restricted"];
-const LIMITS: &[&str] = &["Server", "Namespace", "User", "SourceAndObject"];
 
 impl Reader<'_> {
     pub(super) fn policies(&mut self, section: &Record, plane: &mut ControlPlane) {
-        plane.audit = self.feature(section, "audit", &["policy", "log"]).map(|it| self.audit(it));
-        plane.event_rate_limit = match self.feature(section, "eventRateLimit", &["limits"]) {
+        plane.audit = self.feature(section, "audit", &keys::AUDIT).map(|it| self.audit(it));
+        plane.event_rate_limit = match self.feature(section, "eventRateLimit", &keys::EVENT_RATE) {
             None => Vec::new(),
             Some(details) => match self.list(details.and_then(|it| it.get("limits")), "`limits`") {
                 [] => vec![json!({"type": "Server", "qps": 5000, "burst": 20000})],
@@ -27,7 +26,7 @@ impl Reader<'_> {
         };
         plane.pod_security = section.get("podSecurity").and_then(|it| self.pod_security(it));
         plane.authentication_webhook = section.get("authenticationWebhook").and_then(|node| {
-            let record = self.record(node, "`authenticationWebhook`", &["secret", "cacheTTL"])?;
+            let record = self.record(node, "`authenticationWebhook`", &keys::WEBHOOK)?;
             let cache_seconds =
                 self.optional(&record, "cacheTTL", parse_duration).map(|it| it.as_secs());
             self.require(&record, "secret")?;
@@ -53,9 +52,7 @@ impl Reader<'_> {
         let mut audit =
             Audit { policy, path: AUDIT_LOG.into(), max_age: 30, max_backups: 10, max_size: 100 };
         let log = details.and_then(|it| it.get("log"));
-        if let Some(log) = log
-            .and_then(|it| self.record(it, "`log`", &["path", "maxAge", "maxBackups", "maxSize"]))
-        {
+        if let Some(log) = log.and_then(|it| self.record(it, "`log`", &keys::AUDIT_LOG)) {
             let path = |text: &str| match text {
                 "-" => Ok(text.into()),
                 _ => match clean_path(text).map_err(|error| error.to_string())? {
@@ -76,8 +73,8 @@ impl Reader<'_> {
     }
 
     fn limit(&mut self, node: &Node) -> Option<Value> {
-        let record = self.record(node, "a limit", &["type", "qps", "burst", "cacheSize"])?;
-        let kind = self.required(&record, "type", |it| parse_choice(it, LIMITS));
+        let record = self.record(node, "a limit", &keys::LIMIT)?;
+        let kind = self.required(&record, "type", |it| parse_choice(it, keys::LIMITS));
         let [qps, burst] =
             ["qps", "burst"].map(|key| self.require(&record, key).and(self.count(&record, key, 1)));
         let mut limit = json!({"type": kind?, "qps": qps?, "burst": burst?});
@@ -87,20 +84,20 @@ impl Reader<'_> {
     }
 
     fn pod_security(&mut self, node: &Node) -> Option<Value> {
-        let (enforce, record) =
-            self.short_or_long(node, "`podSecurity`", &["enforce", "audit", "warn", "exemptions"])?;
-        let enforce = self.parse(enforce, "`enforce`", |it| parse_choice(it, LEVELS))?;
+        let (enforce, record) = self.short_or_long(node, "`podSecurity`", &keys::POD_SECURITY)?;
+        let enforce = self.parse(enforce, "`enforce`", |it| parse_choice(it, keys::LEVELS))?;
         // The control plane and most CNIs could not run otherwise.
         let mut settings = json!({"defaults": {"enforce": enforce}, "exemptions": {"namespaces": ["kube-system"]}});
         if let Some(record) = record {
             for key in ["audit", "warn"] {
-                let level = self.optional(&record, key, |it| parse_choice(it, LEVELS));
+                let level = self.optional(&record, key, |it| parse_choice(it, keys::LEVELS));
                 level.inspect(|it| settings["defaults"][key] = json!(it));
             }
-            let keys = &["namespaces", "usernames", "runtimeClasses"];
+            let keys = &keys::EXEMPTIONS;
             let exemptions =
                 record.get("exemptions").and_then(|it| self.record(it, "`exemptions`", keys));
-            for (record, key) in exemptions.iter().flat_map(|record| keys.map(|key| (record, key)))
+            for (record, key) in
+                exemptions.iter().flat_map(|record| keys.names().map(move |key| (record, key)))
             {
                 let mut names: BTreeSet<String> = self.each(record, key, |it| Ok(it.into()));
                 names.extend((key == "namespaces").then(|| "kube-system".into()));

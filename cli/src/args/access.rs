@@ -1,0 +1,68 @@
+//! The commands for credentials: your own, other users', and the CA.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::Consent;
+
+#[derive(Subcommand)]
+pub enum Context {
+    /// List the contexts, and mark the one in use
+    List,
+    /// Use this one from now on
+    Use { name: String },
+    /// Keep a copy of a config under a name; with --server, for that address
+    Add {
+        name: String,
+        /// admin.yaml, or a file from `drover user add`
+        file: PathBuf,
+    },
+    /// Delete your copy of a config
+    Remove {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum User {
+    /// Make credentials for a user, and write them to a file
+    Add {
+        name: String,
+        /// A viewer can read state, and change nothing
+        #[arg(long, value_parser = ["viewer", "admin"])]
+        role: String,
+        /// [default: NAME.yaml]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// List the users
+    List,
+    /// End a user's access, and their open streams, at once
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Rewrite your own config with a certificate from the newest CA
+    Renew,
+}
+
+#[derive(Subcommand)]
+pub enum Ca {
+    /// Make a new CA and move every node to it; the old one stays trusted until it is retired
+    Rotate(Force),
+    /// Stop trusting the old CA
+    Retire(Force),
+    /// Show who still depends on the old CA
+    Status,
+}
+
+#[derive(Args)]
+pub struct Force {
+    /// Retire the old CA even if that locks out nodes or users
+    #[arg(long)]
+    pub force: bool,
+}

@@ -1,0 +1,63 @@
+//! The examples under each command's help. A test parses them all.
+
+use clap::Command;
+
+/// Each belongs to the first command that it names.
+pub const EXAMPLES: &str = "\
+drover validate -f cluster.yaml
+drover render -f cluster.yaml -o json
+drover schema > drover.schema.json
+drover import cluster.yml > cluster.yaml
+drover import ./terraform --var-file prod.tfvars --cluster prod
+terraform show -json | drover import -
+drover import --from-cluster > cluster.yaml
+drover plan -f cluster.yaml
+drover plan -f specs/ --all --exit-code
+drover apply -f cluster.yaml
+drover apply -f cluster.yaml --yes --no-wait
+drover rollback
+drover rollback 12 --yes
+drover rollout pause
+drover rollout skip worker-7
+drover rollout wait --timeout 30m
+drover nodes -l tier=gpu
+drover nodes -l 'topology.kubernetes.io/zone in (a,b),!spot' -o json
+drover status --context staging
+drover explain worker-7
+drover history
+drover history 12
+drover events --follow --node worker-7
+drover ui
+drover ui --listen 127.0.0.1:8080
+drover doctor
+drover context add prod admin.yaml --server drover.example.com:7443
+drover context use prod
+drover node reboot --pool workers
+drover node remove worker-7 --reset
+drover disks store-1
+drover disk replace store-1 S64FNE0R
+drover volumes store-1
+drover volume recycle \"$VOLUME\"
+drover token create --pool workers --uses 10
+drover token create --node cp-1
+drover secret set hub-login < login.txt
+drover cloud-init --pool workers > user-data
+drover kubeconfig --ttl 1h | install -m 600 /dev/stdin prod.kubeconfig
+drover etcd snapshot before-migration
+drover etcd restore before-migration
+drover certs renew
+drover user add on-call --role viewer
+drover ca rotate
+drover backup drover.backup
+drover restore drover.backup --data-dir /var/lib/drover
+drover serve --data-dir /var/lib/drover --kubeconfig kubeconfig --metrics-listen 127.0.0.1:9743";
+
+pub fn with_examples(command: Command) -> Command {
+    let is_its = |line: &&str| {
+        let mut words = line.split(' ').skip_while(|word| *word != "drover");
+        words.nth(1) == Some(command.get_name())
+    };
+    let lines: Vec<_> = EXAMPLES.lines().filter(is_its).collect();
+    let text = format!("Examples:\n  {}", lines.join("\n  "));
+    command.after_help(text)
+}

@@ -1,0 +1,117 @@
+//! The few states that the dashboard tells apart. Each has a word and a sign as well as a colour.
+
+use drover_proto::v1;
+use maud::{Markup, html};
+
+/// Those that most need a person come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Trouble,
+    Offline,
+    Changing,
+    Waiting,
+    Aside,
+    Settled,
+}
+
+impl State {
+    pub const ALL: [State; 6] = [
+        State::Settled,
+        State::Changing,
+        State::Waiting,
+        State::Trouble,
+        State::Offline,
+        State::Aside,
+    ];
+
+    pub fn of_node(node: &v1::Node) -> State {
+        let is_well = matches!(&*node.health, "healthy" | "not in a cluster yet");
+        match &*node.phase {
+            "unapproved" | "booting" => State::Waiting,
+            "maintenance" => State::Aside,
+            "rebooting" => State::Changing,
+            _ if !node.connected => State::Offline,
+            "draining" | "on-trial" | "labelling" | "gating" | "joining" => State::Changing,
+            "reverting" | "drifted" => State::Trouble,
+            _ if !is_well => State::Trouble,
+            "waiting" => State::Waiting,
+            "settled" => State::Settled,
+            _ => State::Aside,
+        }
+    }
+
+    pub fn of_rollout(phase: &str) -> State {
+        match phase {
+            "completed" => State::Settled,
+            "running" => State::Changing,
+            "paused" => State::Waiting,
+            "rolling-back" | "rolled-back" => State::Trouble,
+            _ => State::Aside,
+        }
+    }
+
+    /// Also its class in the style sheet.
+    pub fn word(self) -> &'static str {
+        match self {
+            State::Settled => "settled",
+            State::Changing => "changing",
+            State::Waiting => "waiting",
+            State::Trouble => "trouble",
+            State::Offline => "offline",
+            State::Aside => "aside",
+        }
+    }
+
+    pub fn sign(self) -> char {
+        match self {
+            State::Settled => '✓',
+            State::Changing => '↻',
+            State::Waiting => '…',
+            State::Trouble => '!',
+            State::Offline => '×',
+            State::Aside => '–',
+        }
+    }
+
+    pub fn badge(self, text: &str) -> Markup {
+        html! { span.badge.(self.word()) { i aria-hidden="true" { (self.sign()) } (text) } }
+    }
+}
+
+/// Its phase, unless that would hide what is wrong with it.
+pub fn caption(node: &v1::Node) -> &str {
+    match (State::of_node(node), &*node.phase) {
+        (State::Offline, _) => "offline",
+        (State::Trouble, "reverting" | "drifted") => &node.phase,
+        (State::Trouble, _) => "unhealthy",
+        (_, phase) => phase,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_has_its_settings_is_not_shown_as_well_unless_it_is() {
+        let shown = |phase: &str, connected, health: &str| {
+            let node = v1::Node {
+                phase: phase.into(),
+                connected,
+                health: health.into(),
+                ..Default::default()
+            };
+            (State::of_node(&node), caption(&node).to_owned())
+        };
+        assert_eq!(shown("settled", true, "healthy"), (State::Settled, "settled".into()));
+        assert_eq!(
+            shown("settled", true, "its kubelet is down"),
+            (State::Trouble, "unhealthy".into())
+        );
+        assert_eq!(
+            shown("settled", false, "its agent is offline"),
+            (State::Offline, "offline".into())
+        );
+        assert_eq!(shown("rebooting", false, "its agent is offline").0, State::Changing);
+    }
+}
