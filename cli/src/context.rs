@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use drover_proto::durable::{self, PRIVATE};
 use drover_proto::v1::Done;
@@ -49,13 +50,16 @@ fn existing(name: &str) -> Outcome<PathBuf> {
     Some(path(name)?).filter(|it| it.exists()).ok_or_else(unknown)
 }
 
-/// The config of this context, or of the one in use.
+/// The config of this context, or of the one that was in use when the command began.
 pub fn config(name: Option<&str>) -> Outcome<PathBuf> {
-    match name {
-        Some(name) => existing(name),
-        None if current()? == DEFAULT => path(DEFAULT),
-        None => existing(&current()?),
-    }
+    // A command that reconnects must stay with its cluster, whatever another terminal has chosen since.
+    static FIRST: OnceLock<String> = OnceLock::new();
+    let in_use = match (name, FIRST.get()) {
+        (Some(name), _) => return existing(name),
+        (None, Some(first)) => first,
+        (None, None) => current().map(|it| FIRST.get_or_init(|| it))?,
+    };
+    if in_use == DEFAULT { path(DEFAULT) } else { existing(in_use) }
 }
 
 fn switch_to(name: &str) -> Outcome<()> {

@@ -1,5 +1,7 @@
 //! The checks of `drover doctor` that only the coordinator can make.
 
+use std::collections::BTreeMap;
+
 use drover_engine::Time;
 use drover_proto::finding::{SYNC_THE_CLOCK, clock_offset};
 use drover_proto::now;
@@ -14,7 +16,7 @@ use crate::fleet::{Fleet, Node, timestamp};
 use crate::kubernetes::permissions::{API_SERVICES, BASIC, PROVISION};
 use crate::kubernetes::{Kubernetes, describe};
 use crate::lifecycle::review::MAX_SKEW;
-use crate::lifecycle::upkeep;
+use crate::lifecycle::{decide, upkeep};
 use crate::{Coordinator, VERSION};
 
 const NAMES_SHOWN: usize = 5;
@@ -23,14 +25,14 @@ const ROLES_FOLDER: &str = "/usr/share/drover/kubernetes";
 impl Coordinator {
     pub(crate) async fn diagnose(&self) -> Vec<Finding> {
         let (fleet, authority) = (self.fleet.lock().await, self.authority());
-        // An agent renews with three tenths of the life to go.
-        let overdue = now() + authority.node_life / 5;
+        let overdue = authority.overdue();
         let mut findings = vec![store(&fleet), connections(&fleet), certificates(&fleet, overdue)];
         findings.extend(authority.trust.retiring.as_ref().map(|_| {
             let fix = "see `drover ca status`, and end it with `drover ca retire`";
             Finding::warning("CA", "a rotation is under way", fix)
         }));
         findings.extend(control_plane_certificates(&fleet));
+        findings.extend(setup(&fleet));
         findings.push(agent_versions(&fleet));
         let (connected, spec) =
             (names(&fleet, |it| it.session.is_some()), fleet.governing_spec().cloned());
@@ -53,22 +55,26 @@ impl Coordinator {
     async fn clocks(&self, connected: Vec<String>) -> Finding {
         let ask = async |name: String| {
             let asked = now();
-            let theirs = Time(self.errand(&name, Task::TellTime(Ping {})).await.ok()?.clock);
-            Some(clock_offset(asked, theirs, now()).map(|it| format!("{name} is {it}")))
+            let answer = self.errand(&name, Task::TellTime(Ping {})).await.ok();
+            (name, answer.map(|it| clock_offset(asked, Time(it.clock), now())))
         };
-        let asked = connected.len();
-        let answers = futures::stream::iter(connected).map(ask).buffered(CONCURRENT_LOOKS);
-        let answers: Vec<_> = answers.collect::<Vec<_>>().await.into_iter().flatten().collect();
-        match Vec::from_iter(answers.iter().flatten()) {
-            off if !off.is_empty() => {
-                Finding::problem("Node clocks", some_of(&off, NAMES_SHOWN), SYNC_THE_CLOCK)
+        let answers = futures::stream::iter(connected).map(ask).buffer_unordered(CONCURRENT_LOOKS);
+        let answers: BTreeMap<_, _> = answers.collect().await;
+        let off = answers
+            .iter()
+            .filter_map(|(name, it)| Some(format!("{name} is {}", it.as_ref()?.as_ref()?)));
+        let silent = answers.iter().filter(|(_, it)| it.is_none()).map(|(name, _)| name);
+        let check = "Node clocks";
+        match (Vec::from_iter(off), Vec::from_iter(silent)) {
+            (off, _) if !off.is_empty() => {
+                Finding::problem(check, some_of(&off, NAMES_SHOWN), SYNC_THE_CLOCK)
             }
-            _ if answers.len() < asked => {
-                let detail =
-                    format!("{} of {asked} agents did not tell the time", asked - answers.len());
-                Finding::warning("Node clocks", detail, "upgrade drover-agent there")
-            }
-            _ => Finding::ok("Node clocks", format!("{asked} agree with the coordinator's")),
+            (_, silent) if !silent.is_empty() => Finding::warning(
+                check,
+                format!("no answer: {}", some_of(&silent, NAMES_SHOWN)),
+                "see `journalctl -u drover-agent` there; an older agent cannot tell the time",
+            ),
+            _ => Finding::ok(check, format!("{} agree with the coordinator's", answers.len())),
         }
     }
 
@@ -134,7 +140,7 @@ fn store(fleet: &Fleet) -> Finding {
 }
 
 fn connections(fleet: &Fleet) -> Finding {
-    match culprits(fleet, |it| it.session.is_none()) {
+    match culprits(fleet, |it| it.session.is_none() && !it.goal.maintenance) {
         Some(names) => {
             let fix = "run `drover-agent status` there, or `drover node remove` one that is gone";
             Finding::problem("Agents", format!("offline: {names}"), fix)
@@ -143,7 +149,9 @@ fn connections(fleet: &Fleet) -> Finding {
             let fix = "run `drover token create`, and `drover-agent join` on a node";
             Finding::warning("Agents", "none has enrolled", fix)
         }
-        None => Finding::ok("Agents", format!("{} enrolled, and all connected", fleet.nodes.len())),
+        None => {
+            Finding::ok("Agents", format!("{} enrolled, and none is missing", fleet.nodes.len()))
+        }
     }
 }
 
@@ -176,6 +184,15 @@ fn control_plane_certificates(fleet: &Fleet) -> Option<Finding> {
             "run `kubeadm certs renew all` on each control plane, and reboot it",
         ),
     })
+}
+
+fn setup(fleet: &Fleet) -> Option<Finding> {
+    let failure = Some(decide::status(fleet)?.failure).filter(|it| !it.is_empty())?;
+    Some(Finding::problem(
+        "Cluster",
+        failure,
+        "mend that or change the spec; it is tried again by itself",
+    ))
 }
 
 fn agent_versions(fleet: &Fleet) -> Finding {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_proto::text::one_line;
 use drover_proto::v1;
-use drover_spec::{Source, without_secrets};
+use drover_spec::{Hide, Source};
 use similar::TextDiff;
 
 use crate::fleet::records::{Outcome, Revision};
@@ -16,7 +16,11 @@ const MAX_LINES: usize = 5_000;
 const EFFORT: Duration = Duration::from_secs(2);
 
 impl Coordinator {
-    pub(crate) async fn diff_revision(&self, number: u64) -> Result<v1::RevisionDiff, Error> {
+    pub(crate) async fn diff_revision(
+        &self,
+        number: u64,
+        hide: Hide,
+    ) -> Result<v1::RevisionDiff, Error> {
         let fleet = self.fleet.lock().await;
         let unknown =
             || Error::Invalid(format!("there is no revision {number}; see `drover history`"));
@@ -35,7 +39,7 @@ impl Coordinator {
         };
         let new = fleet.sources(number).await?;
         drop(fleet);
-        diff.files = tokio::task::spawn_blocking(move || compare(old, new)).await?;
+        diff.files = tokio::task::spawn_blocking(move || compare(old, new, hide)).await?;
         for file in diff.files.iter_mut().filter(|it| it.lines.len() > MAX_LINES) {
             let more = file.lines.split_off(MAX_LINES).len();
             diff.notes.push(format!("{more} more lines of {} are not shown", file.name));
@@ -57,19 +61,32 @@ fn beside_the_text(old: Option<&Revision>, new: &Revision) -> Vec<String> {
         .collect()
 }
 
-fn compare(mut old: Vec<Source>, new: Vec<Source>) -> Vec<v1::FileDiff> {
-    // The same file has another path on each person's machine.
-    if let ([old], [new]) = (&mut old[..], &new[..]) {
-        old.name.clone_from(&new.name);
+/// What may be shown of the spec's own files, and of its add-ons' files.
+fn texts(sources: &[Source], hide: Hide) -> [BTreeMap<String, String>; 2] {
+    let [mut own, mut attached] = [BTreeMap::new(), BTreeMap::new()];
+    for source in sources {
+        let name = source.name.rsplit('/').next().unwrap_or_default();
+        match hide.in_attachments(source) {
+            Some(files) => attached.extend(files),
+            None => drop(own.insert(name.into(), hide.in_spec(source))),
+        }
     }
-    let texts = |sources: Vec<Source>| -> BTreeMap<String, String> {
-        let name = |it: &Source| one_line(it.name.rsplit('/').next().unwrap_or_default());
-        sources.iter().map(|it| (name(it), without_secrets(it))).collect()
-    };
-    let (old, new) = (texts(old), texts(new));
+    [own, attached]
+}
+
+fn compare(old: Vec<Source>, new: Vec<Source>, hide: Hide) -> Vec<v1::FileDiff> {
+    let ([mut old, old_attached], [new, new_attached]) = (texts(&old, hide), texts(&new, hide));
+    // A spec of one file is the same spec under any name.
+    if old.len() == 1 && new.len() == 1 {
+        old = new.keys().cloned().zip(old.into_values()).collect();
+    }
+    [diff(&old, &new), diff(&old_attached, &new_attached)].concat()
+}
+
+fn diff(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<v1::FileDiff> {
     let file = |name: &String| {
-        let [old, new] = [&old, &new]
-            .map(|it| Vec::from_iter(it.get(name).into_iter().flat_map(|it| it.lines())));
+        let [old, new] =
+            [old, new].map(|it| Vec::from_iter(it.get(name).into_iter().flat_map(|it| it.lines())));
         let (diff, mut lines) =
             (TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new), Vec::new());
         for hunk in diff.unified_diff().iter_hunks() {
@@ -78,7 +95,7 @@ fn compare(mut old: Vec<Source>, new: Vec<Source>) -> Vec<v1::FileDiff> {
                 hunk.iter_changes().map(|it| one_line(&format!("{}{}", it.tag(), it.value()))),
             );
         }
-        (!lines.is_empty()).then(|| v1::FileDiff { name: name.clone(), lines })
+        (!lines.is_empty()).then(|| v1::FileDiff { name: one_line(name), lines })
     };
     old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(file).collect()
 }
@@ -90,10 +107,16 @@ mod tests {
     #[test]
     fn neither_a_path_nor_line_ends_make_a_difference() {
         let source = |name: &str, text: &str| Source { name: name.into(), text: text.into() };
+        let compare = |old, new| compare(old, new, Hide::Secrets);
         let old = vec![source("/home/a/x.yaml", "a: 1\r\nb: 2\r\n"), source("gone.yaml", "c: 3")];
         let files = compare(old, vec![source("x.yaml", "a: 1\nb: 4")]);
         assert_eq!((&*files[0].name, &*files[0].lines[1]), ("gone.yaml", "-c: 3"));
         assert_eq!(files[1].lines, ["@@ -1,2 +1,2 @@", " a: 1", "-b: 2", "+b: 4"]);
         assert!(compare(vec![source("a", "a: 1")], vec![source("b", "a: 1\n")]).is_empty());
+
+        let attached = source("", r#"{"attachments": {"cni/a.yaml": "b: 2\nc: 3\n"}}"#);
+        let files = compare(vec![source("a", "a: 1")], vec![source("b", "a: 1"), attached]);
+        assert_eq!((files.len(), &*files[0].name), (1, "cni/a.yaml"));
+        assert_eq!(files[0].lines[1..], ["+b: 2", "+c: 3"]);
     }
 }

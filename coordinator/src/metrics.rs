@@ -13,7 +13,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use drover_engine::Time;
-use drover_engine::planner::Agent;
+use drover_engine::planner::{Agent, Reason, Wait};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -22,7 +22,7 @@ use prometheus_client::registry::Registry;
 use crate::api::{Api, Leadership};
 use crate::fleet::records::{Outcome, cause_of};
 use crate::fleet::{Fleet, Node, is_in_sync};
-use crate::lifecycle::upkeep;
+use crate::lifecycle::{decide, upkeep};
 use crate::{Error, VERSION, listener};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -73,7 +73,7 @@ async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, StatusCode
         let fleet = coordinator.fleet.lock().await;
         page.rollout(&fleet);
         page.nodes(&fleet);
-        page.cluster(&fleet);
+        page.cluster(&fleet, coordinator.authority().overdue());
     }
     let mut text = String::new();
     encode(&mut text, &page.0).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
@@ -111,8 +111,14 @@ impl Page {
         self.series("rollout_state", "1 for the state of the newest revision's rollout", states);
         let help = "Whether a failure, and not a person, paused it or turned it back";
         self.one("rollout_fault", help, Some(cause_of(rollout).1.into()));
-        let wait =
-            fleet.headline.as_ref().filter(|(_, it)| rollout.is_open() && it.until.is_none());
+        let is_moving = matches!(state, Outcome::Running | Outcome::RollingBack);
+        let is_endless = |(name, wait): &&(String, Wait)| match wait.reason {
+            // Any other drain has a timeout.
+            Reason::Drain(_) => fleet.nodes.get(name).is_some_and(|it| it.goal.maintenance),
+            Reason::Paused => false,
+            _ => wait.until.is_none(),
+        };
+        let wait = fleet.headline.as_ref().filter(is_endless).filter(|_| is_moving);
         let help = "Since when the rollout waits for something that has no end of its own";
         self.one("rollout_blocked_timestamp_seconds", help, wait.map(|(_, it)| seconds(it.since)));
         self.one(
@@ -171,9 +177,14 @@ impl Page {
         self.series("node_failed_timestamp_seconds", help, failed);
     }
 
-    fn cluster(&mut self, fleet: &Fleet) {
+    fn cluster(&mut self, fleet: &Fleet, overdue: Time) {
         let in_view = fleet.cluster.as_ref().map(|it| it.outage().is_none().into());
         self.one("kubernetes_up", "Whether the Kubernetes API is in view", in_view);
+        let is_failing = decide::status(fleet).map(|it| (!it.failure.is_empty()).into());
+        self.one("kubernetes_failing", "Whether a join or an add-on keeps failing", is_failing);
+        let late = fleet.nodes.values().filter(|it| it.record.certificate_expires < overdue);
+        let help = "Nodes whose agent should have renewed its certificate by now";
+        self.one("nodes_certificate_overdue", help, late.count().try_into().ok());
         let of_nodes = fleet.nodes.values().map(|it| it.record.certificate_expires).min();
         let expiries = [("agent", of_nodes), ("control-plane", upkeep::first_expiry(fleet))];
         let expiries =

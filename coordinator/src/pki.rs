@@ -167,6 +167,11 @@ impl Authority {
         self.client(params, user.role, key)
     }
 
+    /// A node's certificate that ends before this should have been renewed, with three tenths to go.
+    pub fn overdue(&self) -> drover_engine::Time {
+        drover_proto::now() + self.node_life / 5
+    }
+
     pub fn node(&self, name: &str, key: &RequestedKey) -> Result<String, Error> {
         self.client(params(name, self.node_life), Role::Node, key)
     }

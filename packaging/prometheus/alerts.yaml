@@ -3,7 +3,10 @@ groups:
   - name: drover
     rules:
       - alert: DroverHasNoLeader
-        expr: max by (job) (drover_leader) == 0 or absent(drover_leader)
+        # The second line finds one cluster of several whose coordinators are all down.
+        expr: >-
+          max by (job) (drover_leader) == 0 or absent(drover_leader)
+          or (max by (job) (max_over_time(drover_leader[1d])) unless max by (job) (drover_leader))
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -14,7 +17,7 @@ groups:
         expr: >-
           max by (job) (time() - drover_rollout_blocked_timestamp_seconds > 20 * 60
           or drover_rollout_state{state="paused"} == 1 and on (job) drover_rollout_fault == 1
-          or drover_store_up == 0)
+          or drover_kubernetes_failing == 1 or drover_store_up == 0)
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -54,15 +57,15 @@ groups:
           summary: "{{ $labels.node }} has lacked some of its settings for an hour."
           action: Run `drover explain {{ $labels.node }}`.
 
-      # Drover renews a control plane's with 60 days to go, and by default an agent's with 9.
+      # Drover renews a control plane's with 60 days to go.
       - alert: DroverCertificateExpiring
         expr: >-
-          max by (job, kind) (drover_certificate_expiry_timestamp_seconds{kind="control-plane"} - time() < 30 * 86400
-          or drover_certificate_expiry_timestamp_seconds{kind="agent"} - time() < 5 * 86400)
+          max by (job) (drover_certificate_expiry_timestamp_seconds{kind="control-plane"} - time() < 30 * 86400
+          or drover_nodes_certificate_overdue > 0)
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: A certificate ({{ $labels.kind }}) ends soon, and has not been renewed.
+          summary: A certificate ends soon, and has not been renewed.
           action: Run `drover doctor`.
 
       - alert: DroverSnapshotMissed

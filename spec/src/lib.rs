@@ -68,7 +68,7 @@ pub use point::MountPoint;
 pub use policy::{DrainPolicy, Gate, MaxUnavailable, OnFailure, RolloutPolicy, WorkloadKind};
 pub use problem::{MAX_PROBLEMS, Problem};
 pub use read::{Loaded, load};
-pub use redact::without_secrets;
+pub use redact::Hide;
 pub use source::{Location, Source};
 pub use taint::{Taint, TaintEffect, TaintError};
 pub use volume::{MAX_VOLUMES, Publication, VolumeKind, VolumeSet};

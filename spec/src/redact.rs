@@ -2,47 +2,116 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+
 use crate::tree::{self, Kind, Node};
 use crate::{Digest, Source};
 
-/// Each manifest that may hold a Secret gives way to a line with its digest.
-pub fn without_secrets(source: &Source) -> String {
-    let Ok(parsed) = tree::parse(source) else { return "(unreadable)\n".into() };
-    let mut found = BTreeMap::new();
-    parsed.documents.iter().for_each(|it| find(it, &mut found));
-    let (mut shown, mut at) = (String::new(), 0);
-    for (start, (end, digest)) in found {
-        shown += source.text.get(at..start).unwrap_or_default();
-        let ending =
-            if source.text.get(..end).is_some_and(|it| it.ends_with('\n')) { "\n" } else { "" };
-        shown += &format!("(hidden, since it may hold a Secret; {}){ending}", digest.short());
-        at = end;
-    }
-    shown + source.text.get(at..).unwrap_or_default()
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hide {
+    Secrets,
+    /// Any manifest can hold a password, in a variable or an argument.
+    Manifests,
 }
 
-fn find(node: &Node, found: &mut BTreeMap<usize, (usize, Digest)>) {
-    match &node.kind {
-        Kind::Scalar { text, .. } if text.contains("kind") && text.contains("Secret") => {
-            found
-                .entry(node.span.start)
-                .or_insert_with(|| (node.span.end, Digest::of(text.as_bytes())));
-        }
-        Kind::List(items) => items.iter().for_each(|it| find(it, found)),
-        Kind::Map(pairs) => pairs.iter().for_each(|it| find(&it.value, found)),
-        Kind::Null | Kind::Scalar { .. } => {}
+impl Hide {
+    fn covers(self, text: &str) -> bool {
+        let is_manifest = self == Hide::Manifests && text.contains("apiVersion");
+        text.contains("kind") && (is_manifest || text.contains("Secret"))
     }
+
+    /// Each manifest that it covers gives way to a line with its digest, also one that is commented out.
+    pub fn in_spec(self, source: &Source) -> String {
+        let Ok(parsed) = tree::parse(source) else { return "(unreadable)\n".into() };
+        let mut found = BTreeMap::new();
+        parsed.documents.iter().for_each(|it| self.find(it, &mut found));
+        let (mut shown, mut at) = (String::new(), 0);
+        for (start, (end, text)) in found {
+            shown += &self.in_comments(source.text.get(at..start).unwrap_or_default());
+            shown += &stand_in(text);
+            shown += ending(source.text.get(..end).unwrap_or_default());
+            at = end;
+        }
+        shown + &self.in_comments(source.text.get(at..).unwrap_or_default())
+    }
+
+    /// The add-ons' files by path, if this is the source that holds them.
+    pub fn in_attachments(self, source: &Source) -> Option<BTreeMap<String, String>> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Attached {
+            attachments: BTreeMap<String, String>,
+        }
+        let document = |it: &str| match self.covers(it) {
+            true => format!("\n{}", stand_in(it)),
+            false => it.into(),
+        };
+        let file = |text: &str| Vec::from_iter(text.split("\n---").map(document)).join("\n---");
+        let attached: Attached = serde_json::from_str(&source.text).ok()?;
+        Some(attached.attachments.into_iter().map(|(path, text)| (path, file(&text))).collect())
+    }
+
+    fn find<'a>(self, node: &'a Node, found: &mut BTreeMap<usize, (usize, &'a str)>) {
+        match &node.kind {
+            Kind::Scalar { text, .. } if self.covers(text) => {
+                found.entry(node.span.start).or_insert((node.span.end, text));
+            }
+            Kind::List(items) => items.iter().for_each(|it| self.find(it, found)),
+            Kind::Map(pairs) => pairs.iter().for_each(|it| self.find(&it.value, found)),
+            Kind::Null | Kind::Scalar { .. } => {}
+        }
+    }
+
+    fn in_comments(self, text: &str) -> String {
+        let is_comment = |line: &str| line.trim().chars().next().is_none_or(|it| it == '#');
+        let lines = Vec::from_iter(text.split_inclusive('\n'));
+        let shown = |run: &[&str]| match run.concat() {
+            text if run.iter().all(|it| is_comment(it)) && self.covers(&text) => {
+                format!("# {}{}", stand_in(&text), ending(&text))
+            }
+            text => text,
+        };
+        lines.chunk_by(|one, next| is_comment(one) == is_comment(next)).map(shown).collect()
+    }
+}
+
+fn stand_in(text: &str) -> String {
+    format!("(hidden, since it may hold a secret; {})", Digest::of(text.as_bytes()).short())
+}
+
+fn ending(text: &str) -> &'static str {
+    if text.ends_with('\n') { "\n" } else { "" }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn source(text: &str) -> Source {
+        Source { name: String::new(), text: text.into() }
+    }
+
     #[test]
     fn a_secret_is_hidden_however_it_is_written() {
-        let text = "# café\nx-a: &a |\n  kind: Secret\n  data: hush\nb: [*a, \"{kind: Secret, data: hush}\"]\nc: >-\n  kind: Secret\n  hush\nd: stays\n";
-        let shown = without_secrets(&Source { name: String::new(), text: text.into() });
-        assert!(!shown.contains("hush") && shown.matches("(hidden").count() == 3, "{shown}");
+        let text = "# café\nx-a: &a |\n  kind: Secret\n  data: hush\nb: [*a, \"{kind: Secret, data: hush}\"]\nc: >-\n  kind: Secret\n  hush\n# kind: Secret\n\n  # data: hush\nd: stays\n";
+        let shown = Hide::Secrets.in_spec(&source(text));
+        assert!(!shown.contains("hush") && shown.matches("(hidden").count() == 4, "{shown}");
         assert!(shown.starts_with("# café\nx-a:") && shown.ends_with("\nd: stays\n"), "{shown}");
+    }
+
+    #[test]
+    fn other_manifests_are_hidden_only_on_request() {
+        let spec =
+            source("apiVersion: drover/v1\nkind: Cluster\na: '{apiVersion: v1, kind: Pod}'\n");
+        assert_eq!(Hide::Secrets.in_spec(&spec), spec.text);
+        let shown = Hide::Manifests.in_spec(&spec);
+        assert!(shown.contains("kind: Cluster") && !shown.contains("Pod"), "{shown}");
+
+        let text = "apiVersion: v1\nkind: Pod\n---\nkind: Secret\ndata: hush\n";
+        let files = source(&serde_json::json!({"attachments": {"a.yaml": text}}).to_string());
+        let shown = |hide: Hide| hide.in_attachments(&files).unwrap()["a.yaml"].clone();
+        assert!(shown(Hide::Secrets).starts_with("apiVersion: v1\nkind: Pod\n---\n(hidden"));
+        assert!(!shown(Hide::Secrets).contains("hush") && !shown(Hide::Manifests).contains("Pod"));
+        assert_eq!(Hide::Secrets.in_attachments(&spec), None);
     }
 }

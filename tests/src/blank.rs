@@ -39,7 +39,7 @@ impl Blank {
     pub fn enrolled(names: &[&str]) -> Blank {
         add_machines(names);
         lab::install_agent(names);
-        let coordinator = Coordinator::start("10.77.0.1", &[]);
+        let coordinator = Coordinator::start("10.77.0.1", &["--metrics-listen", "127.0.0.1:0"]);
         for name in names {
             let token = coordinator.token(&["--node", name]);
             lab::on(

@@ -31,6 +31,7 @@ impl State {
             "maintenance" => State::Aside,
             "rebooting" => State::Changing,
             _ if !node.connected => State::Offline,
+            _ if node.trouble => State::Trouble,
             "draining" | "on-trial" | "labelling" | "gating" | "joining" => State::Changing,
             "reverting" | "drifted" => State::Trouble,
             _ if !is_well => State::Trouble,
@@ -83,6 +84,7 @@ pub fn caption(node: &v1::Node) -> &str {
     match (State::of_node(node), &*node.phase) {
         (State::Offline, _) => "offline",
         (State::Trouble, "reverting" | "drifted") => &node.phase,
+        (State::Trouble, _) if node.trouble => "trouble",
         (State::Trouble, _) => "unhealthy",
         (_, phase) => phase,
     }

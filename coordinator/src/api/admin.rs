@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_proto::credentials::Holder;
+use drover_proto::credentials::{Holder, Role};
 use drover_proto::v1::{self, admin_server};
+use drover_spec::Hide;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -109,7 +110,9 @@ impl admin_server::Admin for Api {
         &self,
         request: Request<v1::RevisionRequest>,
     ) -> Reply<v1::RevisionDiff> {
-        Ok(Response::new(self.leader()?.diff_revision(request.get_ref().revision).await?))
+        let is_admin = caller(&request)?.role == Role::Admin;
+        let hide = if is_admin { Hide::Secrets } else { Hide::Manifests };
+        Ok(Response::new(self.leader()?.diff_revision(request.get_ref().revision, hide).await?))
     }
 
     async fn list_events(&self, request: Request<v1::EventsRequest>) -> Reply<v1::EventList> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use drover_engine::message::Progress;
-use drover_engine::planner::{Agent, Cordon, Health, Labels, Stage, Step, Wait};
+use drover_engine::planner::{Agent, Cordon, Health, Labels, Reason, Stage, Step, Wait};
 use drover_proto::text::some_of;
 use drover_proto::{now, v1};
 
@@ -24,9 +24,12 @@ impl Fleet {
         let (phase, message) = self.phase(node);
         let same =
             node.goal.want.filter(|want| want.config == state.have.config && state.job().is_none());
-        let message = match (problem(node), &node.wait) {
+        let (problem, reason) = (problem(node), node.wait.as_ref().map(|it| &it.reason));
+        let trouble = matches!(reason, Some(Reason::Setback(_) | Reason::Refused(_)))
+            || (problem.is_some() && !matches!(node.joining, Joining::Doing(_)));
+        let message = match (problem, reason) {
             (Some(problem), _) => problem,
-            (None, Some(wait)) => wait.reason.to_string(),
+            (None, Some(reason)) => reason.to_string(),
             (None, None) => message.to_owned(),
         };
         v1::Node {
@@ -37,6 +40,7 @@ impl Fleet {
             revision: same.unwrap_or(state.have).revision,
             phase: phase.to_owned(),
             message,
+            trouble,
             health: node.seen.health().to_string(),
             facts: Some(node.record.facts.clone()),
             busy: state.job().is_some()

@@ -27,7 +27,8 @@ pub async fn run(coordinator: Arc<Coordinator>) {
     loop {
         coordinator.until(Duration::MAX, |fleet| fleet.last_event() > copied).await;
         let fleet = coordinator.fleet.lock().await;
-        if fleet.nodes.values().any(|node| node.sync.running)
+        // Labels go first, unless they are failing.
+        if fleet.nodes.values().any(|node| node.sync.running && node.sync.error.is_none())
             || fleet.cluster.as_ref().is_none_or(|it| it.outage().is_some())
         {
             drop(fleet);
@@ -74,6 +75,7 @@ fn for_node(event: &v1::Event, coordinator: &str) -> Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
         // Like the kubelet's own Events, these have the name in place of the UID.
         involved_object: ObjectReference {
+            api_version: Some("v1".into()),
             kind: Some("Node".into()),
             name: node.clone(),
             uid: node,

@@ -10,14 +10,19 @@ tests:
       - {series: 'drover_rollout_state{job="well",state="paused"}', values: 1x180}
       - {series: 'drover_rollout_fault{job="well"}', values: 0x180}
       - {series: 'drover_rollout_blocked_timestamp_seconds{job="well"}', values: 0+60x180}
+      - {series: 'drover_kubernetes_failing{job="well"}', values: 0x115 1x65}
+      - {series: 'drover_nodes_certificate_overdue{job="well"}', values: 0x180}
       - {series: 'drover_node_failed_timestamp_seconds{job="well",node="a"}', values: 0x180}
       - {series: 'drover_node_offline_timestamp_seconds{job="well",node="a"}', values: _x115 6900x65}
       - {series: 'drover_node_drifted{job="well",node="a"}', values: _x90 1x90}
-      - {series: 'drover_certificate_expiry_timestamp_seconds{job="well",kind="agent"}', values: 800000x180}
+      - {series: 'drover_certificate_expiry_timestamp_seconds{job="well",kind="agent"}', values: 10000x180}
       - {series: 'drover_snapshot_interval_seconds{job="well"}', values: 5400x180}
       - {series: 'drover_snapshot_timestamp_seconds{job="well"}', values: 0x180}
 
       - {series: 'drover_leader{job="headless"}', values: 0x180}
+      - {series: 'drover_leader{job="gone"}', values: 1x60}
+      - {series: 'drover_kubernetes_failing{job="failing"}', values: 1x180}
+      - {series: 'drover_nodes_certificate_overdue{job="overdue"}', values: 1x180}
       - {series: 'drover_rollout_blocked_timestamp_seconds{job="blocked"}', values: 60x180}
       - {series: 'drover_rollout_state{job="paused",state="paused"}', values: 1x180}
       - {series: 'drover_rollout_fault{job="paused"}', values: 1x180}
@@ -35,6 +40,9 @@ tests:
         eval_time: 2h
         exp_samples:
           - {labels: '{alertname="DroverHasNoLeader",job="headless"}', value: 1}
+          - {labels: '{alertname="DroverHasNoLeader",job="gone"}', value: 1}
+          - {labels: '{alertname="DroverRolloutStuck",job="failing"}', value: 1}
+          - {labels: '{alertname="DroverCertificateExpiring",job="overdue"}', value: 1}
           - {labels: '{alertname="DroverRolloutStuck",job="blocked"}', value: 1}
           - {labels: '{alertname="DroverRolloutStuck",job="paused"}', value: 1}
           - {labels: '{alertname="DroverRolloutStuck",job="full"}', value: 1}

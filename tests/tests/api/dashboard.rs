@@ -88,3 +88,14 @@ fn markup_stays_text_and_the_page_outlives_the_coordinator() {
     coordinator.restart();
     drover_tests::eventually("the notice goes", 60, || browser.text("#stale").is_empty());
 }
+
+#[test]
+fn the_node_that_paused_a_rollout_stands_out_from_those_that_wait() {
+    let coordinator = coordinator();
+    let agents = fleet::start(&coordinator, 3);
+    agents[0].host.failure.lock().unwrap().replace("no".into());
+    coordinator.apply(&fleet::spec("labels: {a: b}, rollout: {onFailure: pause}")).exits(1);
+    let (dashboard, browser) = (Dashboard::start(&coordinator, &[]), Browser::start());
+    browser.open(&dashboard.link());
+    browser.await_text("#nodes", &["1 trouble", "2 waiting"]);
+}

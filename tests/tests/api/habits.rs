@@ -3,9 +3,8 @@
 use std::process::Command;
 use std::sync::atomic::Ordering;
 
-use drover_tests::binary;
 use drover_tests::lab::repository;
-use drover_tests::{eventually, fleet, run};
+use drover_tests::{Background, binary, eventually, fleet, run};
 use serde_json::Value;
 
 use crate::coordinator;
@@ -37,6 +36,45 @@ fn a_command_goes_to_the_context_that_was_asked_for_or_nowhere() {
     drover(&format!("status --context a --config {second}")).exits(2);
     drover("context remove b --yes").ok();
     drover("status").exits(2).says(&["no context b"]);
+}
+
+#[test]
+fn a_command_that_reconnects_stays_with_its_cluster() {
+    let (home, [mut one, two]) = (tempfile::tempdir().unwrap(), [coordinator(), coordinator()]);
+    let drover = |line: &str| {
+        let mut command = Command::new(binary("drover"));
+        command.env("XDG_CONFIG_HOME", home.path()).env_remove("DROVER_CONFIG");
+        Background::start(command.args(line.split(' ')), "")
+    };
+    for (name, it) in [("a", &one), ("b", &two)] {
+        let config = it.data().join("admin.yaml");
+        drover(&format!("context add {name} {}", config.display())).wait().ok();
+    }
+    two.apply(&fleet::spec("")).ok();
+    fleet::start(&one, 1)[0].stop();
+    one.spawn_on(&fleet::spec("labels: {a: b}"), &["apply", "--yes", "--no-wait"]).wait().ok();
+    let waiting = drover("rollout wait");
+    eventually("it follows the rollout", 30, || waiting.so_far().text().contains("w1"));
+    drover("context use b").wait().ok();
+    one.kill();
+    one.restart();
+    one.drover(&["rollout", "abort", "--yes"]).ok();
+    waiting.wait().exits(1).says(&["aborted"]);
+}
+
+#[test]
+fn a_viewer_sees_no_manifest_in_a_diff_and_nobody_sees_a_secret() {
+    let coordinator = coordinator();
+    let spec = fleet::spec("")
+        + "x-a: '{apiVersion: v1, kind: Pod, env: plain}'\nx-b: '{kind: Secret, data: hush}'\n";
+    coordinator.apply(&spec).ok();
+    coordinator.drover(&["user", "add", "guest", "--role", "viewer"]).ok();
+    let seen = |more: &[&str]| {
+        let text = coordinator.drover(&[&["history", "1"], more].concat()).ok().text();
+        ["pools", "plain", "hush"].map(|it| text.contains(it))
+    };
+    assert_eq!(seen(&[]), [true, true, false]);
+    assert_eq!(seen(&["--config", "guest.yaml"]), [true, false, false]);
 }
 
 #[test]

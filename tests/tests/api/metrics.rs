@@ -51,13 +51,16 @@ fn what_the_alerts_read_is_there_when_things_go_wrong() {
         r#"node_offline_timestamp_seconds{node="w3","#,
     ]);
     run(Command::new("promtool").args(["check", "metrics"]), get(&url, &[]).body()).ok();
+    coordinator.drover(&["rollout", "pause"]).ok();
+    shows(&[r#"rollout_state{state="paused"} 1"#, "rollout_fault 0"]);
+    assert!(!get(&url, &[]).body().contains("rollout_blocked"));
 
-    // Drift and snapshots need a real cluster, whose tests look for them.
+    // These need a real cluster, whose tests look for them.
+    let is_elsewhere =
+        |name: &str| ["snapshot", "drift", "kubernetes"].iter().any(|it| name.contains(it));
     let rules = std::fs::read_to_string(repository(RULES)).unwrap();
     let words = rules.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    for name in words
-        .filter(|it| it.starts_with("drover_") && !it.contains("snapshot") && !it.contains("drift"))
-    {
+    for name in words.filter(|it| it.starts_with("drover_") && !is_elsewhere(it)) {
         assert!(
             all.contains(&format!("\n{name} ")) || all.contains(&format!("\n{name}{{")),
             "{name}"

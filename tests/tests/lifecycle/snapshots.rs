@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use drover_tests::lab::lab;
-use drover_tests::{Background, run};
+use drover_tests::{Background, run, web};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -68,6 +68,12 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
         life.fleet.log().matches("took the snapshot scheduled-").count() >= 2
     });
     life.set("etcd", &etcd("12h")).ok();
+    let metrics = web::get(&life.fleet.metrics_url(), &[]).into_body();
+    for line in
+        ["snapshot_interval_seconds 43200", "snapshot_timestamp_seconds 1", "kubernetes_failing 0"]
+    {
+        assert!(metrics.contains(&format!("\ndrover_{line}")), "{metrics}");
+    }
     assert_eq!(PLANES.map(api_server), before);
 
     kubectl(&["create", "configmap", "kept"]).ok();
