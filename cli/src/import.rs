@@ -90,7 +90,7 @@ async fn from_cluster(
     fleet.warnings.iter().for_each(|warning| say(&format!("note: {warning}")));
     if !fleet.cluster.is_empty() {
         say(
-            "note: a spec is in force; its `rollout`, `match` and other keys that set nothing on a node are not repeated",
+            "note: a spec is in force; copy its `kubernetes`, `apiServices`, `rollout`, `match` and other keys that are no node's settings",
         );
     }
     let nodes = fleet.nodes.into_iter().map(live_node).collect::<Outcome<_>>()?;

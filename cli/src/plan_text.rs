@@ -48,7 +48,7 @@ pub fn render(plan: &Plan, all: bool) -> String {
     page.footer(plan);
     page.lines
         .iter()
-        .map(|line| if all { line.replace(char::is_control, " ") } else { one_line(line) } + "\n")
+        .map(|line| if all { line.replace(drover_spec::text::is_control, " ") } else { one_line(line) } + "\n")
         .collect()
 }
 

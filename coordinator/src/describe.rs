@@ -22,7 +22,7 @@ impl Coordinator {
         let (mut nodes, mut silent, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         for (name, answer) in answers {
             let Some(node) = fleet.nodes.get(&name) else { continue };
-            let pool = spec.zip(node.goal.pool).and_then(|(spec, at)| spec.pools.get(at));
+            let pool = node.goal.pool_in(spec.map(|it| &**it));
             let live = fleet.cluster.as_ref().and_then(|cache| cache.node(&name));
             unseen.extend(live.is_none().then(|| name.clone()));
             let answer = answer.inspect_err(|error| silent.push(error.to_string()));

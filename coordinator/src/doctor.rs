@@ -175,14 +175,11 @@ fn certificates(fleet: &Fleet, overdue: Time) -> Finding {
 fn control_plane_certificates(fleet: &Fleet) -> Option<Finding> {
     let (check, expiry) = ("Control plane", upkeep::first_expiry(fleet)?);
     let detail = format!("its first certificate ends on {}", timestamp(expiry));
+    let fix = upkeep::renewal_advice(fleet, expiry);
     Some(match fleet.section() {
         _ if !upkeep::is_near(expiry) => Finding::ok(check, detail),
-        Some(_) if expiry > now() => Finding::warning(check, detail, "run `drover certs renew`"),
-        _ => Finding::problem(
-            check,
-            detail,
-            "run `kubeadm certs renew all` on each control plane, and reboot it",
-        ),
+        Some(_) if expiry > now() => Finding::warning(check, detail, fix),
+        _ => Finding::problem(check, detail, fix),
     })
 }
 

@@ -1,4 +1,4 @@
-//! Tokens, and who may enroll with one.
+//! Who may enroll, and as what.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -8,22 +8,16 @@ use drover_engine::Time;
 use drover_engine::message::{Generation, Version};
 use drover_engine::planner::NodeState;
 use drover_proto::text::{error_chain, one_line};
-use drover_proto::token::{SECRET_BYTES, Token};
 use drover_proto::{now, v1};
-use drover_spec::names::{check_node_name, check_pool_name};
+use drover_spec::names::check_node_name;
 use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
 
 use crate::fleet::records::{Management, NodeRecord, TokenRecord};
 use crate::fleet::{Batch, DROVER, Fleet, timestamp};
-use crate::pki::{self, RequestedKey};
+use crate::pki::RequestedKey;
 use crate::tokens::UNLIMITED;
 use crate::{Coordinator, Error};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
-const LONGEST_TTL: Duration = DAY.saturating_mul(365);
-const LONGEST_EPHEMERAL_TTL: Duration = LONGEST_TTL.saturating_mul(10);
-/// An expired token is kept this long, to tell its user what went wrong.
-const TOKEN_MEMORY: Duration = DAY.saturating_mul(30);
 const MAX_FAILURES: u32 = 20;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 const MAX_LISTED: usize = 256;
@@ -46,65 +40,6 @@ impl Failures {
 }
 
 impl Coordinator {
-    pub async fn create_token(
-        &self,
-        actor: &str,
-        request: v1::CreateTokenRequest,
-    ) -> Result<v1::CreateTokenResponse, Error> {
-        let [pool, node] =
-            [request.pool, request.node].map(|name| Some(name).filter(|name| !name.is_empty()));
-        let names = pool
-            .iter()
-            .map(|name| check_pool_name(name))
-            .chain(node.iter().map(|name| check_node_name(name)));
-        names.collect::<Result<(), _>>().map_err(|error| Error::Invalid(error.to_string()))?;
-        let ttl = Duration::from_millis(request.ttl_millis);
-        let mut fleet = self.fleet.lock().await;
-        let is_ephemeral = |name| fleet.pool_named(name).is_ok_and(|pool| pool.ephemeral);
-        let longest = if pool.as_deref().is_some_and(is_ephemeral) {
-            LONGEST_EPHEMERAL_TTL
-        } else {
-            LONGEST_TTL
-        };
-        if ttl.is_zero() || ttl > longest || request.uses == 0 {
-            return Err(Error::Invalid(
-                "a token needs at least one use, and a life of up to 365 days (3650 in an ephemeral pool)".into(),
-            ));
-        }
-        if request.replace && node.is_none() {
-            return Err(Error::Invalid(
-                "a token that replaces a node must name it with --node".into(),
-            ));
-        }
-        let token = Token {
-            ca: self.authority().presented,
-            secret: hex::encode(pki::random::<SECRET_BYTES>()?),
-        };
-        let record = TokenRecord {
-            pool,
-            node,
-            replace: request.replace,
-            expires: now() + ttl,
-            uses_left: request.uses,
-        };
-        let expires = timestamp(record.expires);
-        let mut batch = Batch::default();
-        let scope = record.pool.as_ref().map(|pool| format!(" in pool {pool}")).unwrap_or_default();
-        let uses = match record.uses_left {
-            UNLIMITED => "any number of".into(),
-            uses => uses.to_string(),
-        };
-        let message =
-            format!("created a token for {uses} enrollment(s){scope}, good until {expires}");
-        batch.note(actor, record.node.as_deref().unwrap_or_default(), &message);
-        let forgotten =
-            fleet.tokens.iter().filter(|(_, token)| token.expires + TOKEN_MEMORY < now());
-        batch.tokens.extend(forgotten.map(|(digest, _)| (*digest, None)));
-        batch.tokens.push((Digest::of(token.secret.as_bytes()), Some(record)));
-        fleet.commit(batch).await?;
-        Ok(v1::CreateTokenResponse { token: token.reveal(), expires })
-    }
-
     pub async fn enroll(
         &self,
         peer: IpAddr,

@@ -10,11 +10,12 @@ use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, 
 use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
-use drover_spec::{Cluster, RolloutPolicy};
+use drover_spec::RolloutPolicy;
 use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::records::{Management, NodeRecord};
-use crate::fleet::{Batch, DROVER, Fleet, Task};
+use crate::fleet::{Batch, DROVER, Fleet, policy_of};
 use crate::kubernetes::{drain, gates, sync, volumes};
 use crate::provision::{self, Joining};
 use crate::store::StoreError;
@@ -184,7 +185,7 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
         };
         if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
             let drain = policy_of(spec.as_deref(), node.goal.pool).drain;
-            let pool = spec.as_ref().zip(node.goal.pool).and_then(|(spec, it)| spec.pools.get(it));
+            let pool = node.goal.pool_in(spec.as_deref());
             let node = &fleet.nodes[name];
             let case = assess::Case::of(fleet, name, node, &config, Some(&checked), &drain, pool);
             if crate::storage::impact::lacks_view(&case) {
@@ -199,13 +200,6 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
         }
     }
     news
-}
-
-pub fn policy_of(spec: Option<&Cluster>, pool: Option<usize>) -> RolloutPolicy {
-    spec.zip(pool)
-        .and_then(|(spec, pool)| spec.pools.get(pool))
-        .map(|pool| pool.rollout.clone())
-        .unwrap_or_default()
 }
 
 /// Everything here follows from stored state, so a new coordinator does the same again.
@@ -267,7 +261,7 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
             let (pods_changed, policy) =
                 (Arc::new(Notify::new()), policy_of(spec.as_deref(), node.goal.pool).drain);
             let work = drain::run(coordinator.clone(), name.clone(), policy, pods_changed.clone());
-            node.drain = Some((Task::spawn(work), pods_changed));
+            node.drain = Some((AbortOnDropHandle::new(tokio::spawn(work)), pods_changed));
         }
         let run = gate_runs.get(&index).copied();
         if node.gate.as_ref().map(|(run, _)| *run) != run {
@@ -278,7 +272,8 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
                     address: node.record.addresses.first().copied(),
                 };
                 let gates = policy_of(spec.as_deref(), node.goal.pool).gates;
-                (run, Task::spawn(gates::run(coordinator.clone(), subject, run, gates)))
+                let work = gates::run(coordinator.clone(), subject, run, gates);
+                (run, AbortOnDropHandle::new(tokio::spawn(work)))
             });
         }
     }

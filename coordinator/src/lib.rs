@@ -73,6 +73,12 @@ impl Coordinator {
         !self.ended.load(Ordering::SeqCst) && self.store.is_leading()
     }
 
+    async fn note(&self, actor: &str, node: &str, message: &str) -> Result<(), Error> {
+        let mut batch = fleet::Batch::default();
+        batch.note(actor, node, message);
+        Ok(self.fleet.lock().await.commit(batch).await?)
+    }
+
     /// Looks after each pass of the executor. Returns whether it came to hold in time.
     async fn until(&self, patience: Duration, holds: impl Fn(&fleet::Fleet) -> bool) -> bool {
         let mut ticked = self.ticked.subscribe();

@@ -129,16 +129,8 @@ impl Page {
     }
 
     fn nodes(&mut self, fleet: &Fleet) {
-        let pools = fleet.governing_spec().map_or(&[][..], |it| &it.pools);
         let pool = |node: &Node| {
-            (
-                "pool",
-                node.goal
-                    .pool
-                    .and_then(|it| pools.get(it))
-                    .map(|it| it.name.clone())
-                    .unwrap_or_default(),
-            )
+            ("pool", fleet.pool_of(node).map(|it| it.name.clone()).unwrap_or_default())
         };
         let all = || fleet.nodes.values();
         let by_phase = all().map(|it| (vec![pool(it), ("phase", fleet.phase(it).0.into())], 1));

@@ -1,6 +1,6 @@
 //! Has the machines of `provision` pools, and all of a spec with `kubernetes`, join the cluster, once they have their settings.
 //!
-//! Nothing of it is stored: a machine with no kubelet credentials is due, and one that has them is done.
+//! Only the founder is stored: a machine with no kubelet credentials is due, and one that has them is done.
 
 use std::sync::Arc;
 use std::time::Duration;

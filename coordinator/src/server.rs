@@ -79,7 +79,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let process = Process {
         kubernetes: Kubernetes::connect(options.kubeconfig.as_deref()).await?.map(Arc::new),
         backend: store::open(folder, options.etcd.as_ref()).await?,
-        advertised: explicit.clone().or_else(by_hostname).unwrap_or_default(),
+        advertised: joined_at.clone(),
         vault: Arc::new(Vault::in_folder(folder)),
         node_life: options.node_certificate_life,
         authority: watch::channel(Authority::load(

@@ -4,8 +4,8 @@ use drover_engine::planner::{Cordon, NodeState, RolloutState, Setback, Skip, Sta
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
-use crate::executor::policy_of;
 use crate::fleet::Batch;
+use crate::fleet::policy_of;
 use crate::fleet::records::{Management, Outcome};
 use crate::kubernetes::sync;
 use crate::{Coordinator, Error};

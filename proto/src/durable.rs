@@ -70,6 +70,11 @@ pub fn read(path: &Path) -> Result<Option<String>, FileError> {
     }
 }
 
+/// None, if the folder cannot be read.
+pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 pub fn create_private_folder(folder: &Path) -> Result<(), FileError> {
     if folder.is_dir() {
         return Ok(());

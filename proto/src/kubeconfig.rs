@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::v1::KubernetesAccess;
 
-pub fn with_user(name: &str, access: &KubernetesAccess, user: Value) -> Value {
-    let cluster =
-        json!({"server": access.server, "certificate-authority-data": STANDARD.encode(&access.ca)});
+/// `ca` is in base64 already.
+pub fn of(name: &str, server: &str, ca: &str, user: Value) -> Value {
+    let cluster = json!({"server": server, "certificate-authority-data": ca});
     json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -17,6 +17,10 @@ pub fn with_user(name: &str, access: &KubernetesAccess, user: Value) -> Value {
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": user}],
     })
+}
+
+pub fn with_user(name: &str, access: &KubernetesAccess, user: Value) -> Value {
+    of(name, &access.server, &STANDARD.encode(&access.ca), user)
 }
 
 pub fn with_certificate(name: &str, access: &KubernetesAccess, key: &str) -> Value {

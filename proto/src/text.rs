@@ -2,12 +2,14 @@
 
 use std::error::Error;
 
+use drover_spec::text::is_control;
+
 const MAX_LINE: usize = 2000;
 
 /// Makes outside text safe for a terminal or a log: bounded, on one line, with no control characters.
 pub fn one_line(text: &str) -> String {
     let mut line: String =
-        text.chars().take(MAX_LINE).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        text.chars().take(MAX_LINE).map(|c| if is_control(c) { ' ' } else { c }).collect();
     if text.chars().nth(MAX_LINE).is_some() {
         line.push('…');
     }
@@ -41,7 +43,7 @@ mod tests {
 
     #[test]
     fn escape_sequences_and_floods_do_not_reach_the_terminal() {
-        assert_eq!(one_line("a\x1b[2J\nb\u{9b}c"), "a [2J b c");
+        assert_eq!(one_line("a\x1b[2J\nb\u{9b}c\u{202e}d"), "a [2J b c d");
         assert_eq!(one_line(&"é".repeat(9000)).chars().count(), MAX_LINE + 1);
     }
 }

@@ -48,6 +48,7 @@ mod source;
 mod taint;
 pub mod text;
 pub mod tree;
+mod value;
 mod volume;
 mod window;
 

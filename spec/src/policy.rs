@@ -21,7 +21,7 @@ pub struct RolloutPolicy {
     pub drain: DrainPolicy,
     /// A node label whose values are finished one at a time.
     pub topology_key: Option<String>,
-    /// When disruptive work may start. None means always.
+    /// When disruptive work may start. Empty means always.
     pub windows: Vec<Window>,
     pub gates: Vec<Gate>,
 }

@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Also true for the Unicode line breaks and direction overrides, which can disguise a plan.
-pub(crate) fn is_control(c: char) -> bool {
+pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 

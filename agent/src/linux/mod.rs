@@ -1,7 +1,7 @@
 //! The real host: a Linux machine under systemd.
 //!
 //! A candidate lives in `/run` and what is confirmed lives in `/etc`, so any boot is a revert and
-//! needs no agent.
+//! needs no agent. What has to change in place is put back at boot by systemd-tmpfiles.
 
 mod control_plane;
 mod disks;
@@ -15,6 +15,7 @@ mod selinux;
 mod service;
 mod settings;
 mod systemd;
+mod tools;
 mod volumes;
 
 use std::path::Path;
@@ -42,7 +43,7 @@ const BOOT_MARK: &str = "/run/drover/boot";
 const INSTALLED: &str = "/etc/drover/confirmed.json";
 const CONTAINERD: &str = "containerd.service";
 const OWN_UNIT: &str = "drover-agent.service";
-/// The first line of every file that Drover writes. No file without it is ever replaced or removed.
+/// The first line of Drover's own units and drop-ins.
 const MARK: &str = "# Written by Drover. Edits are undone; change the cluster spec instead.";
 
 pub struct Linux {
@@ -188,7 +189,7 @@ fn record_installed(config: &NodeConfig) -> Result<(), HostError> {
     if *config == NodeConfig::default() {
         durable::remove(path)?;
     } else {
-        durable::write(path, config.to_json().as_bytes(), durable::PUBLIC)?;
+        durable::write(path, config.to_json().as_bytes(), durable::PRIVATE)?;
     }
     Ok(())
 }
@@ -308,11 +309,11 @@ impl Host for Linux {
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
-        // Neither a file nor a busy mount may keep a broken kubelet broken.
+        // No part that fails may keep a broken kubelet or API server broken.
         let settings = self.settings.revert(change).await;
         let mounts = self.mounts.revert(change).await;
-        self.kubelet.revert(change).await?;
-        control_plane::revert(&self.systemd, change).await?;
+        let kubelet = self.kubelet.revert(change).await;
+        kubelet.and(control_plane::revert(&self.systemd, change).await)?;
         disks::luks::close_unfinished(&change.candidate.disks).await?;
         settings.and(mounts)
     }

@@ -1,9 +1,13 @@
 //! Runs the system's own tools: by argument vector, never through a shell, and never for ever.
 
 use std::io;
+use std::io::Write;
+use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use drover_proto::durable::FileError;
+use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::HostError;
@@ -48,4 +52,12 @@ async fn output_within(limit: Duration, command: &mut Command) -> Result<Output,
 
 fn name(command: &Command) -> String {
     command.as_std().get_program().to_string_lossy().into_owned()
+}
+
+/// For a secret that a program reads: in memory, for root alone, and removed when it is dropped.
+pub fn private_file(text: &str) -> Result<NamedTempFile, FileError> {
+    let folder = Path::new("/run/drover");
+    let file =
+        NamedTempFile::new_in(folder).and_then(|mut it| it.write_all(text.as_bytes()).map(|()| it));
+    file.map_err(FileError::on("write in", folder))
 }

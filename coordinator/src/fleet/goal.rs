@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_engine::message::Version;
-use drover_spec::{Cluster, Digest, NodeConfig, Placement};
+use drover_spec::{Cluster, Digest, NodeConfig, Placement, Pool, RolloutPolicy};
 
-use super::Fleet;
 use super::records::{Management, NodeRecord};
+use super::{Fleet, Node};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
@@ -17,6 +17,19 @@ pub struct Goal {
     pub resolved: Option<Version>,
     pub want: Option<Version>,
     pub maintenance: bool,
+}
+
+impl Goal {
+    pub fn pool_in<'a>(&self, spec: Option<&'a Cluster>) -> Option<&'a Pool> {
+        spec?.pools.get(self.pool?)
+    }
+}
+
+pub fn policy_of(spec: Option<&Cluster>, pool: Option<usize>) -> RolloutPolicy {
+    spec.zip(pool)
+        .and_then(|(spec, pool)| spec.pools.get(pool))
+        .map(|pool| pool.rollout.clone())
+        .unwrap_or_default()
 }
 
 /// Resolves nodes against one revision, each distinct config once.
@@ -74,6 +87,10 @@ impl Resolver {
 }
 
 impl Fleet {
+    pub fn pool_of(&self, node: &Node) -> Option<&Pool> {
+        node.goal.pool_in(self.governing_spec().map(|it| &**it))
+    }
+
     pub fn resolver(&self, revision: u64) -> Resolver {
         Resolver::new(revision, self.specs.get(&revision).cloned())
     }

@@ -2,6 +2,7 @@
 
 pub mod allowance;
 mod goal;
+mod load;
 mod node;
 mod persist;
 pub mod records;
@@ -15,8 +16,9 @@ use drover_engine::Time;
 use drover_engine::planner::{self, Labels, Rollout, Wait};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig};
+pub use goal::policy_of;
 pub use goal::{Goal, Resolver};
-pub use node::{Answer, Node, Session, Task};
+pub use node::{Answer, Node, Session};
 pub use persist::{AUTHORITY, Batch, META, SECRETS};
 use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
 pub use views::is_in_sync;
@@ -122,10 +124,8 @@ impl Fleet {
             self.cluster.as_ref().map_or(self.awake_since, |cache| cache.watched_since);
         node.seen.assessment = None;
         node.seen.judge(now());
-        let key = spec
-            .as_ref()
-            .zip(node.goal.pool)
-            .and_then(|(spec, pool)| spec.pools.get(pool)?.rollout.topology_key.as_ref());
+        let key =
+            node.goal.pool_in(spec.as_deref()).and_then(|it| it.rollout.topology_key.as_ref());
         let wanted = node.goal.resolved.and_then(|version| self.configs.get(&version.config));
         node.zone = key
             .and_then(|key| zone_of(key, info.map(|info| &info.labels), wanted))

@@ -13,7 +13,7 @@ use drover_proto::text::one_line;
 use drover_proto::v1::{self, CheckResult, to_agent};
 use drover_spec::{Digest, MAX_DISKS, NodeConfig};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Goal;
 use super::allowance::Allowance;
@@ -47,8 +47,8 @@ pub struct Node {
     pub joining: Joining,
     /// Of its control plane, as last reported.
     pub certificates_expire: Option<Time>,
-    pub drain: Option<(Task, Arc<Notify>)>,
-    pub gate: Option<(GateRun, Task)>,
+    pub drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
+    pub gate: Option<(GateRun, AbortOnDropHandle<()>)>,
 }
 
 /// Keeping the Node's labels, taints and cordon in step.
@@ -60,21 +60,6 @@ pub struct Sync {
     pub recent_repairs: VecDeque<Time>,
     /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
     pub conflict: Option<(Time, String)>,
-}
-
-/// Ends when it is dropped.
-pub struct Task(AbortHandle);
-
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
-        Task(tokio::spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 /// An agent's open stream. Dropping it ends the stream.

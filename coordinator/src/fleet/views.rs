@@ -19,8 +19,7 @@ const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 impl Fleet {
     pub fn node_view(&self, name: &str, node: &Node) -> v1::Node {
         let state = &node.record.state;
-        let pool =
-            self.governing_spec().zip(node.goal.pool).and_then(|(spec, pool)| spec.pools.get(pool));
+        let pool = self.pool_of(node);
         let (phase, message) = self.phase(node);
         let same =
             node.goal.want.filter(|want| want.config == state.have.config && state.job().is_none());
@@ -188,8 +187,9 @@ impl Fleet {
             lifecycle::upkeep::first_expiry(self).filter(|it| lifecycle::upkeep::is_near(*it));
         warnings.extend(expiry.map(|it| {
             format!(
-                "a control plane's certificate ends on {}; run `drover certs renew`",
-                timestamp(it)
+                "a control plane's certificate ends on {}; {}",
+                timestamp(it),
+                lifecycle::upkeep::renewal_advice(self, it)
             )
         }));
         // Watchers ask after every pass, so only the few nodes that share an id are sorted.

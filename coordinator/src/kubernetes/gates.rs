@@ -9,13 +9,12 @@ use drover_proto::now;
 use drover_proto::text::one_line;
 use drover_spec::{Gate, WorkloadKind};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::{Api, Client};
 use tokio::time::sleep;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::describe;
 use super::probe::Probe;
+use super::{describe, objects};
 use crate::Coordinator;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -83,20 +82,11 @@ async fn check(
                 Err(error) => Err(describe(&error)),
             }
         }
-        Gate::ApiService { name } => {
-            let service = Api::<APIService>::all(client()?)
-                .get(name)
-                .await
-                .map_err(|error| describe(&error))?;
-            let conditions =
-                service.status.and_then(|status| status.conditions).unwrap_or_default();
-            match conditions.into_iter().find(|condition| condition.type_ == "Available") {
-                Some(available) if available.status == "True" => Ok(()),
-                other => Err(other
-                    .and_then(|it| it.message)
-                    .unwrap_or_else(|| "it is not available".into())),
-            }
-        }
+        Gate::ApiService { name } => match objects::availability(&client()?, name).await {
+            Some((true, _)) => Ok(()),
+            Some((_, why)) => Err(why),
+            None => Err("it is not registered".into()),
+        },
     }
 }
 

@@ -1,5 +1,4 @@
-//! Everything that touches the Kubernetes API. `packaging/kubernetes/rbac.yaml` is all that it needs,
-//! short of joining machines.
+//! The coordinator's view of the Kubernetes API and its work there, under the roles in `packaging/kubernetes`.
 //!
 //! [`watch`] fills the [`cache`]. [`sync`], [`drain`] and [`gates`] each act for one node and write
 //! their results back for the planner. [`ownership`], [`pods`], [`selects`] and [`budgets`] only decide.

@@ -44,6 +44,8 @@ pub struct Record {
     pub applied: Option<Digest>,
     /// Those that Drover may have made.
     pub objects: BTreeSet<ObjectName>,
+    /// The APIServices among them that came with an add-on.
+    pub of_addons: BTreeSet<ObjectName>,
     pub proxy_fields: BTreeSet<String>,
 }
 

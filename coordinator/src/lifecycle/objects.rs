@@ -7,6 +7,7 @@ use drover_spec::Digest;
 use drover_spec::kubernetes::{Addon, Kubernetes, Manifest};
 use serde_json::{Value, json};
 
+use super::Record;
 use crate::fleet::{Batch, DROVER};
 use crate::kubernetes::objects::{self, Applier, ObjectName, Target};
 use crate::kubernetes::{WITHOUT_ACCESS, proxy};
@@ -43,7 +44,7 @@ impl Coordinator {
         };
         if let Some(section) = &spec.kubernetes {
             if !section.admins.is_empty() {
-                run.apply(admins(section)).await?;
+                run.apply(admins(section), false).await?;
             }
             run.tune_proxy(&client, section).await?;
             for addon in &section.addons {
@@ -56,7 +57,7 @@ impl Coordinator {
         for service in &spec.api_services {
             let (version, metadata) = ("apiregistration.k8s.io/v1", json!({"name": service.name}));
             let object = json!({"apiVersion": version, "kind": API_SERVICE, "metadata": metadata, "spec": service.spec});
-            run.apply(object).await.map_err(|error| match error.to_string() {
+            run.apply(object, false).await.map_err(|error| match error.to_string() {
                 said if said.contains("forbidden") => {
                     Error::Invalid(format!("{said}; apply rbac-apiservices.yaml"))
                 }
@@ -76,14 +77,22 @@ impl Run<'_> {
         if is_current { Ok(()) } else { Err(Error::Refused("a newer revision has come".into())) }
     }
 
-    async fn apply(&mut self, object: Value) -> Result<Target, Error> {
+    async fn apply(&mut self, object: Value, is_addon: bool) -> Result<Target, Error> {
         self.stop_if_outdated().await?;
         let target = self.applier.locate(object).await.map_err(Error::Refused)?;
         // Recorded first, so that nothing is made that a later coordinator would not know of.
-        if !self.coordinator.fleet.lock().await.lifecycle.record.objects.contains(&target.name) {
-            self.coordinator
-                .record(Batch::default(), |record| _ = record.objects.insert(target.name.clone()))
-                .await?;
+        let (name, fleet) = (&target.name, self.coordinator.fleet.lock().await);
+        let (known, of_addon) = (&fleet.lifecycle.record, is_addon && name.kind == API_SERVICE);
+        let is_recorded =
+            known.objects.contains(name) && known.of_addons.contains(name) == of_addon;
+        drop(fleet);
+        if !is_recorded {
+            let note = |record: &mut Record| {
+                record.objects.insert(name.clone());
+                record.of_addons.remove(name);
+                record.of_addons.extend(of_addon.then(|| name.clone()));
+            };
+            self.coordinator.record(Batch::default(), note).await?;
         }
         self.wanted.insert(target.name.clone());
         target.apply().await.map_err(Error::Refused)?;
@@ -118,7 +127,7 @@ impl Run<'_> {
         let (began, mut targets) = (Instant::now(), Vec::new());
         for object in all {
             let is_needed_at_once = comes_first(&object);
-            let target = self.apply(object).await?;
+            let target = self.apply(object, true).await?;
             if is_needed_at_once {
                 self.await_ready(&target, began, addon.timeout).await?;
             }
@@ -153,11 +162,11 @@ impl Run<'_> {
 
     /// Without the section, add-ons stay as they are, and are Drover's no longer.
     async fn prune(&mut self, has_section: bool) -> Result<(), Error> {
-        let known = self.coordinator.fleet.lock().await.lifecycle.record.objects.clone();
-        for name in known.difference(&self.wanted) {
+        let known = self.coordinator.fleet.lock().await.lifecycle.record.clone();
+        for name in known.objects.difference(&self.wanted) {
             self.stop_if_outdated().await?;
             let mut batch = Batch::default();
-            if !has_section && name.kind != API_SERVICE {
+            if !has_section && (name.kind != API_SERVICE || known.of_addons.contains(name)) {
                 batch.note(DROVER, "", &format!("{name} stays, and is no longer managed"));
             } else if NEVER_PRUNED.contains(&&*name.kind) {
                 batch.note(
@@ -168,7 +177,11 @@ impl Run<'_> {
             } else if self.applier.delete_if_made(name).await.map_err(Error::Refused)? {
                 batch.note(DROVER, "", &format!("removed {name}"));
             }
-            self.coordinator.record(batch, |record| _ = record.objects.remove(name)).await?;
+            let forget = |record: &mut Record| {
+                record.objects.remove(name);
+                record.of_addons.remove(name);
+            };
+            self.coordinator.record(batch, forget).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use drover_proto::v1::{self, Ping, cluster_errand::Task};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{Api, DeleteParams};
 
-use crate::executor::policy_of;
+use crate::fleet::policy_of;
 use crate::fleet::records::NodeRecord;
 use crate::fleet::{Batch, Fleet};
 use crate::kubernetes::{code, describe};

@@ -25,6 +25,13 @@ pub fn is_near(expiry: Time) -> bool {
     expiry.since(now()) < RENEW_AHEAD
 }
 
+pub fn renewal_advice(fleet: &Fleet, expiry: Time) -> &'static str {
+    match fleet.section() {
+        Some(_) if expiry > now() => "run `drover certs renew`",
+        _ => "run `kubeadm certs renew all` on each control plane, and reboot it",
+    }
+}
+
 pub async fn run(coordinator: Arc<Coordinator>) {
     let mut next_try = now();
     loop {
@@ -106,6 +113,7 @@ impl Coordinator {
         let mut fleet = self.fleet.lock().await;
         let was_applied = !fleet.rollout.is_open() && fleet.lifecycle.chore.is_none();
         if is_missing && was_applied {
+            // Not stored, since the next leader finds it missing too.
             fleet.lifecycle.record.applied = None;
         }
         if is_missing || fleet.lifecycle.api_services != found {

@@ -345,7 +345,7 @@ fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Pl
 }
 
 fn entering_maintenance(fleet: &Fleet, spec: &Cluster, aim: &Aim) -> String {
-    let policy = crate::executor::policy_of(Some(spec), aim.at.map(|at| at.pool));
+    let policy = crate::fleet::policy_of(Some(spec), aim.at.map(|at| at.pool));
     let pods = fleet.cluster.as_ref().map(|cache| cache.pods(&aim.name)).unwrap_or_default();
     let moving = pods.iter().filter(|pod| pod.is_evicted_by_drain() && pod.is_active());
     let blockers: Vec<_> =

@@ -186,12 +186,6 @@ impl Coordinator {
         Ok(message)
     }
 
-    async fn note(&self, actor: &str, node: &str, message: &str) -> Result<(), Error> {
-        let mut batch = Batch::default();
-        batch.note(actor, node, message);
-        Ok(self.fleet.lock().await.commit(batch).await?)
-    }
-
     async fn await_goal(&self, name: &str) {
         self.settle(|fleet| {
             fleet.nodes.get(name).is_none_or(|node| {

@@ -81,8 +81,9 @@ fn api_server(api: &View, draft: &mut Draft) {
         api.get("service_node_port_range").filter(|_| flags["service-node-port-range"].is_null());
     section::flags("apiServer", ports.map(|it| ("service-node-port-range", it)), draft);
     if let Some(view) = api.get("always_pull_images").filter(|it| it.switch() == Some(true)) {
-        let plugins =
-            flags["enable-admission-plugins"].as_str().into_iter().chain(["AlwaysPullImages"]);
+        let given = &flags["enable-admission-plugins"];
+        let given = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
+        let plugins = given.iter().filter_map(|it| it.as_str()).chain(["AlwaysPullImages"]);
         section::set(
             &view,
             "apiServer.args.enable-admission-plugins",

@@ -113,3 +113,17 @@ items:
     refused(&resource.replace("= 8", "= 1001"), &["versionPriority"]);
     refused(&manifest.replace("sea", "'{{ .Release.Namespace }}'"), &["unfilled template"]);
 }
+
+#[test]
+fn always_pull_images_adds_to_the_admission_plugins_however_they_are_given() {
+    for given in [
+        "extra_args: {enable-admission-plugins: 'NodeRestriction,Priority'}",
+        "extra_args_array: {enable-admission-plugins: [NodeRestriction, Priority]}",
+    ] {
+        let outcome = imported(&format!(
+            "{NODE}services: {{kube-api: {{always_pull_images: true, {given}}}}}"
+        ));
+        let plugins = &outcome.spec["kubernetes"]["apiServer"]["args"]["enable-admission-plugins"];
+        assert_eq!(plugins, "NodeRestriction,Priority,AlwaysPullImages");
+    }
+}

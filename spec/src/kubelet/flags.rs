@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::catalog::FLAGS;
-use super::types::{Type, ValueError, invalid};
+use super::types::Type;
+use crate::value::{ValueError, invalid};
 
 /// A flag as the catalog spells it. The kubelet reads `_` in a name as `-`.
 pub(crate) fn flag_name(written: &str) -> String {

@@ -7,7 +7,9 @@ pub(crate) mod types;
 
 pub use effective::{effective, hidden_fields, stale_state_files};
 pub use flags::parse_argv;
-pub use types::{ValueError, parse_cpu_list};
+pub use types::parse_cpu_list;
+
+pub use crate::value::ValueError;
 
 /// The field that a flag sets, such as `authentication.anonymous.enabled` for `anonymous-auth`.
 pub fn field_of_flag(flag: &str) -> Option<&'static str> {

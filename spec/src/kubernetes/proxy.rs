@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_int};
+use crate::value::{ValueError, invalid, parse_bool, parse_int};
 
 type Parse = fn(&str) -> Result<Value, ValueError>;
 

@@ -2,8 +2,8 @@
 
 use super::{Reader, Record};
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid, parse_choice};
 use crate::tree::Node;
+use crate::value::{ValueError, invalid, parse_choice};
 use crate::{Gate, WorkloadKind, names};
 
 impl Reader<'_> {
@@ -67,7 +67,7 @@ impl Reader<'_> {
     fn workload(&mut self, node: &Node) -> Option<Gate> {
         let record = self.record(node, "`workload`", &keys::WORKLOAD)?;
         let kinds = |text: &str| parse_choice(text, &["Deployment", "StatefulSet", "DaemonSet"]);
-        let kind = match record.get("kind").and_then(|kind| self.parse(kind, "`kind`", kinds)) {
+        let kind = match self.optional(&record, "kind", kinds) {
             Some("StatefulSet") => WorkloadKind::StatefulSet,
             Some("DaemonSet") => WorkloadKind::DaemonSet,
             _ => WorkloadKind::Deployment,
@@ -128,6 +128,5 @@ fn check_url(text: &str) -> Result<(), UrlError> {
     if authority.as_str().contains('@') {
         return Err(UrlError::Credentials);
     }
-    let port_fits = authority.as_str() == authority.host() || authority.port_u16().is_some();
-    if port_fits && !authority.host().is_empty() { Ok(()) } else { Err(UrlError::Syntax) }
+    if crate::value::has_host_and_port(authority) { Ok(()) } else { Err(UrlError::Syntax) }
 }

@@ -2,11 +2,11 @@
 
 use super::{Reader, Record};
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid};
 use crate::layer::Item;
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::Node;
+use crate::value::{ValueError, invalid};
 use crate::{Mount, MountSource, mount, quantity};
 
 const SOURCES: [&str; 5] = ["tmpfs", "bind", "device", "nfs", "disk"];
@@ -17,9 +17,7 @@ const COMPANIONS: [(&str, &str); 4] =
 impl Reader<'_> {
     pub(super) fn mount(&mut self, node: &Node) -> Option<Item> {
         let record = self.record(node, "a mount", &keys::MOUNT)?;
-        let path = self
-            .require(&record, "path")
-            .and_then(|path| self.parse(path, "`path`", mount::mount_point));
+        let path = self.required(&record, "path", mount::mount_point);
         if self.is_removal(&record) {
             return Some(Item { key: Key::Mount(path?), entry: None, span: node.span });
         }
@@ -75,9 +73,7 @@ impl Reader<'_> {
             "disk" => self.disk_request(&pair.value, record).map(MountSource::Disk),
             "nfs" => self.export(&pair.value).map(|export| MountSource::Nfs { export }),
             "device" => {
-                let fs_type = record
-                    .get("fsType")
-                    .and_then(|node| self.parse(node, "`fsType`", parse_fs_type));
+                let fs_type = self.optional(record, "fsType", parse_fs_type);
                 let device = self.parse(&pair.value, "`device`", mount::clean_device)?;
                 if mount::is_unstable_device(&device) {
                     let message = format!("{} may be another disk after a reboot", quote(&device));

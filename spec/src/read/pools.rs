@@ -8,11 +8,11 @@ use wildmatch::WildMatch;
 
 use super::Reader;
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid, parse_ip};
 use crate::layer::Layer;
 use crate::placement::Matcher;
 use crate::text::{fold, suggest};
 use crate::tree::{Node, Span};
+use crate::value::{ValueError, invalid, parse_ip};
 use crate::{ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, names};
 
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.

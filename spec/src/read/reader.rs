@@ -220,6 +220,25 @@ impl<'a> Reader<'a> {
         self.check(node.span, what, parse(text))
     }
 
+    pub fn optional<T, E: std::fmt::Display>(
+        &mut self,
+        record: &Record,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.parse(record.get(key)?, &format!("`{key}`"), parse)
+    }
+
+    pub fn required<T, E: std::fmt::Display>(
+        &mut self,
+        record: &Record,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.require(record, key)?;
+        self.optional(record, key, parse)
+    }
+
     /// Text that passes `check`, as written.
     pub fn checked<E: Display>(
         &mut self,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Reader, Record};
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_choice, parse_int};
 use crate::tree::Node;
+use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int};
 use crate::{MAX_NODES, MaxUnavailable, OnFailure, RolloutPolicy, names};
 
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
@@ -109,10 +109,7 @@ impl Reader<'_> {
         parse: fn(&str) -> Result<T, ValueError>,
     ) {
         if record.pair(key).is_some() {
-            *slot = record
-                .get(key)
-                .and_then(|node| self.parse(node, &format!("`{key}`"), parse))
-                .unwrap_or(default);
+            *slot = self.optional(record, key, parse).unwrap_or(default);
         }
     }
 }

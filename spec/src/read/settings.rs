@@ -96,9 +96,7 @@ impl Reader<'_> {
             let value = record
                 .get("value")
                 .and_then(|value| self.checked(value, "a taint", names::check_label_value));
-            let effect = self
-                .require(&record, "effect")
-                .and_then(|effect| self.parse(effect, "`effect`", str::parse::<TaintEffect>));
+            let effect = self.required(&record, "effect", str::parse::<TaintEffect>);
             let remove = self.is_removal(&record);
             (Taint { key: key?, value: value.unwrap_or_default(), effect: effect? }, remove)
         } else {

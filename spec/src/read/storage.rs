@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::{Reader, Record};
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_int};
 use crate::layer::{Item, Merged};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::Node;
+use crate::value::{ValueError, invalid, parse_bool, parse_int};
 use crate::{
     DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, mount,
     names, quantity,
@@ -17,7 +17,7 @@ use crate::{
 
 impl Reader<'_> {
     pub(super) fn switch(&mut self, record: &Record, key: &str) -> bool {
-        let on = record.get(key).and_then(|node| self.parse(node, &format!("`{key}`"), parse_bool));
+        let on = self.optional(record, key, parse_bool);
         on.unwrap_or(false)
     }
 
@@ -34,8 +34,7 @@ impl Reader<'_> {
             .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_label));
         let [min_size, max_size] = ["minSize", "maxSize"]
             .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_disk_size));
-        let rotational =
-            record.get("rotational").and_then(|it| self.parse(it, "`rotational`", parse_bool));
+        let rotational = self.optional(&record, "rotational", parse_bool);
         // A value that was left out must not widen the selector to other disks.
         for pair in node.as_map().into_iter().flatten().filter(|pair| pair.value.is_null()) {
             let message = format!("{} in `disk` has no value", quote(&pair.key));
@@ -55,7 +54,7 @@ impl Reader<'_> {
         Some(DiskRequest {
             selector: DiskSelector { serial, wwid, model, rotational, min_size, max_size },
             each: self.switch(&record, "each") | self.switch(mount, "each"),
-            format: mount.get("format").and_then(|it| self.parse(it, "`format`", parse_format)),
+            format: self.optional(mount, "format", parse_format),
             encrypt,
         })
     }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::{Reader, Record};
-use crate::kubelet::types::{parse_bool, parse_int};
 use crate::tree::Span;
+use crate::value::{parse_bool, parse_int};
 use crate::{MAX_NODES, Role};
 
 impl Reader<'_> {

@@ -6,8 +6,8 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use super::Reader;
 use crate::Window;
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid};
 use crate::tree::Node;
+use crate::value::{ValueError, invalid};
 
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -40,10 +40,9 @@ impl Reader<'_> {
                 self.parse(entry, "`days`", |text| mark_days(text, &mut days));
             }
         }
-        let hours = record.get("hours").and_then(|hours| self.parse(hours, "`hours`", parse_hours));
+        let hours = self.optional(&record, "hours", parse_hours);
         let (start, end) = hours.unwrap_or((Time::MIN, Time::MIN));
-        let time_zone =
-            record.get("timeZone").and_then(|zone| self.parse(zone, "`timeZone`", parse_zone));
+        let time_zone = self.optional(&record, "timeZone", parse_zone);
         Some(Window { days, start, end, time_zone: time_zone.unwrap_or(TimeZone::UTC) })
     }
 }

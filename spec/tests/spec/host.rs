@@ -107,6 +107,7 @@ fn text_that_would_be_syntax_is_refused() {
 fn a_password_that_was_pasted_into_the_spec_is_not_shown_again() {
     for keys in [
         "proxy: 'http://me:hunter2@proxy'",
+        "proxy: 'http://me:hunter2/x@proxy:3128'",
         "registries: [{host: a, credentials: 'me:hunter2'}]",
         "sshKeys: '-----BEGIN OPENSSH PRIVATE KEY----- hunter2'",
     ] {

@@ -23,7 +23,8 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         (
             "Admin",
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
-            | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots",
+            | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots"
+            | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify",
         ) => &["viewer", "admin"],
         (
             "Admin",

@@ -58,7 +58,7 @@ fn a_command_that_reconnects_stays_with_its_cluster() {
     drover("context use b").wait().ok();
     one.kill();
     one.restart();
-    one.drover(&["rollout", "abort", "--yes"]).ok();
+    one.drover(&["rollout", "abort"]).ok();
     waiting.wait().exits(1).says(&["aborted"]);
 }
 

@@ -43,6 +43,15 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
         .ok()
         .says(&["drover:admin"]);
 
+    // An add-on outlives the section, also where it holds an APIService.
+    let service = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.b.example.com}, \
+        spec: {group: b.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1}}";
+    cluster.apply(&spec(&format!("{adopted}, addons: [{{name: b, manifest: '{service}'}}]"))).ok();
+    cluster.apply(&spec("").replace("kubernetes: {}", "")).ok();
+    assert!(cluster.log().contains("v1.b.example.com stays"));
+    kubectl(&["delete", "apiservice", "v1.b.example.com"]).ok();
+    cluster.apply(&spec(&adopted)).ok();
+
     // The power goes in mid-trial, and the agent does not come back.
     let _apply = cluster.start_apply(&spec(&adopted.replace("false", "false, no-such-flag: 1")));
     eventually("the candidate is in place", 60, || {

@@ -2,7 +2,7 @@
 //! try of Drover's own that began with that folder empty.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_spec::kubernetes::Component;
@@ -29,10 +29,6 @@ pub async fn make(work: impl Future<Output = Result<(), HostError>>) -> Result<(
     provision::end()
 }
 
-fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
-}
-
 fn is_kubeadms(manifest: &Path) -> bool {
     Component::ALL.iter().any(|it| manifest.ends_with(format!("{}.yaml", it.name())))
 }
@@ -43,11 +39,11 @@ pub async fn clear_the_way(systemd: &Systemd) -> Result<(), HostError> {
         fs::read(LEFT).is_ok_and(|left| fs::read(SERVING).is_ok_and(|now| now != left));
     if was_redone_by_hand {
         provision::end()?;
-    } else if provision::is_under_way() {
+    } else if provision::is_under_way_as_control_plane() {
         return undo(systemd).await;
     }
-    let data = entries(ETCD_DATA).filter(|it| !it.ends_with("lost+found"));
-    let manifests = entries(FOLDER).filter(|it| is_kubeadms(it));
+    let data = durable::children(Path::new(ETCD_DATA)).filter(|it| !it.ends_with("lost+found"));
+    let manifests = durable::children(Path::new(FOLDER)).filter(|it| is_kubeadms(it));
     match data.chain(manifests).chain([CA.into()]).find(|it| it.exists()) {
         Some(theirs) => Err(HostError::Refused(format!(
             "{} is left from another cluster; move it away, and run `kubeadm reset`",
@@ -60,7 +56,7 @@ pub async fn clear_the_way(systemd: &Systemd) -> Result<(), HostError> {
 async fn undo(systemd: &Systemd) -> Result<(), HostError> {
     // kubeadm removes other people's static pods too.
     let mut theirs = Vec::new();
-    for path in entries(FOLDER).filter(|it| it.is_file() && !is_kubeadms(it)) {
+    for path in durable::children(Path::new(FOLDER)).filter(|it| it.is_file() && !is_kubeadms(it)) {
         theirs.push((fs::read(&path).map_err(FileError::on("read", &path))?, path));
     }
     vip::remove(systemd).await?;

@@ -36,6 +36,8 @@ use crate::host::Transition;
 
 const OWN_FOLDER: &str = "/etc/kubernetes/drover";
 const BEFORE: &str = "/etc/kubernetes/drover/before";
+/// The node had no virtual address before the trial.
+const WITHOUT_VIP: &str = "/etc/kubernetes/drover/before/no-vip";
 const BOOT_REVERT: &str = "/etc/tmpfiles.d/drover-control-plane.conf";
 
 /// `None` unless this node runs one, and is done setting it up.
@@ -80,6 +82,9 @@ pub async fn apply(systemd: &Systemd, change: &Transition) -> Result<(), HostErr
         certificates::renew().await?;
     }
     certificates::add_names(plane, &running).await?;
+    if plane.vip.is_some() && !vip::is_installed() {
+        durable::write(Path::new(WITHOUT_VIP), b"", PRIVATE)?;
+    }
     vip::ensure(systemd, &change.candidate).await?;
     let outdated = outdated(&change.candidate)?;
     let mut at_boot = format!("{MARK}\n");
@@ -123,6 +128,10 @@ pub async fn revert(systemd: &Systemd, change: &Transition) -> Result<(), HostEr
         durable::write(&manifest::path(FOLDER, component), kept.as_bytes(), PRIVATE)?;
         restored.push((component, manifest));
     }
+    // A confirmed config with no control plane would leave it as it is.
+    if Path::new(WITHOUT_VIP).exists() {
+        vip::remove(systemd).await?;
+    }
     end_trial()?;
     if api_server()?.is_some() {
         vip::ensure(systemd, &change.confirmed).await?;
@@ -139,5 +148,6 @@ pub async fn revert(systemd: &Systemd, change: &Transition) -> Result<(), HostEr
 fn end_trial() -> Result<(), durable::FileError> {
     // First, or a boot would remove a manifest whose copy has gone.
     durable::remove(Path::new(BOOT_REVERT))?;
+    durable::remove(Path::new(WITHOUT_VIP))?;
     Component::ALL.iter().try_for_each(|it| durable::remove(&manifest::path(BEFORE, *it)).map(drop))
 }

@@ -1,9 +1,7 @@
 //! Snapshots in a bucket, through curl, which signs the requests.
 
-use std::io::Write;
 use std::path::Path;
 
-use drover_proto::durable::FileError;
 use drover_proto::v1::Snapshot;
 use drover_spec::kubernetes::Bucket;
 use drover_spec::{Digest, NodeConfig};
@@ -11,24 +9,19 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
+use crate::linux::program::private_file;
 use crate::linux::settings::secrets;
-use crate::linux::{HostError, program, provision};
+use crate::linux::tools::Tools;
+use crate::linux::{HostError, program};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct S3 {
     bucket: Bucket,
-    tools: provision::Tools,
+    tools: Tools,
     /// A config file of curl's, since anyone can read a command line.
     login: NamedTempFile,
     ca: Option<NamedTempFile>,
-}
-
-fn private_file(text: &str) -> Result<NamedTempFile, FileError> {
-    let folder = Path::new("/run/drover");
-    let file =
-        NamedTempFile::new_in(folder).and_then(|mut it| it.write_all(text.as_bytes()).map(|()| it));
-    file.map_err(FileError::on("write", folder))
 }
 
 /// The text of each `<tag>` in S3's XML.
@@ -55,7 +48,7 @@ impl S3 {
             login.replace('\\', "\\\\").replace('"', "\\\"")
         ))?;
         let ca = bucket.ca.as_deref().map(private_file).transpose()?;
-        Ok(Some(S3 { bucket, tools: provision::Tools::of(config)?, login, ca }))
+        Ok(Some(S3 { bucket, tools: Tools::of(config)?, login, ca }))
     }
 
     fn key(&self, name: &str) -> String {
@@ -94,6 +87,7 @@ impl S3 {
             }
             None => String::from_utf8_lossy(&ran.stderr).lines().next().unwrap_or_default().into(),
         };
+        let why = self.tools.without_login(why);
         Err(HostError::Refused(format!("the bucket {bucket} at {endpoint}: {}", why.trim())))
     }
 

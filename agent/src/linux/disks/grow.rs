@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use drover_proto::durable::children;
 use drover_spec::quantity::format_size;
 use drover_spec::{ChosenDisk, MountPoint};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use super::usage::children;
 use super::{device, luks};
 use crate::linux::mounts::table::{Entry, Table};
 use crate::linux::{HostError, program};

@@ -1,9 +1,8 @@
 //! LUKS2, through cryptsetup. Keys reach it as files, and are never arguments.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::durable::{self, PRIVATE};
 use drover_spec::ChosenDisk;
 use ring::rand::{SystemRandom, generate};
 use tokio::process::Command;
@@ -94,11 +93,8 @@ pub async fn fill_disk(disk: &ChosenDisk) -> Result<(), HostError> {
 }
 
 pub async fn add_recovery_key(device: &Path, uuid: &str) -> Result<String, HostError> {
-    let (key, folder) = (new_key()?, Path::new("/run/drover"));
-    // In memory, readable by root alone, and removed when it is dropped.
-    let file = tempfile::NamedTempFile::new_in(folder)
-        .and_then(|mut file| file.write_all(key.as_bytes()).map(|()| file))
-        .map_err(FileError::on("write in", folder))?;
+    let key = new_key()?;
+    let file = program::private_file(&key)?;
     let mut add = cryptsetup("luksAddKey", uuid);
     program::work(add.args(QUICK_DERIVATION).arg(device).arg(file.path())).await?;
     durable::write(&recovery_note(uuid), b"", PRIVATE)?;

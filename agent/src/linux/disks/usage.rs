@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::O_EXCL;
 
+use drover_proto::durable::children;
+
 use super::device::{Device, number_of};
 use crate::linux::HostError;
 use crate::linux::facts::value;
@@ -110,10 +112,6 @@ fn writers() -> HashMap<String, Use> {
         }
     }
     writers
-}
-
-pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn last_part(path: &Path) -> String {

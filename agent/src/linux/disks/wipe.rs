@@ -4,12 +4,12 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use drover_proto::durable::children;
 use drover_spec::{MountSource, NodeConfig};
 use tokio::process::Command;
 
 use super::contents::Contents;
 use super::mark::{END, tail_of};
-use super::usage::children;
 use super::{Disk, choose, device, survey};
 use crate::linux::mounts::find_device;
 use crate::linux::{HostError, program};

@@ -9,6 +9,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::kubeconfig;
 use drover_proto::text::error_chain;
 use drover_proto::v1::Join;
 use drover_spec::kubernetes::Release;
@@ -17,8 +18,8 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::control_plane::kubeadm;
-use super::settings::{secrets, wanted};
 use super::systemd::{Job, Systemd};
+use super::tools::Tools;
 use super::{HostError, kubelet, program};
 
 const CREDENTIALS: &str = "/etc/kubernetes/kubelet.conf";
@@ -42,6 +43,11 @@ pub fn is_under_way() -> bool {
     Path::new(JOINING).exists() && !has_joined()
 }
 
+/// A worker's try has never looked at etcd's folder.
+pub fn is_under_way_as_control_plane() -> bool {
+    fs::read(JOINING).is_ok_and(|kind| kind == AS_CONTROL_PLANE)
+}
+
 pub fn has_joined() -> bool {
     let exists = |path| Path::new(path).exists();
     exists(CREDENTIALS)
@@ -58,43 +64,6 @@ pub fn begin(kind: &[u8]) -> Result<(), HostError> {
 
 pub fn end() -> Result<(), HostError> {
     Ok(durable::remove(Path::new(JOINING)).map(drop)?)
-}
-
-/// Makes commands that reach the network through the config's proxy.
-pub struct Tools(Vec<(String, String)>);
-
-impl Tools {
-    pub fn of(config: &NodeConfig) -> Result<Tools, HostError> {
-        wanted::proxy_variables(config, secrets::read).map(Tools)
-    }
-
-    pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.envs(self.0.iter().cloned()).env("DEBIAN_FRONTEND", "noninteractive");
-        command
-    }
-
-    /// A script or a package manager may print its environment.
-    fn without_login(&self, words: String) -> String {
-        let logins = self.0.iter().filter_map(|(_, url)| url.split_once("://")?.1.split_once('@'));
-        logins.fold(words, |words, (login, _)| words.replace(login, "(the login)"))
-    }
-
-    async fn download(&self, url: &str, file: &Path) -> Result<(), HostError> {
-        let mut curl = self.command("curl");
-        curl.args([
-            "--fail",
-            "--silent",
-            "--show-error",
-            "--location",
-            "--globoff",
-            "--retry",
-            "3",
-        ]);
-        // A download that stalls for a minute has failed.
-        curl.args(["--connect-timeout", "20", "--speed-limit", "1", "--speed-time", "60"]);
-        program::work(curl.arg("--output").arg(file).args(["--url", url])).await
-    }
 }
 
 /// Runs the pre-install script, and leaves containerd running and the kubelet ready to be started.
@@ -120,7 +89,7 @@ pub async fn install(
         }
         programs::install(systemd, &tools, config, version).await
     };
-    run.await.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
+    run.await.map_err(|error| tools.masked(error))
 }
 
 /// Replaces kubeadm or the kubelet on disk, unless it has this very release.
@@ -131,7 +100,7 @@ pub async fn upgrade_program(
 ) -> Result<(), HostError> {
     let tools = Tools::of(config)?;
     let outcome = programs::upgrade(&tools, config, name, release).await;
-    outcome.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
+    outcome.map_err(|error| tools.masked(error))
 }
 
 /// From the distribution, unless it is there.
@@ -142,7 +111,7 @@ pub async fn install_tool(config: &NodeConfig, name: &str) -> Result<(), HostErr
     } else {
         packages::install_tool(&tools, name).await
     };
-    outcome.map_err(|error| HostError::Refused(tools.without_login(error_chain(&error))))
+    outcome.map_err(|error| tools.masked(error))
 }
 
 async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), HostError> {
@@ -177,15 +146,7 @@ pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result
         return Ok(());
     }
     // In a file, since anyone can read a command line. kubeadm bootstraps with the credentials in it.
-    let cluster = json!({"server": join.server, "certificate-authority-data": join.ca});
-    let discovery = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "join",
-        "contexts": [{"name": "join", "context": {"cluster": "cluster", "user": "bootstrap"}}],
-        "clusters": [{"name": "cluster", "cluster": cluster}],
-        "users": [{"name": "bootstrap", "user": {"token": join.token}}],
-    });
+    let discovery = kubeconfig::of("join", &join.server, &join.ca, json!({"token": join.token}));
     durable::write(Path::new(DISCOVERY), discovery.to_string().as_bytes(), PRIVATE)?;
     let outcome = match join.certificate_key.is_empty() {
         true => join_as_worker(systemd, join).await,
@@ -210,16 +171,4 @@ async fn join_as_worker(systemd: &Systemd, join: &Join) -> Result<(), HostError>
     begin(AS_WORKER)?;
     let arguments = ["join", "--discovery-file", DISCOVERY, &format!("--node-name={}", join.node)];
     kubeadm::run(&arguments, &join.ignore_preflight_errors).await
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_proxys_login_stays_out_of_errors() {
-        let tools = super::Tools(vec![("http_proxy".into(), "http://me:p%40ss@proxy:3128".into())]);
-        assert_eq!(
-            tools.without_login("+ curl -x http://me:p%40ss@proxy:3128".into()),
-            "+ curl -x http://(the login)@proxy:3128"
-        );
-    }
 }

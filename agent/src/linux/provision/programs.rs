@@ -1,4 +1,4 @@
-//! containerd, the kubelet and kubeadm on a machine that has not joined. What is there and fits stays.
+//! containerd, the kubelet and kubeadm for a join or an upgrade. What is there and fits stays.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -8,12 +8,12 @@ use super::rollout::parse_timeout;
 use super::{Reader, Record};
 use crate::host::{Content, HostSetting, Program, Provision, Proxy, Registry, Requirements};
 use crate::keys;
-use crate::kubelet::types::{parse_bool, parse_int};
 use crate::kubernetes::KEYRING;
 use crate::layer::Item;
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::{Node, Pair, Span};
+use crate::value::{parse_bool, parse_int};
 use crate::{mount, names};
 
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -158,9 +158,7 @@ impl Reader<'_> {
 
     fn file(&mut self, node: &Node) -> Option<Item> {
         let record = self.record(node, "a file", &keys::FILE)?;
-        let path = self
-            .require(&record, "path")
-            .and_then(|it| self.parse(it, "`path`", values::file_path));
+        let path = self.required(&record, "path", values::file_path);
         if self.is_removal(&record) {
             return Some(unset(format!("files.{}", path?), node.span));
         }
@@ -206,8 +204,7 @@ impl Reader<'_> {
 
     fn registry(&mut self, node: &Node) -> Option<Item> {
         let record = self.record(node, "a registry", &keys::REGISTRY)?;
-        let host =
-            self.require(&record, "host").and_then(|it| self.parse(it, "`host`", values::registry));
+        let host = self.required(&record, "host", values::registry);
         let mirrors = self.list(record.get("mirrors"), "`mirrors`");
         let mirrors = mirrors.iter().filter_map(|it| self.url(it, "`mirrors`")).collect();
         let ca = record.get("ca").and_then(|node| self.certificate(node));
@@ -238,9 +235,8 @@ impl Reader<'_> {
     fn program(&mut self, node: &Node) -> Option<Program> {
         let record = self.record(node, "a program", &keys::PROGRAM)?;
         let url = self.require(&record, "url").and_then(|it| self.url(it, "`url`"));
-        let sha256 =
-            self.require(&record, "sha256").and_then(|it| self.parse(it, "`sha256`", str::parse));
-        let into = record.get("into").and_then(|it| self.parse(it, "`into`", mount::clean_path));
+        let sha256 = self.required(&record, "sha256", str::parse);
+        let into = self.optional(&record, "into", mount::clean_path);
         Some(Program { url: url?, sha256: sha256?, into })
     }
 
@@ -256,15 +252,9 @@ impl Reader<'_> {
 
     pub(super) fn requirements(&mut self, node: &Node) -> Option<Requirements> {
         let record = self.record(node, "`requires`", &keys::REQUIRES)?;
-        let cores = record
-            .get("cores")
-            .and_then(|it| self.parse(it, "`cores`", |it| parse_int(it, 1, 8192)));
-        let [memory, disk] = ["memory", "disk"].map(|key| {
-            record
-                .get(key)
-                .and_then(|it| self.parse(it, &format!("`{key}`"), values::size))
-                .unwrap_or(0)
-        });
+        let cores = self.optional(&record, "cores", |it| parse_int(it, 1, 8192));
+        let [memory, disk] =
+            ["memory", "disk"].map(|key| self.optional(&record, key, values::size).unwrap_or(0));
         Some(Requirements {
             cores: cores.and_then(|it| it.try_into().ok()).unwrap_or(0),
             memory,

@@ -1,9 +1,9 @@
 //! The single values of `host`. Each ends up in a file with a syntax of its own, so each is narrow.
 
-use crate::kubelet::types::{ValueError, invalid};
 use crate::mount::{clean_path, is_within};
 use crate::quantity;
 use crate::text::is_control;
+use crate::value::{ValueError, has_host_and_port, invalid};
 
 pub type Parse = fn(&str) -> Result<String, ValueError>;
 
@@ -106,11 +106,15 @@ pub fn public_key(text: &str) -> Option<String> {
 
 pub fn has_login(text: &str) -> bool {
     let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-    rest.split('/').next().is_some_and(|authority| authority.contains('@'))
+    let authority = rest.split('/').next().unwrap_or_default();
+    // A slash in the password leaves `user:pass` where the host and the port belong.
+    authority.contains('@')
+        || (rest.contains('@') && !authority.parse().is_ok_and(|it| has_host_and_port(&it)))
 }
 
 pub fn url(text: &str) -> Result<String, ValueError> {
-    let uri = text.parse::<http::Uri>().ok().filter(|uri| uri.host().is_some());
+    let uri = text.parse::<http::Uri>().ok();
+    let uri = uri.filter(|uri| uri.authority().is_some_and(has_host_and_port));
     let is_web = uri.is_some_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
     if is_web && text.is_ascii() && !text.contains(['"', '\\', '\'']) {
         return Ok(text.to_owned());

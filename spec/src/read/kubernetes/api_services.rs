@@ -7,11 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::keys;
-use crate::kubelet::types::{invalid, parse_bool, parse_int};
 use crate::kubernetes::ApiService;
 use crate::names::{check_namespace, check_object_name};
 use crate::read::{Reader, Record};
 use crate::tree::Node;
+use crate::value::{invalid, parse_bool, parse_int};
 
 /// The API server registers these itself, and the cluster stops if one is sent elsewhere.
 const BUILT_IN: [&str; 16] = [

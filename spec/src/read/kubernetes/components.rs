@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::keys;
 use crate::kubelet::flags::{flag_name, split_flag};
-use crate::kubelet::types::{ValueError, invalid};
 use crate::kubernetes::{Bind, Component, Kubernetes, Tuning, proxy};
 use crate::mount::clean_path;
 use crate::read::{Reader, Record};
 use crate::text::{quote, suggest};
 use crate::tree::{Node, Span};
+use crate::value::{ValueError, invalid};
 
 /// What to do instead, for a flag that no rollout could change safely.
 fn refusal(component: Component, flag: &str) -> Option<&'static str> {

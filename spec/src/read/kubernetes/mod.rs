@@ -14,10 +14,10 @@ use super::pools::parse_cidr;
 use super::rollout::parse_timeout;
 use super::{Reader, Record};
 use crate::keys;
-use crate::kubelet::types::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip};
 use crate::kubernetes::{Bucket, Component, Kubernetes, Release, Schedule, Vip};
 use crate::names;
 use crate::tree::Node;
+use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip};
 
 const API_PORT: u16 = 6443;
 const SCHEDULE: Schedule = Schedule { interval: Duration::from_secs(12 * 3600), keep: 6 };
@@ -76,25 +76,6 @@ impl Reader<'_> {
         self.kube_proxy(&record, &mut section);
         self.snapshots(&record, cluster, &mut section);
         Some(section)
-    }
-
-    fn optional<T, E: std::fmt::Display>(
-        &mut self,
-        record: &Record,
-        key: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Option<T> {
-        self.parse(record.get(key)?, &format!("`{key}`"), parse)
-    }
-
-    fn required<T, E: std::fmt::Display>(
-        &mut self,
-        record: &Record,
-        key: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Option<T> {
-        self.require(record, key)?;
-        self.optional(record, key, parse)
     }
 
     fn count(&mut self, record: &Record, key: &str, least: i64) -> Option<u32> {

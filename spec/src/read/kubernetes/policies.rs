@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::keys;
-use crate::kubelet::types::{parse_bool, parse_choice};
 use crate::kubernetes::{Audit, ControlPlane, Webhook};
 use crate::mount::clean_path;
 use crate::read::rollout::parse_duration;
 use crate::read::{Reader, Record};
 use crate::tree::{Kind, Node};
+use crate::value::{parse_bool, parse_choice};
 
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
 

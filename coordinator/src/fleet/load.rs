@@ -1,0 +1,159 @@
+//! Reads the fleet from the store, at the start of a term.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_engine::planner::{NodeState, Rollout, RolloutState};
+use drover_proto::now;
+use drover_spec::{NodeConfig, Source};
+use serde::de::DeserializeOwned;
+
+use super::persist::*;
+use super::records::{FORMAT, Management, Meta, NodeRecord, Revision, refuse_newer};
+use super::{DROVER, Fleet, Node};
+use crate::boot::Lobby;
+use crate::kubernetes::cache::Cache;
+use crate::pki::{self, Trust};
+use crate::store::{Entry, Store, StoreError, Transaction};
+use crate::{Error, lifecycle};
+
+impl Fleet {
+    pub async fn open(
+        store: Arc<dyn Store>,
+        has_kubernetes: bool,
+    ) -> Result<(Fleet, Trust), Error> {
+        if store.read(META).await?.is_empty() {
+            let meta = Meta {
+                format: FORMAT,
+                coordinator: hex::encode(pki::random::<16>()?),
+                transactions: 0,
+                restored: false,
+                spent_secret_version: None,
+            };
+            let before_any = Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, now()) };
+            let put = vec![
+                entry(META, &meta)?,
+                entry(AUTHORITY, &Trust::generate()?)?,
+                entry(ROLLOUT, &before_any)?,
+            ];
+            store
+                .commit(Transaction { expect: vec![(META.into(), None)], put, delete: Vec::new() })
+                .await?;
+        }
+        refuse_newer(&one(&*store, META).await?)?;
+        let trust = one(&*store, AUTHORITY).await?;
+        let configs = all::<NodeConfig>(&*store, CONFIGS)
+            .await?
+            .map(|(_, config)| (config.digest(), Arc::new(config)));
+        let configs: HashMap<_, _> = configs.collect();
+        let tokens = all(&*store, TOKENS)
+            .await?
+            .filter_map(|(digest, token)| Some((digest.parse().ok()?, token)));
+        let mut fleet = Fleet {
+            meta: one(&*store, META).await?,
+            rollout: one(&*store, ROLLOUT).await?,
+            revisions: all::<Revision>(&*store, REVISIONS)
+                .await?
+                .map(|(_, it)| (it.number, it))
+                .collect(),
+            nodes: all(&*store, NODES)
+                .await?
+                .map(|(name, record)| (name, Node::new(record)))
+                .collect(),
+            machines: all(&*store, MACHINES).await?.collect(),
+            lobby: Lobby::default(),
+            events: all(&*store, EVENTS).await?.map(|(_, event)| event).collect(),
+            tokens: tokens.collect(),
+            stored_configs: configs.keys().copied().collect(),
+            configs,
+            specs: HashMap::new(),
+            secrets: all(&*store, SECRETS).await?.collect(),
+            cluster: has_kubernetes.then(Cache::default),
+            lifecycle: lifecycle::State::default(),
+            awake_since: now(),
+            secrets_fault: None,
+            headline: None,
+            trouble: None,
+            store,
+        };
+        for revision in [fleet.rollout.revision, fleet.rollout.fallback]
+            .into_iter()
+            .filter(|&revision| revision > 0)
+        {
+            let mut loaded =
+                drover_spec::load(&fleet.sources(revision).await?).map_err(|problems| {
+                    StoreError::Damaged {
+                        key: numbered(SPECS, revision),
+                        cause: problems
+                            .iter()
+                            .map(|problem| problem.one_line())
+                            .collect::<Vec<_>>()
+                            .join("; "),
+                    }
+                })?;
+            if let Some(stored) = fleet.revisions.get(&revision) {
+                loaded.cluster.pin_secrets(&stored.secrets);
+                loaded.cluster.pin_renewal(stored.renewal.unwrap_or(0));
+            }
+            fleet.specs.insert(revision, Arc::new(loaded.cluster));
+        }
+        fleet.lifecycle.record =
+            all(&*fleet.store, LIFECYCLE).await?.next().map(|it| it.1).unwrap_or_default();
+        // Until its credentials are back, the cluster is out of reach, which is not the same as no access.
+        if fleet.lifecycle.record.exists && fleet.control_planes().next().is_some() {
+            fleet.cluster.get_or_insert_with(Cache::default);
+        }
+        fleet.aim_all();
+        if fleet.meta.restored {
+            fleet.commit(fleet.hold_everything()).await?;
+        }
+        Ok((fleet, trust))
+    }
+
+    /// The world has moved on since the backup, so none of the work that it records goes on.
+    fn hold_everything(&self) -> Batch {
+        let mut batch = Batch::default();
+        batch.warn(DROVER, "", "restored from a backup; every node is held until the next apply");
+        self.keep_all_hardware(&mut batch);
+        batch.rollout = self
+            .rollout
+            .is_open()
+            .then(|| Rollout { state: RolloutState::Aborted, ..self.rollout.clone() });
+        for (name, node) in &self.nodes {
+            let state = NodeState::new(node.record.state.generation, node.record.state.have);
+            batch.nodes.push((
+                name.clone(),
+                Some(NodeRecord { management: Management::Held, state, ..node.record.clone() }),
+            ));
+        }
+        batch
+    }
+
+    pub async fn sources(&self, revision: u64) -> Result<Vec<Source>, StoreError> {
+        one(&*self.store, &numbered(SPECS, revision)).await
+    }
+}
+
+/// Keys come without their prefix.
+async fn all<T: DeserializeOwned>(
+    store: &dyn Store,
+    prefix: &str,
+) -> Result<std::vec::IntoIter<(String, T)>, StoreError> {
+    let parse = |Entry { key, value }| match serde_json::from_slice(&value) {
+        Ok(value) => Ok((key[prefix.len()..].to_owned(), value)),
+        // The error's own text may quote the value, which may be a key.
+        Err(error) => Err(damaged(
+            &key,
+            format_args!("{:?} error at byte {}", error.classify(), error.column()),
+        )),
+    };
+    Ok(store.read(prefix).await?.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?.into_iter())
+}
+
+async fn one<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<T, StoreError> {
+    all(store, key)
+        .await?
+        .next()
+        .map(|(_, value)| value)
+        .ok_or_else(|| damaged(key, "it is missing"))
+}
