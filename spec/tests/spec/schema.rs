@@ -47,6 +47,8 @@ fn every_example_and_every_spelling_fits() {
             text.split("```yaml\n").skip(1).map(|it| it.split("```").next().unwrap().into()),
         );
     }
+    // That one is for Ubuntu's installer.
+    specs.retain(|it| !it.starts_with("version: 1\n"));
     assert!(specs.len() > 20);
     let validate = validator();
     specs.iter().for_each(|it| validate(it).unwrap_or_else(|error| panic!("{it}\n{error}")));
