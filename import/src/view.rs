@@ -189,7 +189,9 @@ impl<'a> View<'a> {
     }
 
     pub fn number(&self) -> Option<i64> {
-        self.name()?.parse().ok().or_else(|| self.fail("it must be a whole number"))
+        let text = self.name()?;
+        let number = text.strip_suffix(".0").unwrap_or(text).parse();
+        number.ok().or_else(|| self.fail("it must be a whole number"))
     }
 
     /// Refuses the import if `key` is unset.

@@ -42,6 +42,8 @@ cmp --silent /root/pristine/kubelet /etc/default/kubelet || restart=true
 systemctl is-active --quiet kubelet || restart=true
 ! grep --quiet DROVER_ "/proc/$(systemctl show --value --property MainPID kubelet)/environ" 2>/dev/null || restart=true
 
+# First, since a kubelet makes the folders that its flags name again.
+! $restart || systemctl stop kubelet
 findmnt --list --noheadings --output TARGET | { grep '^/mnt/' || true; } | sort --reverse |
   xargs --no-run-if-empty --delimiter '\n' umount --lazy
 find /mnt /srv -xdev -type d -exec chattr -i {} +
@@ -52,7 +54,6 @@ cp /root/pristine/config.yaml /var/lib/kubelet/config.yaml
 cp /root/pristine/kubelet /etc/default/kubelet
 ((${#files[@]} == 0)) || systemctl daemon-reload
 if $restart; then
-  systemctl stop kubelet
   rm -f /var/lib/kubelet/{cpu,memory}_manager_state
   systemctl start kubelet
   until curl --silent --fail --output /dev/null http://127.0.0.1:10248/healthz; do sleep 0.1; done

@@ -85,7 +85,7 @@ async fn check(
         Gate::ApiService { name } => match objects::availability(&client()?, name).await {
             Some((true, _)) => Ok(()),
             Some((_, why)) => Err(why),
-            None => Err("it is not registered".into()),
+            None => Err("it was not found".into()),
         },
     }
 }

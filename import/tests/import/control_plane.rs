@@ -86,7 +86,7 @@ items:
 - apiVersion: apiregistration.k8s.io/v1
   kind: APIService
   metadata: {name: v2.tide.example, uid: a}
-  spec: {group: tide.example, version: v2, groupPriorityMinimum: 9, versionPriority: 8, caBundle: Cg==,
+  spec: {group: tide.example, version: v2, groupPriorityMinimum: 9.0, versionPriority: 8, caBundle: Cg==,
          service: {namespace: sea, name: tide}}
   status: {conditions: [{type: Available}]}";
     let resource = r#"resource kubernetes_api_service_v1 a {

@@ -67,7 +67,7 @@ fn a_rollout_is_watched_through_to_its_rollback() {
         let described = kubectl(&["describe", "node", "n1"]).line();
         described.contains("has revision 1") && described.contains("DroverTrouble")
     });
-    kubectl(&["events", "--for", "node/n1"]).ok().says(&["DroverTrouble"]);
+    kubectl(&["events", "--namespace", "default", "--for", "node/n1"]).ok().says(&["DroverTrouble"]);
     kubectl(&["label", "node", "n4", "team=theirs"]).ok();
     eventually("anyone's label selects", 30, || {
         cluster.drover(&["nodes", "-l", "team"]).line().contains("n4")
