@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_proto::text::one_line;
 use drover_proto::v1;
-use drover_spec::quantity::format_bytes;
+use drover_spec::quantity::format_size;
 use jiff::Timestamp;
 
 use crate::args::{Global, Output};
@@ -94,7 +94,7 @@ pub async fn explain(global: &Global, node: String) -> Outcome {
         let waiting = node.waiting.as_ref().map(waiting_line).unwrap_or_default();
         let disks = node.facts.iter().flat_map(|facts| &facts.disks);
         let disks: Vec<_> =
-            disks.map(|it| format!("{} {}", it.name, format_bytes(it.size_bytes))).collect();
+            disks.map(|it| format!("{} {}", it.name, format_size(it.size_bytes))).collect();
         let machine = machine_rows(&node);
         let state = [
             ("Node", node.name),
@@ -124,7 +124,7 @@ pub async fn explain(global: &Global, node: String) -> Outcome {
 pub fn machine_rows(node: &v1::Node) -> [(&'static str, String); 4] {
     let facts = node.facts.clone().unwrap_or_default();
     let (link, memory) =
-        (if node.connected { "connected" } else { "offline" }, format_bytes(facts.memory_bytes));
+        (if node.connected { "connected" } else { "offline" }, format_size(facts.memory_bytes));
     [
         ("Agent", format!("{}, {link}", facts.agent_version)),
         ("Kubelet", facts.kubelet_version),

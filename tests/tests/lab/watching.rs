@@ -38,6 +38,7 @@ fn a_rollout_is_watched_through_to_its_rollback() {
     browser.open(&dashboard.link());
     cluster.apply(SPEC).ok();
     browser.await_text("main", &["Revision 1", "completed", "6 settled", "zone-b"]);
+    browser.await_text("header", &["lab"]);
 
     // The canary's kubelet runs and cannot reach the API, so the trial lasts until its timeout.
     let bad = format!("{SPEC}    {}\n", crate::MUTE)
@@ -67,7 +68,9 @@ fn a_rollout_is_watched_through_to_its_rollback() {
         let described = kubectl(&["describe", "node", "n1"]).line();
         described.contains("has revision 1") && described.contains("DroverTrouble")
     });
-    kubectl(&["events", "--namespace", "default", "--for", "node/n1"]).ok().says(&["DroverTrouble"]);
+    kubectl(&["events", "--namespace", "default", "--for", "node/n1"])
+        .ok()
+        .says(&["DroverTrouble"]);
     kubectl(&["label", "node", "n4", "team=theirs"]).ok();
     eventually("anyone's label selects", 30, || {
         cluster.drover(&["nodes", "-l", "team"]).line().contains("n4")

@@ -48,9 +48,11 @@ async function refresh() {
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!answer.ok) return page.getElementById("failure")?.textContent ?? text;
   if (document.getElementById("failure")) location.reload();
-  const shown = document.querySelector("main");
-  const fresh = page.querySelector("main");
-  if (shown && fresh) patch(shown, fresh);
+  for (const part of ["header", "main"]) {
+    const shown = document.querySelector(part);
+    const fresh = page.querySelector(part);
+    if (shown && fresh) patch(shown, fresh);
+  }
   lastText = text;
   return "";
 }
