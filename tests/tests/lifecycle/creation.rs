@@ -17,7 +17,6 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
             ("podCIDRs", "[10.244.0.0/16, 'fd00:244::/56']"),
             ("serviceCIDRs", "[10.99.0.0/16, 'fd00:99::/112']"),
             ("dnsDomain", "lab.test"),
-            ("admins", "[carol]"),
             ("audit", "true"),
             ("eventRateLimit", "true"),
             ("podSecurity", "baseline"),
@@ -25,11 +24,19 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
         ]
         .map(|(key, value)| (key, value.into())),
     );
-    life.fleet.apply(&life.spec()).ok().says(&[
+    // c1 has someone's etcd data, and once failed to join as a worker.
+    on(
+        "c1",
+        "mkdir -p /var/lib/etcd; echo theirs >/var/lib/etcd/db; touch /var/lib/drover-agent/joining",
+    );
+    life.fleet.apply(&life.spec()).exits(1).says(&[
+        "/var/lib/etcd/db is left from another cluster",
         "create a cluster of",
         "join c2, c3 as control planes",
         "join w1 as workers",
     ]);
+    assert_eq!(on("c1", "cat /var/lib/etcd/db; rm /var/lib/etcd/db"), "theirs");
+    life.set("admins", "[carol]").ok();
     life.fleet.fetch_kubeconfig();
     assert!(kubectl(&["config", "view"]).line().contains(&format!("https://{VIP}:6443")));
     let planes = kubectl(&[
