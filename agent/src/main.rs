@@ -11,7 +11,7 @@ use drover_agent::connection::Connection;
 use drover_agent::daemon::Daemon;
 use drover_agent::host::Host;
 use drover_agent::join::{self, Joined};
-use drover_agent::linux::Linux;
+use drover_agent::linux::{self, HostError, Linux};
 use drover_agent::state::{self, Store};
 use drover_agent::status;
 use drover_engine::message::Kubelet;
@@ -54,6 +54,15 @@ async fn main() -> ExitCode {
     })
 }
 
+/// An agent without state starts from the host's record. Taking an unreadable one for empty would
+/// undo every setting.
+async fn connect(store: &Store) -> Result<Linux, HostError> {
+    if matches!(store.trial(), Ok(None)) {
+        linux::read_installed()?;
+    }
+    Linux::connect().await
+}
+
 async fn enroll(store: &Store, options: Join) -> Outcome {
     let token = match &options.token_file {
         Some(path) => {
@@ -67,7 +76,7 @@ async fn enroll(store: &Store, options: Join) -> Outcome {
         None => options.token.unwrap_or_default(),
     }
     .parse()?;
-    let host = Linux::connect().await?;
+    let host = connect(store).await?;
     let facts = host.facts().await;
     let enrolled_as = store.identity().ok().filter(|identity| identity.hostname == facts.hostname);
     let node = match options.name.or(enrolled_as.map(|identity| identity.node)) {
@@ -119,7 +128,7 @@ async fn install_service() -> Outcome {
 async fn run(store: Store) -> Outcome {
     let identity = store.identity()?;
     let _lock = store.lock()?;
-    let host = Arc::new(Linux::connect().await?);
+    let host = Arc::new(connect(&store).await?);
     let (daemon, link) = Daemon::start(host.clone(), store.clone(), &identity).await?;
     let (fault, faults) = watch::channel(Some("connecting".to_owned()));
     tokio::spawn(status::publish(faults, link.snapshots.clone()));
@@ -135,7 +144,7 @@ async fn run(store: Store) -> Outcome {
 }
 
 async fn show(store: &Store, output: Output) -> Outcome {
-    let status = status::read(&Linux::connect().await?, store).await?;
+    let status = status::read(&connect(store).await?, store).await?;
     match output {
         Output::Text => write!(std::io::stdout(), "{status}")?,
         Output::Json => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,

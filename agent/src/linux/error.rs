@@ -12,6 +12,11 @@ pub enum HostError {
     Program { program: String, source: std::io::Error },
     #[error("cannot read the kubelet's configuration in {}: {cause}", path.display())]
     ForeignConfig { path: PathBuf, cause: String },
+    #[error(
+        "{} is damaged or from a newer agent; install that agent again, or move the file away to give up the node's settings",
+        path.display()
+    )]
+    UnreadableRecord { path: PathBuf, source: serde_json::Error },
     #[error("Drover cannot change this kubelet's settings: {0}")]
     Unsupported(String),
     #[error("the kubelet died: {0}")]

@@ -184,6 +184,13 @@ fn boot_mark() -> Result<String, HostError> {
     Ok(mark)
 }
 
+/// The copy of the confirmed settings that stands in for lost state.
+pub fn read_installed() -> Result<NodeConfig, HostError> {
+    let Some(json) = durable::read(Path::new(INSTALLED))? else { return Ok(NodeConfig::default()) };
+    NodeConfig::from_json(&json)
+        .map_err(|source| HostError::UnreadableRecord { path: INSTALLED.into(), source })
+}
+
 fn record_installed(config: &NodeConfig) -> Result<(), HostError> {
     let path = Path::new(INSTALLED);
     if *config == NodeConfig::default() {
@@ -208,8 +215,7 @@ impl Host for Linux {
     }
 
     fn installed(&self) -> NodeConfig {
-        let json = durable::read(Path::new(INSTALLED)).ok().flatten();
-        json.and_then(|json| NodeConfig::from_json(&json).ok()).unwrap_or_default()
+        read_installed().unwrap_or_default()
     }
 
     async fn facts(&self) -> Facts {

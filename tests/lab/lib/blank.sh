@@ -8,7 +8,7 @@ lab_blank() {
   lab_down
   cgroup_enter control
   # Now, since nothing can be fetched from within the lab's network.
-  (version=$next_version && build_all)
+  (version=$next_version build_all)
   print_seaweedfs >/dev/null
   lab_prepare
   echo "$version $next_version" >"$state/releases"

@@ -169,7 +169,11 @@ fn an_agent_that_lost_its_state_leaves_the_node_as_it_is() {
         .ok();
     let started = lab::invocation("n1");
     on("n1", "systemctl stop drover-agent; rm -r /var/lib/drover-agent");
-    cluster.join("n1", &cluster.token(&["--node", "n1", "--replace"]), "").ok();
+    let token = cluster.token(&["--node", "n1", "--replace"]);
+    on("n1", r#"sed -i.whole 's/^{/{"later":1,/' /etc/drover/confirmed.json"#);
+    cluster.join("n1", &token, "").exits(1).says(&["confirmed.json", "newer agent"]);
+    on("n1", "mv /etc/drover/confirmed.json{.whole,}");
+    cluster.join("n1", &token, "").ok();
     cluster.await_status(&["1 connected, 1 in sync"]);
     stays("nothing restarts", 3, || lab::invocation("n1") == started);
     on(
