@@ -20,6 +20,7 @@ use crate::{Coordinator, Error, pki};
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const SETTLE: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
+const TIME_TO_REPORT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Joining {
@@ -71,7 +72,7 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
             tokio::time::sleep(SETTLE).await;
             continue;
         }
-        let mut batch = Batch::default();
+        let (mut batch, has_joined) = (Batch::default(), outcome.is_ok());
         match outcome.map_err(|error| error.to_string().replacen(&format!("{name}: "), "", 1)) {
             Ok(()) => batch.note(DROVER, &name, "has joined the cluster"),
             Err(why) => {
@@ -84,6 +85,11 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
         }
         if let Err(error) = coordinator.fleet.lock().await.commit(batch).await {
             log::error!("cannot record how {name} fared: {error}");
+        }
+        if has_joined {
+            // The agent's answer comes before the report that shows its kubelet.
+            coordinator.until(TIME_TO_REPORT, |fleet| due_in(fleet, &name).is_none()).await;
+            continue;
         }
         let is_news =
             |fleet: &Fleet| fleet.rollout.revision != revision || due_in(fleet, &name).is_none();

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI64, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
@@ -16,7 +16,9 @@ use drover_agent::state::{Disk, Store};
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable::FileError;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, errand::Task};
+use drover_proto::v1::{
+    CheckResult, ClusterErrand, ErrandResult, Facts, cluster_errand, errand::Task,
+};
 use drover_spec::NodeConfig;
 use futures::StreamExt;
 use tokio::runtime::Runtime;
@@ -58,6 +60,11 @@ pub struct FakeHost {
     pub restarts: AtomicU32,
     pub failure: Mutex<Option<String>>,
     pub clock_error_ms: AtomicI64,
+    /// It then reports no kubelet, whatever it has been asked to do.
+    pub is_blank: AtomicBool,
+    pub installs: AtomicU32,
+    /// An install lasts while this is held.
+    pub installer: tokio::sync::Mutex<()>,
 }
 
 impl Host for FakeHost {
@@ -95,6 +102,9 @@ impl Host for FakeHost {
     }
 
     async fn kubelet(&self, _: &NodeConfig) -> Result<KubeletView, io::Error> {
+        if self.is_blank.load(Ordering::SeqCst) {
+            return Ok(KubeletView { state: Kubelet::Dormant, differs: false });
+        }
         let invocation = self.restarts.load(Ordering::SeqCst).to_string();
         Ok(KubeletView { state: Kubelet::Running { invocation, started: Time(0) }, differs: false })
     }
@@ -133,6 +143,14 @@ impl Host for FakeHost {
         let clock = drover_proto::now().0 + self.clock_error_ms.load(Ordering::SeqCst);
         match task {
             Task::TellTime(_) => Ok(ErrandResult { clock, ..ErrandResult::default() }),
+            Task::Install(_) => {
+                self.installs.fetch_add(1, Ordering::SeqCst);
+                drop(self.installer.lock().await);
+                Ok(ErrandResult::default())
+            }
+            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Found(_)) }) => {
+                Ok(ErrandResult::default())
+            }
             _ => Err("this host has no disks".into()),
         }
     }
@@ -161,6 +179,9 @@ impl Agent {
             restarts: 0.into(),
             failure: Mutex::default(),
             clock_error_ms: 0.into(),
+            is_blank: false.into(),
+            installs: 0.into(),
+            installer: tokio::sync::Mutex::default(),
         };
         let store = Store::on(disk.clone(), Path::new(""));
         Agent {

@@ -10,6 +10,7 @@ mod durability;
 mod ephemeral;
 mod formats;
 mod habits;
+mod joining;
 mod metrics;
 mod overload;
 
