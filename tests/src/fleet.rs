@@ -97,6 +97,7 @@ impl Host for FakeHost {
             kubelet_version,
             agent_version,
             cpus: 16,
+            memory_bytes: 64 << 30,
             ..Facts::default()
         }
     }

@@ -35,6 +35,8 @@ impl State {
             "draining" | "on-trial" | "labelling" | "gating" | "joining" => State::Changing,
             "reverting" | "drifted" => State::Trouble,
             _ if !is_well => State::Trouble,
+            // A canary that has the change, and is watched before the others follow.
+            "waiting" if node.in_sync && !node.busy => State::Changing,
             "waiting" => State::Waiting,
             "settled" => State::Settled,
             _ => State::Aside,
@@ -86,6 +88,7 @@ pub fn caption(node: &v1::Node) -> &str {
         (State::Trouble, "reverting" | "drifted") => &node.phase,
         (State::Trouble, _) if node.trouble => "trouble",
         (State::Trouble, _) => "unhealthy",
+        (State::Changing, "waiting") => "soaking",
         (_, phase) => phase,
     }
 }
@@ -115,5 +118,18 @@ mod tests {
             (State::Offline, "offline".into())
         );
         assert_eq!(shown("rebooting", false, "its agent is offline").0, State::Changing);
+    }
+
+    #[test]
+    fn a_canary_stands_out_from_those_that_wait_for_it() {
+        let shown = |in_sync, busy| {
+            let (phase, health) = ("waiting".into(), "healthy".into());
+            let node =
+                v1::Node { phase, health, connected: true, in_sync, busy, ..Default::default() };
+            (State::of_node(&node), caption(&node).to_owned())
+        };
+        assert_eq!(shown(true, false), (State::Changing, "soaking".into()));
+        assert_eq!(shown(false, true), (State::Waiting, "waiting".into()));
+        assert_eq!(shown(true, true).0, State::Waiting, "its reboot is still due");
     }
 }

@@ -92,7 +92,9 @@ impl Contents {
             return Contents::Other("too little room to be of use".into());
         }
         let look = async {
-            let ends = device.read(move |file| Ends::read(file, size)).await?;
+            // While the disk stays open, the kernel keeps these pages for blkid.
+            let (ends, _open) =
+                device.read(move |file| Ok((Ends::read(file, size)?, file.try_clone()?))).await?;
             let signature = Signature::of(&device.path()).await?;
             Ok::<_, HostError>(Contents::judge(signature, &ends, luks::has_key))
         };

@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{Advice, fadvise};
+
 use super::device::Device;
 use crate::linux::HostError;
 
@@ -25,6 +27,8 @@ pub struct Ends {
 
 impl Ends {
     pub fn read(file: &File, size: u64) -> io::Result<Ends> {
+        // Only a hint: the kernel would read several times as much ahead.
+        let _ = fadvise(file, 0, None, Advice::Random);
         let mut ends = Ends { head: vec![0; END], tail: vec![0; END] };
         file.read_exact_at(&mut ends.head, 0)?;
         file.read_exact_at(&mut ends.tail, tail_of(size))?;
