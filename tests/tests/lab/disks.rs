@@ -127,6 +127,45 @@ fn only_what_the_plan_named_is_formatted_and_a_rollback_wipes_nothing() {
     assert_eq!(unnamed.tag("TYPE"), "ext4");
 }
 
+/// Keeps a copy of each descriptor through which the agent writes to a disk, as a child of the agent
+/// does that is slow to reach its `exec`.
+const LINGERER: &str = r#"
+import contextlib, ctypes, os, sys, time
+PIDFD_GETFD, agent = 438, int(sys.argv[1])
+process, libc = os.pidfd_open(agent), ctypes.CDLL(None)
+open("/run/drover/watching", "w").close()
+while True:
+    for number in os.listdir(f"/proc/{agent}/fd"):
+        link = f"/proc/{agent}/fd/{number}"
+        with contextlib.suppress(OSError):
+            if os.readlink(link).startswith("/dev/loop") and os.lstat(link).st_mode & 0o200:
+                copy = libc.syscall(PIDFD_GETFD, process, int(number), 0)
+                os.fstat(copy)
+                open("/run/drover/caught", "w").close()
+                time.sleep(0.3)
+                os.close(copy)
+"#;
+
+#[test]
+fn the_agents_own_lingering_claim_on_a_disk_fails_no_format() {
+    let cluster = Cluster::with(&["n1"]);
+    let agent = "$(systemctl show --value -p MainPID drover-agent)";
+    let script = format!("exec timeout 120 python3 -c '{LINGERER}' {agent}");
+    let _lingerer = lab::spawn("n1", &script);
+    let exists = |name: &str| on("n1", &format!("find /run/drover -name {name}")).contains(name);
+    drover_tests::eventually("the agent is watched", 30, || exists("watching"));
+    let (mut mounts, mut disks) = (Vec::new(), Vec::new());
+    // A write takes a few milliseconds, and a busy machine may let one pass unseen.
+    let was_caught = (41..61).any(|mib| {
+        let disk = Disk::blank("n1", mib);
+        mounts.push(formatting(&disk, &format!("/mnt/{mib}"), "ext4"));
+        disks.push(disk);
+        cluster.apply(&cluster.spec(&format!("mounts: [{}]", mounts.join(", ")), "")).ok();
+        exists("caught")
+    });
+    assert!(was_caught);
+}
+
 #[test]
 fn an_agent_killed_at_any_step_converges_and_spares_what_others_wrote_meanwhile() {
     let cluster = Cluster::with(&["n4"]);

@@ -19,6 +19,8 @@ const SECTOR: u64 = 512;
 const NOT_DISKS: [&str; 3] = ["sr", "fd", "rbd"];
 /// A dying disk may never answer.
 const PATIENCE: Duration = Duration::from_secs(15);
+const RELEASE_POLL: Duration = Duration::from_millis(5);
+const RELEASE_TRIES: u32 = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Device {
@@ -83,7 +85,21 @@ impl Device {
             work(&file)?;
             file.sync_all()
         });
-        async { task.await? }.await.map_err(FileError::on("write to", &self.path()))
+        async { task.await? }.await.map_err(FileError::on("write to", &self.path()))?;
+        // A program that was started meanwhile shares the claim until its `exec` is over. A claim
+        // that lasts is someone else's, and the next tool refuses the disk.
+        for _ in 0..RELEASE_TRIES {
+            if self.try_claim().is_ok() {
+                break;
+            }
+            tokio::time::sleep(RELEASE_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Lets go at once. It runs on the one thread that starts programs, so none inherits the claim.
+    pub fn try_claim(&self) -> io::Result<()> {
+        OpenOptions::new().read(true).custom_flags(O_EXCL).open(self.path()).map(drop)
     }
 }
 

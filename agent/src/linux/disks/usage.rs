@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-
-use nix::libc::O_EXCL;
 
 use drover_proto::durable::children;
 
@@ -90,8 +88,7 @@ pub fn other_path(device: &Device, all: &[Device]) -> Option<Use> {
 
 /// The kernel's own word, which also covers what this mount namespace cannot see.
 pub fn claimed(device: &Device) -> Option<Use> {
-    let opened = OpenOptions::new().read(true).custom_flags(O_EXCL).open(device.path());
-    opened.err().map(|error| Use::Claimed(error.to_string()))
+    device.try_claim().err().map(|error| Use::Claimed(error.to_string()))
 }
 
 /// An exclusive open does not notice a program that writes to a disk without claiming it.
