@@ -30,20 +30,17 @@ trip made
 END
 ln -s mkfs.ext4 /usr/local/sbin/mkfs.xfs
 
-# systemd runs generators at every reload, which follows each writing of units.
+# systemd runs generators at every reload, which follows a commit's writing of units.
 install -D /dev/stdin /run/systemd/system-generators/trip <<'END'
 #!/bin/sh
-if ls /run/systemd/system.control/mnt-*.mount >/dev/null 2>&1; then
-  /usr/local/sbin/trip unit-written
-else
-  /usr/local/sbin/trip committing
-fi
+ls /run/systemd/system.control/mnt-*.mount >/dev/null 2>&1 || /usr/local/sbin/trip committing
 exit 0
 END
 
 cp /usr/bin/mount /usr/local/sbin/real-mount
 install /dev/stdin /usr/local/sbin/watched-mount <<'END'
 #!/bin/sh -e
+/usr/local/sbin/trip unit-written
 /usr/local/sbin/real-mount "$@"
 /usr/local/sbin/trip mounted || true
 END

@@ -25,8 +25,15 @@ pub fn boots_with(path: &str, point: Option<&MountPoint>) -> bool {
     fs::read_to_string(Path::new(CONFIRMED).join(mount_unit_name(path))).ok() == wanted
 }
 
+/// Returns all of its files, since an agent that was cut off may have written some that systemd has not read.
+pub fn write_candidate(point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
+    write(CANDIDATE, point)?;
+    let units = unit::files(point, has_udev()).into_iter();
+    Ok(units.map(|(name, _)| Path::new(CANDIDATE).join(name)).collect())
+}
+
 /// Returns the files that changed.
-pub fn write(folder: &str, point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
+fn write(folder: &str, point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
     let mut changed = Vec::new();
     for (name, text) in unit::files(point, has_udev()) {
         let file = Path::new(folder).join(name);

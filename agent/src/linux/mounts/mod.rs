@@ -96,11 +96,12 @@ impl Mounts {
             self.unmount(&old.path).await?;
         }
         let fresh: Vec<_> = to.iter().filter(|point| !is_among(point, from)).collect();
+        let mut units = Vec::new();
         for point in &fresh {
-            files::write(CANDIDATE, point)?;
+            units.extend(files::write_candidate(point)?);
         }
-        if !fresh.is_empty() {
-            self.systemd.reload().await?;
+        if !units.is_empty() {
+            self.systemd.load(&units).await?;
         }
         self.remount(fresh).await?;
         // A disk that died long ago is no fault of this change.

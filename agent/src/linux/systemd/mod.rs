@@ -3,9 +3,10 @@
 pub mod syntax;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use drover_engine::Time;
 use futures::StreamExt;
@@ -20,6 +21,7 @@ const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+const RUNTIME_UNITS: &str = "/run/systemd/system";
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -181,6 +183,20 @@ impl Systemd {
 
     pub async fn reload(&self) -> Result<(), HostError> {
         self.call("Reload", &()).await?;
+        Ok(())
+    }
+
+    /// Makes sure that systemd goes by these unit files. It reads a unit that it does not know yet
+    /// when asked for it, which spares a reload of all the others.
+    pub async fn load(&self, files: &[PathBuf]) -> Result<(), HostError> {
+        // systemd lists its folders again once this one has changed. It does not watch `system.control`.
+        drop(File::open(RUNTIME_UNITS).and_then(|it| it.set_modified(SystemTime::now())));
+        for file in files {
+            let unit = self.unit(&file.file_name().unwrap_or_default().to_string_lossy()).await?;
+            if !unit.is_some_and(|it| it.files.first() == Some(file) && !it.needs_reload) {
+                return self.reload().await;
+            }
+        }
         Ok(())
     }
 
