@@ -21,29 +21,26 @@ const GRACE_BEFORE_JOINING: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 enum Sighting {
-    HasNode,
     /// No agent, and the API says that there is no Node.
     Gone,
-    Unsure,
+    MayBeThere,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Trail {
-    had_node: bool,
     gone_since: Option<Time>,
 }
 
 impl Trail {
     fn after(self, sighting: Sighting, now: Time) -> Trail {
         match sighting {
-            Sighting::HasNode => Trail { had_node: true, gone_since: None },
-            Sighting::Gone => Trail { gone_since: self.gone_since.or(Some(now)), ..self },
-            Sighting::Unsure => Trail { gone_since: None, ..self },
+            Sighting::Gone => Trail { gone_since: self.gone_since.or(Some(now)) },
+            Sighting::MayBeThere => Trail::default(),
         }
     }
 
-    fn has_ended(self, now: Time) -> bool {
-        let grace = if self.had_node { GRACE } else { GRACE_BEFORE_JOINING };
+    fn has_ended(self, had_node: bool, now: Time) -> bool {
+        let grace = if had_node { GRACE } else { GRACE_BEFORE_JOINING };
         self.gone_since.is_some_and(|since| now.since(since) >= grace)
     }
 }
@@ -51,9 +48,8 @@ impl Trail {
 fn sight(node: &Node) -> Sighting {
     let hands_off = node.goal.maintenance || node.record.management == Management::Held;
     match node.seen.cluster {
-        Cluster::Node(_) => Sighting::HasNode,
         Cluster::Missing if node.session.is_none() && !hands_off => Sighting::Gone,
-        _ => Sighting::Unsure,
+        _ => Sighting::MayBeThere,
     }
 }
 
@@ -72,7 +68,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             let trail = before.get(&node.record.key).copied().unwrap_or_default();
             let trail = trail.after(sight(node), now);
             trails.insert(node.record.key, trail);
-            if trail.has_ended(now) {
+            if trail.has_ended(node.had_node, now) {
                 batch.note(DROVER, name, "removed: it is ephemeral, disconnected and has no Node");
                 batch.nodes.push((name.clone(), None));
                 fleet.keep_installed(name, &mut batch);
@@ -113,27 +109,30 @@ impl Fleet {
 
 #[cfg(test)]
 mod tests {
-    use super::Sighting::{Gone, HasNode, Unsure};
+    use super::Sighting::{Gone, MayBeThere};
     use super::*;
 
-    fn ends(sightings: &[(i64, Sighting)]) -> bool {
+    fn ends(had_node: bool, sightings: &[(i64, Sighting)]) -> bool {
         let mut trail = Trail::default();
         sightings.iter().any(|(second, sighting)| {
             trail = trail.after(*sighting, Time(second * 1000));
-            trail.has_ended(Time(second * 1000))
+            trail.has_ended(had_node, Time(second * 1000))
         })
     }
 
     #[test]
     fn a_node_goes_only_after_an_unbroken_absence() {
-        assert!(ends(&[(0, HasNode), (1, Gone), (31, Gone)]));
-        assert!(!ends(&[(0, HasNode), (1, Gone), (30, Gone)]));
-        assert!(!ends(&[(0, HasNode), (1, Gone), (2, Unsure), (9000, Unsure), (9001, Gone)]));
+        assert!(ends(true, &[(0, MayBeThere), (1, Gone), (31, Gone)]));
+        assert!(!ends(true, &[(0, MayBeThere), (1, Gone), (30, Gone)]));
+        assert!(!ends(
+            true,
+            &[(0, MayBeThere), (1, Gone), (2, MayBeThere), (9000, MayBeThere), (9001, Gone)]
+        ));
     }
 
     #[test]
     fn a_node_that_has_not_joined_gets_an_hour() {
-        assert!(!ends(&[(0, Unsure), (1, Gone), (3600, Gone)]));
-        assert!(ends(&[(0, Unsure), (1, Gone), (3601, Gone)]));
+        assert!(!ends(false, &[(0, MayBeThere), (1, Gone), (3600, Gone)]));
+        assert!(ends(false, &[(0, MayBeThere), (1, Gone), (3601, Gone)]));
     }
 }

@@ -104,6 +104,7 @@ impl Fleet {
         let spec = self.governing_spec().cloned();
         let Some(node) = self.nodes.get_mut(name) else { return };
         let info = self.cluster.as_ref().and_then(|cache| cache.node(name));
+        node.had_node |= info.is_some();
         let labels = match &patch {
             Some(patch) if !patch.changed.is_empty() => Labels::Behind(node.sync.error.clone()),
             Some(patch) if patch.needs_drain => Labels::NeedDrain,

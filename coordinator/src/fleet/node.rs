@@ -35,6 +35,8 @@ pub struct Node {
     pub goal: Goal,
     pub zone: String,
     pub seen: Observed,
+    /// Whether this machine has had a Node, however briefly.
+    pub had_node: bool,
     pub wait: Option<Wait>,
     /// What its agent says that it is failing to do.
     pub trouble: String,
@@ -190,6 +192,7 @@ impl Node {
             goal: Goal::default(),
             zone: String::new(),
             seen: Observed::new(Cluster::Unreachable, now()),
+            had_node: false,
             wait: None,
             trouble: String::new(),
             impostor: None,
@@ -211,6 +214,7 @@ impl Node {
             self.sync.conflict = None;
             self.sync.recent_repairs.clear();
         }
+        self.had_node &= record.key == self.record.key;
         self.record = record;
     }
 

@@ -1,8 +1,10 @@
 use std::process::Command;
 
+use drover_tests::fleet::{Agent, RUNTIME};
 use drover_tests::kube::kubectl;
 use drover_tests::lab::{self, lab, on, repository};
 use drover_tests::{Cluster, eventually, kube, run};
+use serde_json::json;
 
 /// Does what a hypervisor does: hands a blank machine its user data, and switches it on.
 fn first_boot(cluster: &Cluster, machine: &str, octet: &str, user_data: &str) {
@@ -62,13 +64,19 @@ fn a_blank_machine_becomes_a_configured_node_and_is_forgotten_when_it_goes() {
     assert!(lab::runs_with("new1", "--max-pods=33"));
     assert!(lab::mounted("new1", "/mnt/scratch").starts_with("tmpfs"));
     let (_, token) = user_data.split_once("DROVER_TOKEN='").unwrap();
-    let secret = token.split_once('\'').unwrap().0.rsplit_once('.').unwrap().1;
+    let token = token.split_once('\'').unwrap().0;
+    let secret = token.rsplit_once('.').unwrap().1;
     let logs = on(
         "new1",
         "test ! -e /run/drover-enroll/enroll.env; cat /var/log/cloud-init*.log; journalctl",
     );
     assert!(!(logs + &cluster.log()).contains(secret));
     lab(&["delete", "new1"]).ok();
+
+    // A Node that lasts only a moment counts as well.
+    RUNTIME.block_on(Agent::new("brief").join(&cluster.address, token)).unwrap();
+    kube::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "brief"}}));
+    kubectl(&["delete", "node", "brief"]).ok();
 
     // Meanwhile, a machine that is sent something else than the agent installs nothing.
     for kept in std::fs::read_dir(cluster.data().join("agents")).unwrap() {
@@ -80,6 +88,6 @@ fn a_blank_machine_becomes_a_configured_node_and_is_forgotten_when_it_goes() {
     on("new2", "test ! -e /usr/bin/drover-agent");
     lab(&["delete", "new2"]).ok();
 
-    eventually("the node that went is removed", 60, || cluster.node("new1").is_null());
+    eventually("the nodes that went are removed", 60, || cluster.json("nodes") == json!([]));
     cluster.await_status(&["pool workers is short of its size of 1: 0 enrolled"]);
 }
