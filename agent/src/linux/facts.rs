@@ -47,6 +47,10 @@ pub fn online_cpus() -> Vec<u32> {
         .unwrap_or_default()
 }
 
+pub fn has_udev() -> bool {
+    Path::new("/run/udev/control").exists()
+}
+
 /// A one-value file of `/proc` or `/sys`; empty where this machine has none.
 pub fn value(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()

@@ -1,6 +1,6 @@
-use drover_tests::vm::{Machine, device, mounted, on, vm, wait_until};
+use drover_tests::vm::{Machine, NODE, device, mounted, on, vm, wait_until, write};
 
-use crate::{assert_all_zeros, assert_marker, write_marker};
+use crate::{VIRTIO, assert_all_zeros, assert_marker, write_marker};
 
 #[test]
 fn s2_a_mount_follows_its_disk_when_a_blank_one_takes_the_kernel_name() {
@@ -30,6 +30,26 @@ fn s2_a_mount_follows_its_disk_when_a_blank_one_takes_the_kernel_name() {
     assert_eq!(machine.disk("B2")["eligible"], true);
     on("sync");
     assert_all_zeros("B2");
+}
+
+#[test]
+fn a_format_and_a_wipe_that_udev_did_not_notice_are_announced() {
+    const RULE: &str = "/run/udev/rules.d/99-unwatched.rules";
+    let mut machine = Machine::enrolled();
+    write(RULE, "SUBSYSTEM==\"block\", OPTIONS:=\"nowatch\"\n");
+    on("udevadm control --reload");
+    machine.add_disks("64M", &[("U1", VIRTIO)]);
+    let known_to_udev = || on(&format!("udevadm settle; lsblk -no FSTYPE {}", device("U1")));
+    on(&format!("mkswap {}", device("U1")));
+    assert_eq!(known_to_udev(), "");
+    on(&format!("wipefs --all {0}; dd if=/dev/zero of={0} bs=1M count=1 conv=fsync", device("U1")));
+
+    machine.mount("{path: /mnt/data, disk: {serial: U1}, format: ext4}").ok();
+    assert_eq!(mounted("/mnt/data"), "ext4 on U1");
+    machine.mount("").ok();
+    machine.spawn(&["disk", "wipe", NODE, "U1"], "U1\n").wait().ok();
+    assert_eq!(known_to_udev(), "");
+    on(&format!("rm {RULE}; udevadm control --reload"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use drover_spec::{Digest, DiskId, Hardware};
 use nix::libc::O_EXCL;
 use nix::sys::stat::{major, minor};
 
-use crate::linux::facts::value;
+use crate::linux::facts::{has_udev, value};
 
 /// sysfs counts a disk's size in these, whatever its real sector size.
 const SECTOR: u64 = 512;
@@ -95,6 +95,16 @@ impl Device {
             tokio::time::sleep(RELEASE_POLL).await;
         }
         Ok(())
+    }
+
+    /// Has udev look at the disk again. It does not watch a disk while it handles an event for it, so
+    /// it can miss the last write, and then never makes the link that the mount waits for.
+    pub fn announce(&self) {
+        if has_udev()
+            && let Err(error) = fs::write(self.sysfs().join("uevent"), "change")
+        {
+            log::warn!("cannot tell udev that {} has changed: {error}", self.name);
+        }
     }
 
     /// Lets go at once. It runs on the one thread that starts programs, so none inherits the claim.

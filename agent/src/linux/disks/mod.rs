@@ -107,11 +107,13 @@ pub async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(
     let disks = survey().await?;
     let steps: Result<Vec<_>, _> = new.iter().map(|chosen| choose::step(chosen, &disks)).collect();
     let work = new.iter().zip(steps.map_err(HostError::Refused)?).map(async |(chosen, step)| {
-        match step {
-            Step::Format(disk) => format::format(disk, chosen).await,
+        let (disk, outcome) = match step {
+            Step::Format(disk) => (disk, format::format(disk, chosen).await),
             // A power cut may have come between the end of the format and this.
-            Step::Keep(disk) => mark::remove(&disk.device, &chosen.uuid).await,
-        }
+            Step::Keep(disk) => (disk, mark::remove(&disk.device, &chosen.uuid).await),
+        };
+        disk.device.announce();
+        outcome
     });
     try_join_all(work).await.map(drop)
 }

@@ -44,7 +44,9 @@ pub async fn wipe(config: &NodeConfig, identity: &str) -> Result<(), HostError> 
         let (zeros, starts) = (vec![0; END], (0..HEAD.min(tail_of(size))).step_by(END));
         starts.chain([tail_of(size)]).try_for_each(|start| file.write_all_at(&zeros, start))
     };
-    Ok(device.write_exclusively(clear).await?)
+    device.write_exclusively(clear).await?;
+    device.announce();
+    Ok(())
 }
 
 fn target<'a>(config: &NodeConfig, identity: &str, disks: &'a [Disk]) -> Result<&'a Disk, String> {

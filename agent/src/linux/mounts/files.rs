@@ -8,12 +8,9 @@ use drover_spec::MountPoint;
 
 use super::unit::{self, TARGETS, UNLOCK_PREFIX};
 use super::{CANDIDATE, CONFIRMED};
+use crate::linux::facts::has_udev;
 use crate::linux::systemd::syntax::mount_unit_name;
 use crate::linux::{HostError, MARK};
-
-pub fn has_udev() -> bool {
-    Path::new("/run/udev/control").exists()
-}
 
 pub fn is_candidate(point: &MountPoint) -> bool {
     Path::new(CANDIDATE).join(mount_unit_name(&point.path)).exists()
@@ -27,22 +24,21 @@ pub fn boots_with(path: &str, point: Option<&MountPoint>) -> bool {
 
 /// Returns all of its files, since an agent that was cut off may have written some that systemd has not read.
 pub fn write_candidate(point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
-    write(CANDIDATE, point)?;
-    let units = unit::files(point, has_udev()).into_iter();
-    Ok(units.map(|(name, _)| Path::new(CANDIDATE).join(name)).collect())
+    Ok(write(CANDIDATE, point)?.into_iter().map(|(file, _)| file).collect())
 }
 
-/// Returns the files that changed.
-fn write(folder: &str, point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
-    let mut changed = Vec::new();
+/// Returns each file, and whether it changed.
+fn write(folder: &str, point: &MountPoint) -> Result<Vec<(PathBuf, bool)>, HostError> {
+    let mut files = Vec::new();
     for (name, text) in unit::files(point, has_udev()) {
         let file = Path::new(folder).join(name);
         if file.exists() && !is_ours(&file) {
             return Err(HostError::NotOurs(file));
         }
-        changed.extend(durable::write(&file, text.as_bytes(), PUBLIC)?.then_some(file));
+        let changed = durable::write(&file, text.as_bytes(), PUBLIC)?;
+        files.push((file, changed));
     }
-    Ok(changed)
+    Ok(files)
 }
 
 #[derive(Default)]
@@ -55,7 +51,8 @@ pub struct Settled {
 pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     let (mut settled, mut wanted) = (Settled::default(), Vec::new());
     for point in points {
-        settled.rewritten.extend(write(CONFIRMED, point)?);
+        let written = write(CONFIRMED, point)?.into_iter();
+        settled.rewritten.extend(written.filter_map(|(file, changed)| changed.then_some(file)));
         let name = mount_unit_name(&point.path);
         let file = Path::new(CONFIRMED).join(&name);
         for target in TARGETS {

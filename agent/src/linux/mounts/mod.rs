@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 use self::table::Table;
 use super::HostError;
 use super::disks::grow::Growth;
+use super::facts::has_udev;
 use super::systemd::syntax::mount_unit_name;
 use super::systemd::{Job, Systemd};
 use crate::host::Transition;
@@ -276,7 +277,7 @@ impl Mounts {
 
 /// systemd would wait a minute and a half for it.
 fn absent_disk(point: &MountPoint) -> Option<String> {
-    let disk = point.disk.as_ref().filter(|_| files::has_udev())?;
+    let disk = point.disk.as_ref().filter(|_| has_udev())?;
     let link = unit::device_path(&format!("UUID={}", disk.uuid), true);
     (!Path::new(&link).exists()).then(|| format!("there is no {link}"))
 }
