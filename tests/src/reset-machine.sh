@@ -7,8 +7,8 @@ shopt -s nullglob
 [[ $(ip -brief address) == *" 10.77.0.1"[0-9]/* ]] || { echo "this is not a lab machine" >&2 && exit 1; }
 
 iptables --flush OUTPUT
-systemctl disable --now --quiet drover-agent 2>/dev/null || true
-umount /var/lib/drover-agent 2>/dev/null || true
+systemctl disable --now --no-reload --quiet drover-agent 2>/dev/null || true
+umount /var/lib/drover-agent /run/drover/kubelet/stuck 2>/dev/null || true
 
 if [[ ! -e /root/pristine ]]; then
   mkdir /root/pristine

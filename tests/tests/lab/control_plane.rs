@@ -7,6 +7,8 @@ use drover_tests::lab::{self, lab, on, repository};
 use drover_tests::{Cluster, eventually, run};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+/// A mount here keeps the kubelet's candidate settings from being removed.
+const STUCK: &str = "/run/drover/kubelet/stuck";
 
 fn spec(section: &str) -> String {
     format!(
@@ -27,6 +29,7 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
         kube::node("cp")["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().to_owned();
     cluster.plan(&spec("version: 1.99.0")).exits(1).says(&["apply that `version` first"]);
     cluster.plan(&spec("endpoint: api.example.com")).exits(1).says(&["`endpoint` cannot change"]);
+    cluster.plan(&spec("vip: 10.77.0.10")).exits(1).says(&["this machine's own address"]);
 
     let (before, manifest) = (processes(), on("cp", &format!("cat {MANIFEST}")));
     let adopted = format!(
@@ -50,13 +53,19 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
     cluster.apply(&spec("").replace("kubernetes: {}", "")).ok();
     assert!(cluster.log().contains("v1.b.example.com stays"));
     kubectl(&["delete", "apiservice", "v1.b.example.com"]).ok();
-    cluster.apply(&spec(&adopted)).ok();
 
     // The power goes in mid-trial, and the agent does not come back.
-    let _apply = cluster.start_apply(&spec(&adopted.replace("false", "false, no-such-flag: 1")));
+    let rename_endpoint = |from: &str, to: &str| {
+        on("cp", &format!("sed -i s,//{from}:,//{to}:, /etc/kubernetes/admin.conf"))
+    };
+    rename_endpoint("10.77.0.10", "cp");
+    let with_vip = adopted.replace("10.77.0.10", "cp, vip: 10.77.0.100");
+    let _apply = cluster.start_apply(&spec(&with_vip.replace("false", "false, no-such-flag: 1")));
     eventually("the candidate is in place", 60, || {
         on("cp", &format!("cat {MANIFEST}")) != manifest
     });
+    on("cp", "systemctl is-active drover-vip");
+    rename_endpoint("cp", "10.77.0.10");
     on("cp", "kill -STOP $(pidof drover-agent); systemctl disable --quiet drover-agent");
     lab(&["cut", "cp"]).ok();
     cluster.drover(&["rollout", "abort"]).ok();
@@ -66,18 +75,26 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
     eventually("it is healthy", 120, || {
         cluster.node("cp")["health"] == "healthy" && cluster.node("cp")["busy"] == false
     });
+    let leftovers = "pidof keepalived; ip address | grep 10.77.0.100; ls /etc/systemd/system";
+    let leftovers = lab::try_on("cp", &format!("set +e; {leftovers} | grep drover-vip"));
+    assert_eq!(leftovers.text(), "");
+    cluster.apply(&spec(&adopted)).ok();
 
+    // The coordinator goes in mid-trial, and the kubelet's part of the revert is stuck.
     let _apply = cluster
         .start_apply(&spec(&format!("{adopted}, apiServer: {{args: {{event-ttl: never}}}}")));
     let has_flag =
         || on("cp", "cat /etc/kubernetes/manifests/kube-apiserver.yaml").contains("event-ttl");
     eventually("the candidate is in place", 60, has_flag);
+    on("cp", &format!("mkdir -p {STUCK}; mount -t tmpfs none {STUCK}"));
     cluster.kill();
+    let agent_says = |words| on("cp", "journalctl --unit drover-agent --lines 1").contains(words);
     eventually("the API is back", 180, || {
-        on("cp", "journalctl --unit drover-agent --lines 1").contains("on the confirmed settings")
-            && kubectl(&["get", "--raw", "/readyz"]).code == Some(0)
+        agent_says("cannot remove") && kubectl(&["get", "--raw", "/readyz"]).code == Some(0)
     });
     assert!(!has_flag());
+    on("cp", &format!("umount {STUCK}"));
+    eventually("the revert has ended", 60, || agent_says("on the confirmed settings"));
     cluster.restart();
     cluster.await_status(&["kube-apiserver died", "event-ttl"]);
     eventually("its controllers run again", 120, || {

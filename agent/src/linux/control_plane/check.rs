@@ -57,6 +57,14 @@ pub fn check(
             "the `vip` would go; keep it, or name the `endpoint` that takes its place".into(),
         );
     }
+    if let Some(vip) = &plane.vip
+        && running.flag("advertise-address").and_then(|it| it.parse().ok()) == Some(vip.address)
+    {
+        result.problems.push(format!(
+            "the `vip` {} is this machine's own address, and cannot move; remove `vip`",
+            vip.address
+        ));
+    }
     if !result.restarts.is_empty() && !program::is_installed("curl") {
         result.problems.push("curl is needed to tell whether a component works; install it".into());
     }
