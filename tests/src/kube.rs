@@ -208,5 +208,7 @@ pub fn pods() -> BTreeMap<String, String> {
 #[track_caller]
 pub fn restore_role() {
     let role = crate::lab::repository("packaging/kubernetes/rbac.yaml");
-    run(Command::new("kubectl").args(["apply", "--filename"]).arg(role), "").ok();
+    // A plain `apply` takes five times as long, before every test.
+    let apply = ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename"];
+    run(Command::new("kubectl").args(apply).arg(role), "").ok();
 }

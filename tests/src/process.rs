@@ -11,6 +11,9 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 const POLL: Duration = Duration::from_millis(100);
+/// Each look starts programs, which in a long wait would take a core from what is being waited for.
+const SLOW_POLL: Duration = Duration::from_millis(500);
+const LONG_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_RUN: u64 = 300;
 
 #[derive(Debug)]
@@ -138,7 +141,7 @@ pub fn eventually(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed().as_secs() < seconds, "after {seconds}s, still not so: {what}");
-        sleep(POLL);
+        sleep(if began.elapsed() < LONG_WAIT { POLL } else { SLOW_POLL });
     }
 }
 
