@@ -36,7 +36,7 @@ programs_from_download() {
 programs_from_conda() {
   local program work=$1/conda
   micromamba create --yes --quiet --root-prefix "$work/root" --prefix "$work/env" \
-    --override-channels --channel conda-forge "kubernetes==$version" >&2 ||
+    --override-channels --channel conda-forge kubernetes-{server,node,client}=="$version" >&2 ||
     die "micromamba could not install Kubernetes $version"
   for program in "${kubernetes_programs[@]}"; do
     install -m 755 "$work/env/bin/$program" "$1/"

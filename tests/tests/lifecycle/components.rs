@@ -1,6 +1,44 @@
-use drover_tests::kube;
+use drover_tests::{kube, lab};
 
 use crate::*;
+
+pub const WEBHOOK: &str = "apiVersion: v1
+kind: Config
+clusters: [{name: tokens, cluster: {server: 'http://10.77.0.13:8002/review'}}]
+users: [{name: api, user: {}}]
+contexts: [{name: only, context: {cluster: tokens, user: api}}]
+current-context: only
+";
+/// It takes the one token in a file.
+const REVIEWER: &str = r#"
+import http.server, json
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        is_known = review["spec"]["token"] == open("/srv/token").read().strip()
+        review["status"] = {"authenticated": is_known, "user": {"username": "token-holder"}}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(review).encode())
+http.server.ThreadingHTTPServer(("10.77.0.13", 8002), Handler).serve_forever()
+"#;
+
+pub fn every_api_server_asks_the_webhook_about_tokens(_: &mut Life) {
+    on("w1", "echo first >/srv/token");
+    let _server = lab::spawn("w1", &format!("exec timeout 120 python3 -c '{REVIEWER}'"));
+    let answer = |node: &str, token: &str| {
+        let ask = format!("--silent --insecure --header 'Authorization: Bearer {token}'");
+        on(node, &format!("curl {ask} https://localhost:6443/api/v1/secrets"))
+    };
+    for node in PLANES {
+        eventually("the token is someone's", 30, || answer(node, "first").contains("token-holder"));
+        assert!(answer(node, "other").contains("Unauthorized"));
+    }
+    // Without `cacheTTL`, it would be good for two more minutes.
+    on("w1", "echo second >/srv/token");
+    eventually("the old token has ended", 60, || answer("c3", "first").contains("Unauthorized"));
+}
 
 pub fn a_bad_flag_stops_at_the_first_control_plane(life: &mut Life) {
     let before = PLANES.map(api_server);
@@ -51,6 +89,33 @@ pub fn a_secret_leaves_etcds_bytes(life: &mut Life) {
         .says(&["to encrypt Secrets with key 1", "Secret(s) again"]);
     assert_encrypted("c2", "key1");
     assert_eq!(life.fleet.plan_json(&life.spec())["hasChanges"], false);
+}
+
+pub fn a_certificate_near_its_end_is_renewed_unasked(life: &mut Life) {
+    const FILE: &str = "/etc/kubernetes/pki/front-proxy-client.crt";
+    let before = api_server("c1");
+    on(
+        "c1",
+        &format!(
+            "cd /etc/kubernetes/pki
+             openssl x509 -in {FILE} -x509toreq -key front-proxy-client.key -copy_extensions copy |
+               openssl x509 -req -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -copy_extensions copy \
+                 -days 59 -out short.crt
+             mv short.crt {FILE}"
+        ),
+    );
+    eventually("it is renewed, and in use", 300, || {
+        lab::try_on("c1", &format!("openssl x509 -in {FILE} -checkend $((300 * 86400))")).code
+            == Some(0)
+            && life.fleet.json("status")["phase"] == "completed"
+    });
+    assert_ne!(api_server("c1"), before);
+    let history = life.fleet.drover(&["history"]).line();
+    assert_eq!(
+        history.matches("to renew the control planes' certificates").count(),
+        1,
+        "{history}"
+    );
 }
 
 pub fn certificates_are_renewed_and_a_key_is_rotated(life: &mut Life) {

@@ -18,12 +18,14 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
             ("serviceCIDRs", "[10.99.0.0/16, 'fd00:99::/112']"),
             ("dnsDomain", "lab.test"),
             ("audit", "true"),
+            ("authenticationWebhook", "{secret: token-review, cacheTTL: 1s}"),
             ("eventRateLimit", "true"),
             ("podSecurity", "baseline"),
             ("kubeProxy", "{args: {conntrack-max-per-core: 0}}"),
         ]
         .map(|(key, value)| (key, value.into())),
     );
+    life.fleet.spawn(&["secret", "set", "token-review"], components::WEBHOOK).wait().ok();
     // c1 has someone's etcd data, and once failed to join as a worker.
     on(
         "c1",

@@ -83,7 +83,7 @@ fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
         programs: String::new(),
     };
     type Stage = (&'static str, fn(&mut Life));
-    let stages: [Stage; 10] = [
+    let stages: [Stage; 12] = [
         ("creation", creation::one_apply_makes_a_cluster_that_runs_a_pod),
         ("failover", creation::the_address_outlives_its_holder),
         ("bad flag", components::a_bad_flag_stops_at_the_first_control_plane),
@@ -92,7 +92,9 @@ fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
         ("encryption", components::a_secret_leaves_etcds_bytes),
         ("restore", snapshots::a_deleted_object_comes_back_from_the_bucket),
         ("upgrade", upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
+        ("webhook", components::every_api_server_asks_the_webhook_about_tokens),
         ("shrinking", shrinking::nodes_leave_down_to_the_last_control_plane),
+        ("expiry", components::a_certificate_near_its_end_is_renewed_unasked),
         ("renewal", components::certificates_are_renewed_and_a_key_is_rotated),
     ];
     for (name, stage) in stages {
