@@ -90,6 +90,7 @@ impl<'a> Pass<'a> {
             let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
             let in_order = purpose == Purpose::Rollout;
             let closed_until = self.world.pools[pool].closed_until;
+            let rival = disruptive.then(|| self.control_plane_in_the_way(index)).flatten();
             let held = match &turn {
                 _ if self.rollout.is_paused() => Some(Reason::Paused),
                 Turn::Held(reason) if in_order => Some(reason.clone()),
@@ -99,6 +100,7 @@ impl<'a> Pass<'a> {
                 _ if disruptive && !self.is_out(index) && others >= budget => Some(Reason::Budget(
                     holders.get_or_insert_with(|| self.name_holders(pool, members)).clone(),
                 )),
+                _ if rival.is_some() => rival.map(Reason::Budget),
                 _ if disruptive && first_unchecked.is_some_and(|first| first < node.name) => {
                     Some(Reason::Order)
                 }

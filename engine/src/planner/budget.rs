@@ -24,11 +24,37 @@ impl Pass<'_> {
             None
         } else if !seen.health().is_available() {
             Some(SlotUse::Unavailable(seen.health()))
-        } else if state.job().is_some_and(|job| job.class > Disruption::Live || job.formats) {
+        } else if self.is_changing(index) {
             Some(SlotUse::Changing)
         } else {
             (state.cordon || seen.cordon() != Cordon::None).then_some(SlotUse::Cordoned)
         }
+    }
+
+    fn is_changing(&self, index: usize) -> bool {
+        self.states[index].job().is_some_and(|job| job.class > Disruption::Live || job.formats)
+    }
+
+    /// A control plane that is cordoned or NotReady may still vote in etcd, so it waits its turn too.
+    pub(super) fn control_plane_in_the_way(&self, index: usize) -> Option<Arc<str>> {
+        let is_control = |index: usize| self.world.pools[self.node(index).pool].is_control_plane;
+        let health = |index: usize| self.node(index).seen.health();
+        if !is_control(index) {
+            return None;
+        }
+        let mut others = (0..self.states.len())
+            .filter(|&other| other != index && is_control(other) && !self.is_left_out(other));
+        others.find_map(|other| {
+            let why = match health(other) {
+                _ if self.is_changing(other) => "being changed".into(),
+                theirs if !theirs.is_available() && health(index).is_available() => {
+                    theirs.to_string()
+                }
+                _ => return None,
+            };
+            let name = self.node(other).name;
+            Some(format!("the control planes' one slot is used up by {name} ({why})").into())
+        })
     }
 
     /// Out of service already, so a change costs nothing more. A cordon in flight does not count.

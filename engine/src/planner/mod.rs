@@ -44,6 +44,8 @@ pub struct PoolView<'a> {
     pub name: &'a str,
     pub policy: &'a RolloutPolicy,
     pub budget: usize,
+    /// All such pools share one quorum, and so one slot.
+    pub is_control_plane: bool,
     /// Set while the pool is outside its rollout windows.
     pub closed_until: Option<Time>,
 }

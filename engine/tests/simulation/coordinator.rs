@@ -216,6 +216,7 @@ impl Sim {
                 name: &pool.name,
                 policy: &pool.policy,
                 budget: pool.budget,
+                is_control_plane: pool.name.starts_with("cp"),
                 closed_until: pool.closed_until(now),
             })
             .collect();

@@ -129,3 +129,22 @@ fn a_canary_in_a_later_zone_may_try_again() {
     sim.power_off(1, Power::Cut, 60_000);
     sim.finish();
 }
+
+#[test]
+fn control_planes_go_singly_when_cordoned_and_when_two_pools_go_back() {
+    let mut scenario = Scenario::empty();
+    for pool in ["cp-a", "cp-b"] {
+        scenario.add_pool(pool, &[""; 3], RolloutPolicy::default());
+    }
+    let mut sim = Sim::new(scenario, Rng::with_seed(0), true);
+    (0..6).for_each(|node| sim.admin_cordon(node));
+    sim.run_for(1_000);
+    let busy = |sim: &Sim| sim.store.nodes.iter().filter(|it| it.state.job().is_some()).count();
+    let configs = [0, 1].map(|pool| sim.new_config(pool, Disruption::Restart, None)).into();
+    sim.apply(Revision { configs, maintenance: None });
+    assert!(sim.run_until(LONG, |sim| busy(sim) > 1 || sim.store.nodes[4].state.job().is_some()));
+    assert_eq!(busy(&sim), 1);
+    sim.roll_back();
+    assert!(!sim.run_until(LONG, |sim| busy(sim) > 1));
+    assert!(sim.has_converged(), "{}", sim.status());
+}
