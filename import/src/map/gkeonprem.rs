@@ -70,8 +70,12 @@ fn control_plane(cluster: &View, draft: &mut Draft) {
     let flags =
         arguments.iter().filter_map(|it| it.text_at("argument").zip(it.get_even_if_empty("value")));
     section::flags("apiServer", flags, draft);
-    if let Some(view) = cluster.get("deletion_policy").filter(|it| it.text() == Some("PREVENT")) {
-        section::set(&view, "deletionPolicy", "prevent".into(), draft);
+    if let Some(view) = cluster.get("deletion_policy") {
+        match view.text() {
+            Some("PREVENT") => section::set(&view, "deletionPolicy", "prevent".into(), draft),
+            Some("DELETE") | None => {}
+            Some(_) => view.skip("`deletionPolicy` is only `allow` or `prevent`"),
+        }
     }
 }
 

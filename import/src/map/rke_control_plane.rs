@@ -29,12 +29,17 @@ pub fn services(services: &View, draft: &mut Draft) {
         rke_services::container(&service);
     }
     section::text(services.get("kubelet.cluster_domain"), "dnsDomain", draft);
-    for key in ["kube_controller", "kube_api"] {
-        section::list(
-            &services.list(&format!("{key}.service_cluster_ip_range")),
-            "serviceCIDRs",
-            draft,
-        );
+    let [of_controller, of_api] = ["kube_controller", "kube_api"]
+        .map(|key| services.list(&format!("{key}.service_cluster_ip_range")));
+    if of_api.is_empty() {
+        section::list(&of_controller, "serviceCIDRs", draft);
+    } else {
+        section::list(&of_api, "serviceCIDRs", draft);
+        let differs = |it: &&View| of_api.iter().all(|other| other.value.text() != it.value.text());
+        of_controller
+            .iter()
+            .filter(differs)
+            .for_each(|it| it.skip("the API server's range is taken"));
     }
     section::list(&services.list("kube_controller.cluster_cidr"), "podCIDRs", draft);
     services.get("kube_api").inspect(|it| api_server(it, draft));
@@ -77,9 +82,12 @@ fn enabled<'a>(owner: &View<'a>, key: &str, by_default: bool) -> Option<View<'a>
 
 fn api_server(api: &View, draft: &mut Draft) {
     let flags = draft.more.pointer("/kubernetes/apiServer/args").cloned().unwrap_or_default();
-    let ports =
-        api.get("service_node_port_range").filter(|_| flags["service-node-port-range"].is_null());
-    section::flags("apiServer", ports.map(|it| ("service-node-port-range", it)), draft);
+    if flags["service-node-port-range"].is_null() {
+        let ports = api.get("service_node_port_range");
+        section::flags("apiServer", ports.map(|it| ("service-node-port-range", it)), draft);
+    } else {
+        api.leave("service_node_port_range", "the flag in `extra_args` takes its place");
+    }
     if let Some(view) = api.get("always_pull_images").filter(|it| it.switch() == Some(true)) {
         let given = &flags["enable-admission-plugins"];
         let given = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
@@ -150,7 +158,9 @@ fn whole(view: &View) -> Option<Json> {
 
 fn snapshots(etcd: &View, draft: &mut Draft) {
     let hours = |view: Option<View>| {
-        view?.name()?.trim_end_matches('h').parse::<u64>().ok().filter(|it| *it > 0)
+        let view = view?;
+        let hours = view.name()?.trim_end_matches('h').trim_end_matches(".0").parse::<u64>();
+        hours.ok().filter(|it| *it > 0).or_else(|| view.fail("it must be whole hours"))
     };
     let mut schedule = json!({});
     let view = if etcd.get("backup_config").is_some() {
@@ -176,12 +186,7 @@ fn snapshots(etcd: &View, draft: &mut Draft) {
         if is_on == Some(false) {
             return etcd.leave("creation retention", "`snapshot` is switched off");
         }
-        let read = |view: Option<View>, usual| {
-            view.map_or(Some(usual), |it| {
-                hours(Some(it.clone())).or_else(|| it.fail("it must be whole hours"))
-            })
-        };
-        let (every, kept) = (read(every, 12).unwrap_or(12), read(kept, 72).unwrap_or(72));
+        let (every, kept) = (hours(every).unwrap_or(12), hours(kept).unwrap_or(72));
         schedule = json!({"interval": format!("{every}h"), "keep": kept.div_ceil(every)});
         view
     };

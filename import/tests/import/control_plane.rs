@@ -127,3 +127,27 @@ fn always_pull_images_adds_to_the_admission_plugins_however_they_are_given() {
         assert_eq!(plugins, "NodeRestriction,Priority,AlwaysPullImages");
     }
 }
+
+#[test]
+fn a_value_that_loses_to_another_is_named() {
+    let outcome = imported(&format!(
+        "{NODE}services:
+  kube-api:
+    service_cluster_ip_range: 10.43.0.0/16
+    service_node_port_range: 30000-31000
+    extra_args: {{service-node-port-range: 20000-21000}}
+  kube-controller: {{service_cluster_ip_range: 10.44.0.0/16}}
+  etcd: {{backup_config: {{interval_hours: 6.0}}}}"
+    ));
+    outcome.says(&["kube-controller.service_cluster_ip_range`", "service_node_port_range`"]);
+    let section = &outcome.spec["kubernetes"];
+    assert_eq!(section["serviceCIDRs"], json!(["10.43.0.0/16"]));
+    assert_eq!(section["etcd"]["snapshots"]["interval"], "6h");
+
+    imported(&format!("{NODE}services: {{etcd: {{backup_config: {{interval_hours: 1.5}}}}}}"))
+        .says(&["whole hours"]);
+    let abandoned =
+        POOLS.replace("name = \"quarry\"", "name = \"quarry\"\ndeletion_policy = \"ABANDON\"");
+    let options = Options { cluster: Some("quarry"), ..Options::default() };
+    attempt(&abandoned, &options).unwrap().says(&["`deletion_policy`"]);
+}

@@ -22,6 +22,8 @@ const RKE: &str = include_str!("files/rke.yml");
 const BMCTL: &str = include_str!("files/bmctl.yaml");
 const MODULE: &str = include_str!("files/rke.tf");
 const POOLS: &str = include_str!("files/pools.tf");
+const STATE: &str = include_str!("files/pools.tfstate");
+const PULUMI: &str = include_str!("files/pools.pulumi.json");
 
 struct Outcome {
     yaml: String,

@@ -48,11 +48,12 @@ proptest! {
 
     #[test]
     fn a_damaged_file_gives_a_valid_spec_or_a_reason(
-        text in select(&[RKE, BMCTL, MODULE, POOLS][..]),
+        text in select(&[RKE, BMCTL, MODULE, POOLS, STATE, PULUMI][..]),
         edits in prop::collection::vec((any::<Index>(), 0..12usize, select(PIECES)), 1..3),
     ) {
         // Damage can make a key or a label of a secret, and then it is no longer one.
-        let (cluster, mut text) = ((text == POOLS).then_some("forge"), text.replace(SECRET, "x"));
+        let cluster = [(POOLS, "forge"), (STATE, "kiln"), (PULUMI, "quarry")].into_iter().find(|it| it.0 == text);
+        let (cluster, mut text) = (cluster.map(|it| it.1), text.replace(SECRET, "x"));
         for (at, length, piece) in edits {
             let start = text.floor_char_boundary(at.index(text.len()));
             text.replace_range(start..text.floor_char_boundary(start + length), piece);

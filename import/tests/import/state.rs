@@ -107,3 +107,33 @@ fn pulumis_cluster_yaml_is_read_once_it_is_shown() {
     );
     refused(&export("ciphertext", "hush".into()), &["--show-secrets"]);
 }
+
+#[test]
+fn a_state_and_an_export_give_what_the_source_does_however_they_were_saved() {
+    for cluster in ["kiln", "quarry"] {
+        let spec = |text: &str| {
+            attempt(text, &Options { cluster: Some(cluster), ..Options::default() }).unwrap().spec
+        };
+        for text in [STATE, PULUMI] {
+            assert_eq!(spec(text), spec(POOLS));
+            assert_eq!(spec(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), spec(POOLS));
+        }
+    }
+}
+
+#[test]
+fn an_api_service_is_the_same_in_a_state_and_in_an_export() {
+    let service = json!({"namespace": "sea", "name": "tide", "port": 443});
+    let spec = json!({"group": "tide.example", "version": "v2", "groupPriorityMinimum": 9, "versionPriority": 8, "service": service});
+    let manifest = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v2.tide.example"}, "spec": spec});
+    let attributes = json!({"metadata": [{"name": "v2.tide.example"}], "spec": [{"group": "tide.example", "version": "v2",
+        "group_priority_minimum": 9, "version_priority": 8, "ca_bundle": "", "service": [service]}]});
+    let state = json!({"version": 4, "lineage": "l", "resources": [
+        {"mode": "managed", "type": "kubernetes_api_service", "name": "a", "instances": [{"attributes": attributes}]}]});
+    let export = json!({"version": 3, "deployment": {"resources": [
+        {"type": "kubernetes:apiregistration.k8s.io/v1:APIService", "outputs": manifest}]}});
+    let [expected, of_state, of_export] =
+        [manifest, state, export].map(|it| imported(&it.to_string()).spec["apiServices"].clone());
+    assert_eq!(expected[0]["group"], "tide.example");
+    assert_eq!([&of_state, &of_export], [&expected; 2]);
+}
