@@ -3,6 +3,7 @@
 pub mod history;
 pub mod impact;
 
+use std::path::Path;
 use std::time::Duration;
 
 use drover_proto::v1::{self, errand::Task};
@@ -49,19 +50,7 @@ impl Coordinator {
         let disk = chosen_disk(&fleet, &request)?;
         let mut record = fleet.node(name)?.record.clone();
         record.disks.retire(&disk.uuid);
-        let claim = match (fleet.volumes_of(name), record.claims.get(&disk.uuid)) {
-            (Ok(all), last) => (all.iter().filter(|volume| volume.key == disk.uuid))
-                .find_map(|volume| match &volume.phase {
-                    Phase::Bound(claim) => Some(format!(
-                        "it held the claim {claim}, whose data stays on the old disk; delete that claim and its pod"
-                    )),
-                    Phase::Available | Phase::Released(_) => None,
-                })
-                .or(last.map(|claim| format!("its last claim, {claim}, is gone")))
-                .unwrap_or_else(|| "it held no claim".into()),
-            (Err(_), Some(claim)) => format!("its last known claim is {claim}"),
-            (Err(_), None) => "no claim on it is known".into(),
-        };
+        let claim = claims_on(&fleet, name, &disk)?;
         let message =
             format!("retired the disk {} of {} on {name}: {claim}", disk.name(), disk.mount);
         let mut batch = Batch::default();
@@ -214,6 +203,36 @@ fn chosen_disk(fleet: &Fleet, request: &v1::DiskRequest) -> Result<ChosenDisk, E
         Error::Refused(format!(
             "no mount of {name} has the disk {wanted:?}; see `drover disks {name}`"
         ))
+    })
+}
+
+/// What an operator must know about the claims whose data is on `disk`.
+fn claims_on(fleet: &Fleet, name: &str, disk: &ChosenDisk) -> Result<String, Error> {
+    let node = fleet.node(name)?;
+    let config = fleet.config(node.goal.want.unwrap_or(node.record.state.have).config);
+    let mount = config.mounts.iter().find(|it| it.path == disk.mount);
+    let folder = mount.map(|it| it.path_of(disk));
+    // A shared folder's key is its path.
+    let is_on_it = |key: &str| {
+        key == disk.uuid || folder.as_ref().is_some_and(|it| Path::new(key).starts_with(it))
+    };
+    let past = node.record.claims.iter().filter(|(key, _)| is_on_it(key));
+    let past = past.map(|(_, claim)| &**claim).collect::<Vec<_>>().join(", ");
+    let bound = fleet.volumes_of(name).map(|all| {
+        let claims = all.iter().filter_map(|volume| match &volume.phase {
+            Phase::Bound(claim) if is_on_it(&volume.key) => Some(&**claim),
+            _ => None,
+        });
+        claims.collect::<Vec<_>>().join(", ")
+    });
+    Ok(match (bound.as_deref(), &*past) {
+        (Ok(""), "") => "it held no claim".into(),
+        (Ok(""), past) => format!("its last claim, {past}, is gone"),
+        (Ok(bound), _) => format!(
+            "it held the claim {bound}, whose data stays on the old disk; delete that claim and its pod"
+        ),
+        (Err(_), "") => "no claim on it is known".into(),
+        (Err(_), past) => format!("its last known claim is {past}"),
     })
 }
 

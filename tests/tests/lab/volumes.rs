@@ -182,3 +182,19 @@ fn shared_and_discovered_folders_are_published_unless_they_hold_someones_files()
     cluster.apply(&cluster.spec("mounts: [{path: /mnt/pool, tmpfs: {size: 64Mi}}]", "")).ok();
     assert_eq!((disk::volumes().len(), on("n3", "cat /mnt/disks/full/file")), (0, "theirs".into()));
 }
+
+#[test]
+fn replacing_the_disk_under_shared_folders_names_their_claims() {
+    let cluster = Cluster::with(&["n3"]);
+    let disk = Disk::blank("n3", 32);
+    let settings = format!(
+        "mounts: [{{path: /mnt/pool, disk: {{{}}}, format: ext4}}], volumes: [{{share: /mnt/pool, count: 2, storageClass: shared}}]",
+        disk.selector()
+    );
+    cluster.apply(&cluster.spec(&settings, "")).ok();
+    disk::claim("app", "shared");
+    cluster
+        .drover(&["disk", "replace", "n3", &disk.tag("UUID"), "--yes"])
+        .ok()
+        .says(&["claim shop/app"]);
+}
