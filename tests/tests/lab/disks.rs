@@ -38,7 +38,10 @@ fn not_one_byte_of_an_occupied_disk_changes() {
         (last_byte, "unknown data at its end"),
         ("mkfs.ext4 -q $disk; mount --mkdir -o ro $disk /mnt/theirs", "is mounted at /mnt/theirs"),
         ("mount --bind -o nodev $disk $disk", "cannot be read"),
-        ("systemd-run -q sh -c \"exec 3>>$disk; exec sleep 60\"", "open for writing in sleep"),
+        (
+            "systemd-run -q --unit holder sh -c \"exec 3>>$disk; exec sleep 600\"",
+            "open for writing in sleep",
+        ),
         ("mkfs.ext4 -q $disk", "holds ext4, not xfs"),
     ];
     let disks: Vec<_> = (301..).zip(table).map(|(mib, _)| Disk::blank("n1", mib)).collect();
@@ -75,7 +78,7 @@ fn not_one_byte_of_an_occupied_disk_changes() {
     disks[..9].iter().for_each(|disk| drop(wipe(disk, None).ok()));
     let eligible = |disk: &&Value| disk["eligible"] == true;
     assert_eq!(cluster.json("disks").as_array().unwrap().iter().filter(eligible).count(), 9);
-    disks[10].run("umount $disk");
+    disks[10].run("umount $disk; systemctl stop holder");
 
     let own = &disks[12];
     own.run("mount --mkdir $disk /mnt/old; echo kept >/mnt/old/keep.txt; umount /mnt/old");

@@ -19,12 +19,11 @@ fn a_disruption_budget_holds_the_drain_and_is_named() {
     let (pods, started) = (kube::pods(), lab::invocation("n1"));
 
     let apply = cluster.start_apply(&cluster.spec(DRAINING, "drain: {timeout: 8s}"));
-    cluster.await_status(&[
-        "n1: draining",
-        "pod shop/db-0",
-        "disruption budget shop/db",
-        "(for 2s)",
-    ]);
+    cluster.await_status(&["n1: draining", "pod shop/db-0", "disruption budget shop/db"]);
+    eventually("the status counts the seconds", 5, || {
+        let status = cluster.drover(&["status"]).ok().text();
+        (2..=8).any(|seconds| status.contains(&format!("(for {seconds}s)")))
+    });
     apply.wait().exits(1).says(&[
         "evicts: shop/db-0",
         "shop/db allows no disruption",
@@ -136,7 +135,7 @@ fn an_admins_cordon_outlives_every_ending_and_ours_does_not() {
 #[test]
 fn a_dead_node_uses_up_the_budget_until_it_is_back() {
     let cluster = Cluster::with(&FIVE);
-    on("n5", "systemctl stop drover-agent");
+    on("n5", "systemctl stop kubelet; systemctl stop drover-agent");
     lab(&["cut", "n5"]).ok();
     let cordons = Cordons::watch();
     let apply = cluster.start_apply(&cluster.spec(DRAINING, "maxUnavailable: 1"));

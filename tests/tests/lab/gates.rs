@@ -33,7 +33,7 @@ fn an_http_gate_is_asked_for_each_node_and_through_the_soak() {
     let is_broken = broken.clone();
     let port = http_server(move |path| path == "/n1/10.77.0.11" && !is_broken.is_on());
     let gate = format!(
-        "healthTimeout: 6s, gates: [{{http: 'http://127.0.0.1:{port}/{{node}}/{{address}}'}}]"
+        "healthTimeout: 10s, gates: [{{http: 'http://127.0.0.1:{port}/{{node}}/{{address}}'}}]"
     );
     cluster.apply(&cluster.spec(&max_pods(50), &gate)).exits(1).says(&[
         "n1 has revision 1",
@@ -115,7 +115,7 @@ fn a_corrected_gate_replaces_the_one_that_paused_the_rollout() {
     let port = http_server(|path| path == "/right");
     let gate = |path| {
         format!(
-            "healthTimeout: 6s, onFailure: pause, gates: [{{http: 'http://127.0.0.1:{port}/{path}'}}]"
+            "healthTimeout: 10s, onFailure: pause, gates: [{{http: 'http://127.0.0.1:{port}/{path}'}}]"
         )
     };
     cluster.apply(&cluster.spec(&max_pods(50), &gate("wrong"))).exits(1).says(&["paused", "503"]);

@@ -84,7 +84,7 @@ fn on_failure_pause_waits_for_a_person_and_a_new_apply_supersedes() {
 #[test]
 fn a_skipped_dead_node_holds_nothing_up_and_catches_up_on_its_return() {
     let cluster = Cluster::with(&THREE);
-    on("n2", "systemctl stop drover-agent");
+    on("n2", "systemctl stop kubelet; systemctl stop drover-agent");
     lab(&["cut", "n2"]).ok();
     let apply = cluster.start_apply(&cluster.spec(&max_pods(50), ""));
     cluster.await_status(&["used up by n2"]);

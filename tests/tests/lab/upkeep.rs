@@ -211,6 +211,12 @@ fn reboots_can_be_called_off_and_one_that_never_ends_is_reported() {
     assert_eq!((THREE.map(lab::boot_id), kube::is_cordoned("n1")), (boots, false));
 
     on("n2", "systemctl disable --quiet drover-agent");
+    let old = lab::boot_id("n2");
     cluster.drover(&["node", "reboot", "n2", "--yes"]).exits(1).says(&["n2: timed out"]);
     assert!(kube::is_cordoned("n2"));
+    eventually("the next test finds it up", 120, || {
+        ![old.as_str(), ""].contains(&lab::boot_id("n2").as_str())
+            && lab::try_on("n2", "systemctl is-active containerd kubelet").stdout
+                == "active\nactive\n"
+    });
 }
