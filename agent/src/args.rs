@@ -10,12 +10,16 @@ use clap::{Args, Parser, ValueEnum};
 #[command(version)]
 pub enum Command {
     /// Enroll with a coordinator, then start drover-agent.service if it is installed
+    #[command(
+        after_help = "Examples:\n  drover-agent join --server drover.example.com:7443 --token-file token.txt"
+    )]
     Join(Join),
     /// Install this program and drover-agent.service under /usr/local, where no package has
     InstallService,
     /// Run the daemon
     Run,
     /// Explain this node, with no need for the coordinator
+    #[command(after_help = "Examples:\n  drover-agent status -o json")]
     Status {
         #[arg(short, long, value_enum, default_value_t = Output::Text)]
         output: Output,

@@ -1,7 +1,7 @@
 mod args;
 
 use std::error::Error;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -44,6 +44,9 @@ async fn main() -> ExitCode {
         Command::Status { output } => show(&store, output).await,
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
     eprintln!("error: {}", one_line(&error_chain(&*error)));
     let bad_address =
         matches!(error.downcast_ref(), Some(join::JoinError::Dial(DialError::Address(_))));
@@ -95,9 +98,9 @@ async fn enroll(store: &Store, options: Join) -> Outcome {
         wait: options.wait,
     };
     match join::join(store, request).await? {
-        Joined::Enrolled => writeln!(std::io::stdout(), "Enrolled as {node}.")?,
+        Joined::Enrolled => writeln!(io::stdout(), "Enrolled as {node}.")?,
         Joined::Already { node } => {
-            writeln!(std::io::stdout(), "Already enrolled as {node}; the token was not used.")?
+            writeln!(io::stdout(), "Already enrolled as {node}; the token was not used.")?
         }
     }
     if !host.start_own_service().await? {
@@ -119,10 +122,7 @@ async fn install_service() -> Outcome {
     if !host.start_own_service().await? {
         return Err("drover-agent.service is masked; run `systemctl unmask drover-agent`".into());
     }
-    Ok(writeln!(
-        std::io::stdout(),
-        "Installed drover-agent.service. It runs on an enrolled machine."
-    )?)
+    Ok(writeln!(io::stdout(), "Installed drover-agent.service. It runs on an enrolled machine.")?)
 }
 
 async fn run(store: Store) -> Outcome {
@@ -146,8 +146,8 @@ async fn run(store: Store) -> Outcome {
 async fn show(store: &Store, output: Output) -> Outcome {
     let status = status::read(&connect(store).await?, store).await?;
     match output {
-        Output::Text => write!(std::io::stdout(), "{status}")?,
-        Output::Json => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+        Output::Text => write!(io::stdout(), "{status}")?,
+        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// Each belongs to the first command that it names.
+/// Each belongs to the command that it names, and to those above that.
 pub const EXAMPLES: &str = "\
 drover validate -f cluster.yaml
 drover render -f cluster.yaml -o json
@@ -18,6 +18,8 @@ drover apply -f cluster.yaml --yes --no-wait
 drover rollback
 drover rollback 12 --yes
 drover rollout pause
+drover rollout resume
+drover rollout abort
 drover rollout skip worker-7
 drover rollout wait --timeout 30m
 drover nodes -l tier=gpu
@@ -32,32 +34,51 @@ drover ui --listen 127.0.0.1:8080
 drover doctor
 drover context add prod admin.yaml --server drover.example.com:7443
 drover context use prod
+drover context list
+drover context remove staging
 drover node reboot --pool workers
 drover node remove worker-7 --reset
+drover node approve 52:54:00:ab:cd:ef --pool db --name db-3
+drover node reinstall db-3
+drover node release worker-7
 drover disks store-1
 drover disk replace store-1 S64FNE0R
+drover disk wipe store-1 S64FNE0R
+drover disk recovery-key store-1 S64FNE0R
 drover volumes store-1
 drover volume recycle \"$VOLUME\"
 drover token create --pool workers --uses 10
 drover token create --node cp-1
+drover token list
+drover token revoke \"$ID\"
 drover secret set hub-login < login.txt
+drover secret list
+drover secret remove hub-login
 drover cloud-init --pool workers > user-data
 drover kubeconfig --ttl 1h | install -m 600 /dev/stdin prod.kubeconfig
 drover etcd snapshot before-migration
+drover etcd list
 drover etcd restore before-migration
 drover certs renew
 drover user add on-call --role viewer
+drover user list
+drover user renew
+drover user revoke on-call
 drover ca rotate
+drover ca status
+drover ca retire
 drover backup drover.backup
 drover restore drover.backup --data-dir /var/lib/drover
 drover serve --data-dir /var/lib/drover --kubeconfig kubeconfig --metrics-listen 127.0.0.1:9743";
 
 pub fn with_examples(command: Command) -> Command {
-    let is_its = |line: &&str| {
-        let mut words = line.split(' ').skip_while(|word| *word != "drover");
-        words.nth(1) == Some(command.get_name())
-    };
+    attach(command, "drover")
+}
+
+fn attach(command: Command, parent: &str) -> Command {
+    let name = format!("{parent} {}", command.get_name());
+    let is_its = |line: &&str| format!("{line} ").contains(&format!("{name} "));
     let lines: Vec<_> = EXAMPLES.lines().filter(is_its).collect();
     let text = format!("Examples:\n  {}", lines.join("\n  "));
-    command.after_help(text)
+    command.after_help(text).mut_subcommands(|it| attach(it, &name))
 }

@@ -71,9 +71,10 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        for command in cli::Cli::command().get_subcommands() {
+        let all = cli::Cli::command();
+        for command in all.get_subcommands().flat_map(|it| it.get_subcommands().chain([it])) {
             let examples = command.get_after_help().unwrap().to_string();
-            assert!(examples.contains(&format!("drover {}", command.get_name())), "{command}");
+            assert!(examples.contains(&format!(" {}", command.get_name())), "{command}");
         }
         for line in cli::examples::EXAMPLES.lines() {
             let words = shlex::split(line).unwrap().into_iter().skip_while(|it| it != "drover");
@@ -84,8 +85,11 @@ mod tests {
 
     #[test]
     fn the_references_are_current() {
+        // The page has each example once, under the command that is above all others.
         let fenced = |command: Command| match command.get_after_help().map(ToString::to_string) {
-            Some(text) => command.after_help(format!("```\n{text}\n```")),
+            Some(text) => command
+                .after_help(format!("```\n{text}\n```"))
+                .mut_subcommands(|it| it.after_help(None::<&str>)),
             None => command,
         };
         for (name, command) in
