@@ -226,6 +226,7 @@ fn check_claim(
 /// Facts are a node's own claims, and end up in terminals.
 pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
     facts.addresses.truncate(MAX_LISTED);
+    facts.macs.truncate(MAX_LISTED);
     facts.disks.truncate(MAX_LISTED);
     let v1::Facts {
         hostname,
@@ -236,6 +237,7 @@ pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
         kubelet_version,
         agent_version,
         addresses,
+        macs,
         disks,
         ..
     } = &mut facts;
@@ -243,7 +245,7 @@ pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
         .iter_mut()
         .flat_map(|disk| [&mut disk.name, &mut disk.model, &mut disk.serial, &mut disk.wwid]);
     let texts = [hostname, machine_id, os, kernel, architecture, kubelet_version, agent_version];
-    for text in texts.into_iter().chain(addresses).chain(of_disks) {
+    for text in texts.into_iter().chain(addresses).chain(macs).chain(of_disks) {
         *text = one_line(text).chars().take(MAX_LISTED).collect();
     }
     facts

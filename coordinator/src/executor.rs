@@ -118,12 +118,14 @@ fn decide(fleet: &Fleet) -> Decision {
             name: &pool.name,
             policy,
             budget: pool.budget(size),
+            is_control_plane: pool.is_control_plane(),
             closed_until: closed_until(&pool.rollout),
         })
         .chain([PoolView {
             name: "(none)",
             policy: &default_policy,
             budget: 1,
+            is_control_plane: false,
             closed_until: None,
         }])
         .collect();

@@ -171,6 +171,7 @@ async fn join(
         ignore_preflight_errors,
         certificate_key,
         runs_workloads,
+        cgroup_driver: kubernetes.cgroup_driver().await,
     };
     let outcome = coordinator.errand(name, Task::Join(join)).await;
     kubernetes.delete_token(&token).await;

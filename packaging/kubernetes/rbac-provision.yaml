@@ -6,8 +6,8 @@ metadata:
   name: drover-provision
   namespace: kube-system
 rules:
-  # The cluster's version. Its address and CA are in cluster-info, which needs a role of its own below.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
+  # The cluster's version and cgroup driver. Its address and CA are in cluster-info, which needs a role of its own below.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get]}
   # One bootstrap token for each machine that joins.
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
 ---

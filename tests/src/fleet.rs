@@ -63,6 +63,7 @@ pub struct FakeHost {
     /// It then reports no kubelet, whatever it has been asked to do.
     pub is_blank: AtomicBool,
     pub installs: AtomicU32,
+    pub macs: Mutex<Vec<String>>,
     /// An install lasts while this is held.
     pub installer: tokio::sync::Mutex<()>,
 }
@@ -96,6 +97,7 @@ impl Host for FakeHost {
             architecture,
             kubelet_version,
             agent_version,
+            macs: self.macs.lock().unwrap().clone(),
             cpus: 16,
             memory_bytes: 64 << 30,
             ..Facts::default()
@@ -182,6 +184,7 @@ impl Agent {
             clock_error_ms: 0.into(),
             is_blank: false.into(),
             installs: 0.into(),
+            macs: Mutex::default(),
             installer: tokio::sync::Mutex::default(),
         };
         let store = Store::on(disk.clone(), Path::new(""));

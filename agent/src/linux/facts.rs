@@ -1,9 +1,11 @@
 //! What kind of machine this is.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::IpAddr;
 use std::path::Path;
 
+use drover_proto::durable;
 use drover_proto::v1::{Disk, Facts};
 use drover_spec::Hardware;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -22,6 +24,7 @@ pub fn gather() -> Facts {
         kubelet_version: String::new(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         addresses: addresses(),
+        macs: macs(),
         disks: disks(),
         // Rounded, since the size of some filesystems drifts and each change is stored.
         system_disk_bytes: nix::sys::statvfs::statvfs("/var/lib").map_or(0, |it| {
@@ -73,6 +76,15 @@ fn addresses() -> Vec<String> {
     addresses.sort();
     addresses.dedup();
     addresses.iter().map(IpAddr::to_string).collect()
+}
+
+fn macs() -> Vec<String> {
+    let cards =
+        durable::children(Path::new("/sys/class/net")).filter(|it| it.join("device").exists());
+    // A bond gives its cards one address, and firmware boots with each card's own.
+    let files = cards.flat_map(|it| [it.join("address"), it.join("bonding_slave/perm_hwaddr")]);
+    let macs: BTreeSet<_> = files.map(value).filter(|it| !it.is_empty()).collect();
+    macs.into_iter().collect()
 }
 
 fn disks() -> Vec<Disk> {

@@ -263,7 +263,7 @@ impl Host for Linux {
         let root = self.kubelet.root_dir().await;
         let host = self.settings.check(confirmed, candidate, &root, &mut result).await;
         let release = self.release(candidate).await;
-        let cluster = control_plane::check(confirmed, candidate, release, &mut result);
+        let cluster = control_plane::check(confirmed, candidate, release, &mut result).await;
         result.problems.extend(
             [kubelet, mounts, host, cluster]
                 .iter()

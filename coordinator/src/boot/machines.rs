@@ -80,7 +80,9 @@ impl Fleet {
 
     /// For a node that is removed, or its next boot would reinstall it.
     pub fn keep_installed(&self, name: &str, batch: &mut Batch) {
-        let own = self.hardware().filter(|(owner, _)| *owner == name);
+        let macs = self.nodes.get(name).into_iter().flat_map(|it| &it.record.facts.macs);
+        let reported: Vec<_> = macs.flat_map(|it| hardware_keys(it.parse().ok(), None)).collect();
+        let own = self.hardware().filter(|(owner, key)| *owner == name || reported.contains(key));
         self.mark_installed(own.map(|(_, key)| key), batch);
     }
 
@@ -94,8 +96,10 @@ impl Fleet {
     }
 
     fn has_installed(&self, claim: &Claim) -> bool {
+        let mac = claim.mac.to_string();
         hardware_keys(Some(claim.mac), claim.serial.as_ref())
             .any(|it| self.machines.contains_key(&it))
+            || self.nodes.values().any(|node| node.record.facts.macs.contains(&mac))
     }
 }
 
@@ -231,7 +235,7 @@ impl Coordinator {
         }
         if fleet.nodes.contains_key(&name) || fleet.knows_machine(&name) {
             return Err(Error::Refused(format!(
-                "the name {name} is another machine's; choose another with --name"
+                "the name {name} is another machine's; choose another with --name, or if it is the same machine, give it this `mac` in the spec"
             )));
         }
         let identity = NodeIdentity { name: &name, addresses: &[], token_pool: None };

@@ -64,6 +64,14 @@ impl Kubernetes {
         })
     }
 
+    /// Empty if it cannot be read, which costs only a check.
+    pub async fn cgroup_driver(&self) -> String {
+        let text = self.config_map("kube-system", "kubelet-config", "kubelet").await;
+        let config: serde_json::Value =
+            serde_saphyr::from_str(&text.unwrap_or_default()).unwrap_or_default();
+        config["cgroupDriver"].as_str().unwrap_or_default().into()
+    }
+
     fn secrets(&self) -> Api<Secret> {
         Api::namespaced(self.client.clone(), "kube-system")
     }

@@ -152,7 +152,8 @@ pub fn restarts_control_plane(fleet: &Fleet, node: &Node) -> bool {
         && ends(fleet).is_none_or(|[new, old]| settings(new) != settings(old))
 }
 
-/// The pools' policies, with the time that kubeadm's work takes. An upgrade cannot be rolled back.
+/// The pools' policies, with the time that kubeadm's work takes. Neither an upgrade nor a new key can be
+/// rolled back.
 pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPolicy>> {
     let version = |digest| fleet.configs.get(&digest)?.version();
     let is_behind = |node: &Node| {
@@ -162,10 +163,14 @@ pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPoli
     };
     let has_section = fleet.section().is_some();
     let upgrades = has_section && (is_upgrading(fleet) || fleet.nodes.values().any(is_behind));
+    let changes_keys = ends(fleet)
+        .is_some_and(|[new, old]| new.secrets().get(KEYRING) != old.secrets().get(KEYRING));
     let adjusted = |pool: &'a Pool| {
         let mut policy = Cow::Borrowed(&pool.rollout);
-        if upgrades {
+        if upgrades || changes_keys {
             policy.to_mut().on_failure = OnFailure::Pause;
+        }
+        if upgrades {
             policy.to_mut().health_timeout += TIME_FOR_UPGRADE;
         } else if has_section && is_control(pool) {
             policy.to_mut().health_timeout += TIME_FOR_COMPONENTS;

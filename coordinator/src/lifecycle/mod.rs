@@ -97,14 +97,19 @@ impl Fleet {
         self.nodes.iter().filter(move |(_, node)| is_one(node))
     }
 
-    /// An API server that Drover cannot give the keys could read no Secret.
-    fn obstacle_to_encryption(&self, is_managed: impl Fn(&str) -> bool) -> Option<String> {
+    /// Names a control plane that is out of Drover's reach, and so cannot get what it `needs`.
+    fn unmanaged_obstacle(&self, needs: &str, is_managed: impl Fn(&str) -> bool) -> Option<String> {
         let (name, _) = self.cluster.as_ref()?.nodes.iter().find(|(name, node)| {
             node.labels.contains_key(crate::kubernetes::CONTROL_PLANE_LABEL) && !is_managed(name)
         })?;
         Some(format!(
-            "every control plane needs the keys that encrypt Secrets; enroll {name} in a control-plane pool, or delete its Node"
+            "every control plane needs {needs}; enroll {name} in a control-plane pool, or delete its Node"
         ))
+    }
+
+    /// An API server that Drover cannot give the keys could read no Secret.
+    fn obstacle_to_encryption(&self, is_managed: impl Fn(&str) -> bool) -> Option<String> {
+        self.unmanaged_obstacle("the keys that encrypt Secrets", is_managed)
     }
 
     /// Those that can be asked for something, the healthy ones first.

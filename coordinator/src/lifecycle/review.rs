@@ -20,19 +20,19 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
             unread.map(|path| format!("the add-on file {path} was not sent with the spec")),
         );
         joining(fleet, spec, section, plan);
+        let is_managed =
+            |name: &str| members(fleet, spec).any(|(it, _, pool)| it == name && is_control(pool));
         if let Some(version) =
             section.version.filter(|it| old.is_some_and(|old| old.version != Some(*it)))
         {
             plan.refusals.extend(skew(fleet, spec, version));
+            plan.refusals.extend(fleet.unmanaged_obstacle("the upgrade", is_managed));
             let step = format!(
                 "upgrade to {version}, after a snapshot on each control plane; a failure pauses it"
             );
             plan.steps.extend(plan.nodes.iter().any(|it| it.disruption == "drain").then_some(step));
         }
         if section.encryption_key != old.and_then(|it| it.encryption_key) {
-            let is_managed = |name: &str| {
-                members(fleet, spec).any(|(it, _, pool)| it == name && is_control(pool))
-            };
             plan.refusals.extend(fleet.obstacle_to_encryption(is_managed));
         }
         plan.steps.extend(changes(old.unwrap_or(&Kubernetes::default()), section));

@@ -1,5 +1,7 @@
 //! `drover node remove --reset`: drain, leave etcd, reset. Running it again finishes one that was cut short.
 
+use std::net::IpAddr;
+
 use drover_engine::planner::{Drain, Step};
 use drover_proto::v1::{self, Ping, cluster_errand::Task};
 use k8s_openapi::api::core::v1 as core;
@@ -11,11 +13,21 @@ use crate::fleet::{Batch, Fleet};
 use crate::kubernetes::{code, describe};
 use crate::{Coordinator, Error};
 
+fn host_of(url: &str) -> Option<String> {
+    Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).into())
+}
+
+/// Whether `server` leads to these members' machine and no other. A floating address is never a member's.
+async fn is_only_way_in(server: &str, leaving: &[v1::Member]) -> bool {
+    let own: Vec<IpAddr> =
+        leaving.iter().filter_map(|it| host_of(&it.peer_url)?.parse().ok()).collect();
+    let found = tokio::net::lookup_host((host_of(server).unwrap_or_default(), 0)).await;
+    found.is_ok_and(|mut all| all.all(|it| own.contains(&it.ip())))
+}
+
 /// An adopted member may have another name than its node, and one that never started has none.
 pub(super) fn runs_on(member: &v1::Member, name: &str, addresses: &[String]) -> bool {
-    let host = member.peer_url.parse::<http::Uri>().ok();
-    let host = host.as_ref().and_then(|it| it.host()).map(|it| it.trim_matches(['[', ']']));
-    member.name == name || addresses.iter().any(|it| Some(&**it) == host)
+    member.name == name || host_of(&member.peer_url).is_some_and(|it| addresses.contains(&it))
 }
 
 /// Why etcd cannot do with only the members that stay, if it cannot.
@@ -52,7 +64,7 @@ impl Coordinator {
         refusal.map_or(Ok(()), |why| Err(Error::Refused(format!("{name} is not reset: {why}"))))?;
 
         let _alone = self.etcd_turn.lock().await;
-        self.check_quorum(name, is_control).await?;
+        self.check_survivors(name, is_control).await?;
         self.mark_leaving(actor, name, true).await?;
         let drained = match self.until(patience, |fleet| drain_outcome(fleet, name).is_some()).await
         {
@@ -62,7 +74,7 @@ impl Coordinator {
             }
         };
         // Another member may have failed during the drain.
-        let members = match drained.and(self.check_quorum(name, is_control).await) {
+        let members = match drained.and(self.check_survivors(name, is_control).await) {
             Ok(members) => members,
             Err(error) => return self.mark_leaving(actor, name, false).await.and(Err(error)),
         };
@@ -83,8 +95,12 @@ impl Coordinator {
         })
     }
 
-    /// Returns the node's members of etcd.
-    async fn check_quorum(&self, name: &str, is_control: bool) -> Result<Vec<v1::Member>, Error> {
+    /// Checks that etcd and the API outlive the node. Returns its members of etcd.
+    async fn check_survivors(
+        &self,
+        name: &str,
+        is_control: bool,
+    ) -> Result<Vec<v1::Member>, Error> {
         if !is_control {
             return Ok(Vec::new());
         }
@@ -97,8 +113,19 @@ impl Coordinator {
         let members = self.ask_any(name, Task::ListMembers(Ping {})).await?.1.members;
         let (leaving, staying): (Vec<_>, Vec<_>) =
             members.into_iter().partition(|it| runs_on(it, name, &addresses));
-        quorum_obstacle(&leaving, &staying, name)
-            .map_or(Ok(leaving), |why| Err(Error::Refused(why)))
+        if let Some(why) = quorum_obstacle(&leaving, &staying, name) {
+            return Err(Error::Refused(why));
+        }
+        self.ask_any(name, Task::CheckApiServer(Ping {})).await.map_err(|error| {
+            Error::Refused(format!("without {name}, no API server would work: {error}"))
+        })?;
+        let server = self.as_admin().await?.1.server;
+        if is_only_way_in(&server, &leaving).await {
+            return Err(Error::Refused(format!(
+                "every node reaches the API at {server}, which is {name} itself; move that to another control plane first"
+            )));
+        }
+        Ok(leaving)
     }
 
     async fn mark_leaving(&self, actor: &str, name: &str, leaving: bool) -> Result<(), Error> {
@@ -164,6 +191,16 @@ mod tests {
         assert!(may_go(&[true, true, true], "0") && may_go(&[true, true], "0"));
         assert!(may_go(&[false, true, true], "0") && may_go(&[true, false], "gone"));
         assert!(!may_go(&[true, false, true], "0") && !may_go(&[true], "0"));
+    }
+
+    #[tokio::test]
+    async fn the_machine_behind_the_endpoint_stays() {
+        let at = |url: &str| v1::Member { peer_url: url.into(), ..Default::default() };
+        let own = [at("https://127.0.0.1:2380"), at("https://[::1]:2380")];
+        for server in ["https://127.0.0.1:6443", "https://[::1]:6443", "https://localhost:6443"] {
+            assert!(is_only_way_in(server, &own).await, "{server}");
+            assert!(!is_only_way_in(server, &[at("https://127.0.0.2:2380")]).await, "{server}");
+        }
     }
 
     #[test]

@@ -271,3 +271,19 @@ fn no_edit_of_the_spec_and_no_restore_reinstalls_a_machine() {
     });
     service.boots_from_disk(M1);
 }
+
+#[test]
+fn a_node_that_enrolled_under_another_name_keeps_its_disk() {
+    let service = Service::start();
+    let (agent, coordinator) = (Agent::new("m1.example.com"), &service.coordinator);
+    *agent.host.macs.lock().unwrap() =
+        ["52:54:00:00:00:01", "52:54:00:00:00:0a"].map(Into::into).into();
+    RUNTIME.block_on(agent.join(&coordinator.address, &coordinator.token(&[]))).unwrap();
+    service.boots_from_disk(M1);
+
+    let approve = ["node", "approve", "52:54:00:00:00:0A", "--pool", "metal"];
+    coordinator.drover(&approve).ok().says(&["keeps its disk"]);
+    coordinator.drover(&["node", "remove", "m1.example.com", "--yes"]).ok();
+    service.boots_from_disk(M1);
+    service.boots_from_disk("mac=52-54-00-00-00-0a&serial=");
+}

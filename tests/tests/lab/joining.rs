@@ -76,7 +76,11 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
     ]);
 
     on("new1", "systemd-run -q --unit squatter python3 -m http.server 10250");
+    // Drover then writes one of its own, for the driver that most clusters have and the lab lacks.
+    on("new1", "mv /etc/containerd/config.toml /srv");
     cluster.apply(&spec(1, script, &wrong_sum, "")).ok();
+    cluster.await_status(&["new1: cannot join", "cgroup driver is cgroupfs"]);
+    on("new1", "mv /srv/config.toml /etc/containerd");
     cluster.await_status(&["new2: cannot join", &format!("has the SHA-256 {}", sums[0])]);
     cluster.await_status(&["new1: cannot join", "Port 10250 is in use", "ignorePreflightErrors"]);
     on("new2", "test ! -e /usr/local/bin/kubeadm");

@@ -51,6 +51,10 @@ pub fn a_bad_flag_stops_at_the_first_control_plane(life: &mut Life) {
     ]);
     assert_eq!(PLANES.map(api_server)[1..], before[1..]);
     assert!(!api_server("c1").is_empty());
+    life.await_calm();
+    let bad = life.spec().replace("args: {snapshot", "args: {no-such-flag: 1, snapshot");
+    life.fleet.apply(&bad).exits(1).says(&["c1", "etcd died", "no-such-flag", "rolled back"]);
+    assert_etcd_is_tuned("c1");
     for node in PLANES {
         on(node, "! grep -rq no-such-flag /etc/kubernetes");
     }
@@ -84,9 +88,13 @@ fn assert_encrypted(node: &str, key: &str) {
 pub fn a_secret_leaves_etcds_bytes(life: &mut Life) {
     kubectl(&["create", "secret", "generic", "plain", "--from-literal", "word=open-sesame"]).ok();
     assert!(stored("c2").contains("open-sesame"));
-    life.set("secretsEncryption", "true")
-        .ok()
-        .says(&["to encrypt Secrets with key 1", "Secret(s) again"]);
+    // c2 cannot store the key, which c1 has by then and must keep.
+    on("c2", "chattr +i /etc/kubernetes/drover/files");
+    life.set("secretsEncryption", "true").exits(1).says(&["c2", "not permitted", "paused"]);
+    assert!(!life.fleet.log().contains("goes back to"));
+    on("c2", "chattr -i /etc/kubernetes/drover/files");
+    life.fleet.drover(&["rollout", "resume"]).ok();
+    life.fleet.apply(&life.spec()).ok().says(&["to encrypt Secrets with key 1", "Secret(s) again"]);
     assert_encrypted("c2", "key1");
     assert_eq!(life.fleet.plan_json(&life.spec())["hasChanges"], false);
 }

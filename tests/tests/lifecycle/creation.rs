@@ -25,6 +25,7 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
         ]
         .map(|(key, value)| (key, value.into())),
     );
+    life.section.insert("etcd", format!("{{{ETCD}}}"));
     life.fleet.spawn(&["secret", "set", "token-review"], components::WEBHOOK).wait().ok();
     // c1 has someone's etcd data, and once failed to join as a worker.
     on(
@@ -37,8 +38,27 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
         "join c2, c3 as control planes",
         "join w1 as workers",
     ]);
-    assert_eq!(on("c1", "cat /var/lib/etcd/db; rm /var/lib/etcd/db"), "theirs");
-    life.set("admins", "[carol]").ok();
+    // The same after a try of Drover's that was cut short, if someone has run kubeadm since.
+    let by_hand =
+        format!("kubeadm init phase control-plane scheduler --kubernetes-version {}", life.release);
+    on("c1", &format!("{by_hand}; printf control-plane >/var/lib/drover-agent/joining"));
+    let exists = |path: &str| try_on("c1", &format!("test -e {path}")).code == Some(0);
+    eventually("that try is forgotten", 60, || !exists("/var/lib/drover-agent/joining"));
+    assert_eq!(
+        on("c1", &format!("cat /var/lib/etcd/db; rm {SCHEDULER} /var/lib/etcd/db")),
+        "theirs"
+    );
+
+    // Its own try is taken away, and made again.
+    life.section.insert("admins", "[carol]".into());
+    life.fleet.spawn_on(&life.spec(), &["apply", "--yes", "--no-wait"]).wait().ok();
+    eventually("kubeadm init is under way", 120, || exists(SCHEDULER));
+    let ca = || try_on("c1", "cat /etc/kubernetes/pki/ca.crt").stdout;
+    let first_ca = ca();
+    on("c1", "systemctl kill --signal KILL drover-agent");
+    eventually("it starts anew", 120, || ![first_ca.as_str(), ""].contains(&ca().as_str()));
+    life.fleet.apply(&life.spec()).ok();
+    PLANES.into_iter().for_each(assert_etcd_is_tuned);
     life.fleet.fetch_kubeconfig();
     assert!(kubectl(&["config", "view"]).line().contains(&format!("https://{VIP}:6443")));
     let planes = kubectl(&[

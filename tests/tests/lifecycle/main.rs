@@ -19,6 +19,9 @@ use drover_tests::{Ran, eventually};
 
 const PLANES: [&str; 3] = ["c1", "c2", "c3"];
 const VIP: &str = "10.77.0.100";
+const SCHEDULER: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+/// Keys of `etcd` that the cluster has from its first start.
+const ETCD: &str = "args: {snapshot-count: 9000}, env: {GOGC: '90'}, binds: ['/srv:/extra:ro']";
 
 /// The cluster, and the spec that it has.
 struct Life {
@@ -62,6 +65,14 @@ impl Life {
 
 fn api_server(node: &str) -> String {
     on(node, "pidof kube-apiserver || true")
+}
+
+#[track_caller]
+fn assert_etcd_is_tuned(node: &str) {
+    on(
+        node,
+        "cd /proc/$(pidof etcd); grep -qa snapshot-count=9000 cmdline; grep -qa GOGC=90 environ; grep -q ' /extra ro' mountinfo",
+    );
 }
 
 fn holder() -> &'static str {

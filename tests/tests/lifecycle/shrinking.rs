@@ -15,6 +15,17 @@ pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
     kubectl(&["delete", "pod", "unmanaged"]).ok();
 
     for node in ["w1", "c3", "c2"] {
+        if node == "c2" {
+            on(
+                "c1",
+                "iptables --insert OUTPUT --protocol tcp --destination 10.77.0.10 --dport 6443 --jump REJECT",
+            );
+            eventually("c1's API server is missed", 60, || {
+                reset(life, node).exits(1).text().contains("no API server would work")
+            });
+            on("c1", "iptables --delete OUTPUT 1");
+            life.await_calm();
+        }
         reset(life, node).ok();
         on(
             node,

@@ -59,7 +59,7 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     life.fleet.spawn(&["secret", "set", "s3-login"], LOGIN).wait().ok();
     let etcd = |interval| {
         format!(
-            "{{snapshots: {{interval: {interval}, keep: 1, s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-login}}}}}}"
+            "{{{ETCD}, snapshots: {{interval: {interval}, keep: 1, s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-login}}}}}}"
         )
     };
     let before = PLANES.map(api_server);
@@ -106,5 +106,6 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     assert!(
         !(life.fleet.log() + &on("c1", "journalctl --unit drover-agent")).contains("secret+word")
     );
-    life.set("etcd", "{}").ok();
+    life.set("etcd", &format!("{{{ETCD}}}")).ok();
+    PLANES.into_iter().for_each(assert_etcd_is_tuned);
 }

@@ -28,10 +28,6 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     let anywhere = json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
     kube::workload("Deployment", "web", Some(4), json!({"tolerations": anywhere}));
     kube::disruption_budget("web", 3);
-    let _server = lab::spawn(
-        "w1",
-        "exec timeout 1500 python3 -m http.server --bind 10.77.0.13 --directory /var/lib/releases 8001",
-    );
     let programs = ["kubelet", "kubeadm"].map(|name| {
         let sum = on("w1", &format!("sha256sum /var/lib/releases/{next}/{name} | head -c 64"));
         json!({"url": format!("http://10.77.0.13:8001/{next}/{name}"), "sha256": sum, "into": "/usr/bin"})
@@ -41,11 +37,33 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     life.fleet.plan(&life.spec()).exits(1).says(&["no minor version can be skipped"]);
 
     life.release.clone_from(&next);
-    life.fleet
-        .spawn_on(&life.spec(), &["apply", "--yes", "--no-wait"])
-        .wait()
-        .ok()
-        .says(&["4 drain", "upgrade to"]);
+    let edit = |script: &str| {
+        on(
+            "c3",
+            &format!(
+                "sed '{script}' {SCHEDULER} >/etc/kubernetes/edited; mv /etc/kubernetes/edited {SCHEDULER}"
+            ),
+        )
+    };
+    edit(r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/");
+    kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane="]).ok();
+    eventually("the plan names both", 30, || {
+        let plan = life.fleet.plan(&life.spec()).exits(1).text();
+        plan.contains("would drop --profiling,") && plan.contains("needs the upgrade; enroll w1")
+    });
+    kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
+    edit("/--profiling/d");
+
+    // Nothing serves the programs yet.
+    life.fleet.apply(&life.spec()).exits(1).says(&["4 drain", "upgrade to", "paused", "8001"]);
+    let _server = lab::spawn(
+        "w1",
+        "exec timeout 1500 python3 -m http.server --bind 10.77.0.13 --directory /var/lib/releases 8001",
+    );
+    eventually("the programs are served", 30, || {
+        lab::try_on("c1", "curl --silent --fail http://10.77.0.13:8001").code == Some(0)
+    });
+    life.fleet.drover(&["rollout", "resume"]).ok();
     let (mut killed, mut order) = (false, Vec::new());
     eventually("the upgrade is complete", 1200, || {
         std::thread::sleep(std::time::Duration::from_secs(1));
@@ -75,7 +93,9 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     });
     assert!(killed);
     assert_eq!(order, NODES);
+    on("c1", &format!("test -s /var/lib/etcd-snapshots/before-{next}-*.db"));
     for node in PLANES {
+        assert_etcd_is_tuned(node);
         assert!(
             on(node, "curl --silent --insecure https://localhost:6443/version").contains(&next)
         );

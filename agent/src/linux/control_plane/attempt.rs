@@ -6,27 +6,38 @@ use std::path::Path;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_spec::kubernetes::Component;
+use serde_json::json;
 
-use super::manifest::FOLDER;
+use super::manifest::{self, FOLDER, Manifest};
 use super::{kubeadm, vip};
 use crate::linux::systemd::Systemd;
 use crate::linux::{HostError, provision};
 
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
-/// Each run of kubeadm makes another one.
-const SERVING: &str = "/etc/kubernetes/pki/apiserver.crt";
-/// [`SERVING`] as the last failed try left it.
-const LEFT: &str = "/var/lib/drover-agent/joining-left.crt";
+/// The annotation that tells the manifests of a try from those that someone has made since.
+const MARK: &str = "drover/created";
 
 pub async fn make(work: impl Future<Output = Result<(), HostError>>) -> Result<(), HostError> {
-    durable::remove(Path::new(LEFT))?;
-    provision::begin(provision::AS_CONTROL_PLANE)?;
-    if let Err(error) = work.await {
-        durable::write(Path::new(LEFT), &fs::read(SERVING).unwrap_or_default(), PRIVATE)?;
-        return Err(error);
+    let patch = json!({"metadata": {"annotations": {MARK: "true"}}}).to_string();
+    let path =
+        |it: Component| Path::new(kubeadm::PATCHES).join(format!("{}2+merge.json", it.name()));
+    let patches = Component::ALL.map(path);
+    for path in &patches {
+        durable::write(path, patch.as_bytes(), PRIVATE)?;
     }
-    provision::end()
+    provision::begin(provision::AS_CONTROL_PLANE)?;
+    work.await?;
+    provision::end()?;
+    Ok(patches.iter().try_for_each(|path| durable::remove(path).map(drop))?)
+}
+
+fn was_redone_by_hand() -> bool {
+    Component::ALL.into_iter().any(|component| match Manifest::read(FOLDER, component) {
+        Ok(found) => found.is_some_and(|it| it.0["metadata"]["annotations"][MARK].is_null()),
+        // A power cut leaves an empty file, and an editor anything.
+        Err(_) => fs::metadata(manifest::path(FOLDER, component)).is_ok_and(|it| it.len() > 0),
+    })
 }
 
 fn is_kubeadms(manifest: &Path) -> bool {
@@ -35,9 +46,7 @@ fn is_kubeadms(manifest: &Path) -> bool {
 
 /// Takes away what a try of Drover's own has left, and refuses to build on anything else.
 pub async fn clear_the_way(systemd: &Systemd) -> Result<(), HostError> {
-    let was_redone_by_hand =
-        fs::read(LEFT).is_ok_and(|left| fs::read(SERVING).is_ok_and(|now| now != left));
-    if was_redone_by_hand {
+    if was_redone_by_hand() {
         provision::end()?;
     } else if provision::is_under_way_as_control_plane() {
         return undo(systemd).await;

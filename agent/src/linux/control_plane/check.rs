@@ -13,7 +13,7 @@ use super::{api_server, files, kubeadm, restarts, restore, upgrade, vip};
 use crate::linux::{HostError, program, provision};
 
 /// `kubelet` is the version of the node's program.
-pub fn check(
+pub async fn check(
     confirmed: &NodeConfig,
     candidate: &NodeConfig,
     kubelet: Option<Release>,
@@ -23,7 +23,7 @@ pub fn check(
         return Ok(());
     }
     let running = api_server()?;
-    upgrade::check(confirmed, candidate, kubelet, running.as_ref(), result);
+    upgrade::check(confirmed, candidate, kubelet, running.as_ref(), result).await;
     let Some(plane) = candidate.control_plane() else { return Ok(()) };
     let Some(running) = running else {
         return Err(HostError::Refused(match restore::is_under_way() {

@@ -3,10 +3,11 @@
 use drover_proto::v1::ErrandResult;
 use drover_proto::v1::cluster_errand::Task;
 use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Component;
 
 use super::etcd::Etcd;
 use super::s3::S3;
-use super::{certificates, kubeadm, restore, snapshots};
+use super::{api_server, certificates, kubeadm, pods, restore, snapshots};
 use crate::linux::HostError;
 use crate::linux::systemd::Systemd;
 
@@ -43,6 +44,10 @@ pub async fn run_errand(
         Task::Admit(member) => result.members = restore::admit(&member).await?,
         Task::Rejoin(all) => restore::rejoin(&all.members).await?,
         Task::Resume(_) => restore::resume().await?,
+        Task::CheckApiServer(_) => match api_server()? {
+            Some(manifest) if pods::is_ready(Component::ApiServer, &manifest).await => {}
+            _ => return Err(refused("its API server is not ready")),
+        },
     }
     Ok(result)
 }

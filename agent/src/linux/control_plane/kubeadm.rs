@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Output;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_proto::v1::{Founding, Join};
@@ -29,12 +30,12 @@ pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), Ho
         .args(arguments)
         .args(ignored_checks.iter().map(|it| format!("--ignore-preflight-errors={it}")));
     let ran = program::long_output(&mut kubeadm).await?;
-    if ran.status.success() {
-        return Ok(());
-    }
-    let (program, words) =
-        (format!("kubeadm {}", arguments[0]), errors(&String::from_utf8_lossy(&ran.stderr)));
-    Err(HostError::Tool { program, status: ran.status, words })
+    if ran.status.success() { Ok(()) } else { Err(failure(arguments[0], &ran)) }
+}
+
+pub fn failure(command: &str, ran: &Output) -> HostError {
+    let words = errors(&String::from_utf8_lossy(&ran.stderr));
+    HostError::Tool { program: format!("kubeadm {command}"), status: ran.status, words }
 }
 
 /// The failed checks, each of which says what to fix; else its last word that is no boilerplate.
@@ -117,6 +118,7 @@ pub async fn found(
     if provision::has_joined() {
         return Ok(());
     }
+    provision::runtime::check(config, "systemd", &order.ignore_preflight_errors).await?;
     prepare(systemd, config).await?;
     if let Some(endpoint) = &plane.endpoint {
         let mut curl = Command::new("curl");

@@ -9,6 +9,7 @@ mod check;
 mod errands;
 mod etcd;
 mod files;
+mod hand_edits;
 pub mod kubeadm;
 mod manifest;
 mod overlay;

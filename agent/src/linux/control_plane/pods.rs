@@ -69,7 +69,7 @@ async fn answers(url: &str) -> bool {
     program::output(&mut curl).await.is_ok_and(|it| it.status.success())
 }
 
-async fn is_ready(component: Component, manifest: &Manifest) -> bool {
+pub async fn is_ready(component: Component, manifest: &Manifest) -> bool {
     let id = manifest.overlay().id();
     match (running(component).any(|it| it == id), manifest.health_url()) {
         (true, Some(url)) => answers(&url).await,

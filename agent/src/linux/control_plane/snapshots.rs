@@ -74,6 +74,14 @@ async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
     Ok(keep.map(|()| sum).map_err(FileError::on("write", &whole))?)
 }
 
+/// Frees the name, and keeps an earlier one under the time when it was taken.
+pub fn set_aside(name: &str) -> Result<(), HostError> {
+    let Some(old) = local().into_iter().find(|it| it.name == name) else { return Ok(()) };
+    let time: String = old.time.chars().filter(char::is_ascii_digit).collect();
+    let (from, to) = (path(name)?, path(&format!("{name}-{time}"))?);
+    Ok(fs::rename(&from, to).map_err(FileError::on("rename", &from))?)
+}
+
 pub async fn take_once(name: &str) -> Result<(), HostError> {
     obtain(name, None).await.map(drop)
 }

@@ -9,7 +9,7 @@ use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release};
 
 use super::manifest::{FOLDER, Manifest};
-use super::{api_server, kubeadm, snapshots};
+use super::{api_server, hand_edits, kubeadm, snapshots};
 use crate::host::Transition;
 use crate::linux::{HostError, provision};
 
@@ -29,7 +29,7 @@ fn is_due(wanted: Release, kubelet: Option<Release>, running: Option<&Manifest>)
     provision::has_joined() && (is_behind || Path::new(UNDER_WAY).exists())
 }
 
-pub(super) fn check(
+pub(super) async fn check(
     confirmed: &NodeConfig,
     candidate: &NodeConfig,
     kubelet: Option<Release>,
@@ -43,6 +43,15 @@ pub(super) fn check(
             .problems
             .extend(found.obstacle_to(wanted).filter(|_| of_plane.is_some() || wanted < found));
         result.upgrades = is_due(wanted, kubelet, running);
+        // After a first try, the kubeadm that made the manifests may be gone.
+        if of_plane.is_some_and(|it| it < wanted) && !Path::new(UNDER_WAY).exists() {
+            match hand_edits::lost_in_upgrade(candidate, found).await {
+                Ok(problems) => result.problems.extend(problems),
+                Err(error) => result.notes.push(format!(
+                    "it is not known whether the upgrade drops flags that were added by hand: {error}"
+                )),
+            }
+        }
     } else if found != wanted && of_plane.is_some() && confirmed.kubernetes.is_none() {
         result
             .problems
@@ -67,7 +76,12 @@ pub async fn apply(
     let ignored = change.candidate.kubernetes.iter().flat_map(|it| &it.ignore_preflight_errors);
     let ignored: Vec<_> = ignored.cloned().collect();
     if Manifest::read(FOLDER, Component::Etcd)?.is_some() {
-        snapshots::take_once(&format!("before-{release}")).await?;
+        let name = format!("before-{release}");
+        // The last try may be weeks ago.
+        if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
+            snapshots::set_aside(&name)?;
+        }
+        snapshots::take_once(&name).await?;
     }
     provision::upgrade_program(&change.candidate, "kubeadm", release).await?;
     // `upgrade apply` may be run on each control plane, so none has to know whether it is the first.
