@@ -90,9 +90,6 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         leadership: watch::channel(Leadership::Elsewhere(String::new())).0,
         site: Arc::new(boot::Site::new(&options.boot, folder, joined_at)),
     };
-    if process.kubernetes.is_none() {
-        log::warn!("{}", kubernetes::WITHOUT_ACCESS);
-    }
     let local = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string();
     let server = explicit.as_ref().unwrap_or(&local);
     let (mut authority, admin_file) = (process.authority.subscribe(), folder.join("admin.yaml"));
@@ -208,6 +205,10 @@ impl Process {
             fleet.rollout.revision,
             fleet.nodes.len()
         );
+        // With a `kubernetes` section, the coordinator obtains its own.
+        if self.kubernetes.is_none() && fleet.section().is_none() {
+            log::warn!("{}", kubernetes::WITHOUT_ACCESS);
+        }
         let coordinator = Arc::new(Coordinator {
             fleet: Mutex::new(fleet),
             store: store.clone(),

@@ -111,6 +111,9 @@ pub struct Revision {
     /// The revision whose work Drover made this one to finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<u64>,
+    /// What it is for, if no one applied a spec to make it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

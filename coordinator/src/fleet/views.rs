@@ -261,7 +261,10 @@ impl Revision {
             author: self.author.clone(),
             time: timestamp(self.time),
             outcome: self.outcome.as_str().to_owned(),
-            message: self.message.clone(),
+            message: match &self.purpose {
+                Some(purpose) if self.message.is_empty() => format!("it was started {purpose}"),
+                _ => self.message.clone(),
+            },
         }
     }
 }

@@ -33,6 +33,7 @@ impl Fleet {
             secrets: cluster.secrets().clone(),
             renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),
             continues: None,
+            purpose: None,
         };
         batch.revisions.insert(number, revision);
         let older = self.revisions.keys().rev().skip(KEPT_REVISIONS - 1);
@@ -67,10 +68,10 @@ impl Fleet {
             &mut batch,
         );
         let first = self.revisions.get(&in_force).and_then(|it| it.continues).unwrap_or(in_force);
-        batch
-            .revisions
-            .entry(number)
-            .and_modify(|it| it.continues = Some(first).filter(|_| author == DROVER));
+        batch.revisions.entry(number).and_modify(|it| {
+            it.continues = Some(first).filter(|_| author == DROVER);
+            it.purpose = Some(purpose.into());
+        });
         for (name, node) in self.nodes.iter().filter(|(_, node)| !node.record.disks.is_empty()) {
             let mut record = node.record.clone();
             record.disks.set(number, node.record.disks.at(in_force), in_force);

@@ -83,7 +83,8 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
                 .collect();
             order.extend(new);
         }
-        if !killed && on("c2", "pidof kubeadm || true") != "" {
+        // A check runs kubeadm too, long before that node's turn.
+        if !killed && order.len() == 1 && on("c2", "pidof kubeadm || true") != "" {
             life.fleet.restart();
             killed = true;
         }
