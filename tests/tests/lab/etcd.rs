@@ -166,12 +166,14 @@ fn a_rollout_survives_a_killed_leader_a_frozen_one_and_a_lost_quorum() {
     all[0].kill();
     let leader = next_leader(&all, before, since);
     all[0].restart();
+    // Agents find a new leader one by one, and a rollout passes over a node that is not back yet.
+    all[leader].await_status(&["5 connected"]);
     let_go("n2");
 
     await_drain("n3");
     let (before, since) = (terms(&all), Instant::now());
     all[leader].process.as_ref().unwrap().signal(Signal::SIGSTOP);
-    next_leader(&all, before, since);
+    all[next_leader(&all, before, since)].await_status(&["5 connected"]);
     let_go("n3");
     // It wakes believing that n3 should be cordoned and n4 should not.
     await_drain("n4");
