@@ -44,9 +44,6 @@ async fn main() -> ExitCode {
         Command::Status { output } => show(&store, output).await,
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     eprintln!("error: {}", one_line(&error_chain(&*error)));
     let bad_address =
         matches!(error.downcast_ref(), Some(join::JoinError::Dial(DialError::Address(_))));
@@ -145,9 +142,12 @@ async fn run(store: Store) -> Outcome {
 
 async fn show(store: &Store, output: Output) -> Outcome {
     let status = status::read(&connect(store).await?, store).await?;
-    match output {
-        Output::Text => write!(io::stdout(), "{status}")?,
-        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+    let written = match output {
+        Output::Text => write!(io::stdout(), "{status}"),
+        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?),
+    };
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
     }
-    Ok(())
 }

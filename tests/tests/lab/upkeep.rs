@@ -155,6 +155,7 @@ fn a_node_can_be_explained_from_both_ends_and_released() {
     eventually("the agent knows", 10, || {
         on("n1", "drover-agent status").contains("cannot reach the coordinator")
     });
+    on("n1", "bash -o pipefail -c '(sleep 0.2; exec drover-agent status) | true'");
     lab::try_on("n1", "drover-agent status").ok().says(&[
         "Revision     1",
         "kubelet.args.max-pods: 50",
