@@ -71,10 +71,14 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        let all = cli::Cli::command();
-        for command in all.get_subcommands().flat_map(|it| it.get_subcommands().chain([it])) {
-            let examples = command.get_after_help().unwrap().to_string();
-            assert!(examples.contains(&format!(" {}", command.get_name())), "{command}");
+        let assert_shows = |command: &Command, words: String| {
+            assert!(command.get_after_help().unwrap().to_string().contains(&words), "{words}");
+        };
+        for command in cli::Cli::command().get_subcommands() {
+            assert_shows(command, format!("drover {command}"));
+            for nested in command.get_subcommands() {
+                assert_shows(nested, format!("drover {command} {nested}"));
+            }
         }
         for line in cli::examples::EXAMPLES.lines() {
             let words = shlex::split(line).unwrap().into_iter().skip_while(|it| it != "drover");
