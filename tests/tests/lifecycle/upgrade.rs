@@ -45,14 +45,17 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
             ),
         )
     };
-    edit(r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/");
+    edit(
+        r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/; s/bind-address=127.0.0.1/bind-address=0.0.0.0/",
+    );
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane="]).ok();
     eventually("the plan names both", 30, || {
         let plan = life.fleet.plan(&life.spec()).exits(1).text();
-        plan.contains("would drop --profiling,") && plan.contains("needs the upgrade; enroll w1")
+        plan.contains("would drop --profiling, the value of --bind-address, which")
+            && plan.contains("needs the upgrade; enroll w1")
     });
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
-    edit("/--profiling/d");
+    edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/");
 
     // Nothing serves the programs yet.
     life.fleet.apply(&life.spec()).exits(1).says(&["4 drain", "upgrade to", "paused", "8001"]);

@@ -1,13 +1,11 @@
-//! Flags that someone has put into a manifest. An upgrade writes each manifest anew, without them.
-
-use std::collections::BTreeSet;
+//! What someone has put into a manifest. An upgrade writes each manifest anew, without it.
 
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release};
 use tokio::process::Command;
 
 use super::manifest::{self, FOLDER, Manifest};
-use super::overlay::Overlay;
+use super::overlay::{self, Overlay};
 use crate::linux::{HostError, program};
 
 /// Asks kubeadm what it would write for the release that runs now.
@@ -24,50 +22,108 @@ pub async fn lost_in_upgrade(
     let (diff, mut problems) = (String::from_utf8_lossy(&ran.stdout), Vec::new());
     for component in Component::ALL {
         let path = manifest::path(FOLDER, component).display().to_string();
-        let (Some(live), Some(mut kept)) =
-            (Manifest::read(FOLDER, component)?, flags_after(&diff, &path))
+        let (Some(live), Some(new)) = (Manifest::read(FOLDER, component)?, new_side(&diff, &path))
         else {
             continue;
         };
-        let (base, own) = (live.base(), Overlay::wanted(candidate, component, None));
-        kept.extend(own.flags.iter().filter_map(|it| flag_name(it)));
-        let lost: Vec<_> =
-            base.command().filter_map(flag_name).filter(|it| !kept.contains(it)).collect();
+        let fresh = Manifest::parse(&new).ok_or_else(|| {
+            HostError::Refused(format!("`kubeadm upgrade diff` shows no whole manifest for {path}"))
+        })?;
+        let upgraded = fresh.with(&Overlay::wanted(candidate, component, None));
+        let lost = lost(&live.base(), &upgraded);
         if !lost.is_empty() {
             problems.push(format!(
-                "the upgrade would drop --{}, which only {path} has; add that and its mounts to the ConfigMap kubeadm-config, or remove it",
-                lost.join(", --")
+                "the upgrade would drop {}, which only {path} has; put that in the spec or in the ConfigMap kubeadm-config, or take it out of the file",
+                lost.join(", ")
             ));
         }
     }
     Ok(problems)
 }
 
-fn flag_name(word: &str) -> Option<&str> {
-    word.strip_prefix("--")?.split('=').next()
+/// Names only, since a value may be a secret.
+fn lost(before: &Manifest, after: &Manifest) -> Vec<String> {
+    let own = after.overlay().flags;
+    let lost_flag = |(name, value): (&str, &str)| {
+        let values: Vec<_> =
+            flags(after.command()).filter(|it| it.0 == name).map(|it| it.1).collect();
+        let is_kept = if overlay::is_list(name) {
+            value
+                .split(',')
+                .all(|entry| values.iter().any(|it| it.split(',').any(|it| it == entry)))
+        } else {
+            // What the spec sets comes last, so the value before it does not count.
+            values.contains(&value) || flags(own.iter().map(String::as_str)).any(|it| it.0 == name)
+        };
+        let part = if values.is_empty() { "" } else { "the value of " };
+        (!is_kept).then(|| format!("{part}--{name}"))
+    };
+    let mounts = before.mounts().filter(|it| !after.has_mount(it));
+    let variables = before.variables().filter(|name| after.variables().all(|it| it != *name));
+    (flags(before.command()).filter_map(lost_flag))
+        .chain(mounts.map(|it| format!("the mount {it}")))
+        .chain(variables.map(|it| format!("the variable {it}")))
+        .collect()
 }
 
-/// The flags on the new side of `path`'s part of the diff; `None` if it has no part.
-fn flags_after<'a>(diff: &'a str, path: &str) -> Option<BTreeSet<&'a str>> {
+fn flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let flags = words.filter_map(|word| word.strip_prefix("--"));
+    flags.map(|flag| flag.split_once('=').unwrap_or((flag, "true")))
+}
+
+/// The new text of `path`; `None` if the diff has no part for it.
+fn new_side(diff: &str, path: &str) -> Option<String> {
     let mut lines = diff.lines();
     lines.find(|line| line.strip_prefix("--- ").is_some_and(|it| it.trim() == path))?;
-    let new_side = lines
-        .take_while(|line| !line.starts_with("--- "))
-        .filter_map(|line| line.strip_prefix([' ', '+']));
-    let words = new_side.filter_map(|line| line.trim().strip_prefix("- "));
-    Some(words.filter_map(|word| flag_name(word.trim_start_matches(['"', '\'']))).collect())
+    let part = lines.skip(1).take_while(|line| !line.starts_with("--- "));
+    Some(part.filter_map(|line| line.strip_prefix([' ', '+'])).flat_map(|it| [it, "\n"]).collect())
 }
 
 #[cfg(test)]
 mod tests {
+    use drover_spec::{Placement, Source};
+
     use super::*;
 
     #[test]
     fn only_the_new_side_of_the_named_file_counts() {
-        let diff = "--- /a\n+++ new manifest\n@@ -1,3 +1,3 @@\n     - a\n     - --both=1\n-    - --old=1\n\
-                    +    - '--new=a: b'\n--- /b\n+++ new manifest\n+    - --other\n";
-        assert_eq!(flags_after(diff, "/a"), Some(["both", "new"].into()));
-        assert_eq!(flags_after(diff, "/b"), Some(["other"].into()));
-        assert_eq!(flags_after(diff, "/c"), None);
+        let diff = "--- /a\n+++ new manifest\n@@ -1,2 +1,2 @@\n both:\n-- old\n+- new\n\
+                    --- /b\n+++ new manifest\n@@ -0,0 +1 @@\n+other\n";
+        assert_eq!(new_side(diff, "/a").unwrap(), "both:\n- new\n");
+        assert_eq!(new_side(diff, "/b").unwrap(), "other\n");
+        assert_eq!(new_side(diff, "/c"), None);
+    }
+
+    #[test]
+    fn an_edit_is_lost_unless_the_spec_has_it() {
+        let manifest = |container: &str| {
+            Manifest::parse(&format!("{{metadata: {{}}, spec: {{containers: [{container}]}}}}"))
+                .unwrap()
+        };
+        let fresh = manifest("{command: [a, --v=1, --on=true, '--authorization-mode=Node,RBAC']}");
+        let edited = manifest(
+            "{command: [a, --v=2, --on, --new=x, '--authorization-mode=Node,RBAC,Webhook'],
+              env: [{name: A, value: b}], volumeMounts: [{name: m, mountPath: /m}]}",
+        );
+        let lost_with = |tuning: &str| {
+            let text = format!(
+                "{{apiVersion: drover/v1, kind: Cluster, name: a, pools: [{{name: c, roles: control-plane}}], kubernetes: {{apiServer: {tuning}}}}}"
+            );
+            let spec = drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster;
+            let config = spec.config(Placement { pool: 0, listed: None });
+            lost(&edited, &fresh.with(&Overlay::wanted(&config, Component::ApiServer, None)))
+        };
+        assert_eq!(
+            lost_with("{args: {authorization-mode: ABAC}}"),
+            [
+                "the value of --v",
+                "--new",
+                "the value of --authorization-mode",
+                "the mount /m",
+                "the variable A"
+            ]
+        );
+        let all = "{args: {v: 3, new: x, authorization-mode: Webhook}, env: {A: b}, binds: /m}";
+        assert_eq!(lost_with(all), [""; 0]);
     }
 }

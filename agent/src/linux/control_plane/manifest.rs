@@ -22,18 +22,17 @@ impl Manifest {
     pub fn read(folder: &str, component: Component) -> Result<Option<Manifest>, HostError> {
         let path = path(folder, component);
         let Some(text) = durable::read(&path)? else { return Ok(None) };
-        let pod = serde_saphyr::from_str::<Value>(&text).ok();
+        let unknown = || format!("{} is not as kubeadm writes it", path.display());
+        Manifest::parse(&text).map(Some).ok_or_else(|| HostError::Refused(unknown()))
+    }
+
+    pub fn parse(text: &str) -> Option<Manifest> {
         let is_sound = |pod: &Value| {
             pod["spec"]["containers"][0]["command"].is_array()
                 && pod["metadata"].is_object()
                 && matches!(pod["metadata"]["annotations"], Value::Object(_) | Value::Null)
         };
-        match pod.filter(is_sound) {
-            Some(pod) => Ok(Some(Manifest(pod))),
-            None => {
-                Err(HostError::Refused(format!("{} is not as kubeadm writes it", path.display())))
-            }
-        }
+        serde_saphyr::from_str(text).ok().filter(is_sound).map(Manifest)
     }
 
     pub fn write(&self, component: Component) -> Result<(), HostError> {
@@ -83,12 +82,22 @@ impl Manifest {
         Release::parse(self.image().split('@').next()?.rsplit(':').next()?)
     }
 
+    fn each(&self, list: &str, key: &'static str) -> impl Iterator<Item = &str> {
+        let items = self.container()[list].as_array().into_iter().flatten();
+        items.filter_map(move |it| it[key].as_str())
+    }
+
+    /// By their paths in the container.
+    pub fn mounts(&self) -> impl Iterator<Item = &str> {
+        self.each("volumeMounts", "mountPath")
+    }
+
     pub fn has_mount(&self, at: &str) -> bool {
-        self.container()["volumeMounts"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|it| it["mountPath"] == at)
+        self.mounts().any(|it| it == at)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.each("env", "name")
     }
 
     /// Where the kubelet, too, asks whether it is ready.

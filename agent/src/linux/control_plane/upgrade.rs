@@ -48,7 +48,7 @@ pub(super) async fn check(
             match hand_edits::lost_in_upgrade(candidate, found).await {
                 Ok(problems) => result.problems.extend(problems),
                 Err(error) => result.notes.push(format!(
-                    "it is not known whether the upgrade drops flags that were added by hand: {error}"
+                    "it is not known whether the upgrade drops edits that were made by hand: {error}"
                 )),
             }
         }
