@@ -48,6 +48,14 @@ pub fn remove(path: &Path) -> Result<bool, FileError> {
     }
 }
 
+/// Of a file or a folder. Whatever is done after it cannot reach the disk before it.
+pub fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
+    fs::rename(from, to)
+        .and_then(|()| File::open(folder_of(to))?.sync_all())
+        .and_then(|()| File::open(folder_of(from))?.sync_all())
+        .map_err(FileError::on("move", from))
+}
+
 /// Returns whether the link changed.
 pub fn link(path: &Path, target: &Path) -> Result<bool, FileError> {
     if fs::read_link(path).is_ok_and(|present| present == target) {

@@ -330,6 +330,7 @@ impl Host for Linux {
         let mounts = self.mounts.repair(confirmed).await;
         repairs.extend(self.settings.repair(confirmed).await?);
         repairs.extend(mounts?);
+        control_plane::restore::check_has_ended()?;
         Ok(repairs)
     }
 

@@ -99,6 +99,7 @@ impl Fleet {
         }
         fleet.lifecycle.record =
             all(&*fleet.store, LIFECYCLE).await?.next().map(|it| it.1).unwrap_or_default();
+        fleet.lifecycle.record.end_restore();
         // Until its credentials are back, the cluster is out of reach, which is not the same as no access.
         if fleet.lifecycle.record.exists && fleet.control_planes().next().is_some() {
             fleet.cluster.get_or_insert_with(Cache::default);

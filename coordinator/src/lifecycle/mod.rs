@@ -47,6 +47,17 @@ pub struct Record {
     /// The APIServices among them that came with an add-on.
     pub of_addons: BTreeSet<ObjectName>,
     pub proxy_fields: BTreeSet<String>,
+    /// Stored before a snapshot is restored, since this coordinator may not see the end of that.
+    pub restoring: bool,
+}
+
+impl Record {
+    /// However it ended, what Drover has done in the cluster since the snapshot may be gone.
+    pub fn end_restore(&mut self) {
+        if std::mem::take(&mut self.restoring) {
+            (self.applied, self.rewritten) = (None, 0);
+        }
+    }
 }
 
 /// What the executor's last pass found, and how the work on it goes.

@@ -9,6 +9,7 @@ use drover_spec::kubernetes::Schedule;
 use drover_spec::names::check_object_name;
 use futures::future::{join_all, try_join_all};
 
+use super::Record;
 use super::shrink::runs_on;
 use crate::fleet::{Batch, DROVER};
 use crate::{Coordinator, Error};
@@ -142,19 +143,21 @@ impl Coordinator {
         let (seed, _) = self.ask_any("", Task::FetchSnapshot(name.clone())).await?;
         let mut batch = Batch::default();
         batch.warn(actor, "", &format!("stops the control plane, to restore the snapshot {name}"));
-        self.fleet.lock().await.commit(batch).await?;
+        self.record(batch, |record| record.restoring = true).await?;
 
-        self.restore_from(&seed, &planes, &name).await.map_err(|error| {
-            Error::Refused(format!(
-                "the restore stopped, and no data was deleted; run it again: {error}"
-            ))
-        })?;
-        let (message, mut batch) =
-            (format!("restored the snapshot {name} on {}", planes.join(", ")), Batch::default());
-        batch.note(actor, "", &message);
-        // What Drover has done in the cluster since then has to be done again.
-        self.record(batch, |record| (record.applied, record.rewritten) = (None, 0)).await?;
-        Ok(message)
+        let outcome = match self.restore_from(&seed, &planes, &name).await {
+            Ok(()) => Ok(format!("restored the snapshot {name} on {}", planes.join(", "))),
+            Err(error) => {
+                Err(format!("the restore stopped, and no data was deleted; run it again: {error}"))
+            }
+        };
+        let mut batch = Batch::default();
+        match &outcome {
+            Ok(message) => batch.note(actor, "", message),
+            Err(message) => batch.warn(actor, "", message),
+        }
+        self.record(batch, Record::end_restore).await?;
+        outcome.map_err(Error::Refused)
     }
 
     async fn restore_from(&self, seed: &str, planes: &[String], name: &str) -> Result<(), Error> {

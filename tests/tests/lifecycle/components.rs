@@ -63,6 +63,28 @@ pub fn a_bad_flag_stops_at_the_first_control_plane(life: &mut Life) {
     }
 }
 
+/// The API server is ready and takes no kubelet's certificate, and there is no other.
+pub fn a_change_that_locks_the_kubelet_out_is_taken_back(life: &mut Life) {
+    let flag = "client-ca-file: /etc/kubernetes/pki/etcd/ca.crt";
+    let bad = life.spec().replace("args: {shutdown", &format!("args: {{{flag}, shutdown"));
+    let before = lab::invocation("c1");
+    let apply = life.fleet.start_apply(&bad);
+    eventually("the kubelet on trial is turned away", 120, || {
+        let now = lab::invocation("c1");
+        now != before
+            && on("c1", &format!("journalctl _SYSTEMD_INVOCATION_ID={now}"))
+                .contains("Unauthorized")
+    });
+    // This fails the trial without the wait for its deadline.
+    on("c1", "systemctl restart kubelet");
+    apply.wait().exits(1).says(&["c1", "rolled back"]);
+    on(
+        "c1",
+        "! grep -qa client-ca-file=/etc/kubernetes/pki/etcd /proc/$(pidof kube-apiserver)/cmdline",
+    );
+    kubectl(&["get", "namespace", kube::NAMESPACE]).ok();
+}
+
 /// What etcd holds for the Secret `plain`.
 fn stored(node: &str) -> String {
     let pki = "/etc/kubernetes/pki/etcd";

@@ -94,7 +94,7 @@ fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
         programs: String::new(),
     };
     type Stage = (&'static str, fn(&mut Life));
-    let stages: [Stage; 12] = [
+    let stages: [Stage; 13] = [
         ("creation", creation::one_apply_makes_a_cluster_that_runs_a_pod),
         ("failover", creation::the_address_outlives_its_holder),
         ("bad flag", components::a_bad_flag_stops_at_the_first_control_plane),
@@ -107,6 +107,7 @@ fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
         ("shrinking", shrinking::nodes_leave_down_to_the_last_control_plane),
         ("expiry", components::a_certificate_near_its_end_is_renewed_unasked),
         ("renewal", components::certificates_are_renewed_and_a_key_is_rotated),
+        ("lockout", components::a_change_that_locks_the_kubelet_out_is_taken_back),
     ];
     for (name, stage) in stages {
         let began = Instant::now();

@@ -1,6 +1,7 @@
 use std::process::Command;
 
-use drover_tests::lab::lab;
+use drover_tests::kube::NAMESPACE;
+use drover_tests::lab::{lab, try_on};
 use drover_tests::{Background, run, web};
 use serde_json::{Value, json};
 
@@ -8,6 +9,8 @@ use crate::*;
 
 const S3: &str = "http://10.77.0.1:8333";
 const LOGIN: &str = "lab-key:lab/secret+word";
+const ASIDE: &str = "/var/lib/etcd/member-before-restore-*";
+const STOPPED: &str = "its control plane is stopped for a restore";
 
 fn seaweedfs(life: &Life) -> Background {
     let (folder, (key, secret)) =
@@ -54,6 +57,31 @@ fn listed(life: &Life) -> Vec<Value> {
     life.fleet.drover(&["etcd", "list", "--output", "json"]).json().as_array().unwrap().clone()
 }
 
+/// The coordinator dies, and with it a member that has put its data aside. Returns that member.
+fn cut_a_restore_short(life: &mut Life) -> &'static str {
+    let restore = life.fleet.spawn(&["etcd", "restore", "by-hand", "--yes"], "");
+    let mut reached = Vec::new();
+    eventually("a second member has put its data aside", 180, || {
+        let is_new = |node: &&str| {
+            !reached.contains(node) && try_on(node, &format!("test -d {ASIDE}")).code == Some(0)
+        };
+        let next = PLANES.into_iter().find(is_new);
+        reached.extend(next);
+        reached.len() == 2
+    });
+    life.fleet.kill();
+    lab(&["cut", reached[1]]).ok();
+    restore.wait().exits(1);
+    life.fleet.restart();
+    lab(&["boot", reached[1]]).ok();
+    life.fleet.await_connected();
+    for node in PLANES {
+        life.fleet.await_status(&[&format!("{node}: {STOPPED}")]);
+        assert_eq!(api_server(node), "");
+    }
+    reached[1]
+}
+
 pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     let _server = seaweedfs(life);
     life.fleet.spawn(&["secret", "set", "s3-login"], LOGIN).wait().ok();
@@ -96,13 +124,17 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     for node in PLANES {
         on(node, "rm /var/lib/etcd-snapshots/*");
     }
+    let cut = cut_a_restore_short(life);
     life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).ok();
     for octet in 10..13 {
         let server = format!("--server=https://10.77.0.{octet}:6443");
         kubectl(&[&server, "get", "configmap", "kept"]).ok();
         kubectl(&[&server, "get", "configmap", "later"]).exits(1).says(&["NotFound"]);
     }
-    on("c2", "test -d /var/lib/etcd/member-before-restore-*");
+    on(cut, &format!("set -- {ASIDE}; grep -rqa configmaps/{NAMESPACE}/later \"$1\""));
+    eventually("the status no longer tells of the restore", 60, || {
+        !life.fleet.json("status").to_string().contains(STOPPED)
+    });
     assert!(
         !(life.fleet.log() + &on("c1", "journalctl --unit drover-agent")).contains("secret+word")
     );

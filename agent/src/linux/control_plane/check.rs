@@ -25,16 +25,12 @@ pub async fn check(
     let running = api_server()?;
     upgrade::check(confirmed, candidate, kubelet, running.as_ref(), result).await;
     let Some(plane) = candidate.control_plane() else { return Ok(()) };
+    restore::check_has_ended()?;
     let Some(running) = running else {
-        return Err(HostError::Refused(match restore::is_under_way() {
-            true => {
-                "its control plane is stopped for a restore; run `drover etcd restore` again".into()
-            }
-            false => {
-                "it has joined as a worker; run `drover node remove --reset`, and enroll it again"
-                    .into()
-            }
-        }));
+        return Err(HostError::Refused(
+            "it has joined as a worker; run `drover node remove --reset`, and enroll it again"
+                .into(),
+        ));
     };
     result.restarts = restarts(candidate)?.into_iter().map(Into::into).collect();
     result.problems.extend(fixed_fields(plane, &running)?);

@@ -39,7 +39,7 @@ pub async fn run_errand(
             }
         }
         Task::FetchSnapshot(name) => snapshots::fetch(confirmed, &name).await?,
-        Task::Stop(_) => result.members = vec![restore::stop().await?],
+        Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],
         Task::Seed(name) => restore::seed(&name).await?,
         Task::Admit(member) => result.members = restore::admit(&member).await?,
         Task::Rejoin(all) => restore::rejoin(&all.members).await?,

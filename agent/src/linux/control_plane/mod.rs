@@ -14,7 +14,7 @@ pub mod kubeadm;
 mod manifest;
 mod overlay;
 mod pods;
-mod restore;
+pub mod restore;
 mod s3;
 mod snapshots;
 pub mod upgrade;
@@ -139,7 +139,7 @@ pub async fn revert(systemd: &Systemd, change: &Transition) -> Result<(), HostEr
     }
     for (component, manifest) in &restored {
         // One that fails on the confirmed settings too is an unhealthy node, not a stuck revert.
-        pods::await_ready(*component, manifest)
+        pods::bring_back(systemd, *component, manifest)
             .await
             .unwrap_or_else(|error| log::error!("{error}"));
     }

@@ -1,27 +1,44 @@
 //! The processes of static pods, seen without the API server.
+//!
+//! A kubelet that has not reached an API server since it started ends no pod whose manifest has gone or
+//! changed, and starts none in its place. Then Drover ends the process, and a restart makes the kubelet forget it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use drover_spec::kubernetes::Component;
+use futures::future::try_join_all;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use super::manifest::Manifest;
 use super::overlay::SETTINGS;
-use crate::linux::{HostError, program};
+use crate::linux::systemd::{Job, Systemd};
+use crate::linux::{HostError, kubelet, program};
 
 /// A file's change reaches the kubelet by inotify, but a container's start is announced to nobody.
 const POLL: Duration = Duration::from_millis(200);
 /// From a container's first log line until its process must be there.
 const START: Duration = Duration::from_secs(3);
+/// What the kubelet gives a process to end.
+const GRACE: Duration = Duration::from_secs(30);
+/// By then, a kubelet that acts on a new manifest has started its process.
+const HANDOVER: Duration = Duration::from_secs(45);
 const PATIENCE: Duration = Duration::from_secs(240);
 const LOGS: &str = "/var/log/pods";
 
-/// The id of the overlay that each process of `component` runs with.
-fn running(component: Component) -> impl Iterator<Item = String> {
+struct Process {
+    pid: Pid,
+    /// The id of the overlay that it runs with.
+    overlay: String,
+}
+
+fn running(component: Component) -> impl Iterator<Item = Process> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |process| {
+        let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?);
         let read = |name| {
             Some(String::from_utf8_lossy(&fs::read(process.path().join(name)).ok()?).into_owned())
         };
@@ -29,14 +46,15 @@ fn running(component: Component) -> impl Iterator<Item = String> {
         let command =
             read("cmdline").filter(|it| it.split('\0').next() == Some(component.name()))?;
         let environment = read("environ").filter(|_| command.contains("=/etc/kubernetes/"))?;
-        let mut variables = environment.split('\0');
-        Some(
-            variables
-                .find_map(|it| it.strip_prefix(SETTINGS)?.strip_prefix('='))
-                .unwrap_or_default()
-                .to_owned(),
-        )
+        let overlay =
+            environment.split('\0').find_map(|it| it.strip_prefix(SETTINGS)?.strip_prefix('='));
+        Some(Process { pid, overlay: overlay.unwrap_or_default().into() })
     })
+}
+
+fn runs(component: Component, manifest: &Manifest) -> bool {
+    let id = manifest.overlay().id();
+    running(component).any(|it| it.overlay == id)
 }
 
 /// The newest log of each pod of `component`, with when it was last written.
@@ -70,8 +88,7 @@ async fn answers(url: &str) -> bool {
 }
 
 pub async fn is_ready(component: Component, manifest: &Manifest) -> bool {
-    let id = manifest.overlay().id();
-    match (running(component).any(|it| it == id), manifest.health_url()) {
+    match (runs(component, manifest), manifest.health_url()) {
         (true, Some(url)) => answers(&url).await,
         (runs, _) => runs,
     }
@@ -79,7 +96,7 @@ pub async fn is_ready(component: Component, manifest: &Manifest) -> bool {
 
 /// Returns once the new process is ready, or as soon as it has died.
 pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), HostError> {
-    let (began, id) = (SystemTime::now(), manifest.overlay().id());
+    let began = SystemTime::now();
     let old_log = logs(component).into_iter().max().filter(|_| running(component).next().is_some());
     let old_pod = old_log.as_ref().and_then(|(_, log)| log.parent());
     manifest.write(component)?;
@@ -88,7 +105,7 @@ pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), Ho
         let is_new =
             |(written, log): &(SystemTime, PathBuf)| *written > began && log.parent() != old_pod;
         let new_log = logs(component).into_iter().filter(is_new).max();
-        match new_log.filter(|_| !running(component).any(|it| it == id)) {
+        match new_log.filter(|_| !runs(component, manifest)) {
             None => absent_since = None,
             Some((_, log)) if absent_since.get_or_insert_with(Instant::now).elapsed() >= START => {
                 return Err(HostError::Refused(format!(
@@ -126,13 +143,48 @@ pub async fn await_ready(component: Component, manifest: &Manifest) -> Result<()
     timeout(PATIENCE, ready).await.map_err(|_| too_slow(component, "become ready"))
 }
 
-pub async fn await_stopped(component: Component) -> Result<(), HostError> {
-    let stopped = async {
-        while running(component).next().is_some() {
-            sleep(POLL).await;
+/// For a manifest that has just been put back.
+pub async fn bring_back(
+    systemd: &Systemd,
+    component: Component,
+    manifest: &Manifest,
+) -> Result<(), HostError> {
+    if !within(HANDOVER, || runs(component, manifest)).await {
+        log::warn!("the kubelet has not started {} anew, so it is restarted", component.name());
+        end(component).await?;
+        systemd.run(Job::Restart, kubelet::UNIT).await?;
+    }
+    await_ready(component, manifest).await
+}
+
+/// For manifests that have just been taken away.
+pub async fn stop_all(systemd: &Systemd) -> Result<(), HostError> {
+    // First, so that no kubelet is left that would start one again.
+    systemd.run(Job::Restart, kubelet::UNIT).await?;
+    try_join_all(Component::ALL.map(end)).await.map(drop)
+}
+
+async fn end(component: Component) -> Result<(), HostError> {
+    for (signal, limit) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, PATIENCE)] {
+        // It may have ended meanwhile; any other failure shows in the wait.
+        running(component).for_each(|it| _ = kill(it.pid, signal));
+        if within(limit, || running(component).next().is_none()).await {
+            return Ok(());
         }
-    };
-    timeout(PATIENCE, stopped).await.map_err(|_| too_slow(component, "stop"))
+    }
+    Err(too_slow(component, "stop"))
+}
+
+/// Whether it came to hold in time.
+async fn within(limit: Duration, holds: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !holds() {
+        if began.elapsed() > limit {
+            return false;
+        }
+        sleep(POLL).await;
+    }
+    true
 }
 
 fn too_slow(component: Component, verb: &str) -> HostError {

@@ -15,28 +15,40 @@ use super::etcd::Etcd;
 use super::manifest::{self, FOLDER, Manifest};
 use super::{pods, snapshots};
 use crate::linux::HostError;
+use crate::linux::systemd::Systemd;
 
 pub const STOPPED: &str = "/etc/kubernetes/drover/stopped";
 /// etcd takes no new member until the last one has been connected for five seconds.
 const ADD_ATTEMPTS: u32 = 30;
 
 pub fn is_under_way() -> bool {
-    manifest::path(STOPPED, Component::ApiServer).exists()
+    let is_stopped =
+        |it| manifest::path(STOPPED, it).exists() && !manifest::path(FOLDER, it).exists();
+    Component::ALL.into_iter().any(is_stopped)
 }
 
+/// Only the coordinator can go on with a restore, and only when a person tells it to.
+pub fn check_has_ended() -> Result<(), HostError> {
+    if is_under_way() {
+        return Err(HostError::Refused(
+            "its control plane is stopped for a restore; if that was cut short, run `drover etcd restore` again".into(),
+        ));
+    }
+    Ok(())
+}
+
+/// In order on the disk: an etcd whose manifest outlived its data would start as an empty cluster.
 fn shift(from: &Path, to: &Path) -> Result<(), FileError> {
-    if from.exists() { fs::rename(from, to).map_err(FileError::on("move", from)) } else { Ok(()) }
+    if from.exists() { durable::rename(from, to) } else { Ok(()) }
 }
 
-pub async fn stop() -> Result<Member, HostError> {
+pub async fn stop(systemd: &Systemd) -> Result<Member, HostError> {
     let member = Etcd::local()?.member()?;
     durable::create_private_folder(Path::new(STOPPED))?;
     for component in Component::ALL {
         shift(&manifest::path(FOLDER, component), &manifest::path(STOPPED, component))?;
     }
-    for component in Component::ALL {
-        pods::await_stopped(component).await?;
-    }
+    pods::stop_all(systemd).await?;
     Ok(member)
 }
 

@@ -70,16 +70,15 @@ async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
         verify(&etcd, &partial).await
     };
     let sum = filled.await.inspect_err(|_| drop(fs::remove_file(&partial)))?;
-    let keep = fs::rename(&partial, &whole).and_then(|()| File::open(FOLDER)?.sync_all());
-    Ok(keep.map(|()| sum).map_err(FileError::on("write", &whole))?)
+    durable::rename(&partial, &whole)?;
+    Ok(sum)
 }
 
 /// Frees the name, and keeps an earlier one under the time when it was taken.
 pub fn set_aside(name: &str) -> Result<(), HostError> {
     let Some(old) = local().into_iter().find(|it| it.name == name) else { return Ok(()) };
     let time: String = old.time.chars().filter(char::is_ascii_digit).collect();
-    let (from, to) = (path(name)?, path(&format!("{name}-{time}"))?);
-    Ok(fs::rename(&from, to).map_err(FileError::on("rename", &from))?)
+    Ok(durable::rename(&path(name)?, &path(&format!("{name}-{time}"))?)?)
 }
 
 pub async fn take_once(name: &str) -> Result<(), HostError> {
