@@ -149,7 +149,12 @@ impl KubeletManager {
         let found = self.look().await?;
         if let Some((unit, install)) = &found
             && change.restart
-            && (!process::is_running(unit) || self.differs(unit, &change.confirmed.kubelet))
+            && (self.is_misconfigured(unit)
+                || !process::is_known_to_run(
+                    unit,
+                    &change.confirmed.kubelet,
+                    install.runs_kubelet_directly(),
+                ))
         {
             let (fields, stale) = changeover(install, &change.candidate, &change.confirmed)?;
             // A kubelet that fails on the confirmed settings too is an unhealthy node, not a stuck revert.
@@ -237,8 +242,12 @@ impl KubeletManager {
         Ok(Some((unit, install)))
     }
 
-    fn differs(&self, unit: &Unit, settings: &KubeletSettings) -> bool {
+    fn is_misconfigured(&self, unit: &Unit) -> bool {
         self.memory().misconfigured.as_ref() == Some(&unit.invocation)
+    }
+
+    fn differs(&self, unit: &Unit, settings: &KubeletSettings) -> bool {
+        self.is_misconfigured(unit)
             || process::Started::of(unit.main_pid).is_some_and(|started| !started.has(settings))
     }
 

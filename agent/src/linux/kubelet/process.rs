@@ -29,6 +29,16 @@ pub fn is_alive(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/exe")).read_link().is_ok()
 }
 
+/// systemd calls a unit active until it has seen its process end, which may be well after the agent has.
+/// Of a kubelet that is not started `directly`, no more can be known than that it lives.
+pub fn is_known_to_run(unit: &Unit, settings: &KubeletSettings, directly: bool) -> bool {
+    is_running(unit)
+        && match Started::of(unit.main_pid) {
+            Some(started) => started.has(settings),
+            None => !directly && is_alive(unit.main_pid),
+        }
+}
+
 /// What a running kubelet was started with.
 pub struct Started {
     command: Vec<String>,
@@ -154,6 +164,26 @@ mod tests {
         ] {
             assert_eq!(started.has(&settings(wanted)), has, "{wanted}");
         }
+    }
+
+    #[test]
+    fn a_kubelet_that_has_died_does_not_run_whatever_systemd_says() {
+        use std::os::unix::process::CommandExt;
+        use std::process::{Command, Stdio};
+
+        let mut child = Command::new("sh").arg0("kubelet").stdin(Stdio::piped()).spawn().unwrap();
+        let unit = Unit { active_state: "active".into(), main_pid: child.id(), ..Unit::default() };
+        let runs = |directly| is_known_to_run(&unit, &KubeletSettings::default(), directly);
+        while Started::of(unit.main_pid).is_none() {
+            std::thread::yield_now();
+        }
+        assert!(runs(true) && runs(false));
+        child.kill().unwrap();
+        while is_alive(unit.main_pid) {
+            std::thread::yield_now();
+        }
+        assert!(!runs(true) && !runs(false));
+        child.wait().unwrap();
     }
 
     #[test]
