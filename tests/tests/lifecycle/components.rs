@@ -65,8 +65,10 @@ pub fn a_bad_flag_stops_at_the_first_control_plane(life: &mut Life) {
 
 /// The API server is ready and takes no kubelet's certificate, and there is no other.
 pub fn a_change_that_locks_the_kubelet_out_is_taken_back(life: &mut Life) {
-    let flag = "client-ca-file: /etc/kubernetes/pki/etcd/ca.crt";
-    let bad = life.spec().replace("args: {shutdown", &format!("args: {{{flag}, shutdown"));
+    let flag = "client-ca-file=/etc/kubernetes/pki/etcd/ca.crt";
+    let bad = life
+        .spec()
+        .replace("args: {shutdown", &format!("args: {{{}, shutdown", flag.replace('=', ": ")));
     let before = lab::invocation("c1");
     let apply = life.fleet.start_apply(&bad);
     eventually("the kubelet on trial is turned away", 120, || {
@@ -77,11 +79,14 @@ pub fn a_change_that_locks_the_kubelet_out_is_taken_back(life: &mut Life) {
     });
     // This fails the trial without the wait for its deadline.
     on("c1", "systemctl restart kubelet");
+    eventually("the old manifest is back", 60, || {
+        !on("c1", "cat /etc/kubernetes/manifests/kube-apiserver.yaml").contains(flag)
+    });
+    // A kubelet that starts now runs the old manifest beside the candidate, which keeps the port.
+    on("c1", "systemctl restart kubelet");
     apply.wait().exits(1).says(&["c1", "rolled back"]);
-    on(
-        "c1",
-        "! grep -qa client-ca-file=/etc/kubernetes/pki/etcd /proc/$(pidof kube-apiserver)/cmdline",
-    );
+    let commands = on("c1", "for pid in $(pidof kube-apiserver); do cat /proc/$pid/cmdline; done");
+    assert!(commands.contains("client-ca-file=") && !commands.contains(flag), "{commands}");
     kubectl(&["get", "namespace", kube::NAMESPACE]).ok();
 }
 

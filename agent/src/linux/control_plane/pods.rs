@@ -37,6 +37,7 @@ struct Process {
 }
 
 fn running(component: Component) -> impl Iterator<Item = Process> {
+    let host_network = fs::read_link("/proc/self/ns/net").ok();
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |process| {
         let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?);
         let read = |name| {
@@ -45,7 +46,9 @@ fn running(component: Component) -> impl Iterator<Item = Process> {
         // As kubeadm writes it, so that a workload's own etcd is not taken for the cluster's.
         let command =
             read("cmdline").filter(|it| it.split('\0').next() == Some(component.name()))?;
-        let environment = read("environ").filter(|_| command.contains("=/etc/kubernetes/"))?;
+        let is_kubeadms = command.contains("=/etc/kubernetes/")
+            && fs::read_link(process.path().join("ns/net")).ok() == host_network;
+        let environment = read("environ").filter(|_| is_kubeadms)?;
         let overlay =
             environment.split('\0').find_map(|it| it.strip_prefix(SETTINGS)?.strip_prefix('='));
         Some(Process { pid, overlay: overlay.unwrap_or_default().into() })
@@ -149,8 +152,14 @@ pub async fn bring_back(
     component: Component,
     manifest: &Manifest,
 ) -> Result<(), HostError> {
-    if !within(HANDOVER, || runs(component, manifest)).await {
-        log::warn!("the kubelet has not started {} anew, so it is restarted", component.name());
+    let id = manifest.overlay().id();
+    // An old process that is left over keeps the port, and would answer for the new one.
+    let runs_alone = || {
+        let all: Vec<_> = running(component).collect();
+        !all.is_empty() && all.iter().all(|it| it.overlay == id)
+    };
+    if !within(HANDOVER, runs_alone).await {
+        log::warn!("the kubelet has not replaced {}, so it is restarted", component.name());
         end(component).await?;
         systemd.run(Job::Restart, kubelet::UNIT).await?;
     }
