@@ -24,6 +24,7 @@ mod metrics;
 mod pki;
 mod plan;
 mod provision;
+mod retry;
 mod secrets;
 mod server;
 mod steer;

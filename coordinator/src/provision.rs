@@ -15,6 +15,7 @@ use crate::fleet::{Batch, DROVER, Fleet, Node};
 use crate::kubernetes::Kubernetes;
 use crate::kubernetes::bootstrap::ClusterInfo;
 use crate::lifecycle::decide::Turn;
+use crate::retry::Circumstances;
 use crate::{Coordinator, Error, pki};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -27,7 +28,7 @@ pub enum Joining {
     #[default]
     No,
     Doing(&'static str),
-    /// It is tried again, and at once after an apply.
+    /// It is tried again, and at once after an apply or an outage of the API.
     Failed(String),
 }
 
@@ -60,7 +61,7 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
     while coordinator.is_leading() {
         let fleet = coordinator.fleet.lock().await;
         let Some((pool, node)) = due_in(&fleet, &name).zip(fleet.nodes.get(&name)) else { break };
-        let (lacks, revision) = (shortfalls(pool, &node.record.facts), fleet.rollout.revision);
+        let (lacks, before) = (shortfalls(pool, &node.record.facts), Circumstances::of(&fleet));
         let ignored = pool.provision.clone().unwrap_or_default().ignore_preflight_errors;
         let roles = pool.roles.clone();
         drop(fleet);
@@ -91,8 +92,9 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
             coordinator.until(TIME_TO_REPORT, |fleet| due_in(fleet, &name).is_none()).await;
             continue;
         }
-        let is_news =
-            |fleet: &Fleet| fleet.rollout.revision != revision || due_in(fleet, &name).is_none();
+        let is_news = |fleet: &Fleet| {
+            Circumstances::of(fleet).improve_on(before) || due_in(fleet, &name).is_none()
+        };
         let had_news = coordinator.until(delay, is_news).await;
         delay = if had_news { FIRST_RETRY } else { (delay * 2).min(LONGEST_RETRY) };
     }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::kube::{self, NAMESPACE, kubectl};
 use crate::lab::{self, lab, repository};
+use crate::network::Proxy;
 use crate::{Coordinator, Ran, eventually, run};
 
 const MACHINES: [&str; 6] = ["cp", "n1", "n2", "n3", "n4", "n5"];
@@ -34,6 +35,23 @@ impl Cluster {
         Cluster::custom(nodes, || {
             vec!["--kubeconfig".into(), Cluster::kubeconfig().display().to_string()]
         })
+    }
+
+    /// The coordinator reaches the API server through the proxy.
+    pub fn behind_proxy(nodes: &[&'static str]) -> (Cluster, Proxy) {
+        let proxy = Proxy::to("10.77.0.10:6443");
+        let cluster = Cluster::custom(nodes, || {
+            let direct = std::fs::read_to_string(Cluster::kubeconfig()).unwrap();
+            let server = format!(
+                "tls-server-name: kubernetes, server: \"https://127.0.0.1:{}\"",
+                proxy.port
+            );
+            let path = Cluster::kubeconfig().with_extension("proxied");
+            std::fs::write(&path, direct.replace("server: \"https://10.77.0.10:6443\"", &server))
+                .unwrap();
+            vec!["--kubeconfig".into(), path.display().to_string()]
+        });
+        (cluster, proxy)
     }
 
     /// `options` are for `drover serve`, and are asked for once the lab is this test's.

@@ -34,27 +34,31 @@ pub struct Proxy {
     pub port: u16,
     /// Odd while watches are held.
     epoch: Arc<AtomicU64>,
+    /// Ends every connection that has something to say.
+    pub outage: Switch,
 }
 
 impl Proxy {
     pub fn to(server: &'static str) -> Proxy {
-        let epoch = Arc::new(AtomicU64::new(0));
-        let shared = epoch.clone();
+        let (epoch, outage) = (Arc::new(AtomicU64::new(0)), Switch::default());
+        let (shared, shared_outage) = (epoch.clone(), outage.clone());
         let port = listen(move |client| {
             let Ok(server) = TcpStream::connect(server) else { return };
             let asked_in = Arc::new(AtomicU64::new(0));
-            let (epoch, asked) = (shared.clone(), asked_in.clone());
+            let (epoch, asked, outage) = (shared.clone(), asked_in.clone(), shared_outage.clone());
             pipe(client.try_clone().unwrap(), server.try_clone().unwrap(), move || {
-                asked.store(epoch.load(SeqCst), SeqCst)
+                asked.store(epoch.load(SeqCst), SeqCst);
+                !outage.is_on()
             });
-            let epoch = shared.clone();
+            let (epoch, outage) = (shared.clone(), shared_outage.clone());
             pipe(server, client, move || {
                 while epoch.load(SeqCst) % 2 == 1 && asked_in.load(SeqCst) != epoch.load(SeqCst) {
                     sleep(Duration::from_millis(10));
                 }
+                !outage.is_on()
             });
         });
-        Proxy { port, epoch }
+        Proxy { port, epoch, outage }
     }
 
     /// Holds the watches, or lets them go on.
@@ -63,12 +67,11 @@ impl Proxy {
     }
 }
 
-fn pipe(mut from: TcpStream, mut to: TcpStream, before_each: impl Fn() + Send + 'static) {
+fn pipe(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn() -> bool + Send + 'static) {
     spawn(move || {
         let mut buffer = [0; 16384];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            before_each();
-            if to.write_all(&buffer[..length]).is_err() {
+            if !may_pass() || to.write_all(&buffer[..length]).is_err() {
                 break;
             }
         }

@@ -17,8 +17,9 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use super::cache::{self, NodeInfo};
+use super::cache::{self, Cache, NodeInfo};
 use super::pods::Pod;
+use super::volumes::NOT_LISTED_YET;
 use super::{Kubernetes, describe};
 use crate::Coordinator;
 use crate::fleet::Fleet;
@@ -28,6 +29,25 @@ const RETRY: Duration = Duration::from_secs(1);
 /// A watch on a dead connection stays silent, and silence must not pass for "nothing changed".
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a request that comes just after the coordinator or an API server has started.
+pub const VIEW_PATIENCE: Duration = Duration::from_secs(15);
+
+impl Fleet {
+    pub fn outage(&self) -> Option<String> {
+        self.cluster.as_ref()?.outage()
+    }
+}
+
+impl Coordinator {
+    /// Gives the view of the cluster time to fill. The caller finds out whether it has.
+    pub(crate) async fn await_view(&self, patience: Duration) {
+        let is_filling = |cache: &Cache| {
+            cache.outage().is_some()
+                || cache.volumes.as_ref().is_err_and(|why| why == NOT_LISTED_YET)
+        };
+        self.until(patience, |fleet| !fleet.cluster.as_ref().is_some_and(is_filling)).await;
+    }
+}
 
 enum Change {
     Node(Box<Event<core::Node>>),

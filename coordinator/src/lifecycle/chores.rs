@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::decide::{self, Chore};
 use crate::fleet::{Batch, DROVER, Fleet};
+use crate::retry::Circumstances;
 use crate::{Coordinator, Error};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
 /// The API comes and goes while control planes change, and that is not worth a word.
 const QUIET_FAILURES: Duration = Duration::from_secs(20);
 
@@ -34,12 +34,10 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         coordinator.until(Duration::MAX, |fleet| fleet.lifecycle.chore.is_some()).await;
         let mut fleet = coordinator.fleet.lock().await;
         look(&coordinator, &mut fleet);
-        let (Some(chore), revision) = (fleet.lifecycle.chore.clone(), fleet.rollout.revision)
-        else {
-            continue;
-        };
+        let Some(chore) = fleet.lifecycle.chore.clone() else { continue };
+        let before = Circumstances::of(&fleet);
         drop(fleet);
-        let began = Instant::now();
+        let (began, revision) = (Instant::now(), before.revision);
         let outcome = perform(&coordinator, &chore, revision).await;
         let mut fleet = coordinator.fleet.lock().await;
         match outcome {
@@ -61,12 +59,11 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         drop(fleet);
         coordinator.wake.notify_one();
         if failing_since.is_some() {
-            let had_news =
-                coordinator.until(delay, |fleet| fleet.rollout.revision != revision).await;
-            (delay, failing_since) = if had_news {
+            let is_news = |fleet: &Fleet| Circumstances::of(fleet).improve_on(before);
+            (delay, failing_since) = if coordinator.until(delay, is_news).await {
                 (FIRST_RETRY, None)
             } else {
-                ((delay * 2).min(LONGEST_RETRY), failing_since)
+                (chore.delay_after(delay), failing_since)
             };
         }
     }

@@ -15,6 +15,9 @@ use crate::provision::{self, Joining};
 const TIME_FOR_COMPONENTS: Duration = Duration::from_secs(120);
 /// For downloads, a snapshot and kubeadm's own waits.
 const TIME_FOR_UPGRADE: Duration = Duration::from_secs(30 * 60);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// Without credentials, trying is the only way to see that the API is back.
+const LONGEST_RETRY_TO_CONNECT: Duration = Duration::from_secs(3);
 
 /// Who may join now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +52,13 @@ impl Chore {
             Chore::Rewrite(_) => "writing every Secret again",
             Chore::Objects(_) => "applying the admins, add-ons and APIServices",
         }
+    }
+
+    pub fn delay_after(&self, last: Duration) -> Duration {
+        (last * 2).min(match self {
+            Chore::Connect => LONGEST_RETRY_TO_CONNECT,
+            Chore::Keys { .. } | Chore::Rewrite(_) | Chore::Objects(_) => LONGEST_RETRY,
+        })
     }
 }
 
@@ -285,6 +295,14 @@ pub fn status(fleet: &Fleet) -> Option<v1::ClusterStatus> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_coordinator_without_credentials_keeps_trying_often() {
+        let after_many = |chore: Chore| {
+            (0..20).fold(Duration::from_secs(1), |last, _| chore.delay_after(last)).as_secs()
+        };
+        assert_eq!([Chore::Connect, Chore::Rewrite(1)].map(after_many), [3, 300]);
+    }
 
     #[test]
     fn a_key_is_known_everywhere_before_it_is_written_with() {

@@ -10,6 +10,7 @@ use kube::api::{Api, DeleteParams};
 use crate::fleet::policy_of;
 use crate::fleet::records::NodeRecord;
 use crate::fleet::{Batch, Fleet};
+use crate::kubernetes::watch::VIEW_PATIENCE;
 use crate::kubernetes::{code, describe};
 use crate::{Coordinator, Error};
 
@@ -41,6 +42,7 @@ fn quorum_obstacle(leaving: &[v1::Member], staying: &[v1::Member], name: &str) -
 
 impl Coordinator {
     pub async fn reset_node(&self, actor: &str, name: &str) -> Result<String, Error> {
+        self.await_view(VIEW_PATIENCE).await;
         let fleet = self.fleet.lock().await;
         let (node, (spec, section)) = (fleet.node(name)?, fleet.require_section()?);
         let config = fleet.config(node.record.state.have.config);

@@ -1,6 +1,7 @@
 //! Snapshots of the cluster's etcd. Each control plane keeps its own, and one sends it to the bucket.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use drover_proto::now;
 use drover_proto::text::{one_line, some_of};
@@ -15,6 +16,8 @@ use crate::fleet::{Batch, DROVER};
 use crate::{Coordinator, Error};
 
 const SCHEDULED: &str = "scheduled";
+/// The API's address may have to move, and the coordinator may need new credentials.
+const TIME_TO_SEE: Duration = Duration::from_secs(120);
 
 fn named(kind: &str) -> String {
     format!("{kind}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"))
@@ -157,7 +160,13 @@ impl Coordinator {
             Err(message) => batch.warn(actor, "", message),
         }
         self.record(batch, Record::end_restore).await?;
-        outcome.map_err(Error::Refused)
+        let message = outcome.map_err(Error::Refused)?;
+        // So that the operator's next command is not refused for the outage that this one made.
+        self.await_view(TIME_TO_SEE).await;
+        Ok(match self.fleet.lock().await.outage() {
+            None => message,
+            Some(outage) => format!("{message}, but {outage}; see `drover status`"),
+        })
     }
 
     async fn restore_from(&self, seed: &str, planes: &[String], name: &str) -> Result<(), Error> {

@@ -17,15 +17,12 @@ use tokio::time::{Instant, timeout_at};
 use self::survey::Survey;
 use crate::fleet::records::{Management, Outcome, Revision};
 use crate::fleet::{Batch, Fleet, Resolver};
-use crate::kubernetes::cache::Cache;
-use crate::kubernetes::volumes::NOT_LISTED_YET;
+use crate::kubernetes::watch::VIEW_PATIENCE;
 use crate::{Coordinator, Error};
 
 const CHECK_PATIENCE: Duration = Duration::from_secs(30);
 /// An apply that follows its plan at once does not ask every agent twice.
 const CHECK_REUSE: Duration = Duration::from_secs(10);
-/// A coordinator that has just started is still filling its view of the cluster.
-const CLUSTER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the operator wants the fleet to have.
 enum Intent {
@@ -83,11 +80,7 @@ impl Coordinator {
     ) -> Result<(Intent, Survey, MutexGuard<'_, Fleet>), Error> {
         let base = self.fleet.lock().await.rollout.revision;
         let intent = self.intent(proposal).await?;
-        let is_filling = |cache: &Cache| {
-            cache.outage().is_some()
-                || cache.volumes.as_ref().is_err_and(|why| why == NOT_LISTED_YET)
-        };
-        self.until(CLUSTER_PATIENCE, |fleet| !fleet.cluster.as_ref().is_some_and(is_filling)).await;
+        self.await_view(VIEW_PATIENCE).await;
 
         let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;

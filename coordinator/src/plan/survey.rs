@@ -375,7 +375,7 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
 }
 
 fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
-    let mut refusals = BTreeSet::from_iter(fleet.cluster.as_ref().and_then(|cache| cache.outage()));
+    let mut refusals = BTreeSet::from_iter(fleet.outage());
     let Intent::Spec { meaning, cluster, .. } = intent else { return refusals };
     let last_time = fleet.revisions.values().rev().find(|revision| revision.meaning == *meaning);
     let turning = |number| number == fleet.rollout.revision && !fleet.rollout.is_forward();

@@ -1,6 +1,5 @@
 use drover_tests::kube::{self, Cordons, kubectl};
 use drover_tests::lab::{self, lab, on};
-use drover_tests::network::Proxy;
 use drover_tests::{Cluster, eventually, stays};
 
 #[test]
@@ -75,19 +74,7 @@ fn a_denied_write_shows_the_apis_reason() {
 
 #[test]
 fn a_write_that_loses_a_race_is_retried_and_others_entries_stay() {
-    let proxy = Proxy::to("10.77.0.10:6443");
-    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
-    let cluster = Cluster::custom(&["n1"], || {
-        let through_proxy =
-            format!("tls-server-name: kubernetes, server: \"https://127.0.0.1:{}\"", proxy.port);
-        let direct = std::fs::read_to_string(Cluster::kubeconfig()).unwrap();
-        std::fs::write(
-            &kubeconfig,
-            direct.replace("server: \"https://10.77.0.10:6443\"", &through_proxy),
-        )
-        .unwrap();
-        vec!["--kubeconfig".into(), kubeconfig.path().display().to_string()]
-    });
+    let (cluster, proxy) = Cluster::behind_proxy(&["n1"]);
     let conflicts = || kube::node_patches(Some(409));
     kubectl(&["label", "node", "n1", "team=x"]).ok();
     kubectl(&["taint", "node", "n1", "hw=bad:NoSchedule"]).ok();

@@ -184,6 +184,23 @@ fn shared_and_discovered_folders_are_published_unless_they_hold_someones_files()
 }
 
 #[test]
+fn an_apply_that_comes_as_the_api_returns_waits_for_the_volumes_to_be_listed() {
+    let (cluster, proxy) = Cluster::behind_proxy(&["n3"]);
+    let mounts = "mounts: [{path: /mnt/pool, tmpfs: {size: 64Mi}}]";
+    let spec = |count| {
+        let volumes = format!("[{{share: /mnt/pool, count: {count}, storageClass: shared}}]");
+        cluster.spec(&format!("{mounts}, volumes: {volumes}"), "")
+    };
+    cluster.apply(&spec(2)).ok();
+    proxy.outage.set(true);
+    cluster.await_status(&["the Kubernetes API is out of reach"]);
+    proxy.outage.set(false);
+    cluster.apply(&spec(1)).ok();
+    assert_eq!(disk::volume_paths(), ["/mnt/pool/vol1"]);
+    cluster.apply(&cluster.spec(mounts, "")).ok();
+}
+
+#[test]
 fn replacing_the_disk_under_shared_folders_names_their_claims() {
     let cluster = Cluster::with(&["n3"]);
     let disk = Disk::blank("n3", 32);

@@ -125,7 +125,13 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
         on(node, "rm /var/lib/etcd-snapshots/*");
     }
     let cut = cut_a_restore_short(life);
+    let rewrites = |life: &Life| life.fleet.log().matches("Secret(s) again").count();
+    let rewrites_before = rewrites(life);
     life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).ok();
+    // This coordinator started while there was no API to get its credentials from.
+    let status = life.fleet.json("status").to_string();
+    assert!(!status.contains("out of reach") && !status.contains("credentials"), "{status}");
+    eventually("the restored Secrets are written again", 60, || rewrites(life) > rewrites_before);
     for octet in 10..13 {
         let server = format!("--server=https://10.77.0.{octet}:6443");
         kubectl(&[&server, "get", "configmap", "kept"]).ok();

@@ -81,8 +81,6 @@ fn new_side(diff: &str, path: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use drover_spec::{Placement, Source};
-
     use super::*;
 
     #[test]
@@ -105,14 +103,7 @@ mod tests {
             "{command: [a, --v=2, --on, --new=x, '--authorization-mode=Node,RBAC,Webhook'],
               env: [{name: A, value: b}], volumeMounts: [{name: m, mountPath: /m}]}",
         );
-        let lost_with = |tuning: &str| {
-            let text = format!(
-                "{{apiVersion: drover/v1, kind: Cluster, name: a, pools: [{{name: c, roles: control-plane}}], kubernetes: {{apiServer: {tuning}}}}}"
-            );
-            let spec = drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster;
-            let config = spec.config(Placement { pool: 0, listed: None });
-            lost(&edited, &fresh.with(&Overlay::wanted(&config, Component::ApiServer, None)))
-        };
+        let lost_with = |tuning| lost(&edited, &fresh.with(&Overlay::of_api_server(tuning, None)));
         assert_eq!(
             lost_with("{args: {authorization-mode: ABAC}}"),
             [

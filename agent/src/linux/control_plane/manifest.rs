@@ -153,8 +153,6 @@ impl Manifest {
 
 #[cfg(test)]
 mod tests {
-    use drover_spec::{Placement, Source};
-
     use super::*;
 
     #[test]
@@ -167,17 +165,7 @@ mod tests {
                 "readinessProbe": {"httpGet": {"host": "fd00::1", "port": "probe-port", "path": "/readyz", "scheme": "HTTPS"}},
             }]}}),
         );
-        let overlay = |tuning: &str| {
-            let text = format!(
-                "{{apiVersion: drover/v1, kind: Cluster, name: a, pools: [{{name: c, roles: control-plane}}], kubernetes: {{apiServer: {tuning}}}}}"
-            );
-            let spec = drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster;
-            Overlay::wanted(
-                &spec.config(Placement { pool: 0, listed: None }),
-                Component::ApiServer,
-                Some(&base),
-            )
-        };
+        let overlay = |tuning| Overlay::of_api_server(tuning, Some(&base));
         assert!(
             base.has(&overlay("{args: {v: 2, authorization-mode: 'Node,RBAC'}, binds: /certs}"))
         );

@@ -171,3 +171,16 @@ fn lacking(flag: &str, values: &[String], base: Option<&Manifest>) -> Vec<String
     };
     values.iter().map(|value| format!("--{flag}={}", literal(value))).collect()
 }
+
+#[cfg(test)]
+impl Overlay {
+    pub fn of_api_server(tuning: &str, base: Option<&Manifest>) -> Overlay {
+        use drover_spec::{Placement, Source};
+        let text = format!(
+            "{{apiVersion: drover/v1, kind: Cluster, name: a, pools: [{{name: c, roles: control-plane}}], kubernetes: {{apiServer: {tuning}}}}}"
+        );
+        let spec = drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster;
+        let config = spec.config(Placement { pool: 0, listed: None });
+        Overlay::wanted(&config, Component::ApiServer, base)
+    }
+}

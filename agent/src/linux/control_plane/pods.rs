@@ -12,7 +12,7 @@ use futures::future::try_join_all;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::manifest::Manifest;
 use super::overlay::SETTINGS;
@@ -138,12 +138,8 @@ async fn last_words(log: &Path) -> String {
 }
 
 pub async fn await_ready(component: Component, manifest: &Manifest) -> Result<(), HostError> {
-    let ready = async {
-        while !is_ready(component, manifest).await {
-            sleep(POLL).await;
-        }
-    };
-    timeout(PATIENCE, ready).await.map_err(|_| too_slow(component, "become ready"))
+    let is_in_time = within(PATIENCE, || is_ready(component, manifest)).await;
+    is_in_time.then_some(()).ok_or_else(|| too_slow(component, "become ready"))
 }
 
 /// For a manifest that has just been put back.
@@ -154,7 +150,7 @@ pub async fn bring_back(
 ) -> Result<(), HostError> {
     let id = manifest.overlay().id();
     // An old process that is left over keeps the port, and would answer for the new one.
-    let runs_alone = || {
+    let runs_alone = || async {
         let all: Vec<_> = running(component).collect();
         !all.is_empty() && all.iter().all(|it| it.overlay == id)
     };
@@ -177,7 +173,7 @@ async fn end(component: Component) -> Result<(), HostError> {
     for (signal, limit) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, PATIENCE)] {
         // It may have ended meanwhile; any other failure shows in the wait.
         running(component).for_each(|it| _ = kill(it.pid, signal));
-        if within(limit, || running(component).next().is_none()).await {
+        if within(limit, || async { running(component).next().is_none() }).await {
             return Ok(());
         }
     }
@@ -185,9 +181,9 @@ async fn end(component: Component) -> Result<(), HostError> {
 }
 
 /// Whether it came to hold in time.
-async fn within(limit: Duration, holds: impl Fn() -> bool) -> bool {
+async fn within<F: Future<Output = bool>>(limit: Duration, holds: impl Fn() -> F) -> bool {
     let began = Instant::now();
-    while !holds() {
+    while !holds().await {
         if began.elapsed() > limit {
             return false;
         }

@@ -9,7 +9,6 @@ use drover_proto::text::{error_chain, one_line};
 use futures::StreamExt;
 use kube::Api;
 use kube::runtime::watcher::{self, Event};
-use tokio::time::sleep;
 
 use super::{HOSTNAME_LABEL, View, Volume};
 use crate::Coordinator;
@@ -30,7 +29,11 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
         let help = "the role in packaging/kubernetes/rbac.yaml allows it";
         show(&coordinator, Err(format!("PersistentVolumes are out of view ({help}): {error}")))
             .await;
-        sleep(RETRY).await;
+        // After an outage they are listed as soon as the API is back, and a plan waits for that.
+        if coordinator.until(RETRY, |fleet| fleet.outage().is_some()).await {
+            show(&coordinator, Err(super::NOT_LISTED_YET.into())).await;
+            coordinator.until(Duration::MAX, |fleet| fleet.outage().is_none()).await;
+        }
     }
 }
 
