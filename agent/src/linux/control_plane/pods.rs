@@ -23,6 +23,8 @@ use crate::linux::{HostError, kubelet, program};
 const POLL: Duration = Duration::from_millis(200);
 /// From a container's first log line until its process must be there.
 const START: Duration = Duration::from_secs(3);
+/// The runtime makes the log before the process, and on a busy machine long before.
+const SILENT_START: Duration = Duration::from_secs(30);
 /// What the kubelet gives a process to end.
 const GRACE: Duration = Duration::from_secs(30);
 /// By then, a kubelet that acts on a new manifest has started its process.
@@ -110,7 +112,10 @@ pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), Ho
         let new_log = logs(component).into_iter().filter(is_new).max();
         match new_log.filter(|_| !runs(component, manifest)) {
             None => absent_since = None,
-            Some((_, log)) if absent_since.get_or_insert_with(Instant::now).elapsed() >= START => {
+            Some((_, log))
+                if absent_since.get_or_insert_with(Instant::now).elapsed()
+                    >= time_to_start(&log) =>
+            {
                 return Err(HostError::Refused(format!(
                     "{} died: {}",
                     component.name(),
@@ -122,6 +127,10 @@ pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), Ho
         sleep(POLL).await;
     }
     Ok(())
+}
+
+fn time_to_start(log: &Path) -> Duration {
+    if fs::metadata(log).is_ok_and(|it| it.len() > 0) { START } else { SILENT_START }
 }
 
 async fn last_words(log: &Path) -> String {
