@@ -14,7 +14,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// Each look starts programs, which in a long wait would take a core from what is being waited for.
 const SLOW_POLL: Duration = Duration::from_millis(500);
 const LONG_WAIT: Duration = Duration::from_secs(10);
-const LONGEST_RUN: u64 = 300;
+const LONGEST_RUN: u64 = 600;
 
 #[derive(Debug)]
 pub struct Ran {

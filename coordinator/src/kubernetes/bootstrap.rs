@@ -1,6 +1,6 @@
 //! What a machine needs to join by kubeadm. Only this needs `packaging/kubernetes/rbac-provision.yaml`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
@@ -15,6 +15,9 @@ use crate::pki;
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
 /// kubeadm lets this group ask for a node's certificate, and read the cluster's settings.
 const GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+/// The API may be gone for a moment when a control plane has just joined.
+const PATIENCE: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct ClusterInfo {
     pub version: String,
@@ -35,10 +38,25 @@ fn explain(error: kube::Error) -> String {
     format!("{}{help}", describe(&error))
 }
 
+/// A refusal is an answer, and is not asked for again.
+async fn patiently<T, F: Future<Output = kube::Result<T>>>(
+    call: impl Fn() -> F,
+) -> Result<T, String> {
+    let began = Instant::now();
+    loop {
+        match call().await {
+            Err(error) if code(&error).is_none_or(|it| it >= 500) && began.elapsed() < PATIENCE => {
+                tokio::time::sleep(RETRY).await
+            }
+            outcome => return outcome.map_err(explain),
+        }
+    }
+}
+
 impl Kubernetes {
     async fn config_map(&self, namespace: &str, name: &str, key: &str) -> Result<String, String> {
-        let map: ConfigMap =
-            Api::namespaced(self.client.clone(), namespace).get(name).await.map_err(explain)?;
+        let maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+        let map = patiently(|| maps.get(name)).await?;
         Ok(map.data.and_then(|mut data| data.remove(key)).unwrap_or_default())
     }
 
@@ -98,7 +116,8 @@ impl Kubernetes {
             ),
             ..Secret::default()
         };
-        self.secrets().create(&PostParams::default(), &object).await.map(|_| token).map_err(explain)
+        let (secrets, params) = (self.secrets(), PostParams::default());
+        patiently(|| secrets.create(&params, &object)).await.map(|_| token)
     }
 
     pub async fn delete_token(&self, token: &BootstrapToken) {
@@ -117,5 +136,26 @@ impl BootstrapToken {
 
     pub fn reveal(&self) -> String {
         format!("{}.{}", self.0, self.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_error_is_waited_out_and_a_refusal_is_not() {
+        let after_one = |code| async move {
+            let failed = Cell::new(false);
+            let failure = || kube::core::Status::failure("no", "").with_code(code).boxed();
+            patiently(|| async {
+                if failed.replace(true) { Ok(()) } else { Err(kube::Error::Api(failure())) }
+            })
+            .await
+        };
+        assert_eq!(after_one(503).await, Ok(()));
+        assert!(after_one(403).await.unwrap_err().contains("rbac-provision.yaml"));
     }
 }

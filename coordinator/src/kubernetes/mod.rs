@@ -41,7 +41,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Kubernetes {
     /// For single calls, which time out.
     pub client: Client,
-    /// For watches, which may be silent for minutes.
+    /// For watches and their lists, which may be slow in a large cluster.
     watcher: Client,
     patches: Semaphore,
 }

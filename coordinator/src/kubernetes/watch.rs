@@ -26,7 +26,10 @@ use crate::fleet::Fleet;
 use crate::lifecycle::decide::restarts_control_plane;
 
 const RETRY: Duration = Duration::from_secs(1);
-/// A watch on a dead connection stays silent, and silence must not pass for "nothing changed".
+/// A watch on a dead connection stays silent, and silence must not pass for "nothing changed". The client
+/// replaces a watch that is silent for 5 s longer than this, and goes on from the last event.
+const WATCH_SECONDS: u32 = 10;
+/// It does so without a word, even if no API server answers.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request that comes just after the coordinator or an API server has started.
@@ -89,6 +92,10 @@ async fn ping(kubernetes: &Kubernetes) -> String {
     }
 }
 
+pub(super) fn short_watches() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS)
+}
+
 fn changes<K>(
     api: Api<K>,
     wrap: fn(Box<Event<K>>) -> Change,
@@ -96,7 +103,7 @@ fn changes<K>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    watcher::watcher(api, watcher::Config::default())
+    watcher::watcher(api, short_watches())
         .map(move |event| event.map(|event| wrap(event.into())))
         .boxed()
 }

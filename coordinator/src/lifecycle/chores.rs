@@ -61,6 +61,8 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         if failing_since.is_some() {
             let is_news = |fleet: &Fleet| Circumstances::of(fleet).improve_on(before);
             (delay, failing_since) = if coordinator.until(delay, is_news).await {
+                // Or an apply that has waited for the same news would end on the old failure.
+                coordinator.fleet.lock().await.lifecycle.failure = None;
                 (FIRST_RETRY, None)
             } else {
                 (chore.delay_after(delay), failing_since)

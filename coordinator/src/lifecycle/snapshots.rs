@@ -113,7 +113,7 @@ impl Coordinator {
 
     pub async fn restore_snapshot(&self, actor: &str, name: String) -> Result<String, Error> {
         check_name(&name)?;
-        let _alone = self.etcd_turn.lock().await;
+        let alone = self.etcd_turn.lock().await;
         let fleet = self.fleet.lock().await;
         fleet.require_section()?;
         // One that is left out would go on with the old data.
@@ -160,6 +160,7 @@ impl Coordinator {
             Err(message) => batch.warn(actor, "", message),
         }
         self.record(batch, Record::end_restore).await?;
+        drop(alone);
         let message = outcome.map_err(Error::Refused)?;
         // So that the operator's next command is not refused for the outage that this one made.
         self.await_view(TIME_TO_SEE).await;

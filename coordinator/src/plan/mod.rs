@@ -80,14 +80,13 @@ impl Coordinator {
     ) -> Result<(Intent, Survey, MutexGuard<'_, Fleet>), Error> {
         let base = self.fleet.lock().await.rollout.revision;
         let intent = self.intent(proposal).await?;
-        self.await_view(VIEW_PATIENCE).await;
-
         let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;
         for answer in answers.values_mut() {
             // An agent that goes away or stays silent is shown as unchecked.
             drop(timeout_at(deadline, answer.wait_for(Option::is_some)).await.map(drop));
         }
+        self.await_view(VIEW_PATIENCE).await;
         let mut fleet = self.fleet.lock().await;
         if fleet.rollout.revision != base {
             return Err(stale(base, fleet.rollout.revision));

@@ -61,12 +61,12 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
     rename_endpoint("10.77.0.10", "cp");
     let with_vip = adopted.replace("10.77.0.10", "cp, vip: 10.77.0.100");
     let _apply = cluster.start_apply(&spec(&with_vip.replace("false", "false, no-such-flag: 1")));
-    eventually("the candidate is in place", 60, || {
-        on("cp", &format!("cat {MANIFEST}")) != manifest
-    });
+    // In one script, since the agent takes the candidate back within seconds.
+    let in_place = format!("until grep -q no-such-flag {MANIFEST}; do sleep 0.05; done");
+    on("cp", &format!("timeout 60 sh -c '{in_place}'; kill -STOP $(pidof drover-agent)"));
     on("cp", "systemctl is-active drover-vip");
     rename_endpoint("cp", "10.77.0.10");
-    on("cp", "kill -STOP $(pidof drover-agent); systemctl disable --quiet drover-agent");
+    on("cp", "systemctl disable --quiet drover-agent");
     lab(&["cut", "cp"]).ok();
     cluster.drover(&["rollout", "abort"]).ok();
     lab(&["boot", "cp"]).ok();

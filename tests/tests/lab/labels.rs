@@ -99,6 +99,17 @@ fn a_write_that_loses_a_race_is_retried_and_others_entries_stay() {
     assert_eq!((kube::label("n1", "team"), kube::label("n1", "tier")), (Some("x".into()), None));
 }
 
+/// As when the API's address moves to another machine: new connections work, and old ones say nothing.
+#[test]
+fn a_watch_that_dies_in_silence_is_replaced() {
+    let (cluster, proxy) = Cluster::behind_proxy(&["n1"]);
+    cluster.apply(&cluster.spec("labels: {tier: a}", "")).ok();
+    proxy.toggle_watches();
+    kubectl(&["label", "node", "n1", "tier-"]).ok();
+    eventually("the label is put back", 60, || kube::label("n1", "tier").is_some());
+    proxy.toggle_watches();
+}
+
 #[test]
 fn a_taint_is_its_key_and_its_effect() {
     let cluster = Cluster::with(&["n1"]);

@@ -53,7 +53,7 @@ pub fn add_ons_come_in_order_and_only_what_drover_made_goes(life: &mut Life) {
     on("w1", &format!("printf %s '{theirs}' >/srv/theirs.json"));
     let _server = lab::spawn(
         "w1",
-        "exec timeout 120 python3 -m http.server --bind 10.77.0.13 --directory /srv 8000",
+        "exec timeout 600 python3 -m http.server --bind 10.77.0.13 --directory /srv 8000",
     );
     let addons = |image: &str, sum: Digest| {
         json!([

@@ -130,7 +130,7 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).ok();
     // This coordinator started while there was no API to get its credentials from.
     let status = life.fleet.json("status").to_string();
-    assert!(!status.contains("out of reach") && !status.contains("credentials"), "{status}");
+    assert!(!status.contains("not answered yet") && !status.contains("credentials"), "{status}");
     eventually("the restored Secrets are written again", 60, || rewrites(life) > rewrites_before);
     for octet in 10..13 {
         let server = format!("--server=https://10.77.0.{octet}:6443");

@@ -13,6 +13,7 @@ use kube::runtime::watcher::{self, Event};
 use super::{HOSTNAME_LABEL, View, Volume};
 use crate::Coordinator;
 use crate::fleet::Fleet;
+use crate::kubernetes::watch::short_watches;
 use crate::kubernetes::{Kubernetes, describe};
 
 const RETRY: Duration = Duration::from_secs(3);
@@ -20,7 +21,7 @@ const RETRY: Duration = Duration::from_secs(3);
 pub(crate) async fn run(coordinator: Arc<Coordinator>) {
     let kubernetes = coordinator.kubernetes.wait().await;
     loop {
-        // The main watch notices a dead connection, on which this one would stay silent.
+        // Only the main watch notices an API that does not answer.
         let mut outages = coordinator.api_outages.subscribe();
         let error = tokio::select! {
             error = follow(&coordinator, kubernetes) => error,
@@ -49,7 +50,7 @@ async fn show(coordinator: &Coordinator, view: View) {
 /// Returns why it had to stop.
 async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
     let api = Api::all(kubernetes.watcher.clone());
-    let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
+    let mut events = watcher::watcher(api, short_watches()).boxed();
     let mut listed: Vec<Volume> = Vec::new();
     loop {
         let (source, exists) = match events.next().await {
