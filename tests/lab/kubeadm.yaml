@@ -1,7 +1,7 @@
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-# Preflight judges the host's kernel and pulls images; the add-ons have no images here.
-skipPhases: [preflight, addon]
+# Preflight judges the host's kernel and pulls images. kubeadm's Corefile needs a newer CoreDNS than the lab's.
+skipPhases: [preflight, addon/coredns]
 timeouts:
   controlPlaneComponentHealthCheck: @TIMEOUT@
   kubeletHealthCheck: @TIMEOUT@
@@ -15,6 +15,8 @@ controlPlaneEndpoint: 10.77.0.10:6443
 imageRepository: lab.invalid
 # Far quicker to generate than RSA keys.
 encryptionAlgorithm: ECDSA-P256
+networking:
+  podSubnet: 10.244.0.0/16
 etcd:
   local:
     imageTag: 3.5.16-0
@@ -25,11 +27,13 @@ apiServer:
     - {name: programs, hostPath: /opt/control-plane, mountPath: /usr/local/bin, readOnly: true}
 controllerManager:
   # A leader exits when a busy host makes it miss its lease.
-  extraArgs: &no-election
-    - {name: leader-elect, value: "false"}
+  extraArgs:
+    - &no-election {name: leader-elect, value: "false"}
+    # Each machine's range follows from its address.
+    - {name: allocate-node-cidrs, value: "false"}
   extraVolumes: *programs
 scheduler:
-  extraArgs: *no-election
+  extraArgs: [*no-election]
   extraVolumes: *programs
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -40,3 +44,8 @@ failSwapOn: false
 imageGCHighThresholdPercent: 100
 evictionHard:
   memory.available: 100Mi
+---
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+# The size of the table is the host's.
+conntrack: {maxPerCore: 0}

@@ -5,6 +5,8 @@ next_version=${KUBERNETES_NEXT_VERSION:-1.34.3}
 
 lab_blank() {
   need ip nsenter unshare flock losetup pivot_root
+  version=${KUBERNETES_VERSION:-1.33.4}
+  version=${version#v}
   lab_down
   cgroup_enter control
   # Now, since nothing can be fetched from within the lab's network.
@@ -27,16 +29,16 @@ machine_stock() {
   work=$(mktemp --directory "$state/image.XXXXXX")
   add_glibc "$debian_root" "$work/release"
   pack_image "$work/release" "lab.invalid/release:$version" kube-apiserver "/releases/$version"
-  in_machine "$name" ctr --namespace k8s.io images import - <"$work/release.tar" >/dev/null
+  machine_import "$name" "$work/release.tar"
   rm -r "$work"
   image_tag "$name" "release:$version" kube-{apiserver,controller-manager,scheduler}:v"$version"
-  image_tag "$name" pause:3.10 "kube-proxy:v$version"
+  machine_import "$name" "$proxy_folder/kube-proxy.tar"
   [[ $(in_machine "$name" ctr --namespace k8s.io images list --quiet) == */etcd:* ]] || machine_load_image "$name" etcd
   for image in $(in_machine "$name" "/var/lib/releases/$version/kubeadm" config images list --kubernetes-version "$version"); do
     case ${image##*/} in
     etcd:3.5.16-0 | pause:3.10) ;;
     etcd:3.5.*) image_tag "$name" etcd:3.5.16-0 "${image##*/}" ;;
-    pause:*) image_tag "$name" pause:3.10 "${image##*/}" ;;
+    pause:*) image_tag "$name" sandbox:3.10 "${image##*/}" ;;
     esac
   done
 }
@@ -46,8 +48,7 @@ seaweedfs_version=4.18
 build_seaweedfs() {
   local url=https://github.com/seaweedfs/seaweedfs/releases/download/$seaweedfs_version
   if command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --root-prefix "$1/root" --prefix "$1/env" \
-      --override-channels --channel conda-forge "seaweedfs==$seaweedfs_version" >&2
+    conda_install "$1" "seaweedfs==$seaweedfs_version"
     install "$1/env/bin/weed" "$1"
     rm -rf "$1"/{root,env}
   else

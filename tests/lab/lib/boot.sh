@@ -54,7 +54,7 @@ boot_init() {
 
   # Relative paths, since overlay options cannot carry every character.
   cd "$folder" || exit
-  mount -t overlay -o lowerdir=../../kubernetes:../../debian,upperdir=upper,workdir=work overlay "$root"
+  mount -t overlay -o lowerdir=runtime:../../kubernetes:../../debian,upperdir=upper,workdir=work overlay "$root"
   # containerd's snapshots are overlays, which cannot be written on top of another.
   mount --bind "$folder/var" "$root/var"
   mount -t tmpfs -o mode=755,nosuid,nodev tmpfs "$root/run"

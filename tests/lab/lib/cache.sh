@@ -32,7 +32,11 @@ build_all() {
   debian_root=$cache/debian-$(digest "$here/lib/debian.sh")
   kubernetes_root=$cache/kubernetes-$version-$(digest "$here/lib/kubernetes.sh")
   image_folder=$cache/images-$(digest "$here"/lib/{debian,images}.sh "$here/pause")
+  containerd_root=$cache/containerd-${debian_root##*-}
+  proxy_folder=$cache/proxy-${kubernetes_root##*/kubernetes-}-${image_folder##*-}
   cached "$debian_root" build_debian
+  cached "$containerd_root" build_containerd
   cached "$kubernetes_root" build_kubernetes
   cached "$image_folder" build_images
+  cached "$proxy_folder" build_proxy_image
 }

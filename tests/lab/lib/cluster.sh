@@ -5,6 +5,7 @@ cluster_init() {
   local part
   machine_load_image cp etcd
   machine_load_image cp control-plane
+  machine_load_image cp coredns
   for part in apiserver controller-manager scheduler; do
     in_machine cp ctr --namespace k8s.io images tag \
       lab.invalid/control-plane:base "lab.invalid/kube-$part:v$version" >/dev/null
@@ -13,6 +14,24 @@ cluster_init() {
     in_machine cp tee /root/kubeadm.yaml >/dev/null
   run_kubeadm cp init --config /root/kubeadm.yaml
   (umask 077 && in_machine cp cat /etc/kubernetes/admin.conf >"$state/admin.conf")
+  sed "s/@VERSION@/$coredns_version/" "$here/coredns.yaml" | on_switch kubectl create --filename - >/dev/null
+  cluster_start_registry
+}
+
+# At port 5000 of cp, with the workload image as `pause:3.10`.
+cluster_start_registry() {
+  in_machine cp systemctl enable --now --quiet docker-registry
+  retry 60 in_machine cp ctr --namespace k8s.io images push --local --plain-http \
+    "$subnet.10:5000/pause:3.10" lab.invalid/pause:3.10 &>"$state/machines/cp/registry.log" ||
+    machine_failed cp "could not fill its registry"
+}
+
+cluster_await_services() {
+  local workload
+  for workload in daemonset/kube-proxy deployment/coredns; do
+    on_switch kubectl --namespace kube-system rollout status --timeout "$(patience 120)s" "$workload" >/dev/null ||
+      machine_failed cp "has no working $workload"
+  done
 }
 
 run_kubeadm() {

@@ -12,7 +12,7 @@ check_name() {
 
 lab=${DROVER_LAB:-dev}
 check_name "$lab"
-version=${KUBERNETES_VERSION:-1.33.4}
+version=${KUBERNETES_VERSION:-1.34.3}
 version=${version#v}
 # Canonical, because losetup reports backing files that way.
 cache=$(readlink -m "${XDG_CACHE_HOME:-$HOME/.cache}/drover-lab")

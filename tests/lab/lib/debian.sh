@@ -7,7 +7,7 @@ debian_packages=(
   systemd systemd-sysv dbus procps debian-archive-keyring cloud-init
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
-  cryptsetup-bin fdisk lvm2 rpm keepalived
+  cryptsetup-bin fdisk lvm2 rpm keepalived catatonit docker-registry
 )
 
 # Units that would change the shared kernel, want hardware, or wake up mid-test.
@@ -43,6 +43,8 @@ build_debian() {
   done
   # `lab ssh` starts the server, with keys of the machine's own.
   rm -f "$root"/etc/systemd/system/*.wants/ssh.* "$root"/etc/ssh/ssh_host_*
+  # Only the control plane runs it.
+  rm -f "$root"/etc/systemd/system/*.wants/docker-registry.service
   # Off until a test removes this file, and even then it asks no cloud's metadata address.
   touch "$root/etc/cloud/cloud-init.disabled"
   printf '%s\n' 'datasource_list: [ NoCloud, None ]' 'network: {config: disabled}' 'locale: false' \
@@ -50,4 +52,14 @@ build_debian() {
   # Identity and resolvers must not be inherited from the build.
   rm -f "$root"/etc/{machine-id,resolv.conf} "$root/var/lib/dbus/machine-id"
   touch "$root/etc/resolv.conf"
+}
+
+# A layer that covers Debian 12's containerd 1.6. No stable Debian has version 2 yet.
+build_containerd() {
+  local all=$1/unpacked
+  # sid's index counts as stale after a week, so a snapshot of the mirror would be refused. Its signature is still checked.
+  bootstrap sid "$debian_root$debian_keyring" "$all" --variant=extract --include=containerd \
+    --aptopt='Acquire::Check-Valid-Until "false"'
+  install -D --target-directory "$1/usr/bin" "$all"/usr/bin/{containerd,containerd-shim-runc-v2,ctr}
+  rm -rf --one-file-system "$all"
 }

@@ -1,8 +1,10 @@
-# Container images, packed by hand because the lab has no registry.
+# Container images, packed by hand because the lab reaches no public registry.
 # shellcheck disable=SC2154  # the roots come from cache.sh
 
+coredns_version=1.8.4
+
 # pack_image TREE TAG ENTRYPOINT [PATH]: turns the folder TREE into TREE.tar, in the
-# format of `docker save`.
+# format of `docker save`. ENTRYPOINT is split at its spaces.
 pack_image() {
   local tree=$1 parts=$1.parts layer
   mkdir "$parts"
@@ -12,7 +14,7 @@ pack_image() {
 {
   "os": "linux",
   "architecture": "$(go_arch)",
-  "config": {"Entrypoint": ["$3"], "Env": ["PATH=${4:-/usr/local/bin:/bin}"]},
+  "config": {"Entrypoint": ["${3// /\", \"}"], "Env": ["PATH=${4:-/usr/local/bin:/bin}"]},
   "rootfs": {"type": "layers", "diff_ids": ["sha256:${layer%% *}"]}
 }
 END
@@ -39,11 +41,40 @@ build_pause_image() {
     [[ $applet == busybox ]] || ln -s busybox "$tree/bin/$applet"
   done
   install "$here/pause" "$tree/pause"
-  # It only idles, but lets kubeadm's own DaemonSet roll out.
-  install -D "$here/pause" "$tree/usr/local/bin/kube-proxy"
-  sed -i '1a set --' "$tree/usr/local/bin/kube-proxy"
   install -d -m 1777 "$tree/tmp"
   pack_image "$tree" lab.invalid/pause:3.10 /pause
+}
+
+# As on real nodes: one program that waits, and no shell.
+build_sandbox_image() {
+  install -D "$debian_root/usr/bin/catatonit" "$1/sandbox/pause"
+  pack_image "$1/sandbox" lab.invalid/sandbox:3.10 "/pause -P"
+}
+
+build_coredns_image() {
+  local tree=$1/coredns url=https://github.com/coredns/coredns/releases/download/v$coredns_version
+  add_glibc "$debian_root" "$tree"
+  if command -v micromamba >/dev/null; then
+    conda_install "$1/conda" "coredns==$coredns_version"
+    install "$1/conda/env/bin/coredns" "$tree"
+    rm -rf "$1/conda"
+  else
+    curl --fail --silent --show-error --location --retry 3 "$url/coredns_${coredns_version}_linux_$(go_arch).tgz" |
+      tar -xz -C "$tree" coredns
+  fi
+  pack_image "$tree" "lab.invalid/coredns:v$coredns_version" /coredns
+}
+
+build_proxy_image() {
+  local tree=$1/kube-proxy extensions tool
+  install -D "$kubernetes_root/opt/control-plane/kube-proxy" "$tree/usr/local/bin/kube-proxy"
+  install "$debian_root/usr/sbin/xtables-nft-multi" "$tree/usr/local/bin/"
+  for tool in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "$tree/usr/local/bin/$tool"; done
+  add_glibc "$debian_root" "$tree"
+  cp -L "$debian_root"/usr/lib/*-linux-gnu/lib{mnl.so.0,nftnl.so.11,xtables.so.12} "$tree/lib/"
+  extensions=("$debian_root"/usr/lib/*-linux-gnu/xtables)
+  (cd "$debian_root" && cp -a --parents "${extensions[0]#"$debian_root/"}" etc/protocols "$tree")
+  pack_image "$tree" "lab.invalid/kube-proxy:v$version" kube-proxy
 }
 
 # kubeadm probes endpoints that came with etcd 3.5, and Debian 12 has 3.4. The
@@ -66,6 +97,8 @@ build_control_plane_image() {
 
 build_images() {
   build_pause_image "$1"
+  build_sandbox_image "$1"
+  build_coredns_image "$1"
   build_etcd_image "$1"
   build_control_plane_image "$1"
 }

@@ -1,7 +1,7 @@
 # The Kubernetes programs, laid out as a layer of the machines' root.
 # shellcheck disable=SC2154  # settings come from common.sh
 
-kubernetes_programs=(kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)
+kubernetes_programs=(kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler kube-proxy)
 
 # download_program NAME FOLDER: NAME appears in FOLDER only if its checksum matches.
 download_program() (
@@ -33,11 +33,15 @@ programs_from_download() {
   done
 }
 
+# conda_install FOLDER PACKAGE...: their programs are then in FOLDER/env/bin.
+conda_install() {
+  micromamba create --yes --quiet --root-prefix "$1/root" --prefix "$1/env" \
+    --override-channels --channel conda-forge "${@:2}" >&2 || die "micromamba could not install ${*:2}"
+}
+
 programs_from_conda() {
   local program work=$1/conda
-  micromamba create --yes --quiet --root-prefix "$work/root" --prefix "$work/env" \
-    --override-channels --channel conda-forge kubernetes-{server,node,client}=="$version" >&2 ||
-    die "micromamba could not install Kubernetes $version"
+  conda_install "$work" kubernetes-{server,node,client}=="$version"
   for program in "${kubernetes_programs[@]}"; do
     install -m 755 "$work/env/bin/$program" "$1/"
   done

@@ -42,6 +42,8 @@ lab_prepare() {
   # The lab keeps what it started with, whatever is built later.
   ln -s "$debian_root" "$state/debian"
   ln -s "$kubernetes_root" "$state/kubernetes"
+  ln -s "$containerd_root" "$state/containerd"
+  ln -s "$proxy_folder/kube-proxy.tar" "$state/kube-proxy.tar"
   ln -s "$image_folder" "$state/images"
   ln -s ../kubernetes/usr/bin/kubectl "$state/bin/kubectl"
   switch_create
@@ -64,6 +66,7 @@ lab_assemble() {
     start_job cluster_join "n$index"
   done
   finish_jobs
+  cluster_await_services
   touch "$state/up"
 }
 

@@ -1,6 +1,7 @@
 # Machines, seen from the outside. Each has a folder in $state/machines:
 #
 #   octet     the last part of its address
+#   runtime   the layer with containerd 2; empty, it leaves Debian's 1.6
 #   upper/    its changes to the shared root
 #   var/      its /var
 #   init.pid  the host's pid of its systemd
@@ -54,6 +55,7 @@ machine_create() (
   ln -s /usr/lib/systemd/system/kubelet.service "$etc/systemd/system/multi-user.target.wants/"
   sed -i "s/@OCTET@/$octet/; s/@NAME@/$name/" "$etc"/{hosts,hostname} "$etc"/cni/net.d/*
   random_uuid | tr -d - >"$etc/machine-id"
+  if [[ ${DROVER_LAB_CONTAINERD:-2} == 1.6 ]]; then mkdir "$folder/runtime"; else ln -s ../../containerd "$folder/runtime"; fi
   echo "$octet" >"$folder/octet"
 )
 
@@ -69,11 +71,20 @@ machine_add() {
   done
   machine_create "$name" "$octet"
   machine_boot "$name"
+  machine_load_image "$name" sandbox
   machine_load_image "$name" pause
+  # Here, since Drover may be the one that joins it. A blank lab's machines get theirs with `stock`.
+  [[ -e $state/releases ]] || machine_import "$name" "$state/kube-proxy.tar"
 }
 
-machine_load_image() {
-  in_machine "$1" ctr --namespace k8s.io images import - <"$state/images/$2.tar" >/dev/null
+machine_load_image() { machine_import "$1" "$state/images/$2.tar"; }
+
+# machine_import NAME FILE: pinned, since an image that the kubelet collected could not be pulled again.
+machine_import() {
+  local image
+  in_machine "$1" ctr --namespace k8s.io images import - <"$2" >/dev/null
+  image=$(tar -xOf "$2" manifest.json | cut -d '"' -f 4)
+  in_machine "$1" ctr --namespace k8s.io images label "$image" io.cri-containerd.pinned=pinned >/dev/null
 }
 
 machine_has_booted() {

@@ -13,6 +13,8 @@ link set lo up
 link add bridge0 address $(mac_address 1) up type bridge
 address add $subnet.1/24 dev bridge0
 END
+  # It routes between the machines' pods. With a redirect, a machine would learn routes that no real one has.
+  on_switch sh -c 'cd /proc/sys/net/ipv4; echo 1 >ip_forward; echo 0 | tee conf/*/send_redirects' >/dev/null
 }
 
 # Fixed, so that neighbours' ARP caches stay right across a reboot.
@@ -28,6 +30,7 @@ link set eth0 up
 route add default via $subnet.1
 END
   ip -netns "$switch" link set "port$1" master bridge0 up
+  ip -netns "$switch" route replace "10.244.$1.0/24" via "$subnet.$1"
 }
 
 # The kernel frees a dead machine's port too, but at its leisure.
