@@ -7,7 +7,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build packages test test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages test test-harms test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -30,6 +30,12 @@ lint:
 
 test: lint
 	tests/run
+
+test-harms:
+	tests/install-tools build lab
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked --test lab \
+		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_HARMS=all $(CURDIR)/tests/run-in-lab"' -- --test-threads 1 --nocapture harms::
 
 # Only the tests run as root and in the machine's network; the build does not.
 test-vm: packages

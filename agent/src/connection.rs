@@ -7,7 +7,7 @@ use drover_proto::channel::{self, DialError, Patience};
 use drover_proto::credentials::{self, CredentialError, Holder};
 use drover_proto::text::error_chain;
 use drover_proto::v1::agent_client::AgentClient;
-use drover_proto::v1::{self, from_agent, to_agent};
+use drover_proto::v1::{self, errand::Task, from_agent, to_agent};
 use drover_spec::NodeConfig;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, interval_at, sleep, sleep_until};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::daemon::{Link, unreadable};
+use crate::daemon::{Link, Snapshot, unreadable};
 use crate::host::Host;
 use crate::state::{Identity, StateError, Store};
 
@@ -103,6 +103,7 @@ impl<H: Host> Connection<H> {
             confirmed_revision: snapshot.revision,
             trusted: trusted.iter().map(ToString::to_string).collect(),
             runs_errands: true,
+            proves: true,
         }))
         .await?;
         let outgoing =
@@ -163,10 +164,14 @@ impl<H: Host> Connection<H> {
                 *renewal = (Instant::now() + spread).min(*renewal);
             }
             Some(to_agent::Message::Check(check)) => {
-                let (host, confirmed) =
-                    (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
+                let host = self.host.clone();
+                let Snapshot { confirmed, report, is_blocked, .. } =
+                    self.link.snapshots.borrow().clone();
                 answers.spawn(async move {
                     let result = match NodeConfig::from_json(&check.config) {
+                        Ok(candidate) if is_blocked && candidate != confirmed => {
+                            v1::CheckResult { problems: vec![report.trouble], ..Default::default() }
+                        }
                         Ok(candidate) => host.check(&confirmed, &candidate).await,
                         Err(error) => v1::CheckResult {
                             problems: vec![unreadable(&error)],
@@ -179,10 +184,19 @@ impl<H: Host> Connection<H> {
             Some(to_agent::Message::Errand(v1::Errand { id, task })) => {
                 let (host, confirmed) =
                     (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
+                let credentials = self.identity.credentials.clone();
                 // A task of its own, so that a lost connection does not leave a disk half wiped.
                 let errand = tokio::spawn(async move {
                     let task = task.ok_or("this agent does not know that command; upgrade it")?;
-                    host.errand(&confirmed, task).await
+                    if !matches!(task, Task::TryConnections(_)) {
+                        return host.errand(&confirmed, task).await;
+                    }
+                    let dial = Box::pin(channel::dial(&credentials, Patience::COMMAND));
+                    let (dialled, result) = tokio::join!(dial, host.errand(&confirmed, task));
+                    let mut result = result?;
+                    result.connections.get_or_insert_default().coordinator_error =
+                        dialled.err().map(|error| error_chain(&error)).unwrap_or_default();
+                    Ok(result)
                 });
                 answers.spawn(async move {
                     let result = errand.await.unwrap_or_else(|error| Err(error.to_string()));
@@ -193,7 +207,8 @@ impl<H: Host> Connection<H> {
             }
             Some(mut order) => {
                 if let to_agent::Message::Target(target) = &mut order {
-                    self.host.keep_secrets(&std::mem::take(&mut target.secrets));
+                    self.host.receive(target).await;
+                    target.secrets.clear();
                 }
                 self.link.orders.send(order).await.map_err(|_| ConnectionError::Closed)?
             }

@@ -19,6 +19,8 @@ use crate::state::{Identity, StateError, Store, Trial};
 
 const DRIFT_INTERVAL: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(3);
+/// A revert that keeps failing ends after so many tries, or its slot would be held for ever.
+const REVERT_TRIES: u32 = 5;
 
 /// What the daemon shows to the connection.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +28,8 @@ pub struct Snapshot {
     pub report: v1::Report,
     pub confirmed: NodeConfig,
     pub revision: u64,
+    /// No change can begin until an earlier revert is finished.
+    pub is_blocked: bool,
 }
 
 /// The connection's end of the daemon.
@@ -38,7 +42,10 @@ pub struct Link {
 /// How a piece of work ended.
 enum Ended {
     With(Event),
-    Repaired(Vec<String>),
+    /// What was put back, and what overrides the settings all the same.
+    Repaired(Result<Vec<String>, String>, Vec<v1::Rival>),
+    /// What was left of a revert is done.
+    Finished,
     Stuck(String),
 }
 
@@ -49,6 +56,10 @@ pub struct Daemon<H> {
     kubelet: KubeletView,
     storage: Option<v1::StorageReport>,
     trouble: String,
+    rivals: Vec<v1::Rival>,
+    last_repairs: Vec<String>,
+    /// Of the work that the ledger names now.
+    failed_tries: u32,
     /// At most one task.
     work: JoinSet<Ended>,
     next_work: Instant,
@@ -70,22 +81,27 @@ impl<H: Host> Daemon<H> {
             trial: store.trial()?.unwrap_or_else(|| Trial::first(identity, host.installed())),
             host,
             store,
-            kubelet: KubeletView { state: Kubelet::Stopped, differs: false },
+            kubelet: KubeletView::of(Kubelet::Stopped),
             storage: None,
             trouble: String::new(),
+            rivals: Vec::new(),
+            last_repairs: Vec::new(),
+            failed_tries: 0,
             work: JoinSet::new(),
             next_work: Instant::now(),
             orders,
             snapshots,
             notices,
         };
-        daemon.feed(&Event::AgentStarted, None);
+        daemon.feed(&Event::AgentStarted, None).await;
         if daemon.trial.enrollment != identity.enrollment() {
             // Nobody is left to confirm what an earlier enrollment began.
-            daemon.feed(
-                &Event::Order(Order::Cancel { generation: daemon.trial.ledger.generation }),
-                None,
-            );
+            daemon
+                .feed(
+                    &Event::Order(Order::Cancel { generation: daemon.trial.ledger.generation }),
+                    None,
+                )
+                .await;
             (daemon.trial.enrollment, daemon.trial.ledger.generation) =
                 (identity.enrollment(), identity.generation);
             daemon.store.save_trial(&daemon.trial)?;
@@ -113,17 +129,19 @@ impl<H: Host> Daemon<H> {
             let (mut order, mut ended) = (None, None);
             tokio::select! {
                 Some(message) = self.orders.recv() => order = Some(message),
-                Some(result) = self.work.join_next() => ended = result.ok(),
+                Some(result) = self.work.join_next() => {
+                    ended = Some(result.unwrap_or_else(|error| Ended::Stuck(error.to_string())));
+                }
                 () = self.host.kubelet_changed() => {}
                 () = sleep(deadline.unwrap_or(DRIFT_INTERVAL).min(DRIFT_INTERVAL)) => {}
                 () = sleep_until(self.next_work), if may_start => continue,
             }
             if let Some(ended) = ended {
-                self.finish_work(ended);
+                self.finish_work(ended).await;
             }
             // Looking first keeps a confirmation from reaching a kubelet that has just died.
             self.observe().await;
-            self.feed(&Event::Tick, None);
+            self.feed(&Event::Tick, None).await;
             if let Some(message) = order {
                 self.obey(&message).await;
             }
@@ -141,16 +159,21 @@ impl<H: Host> Daemon<H> {
                     self.set_trouble(error_chain(&error));
                 }
             }
+            // Its end would drop the copies that the unfinished revert still needs.
+            (Some(order), to_agent::Message::Target(_)) if self.trial.unfinished.is_some() => {
+                self.refuse(&order, format!("an earlier change is in the way: {}", self.trouble))
+                    .await
+            }
             (Some(order), to_agent::Message::Target(target)) => {
                 match NodeConfig::from_json(&target.config) {
-                    Ok(candidate) => self.feed(&Event::Order(order), Some(candidate)),
-                    Err(error) => self.refuse(&order, unreadable(&error)),
+                    Ok(candidate) => self.feed(&Event::Order(order), Some(candidate)).await,
+                    Err(error) => self.refuse(&order, unreadable(&error)).await,
                 }
             }
-            (Some(order), _) => self.feed(&Event::Order(order), None),
+            (Some(order), _) => self.feed(&Event::Order(order), None).await,
             (None, to_agent::Message::Maintenance(now)) if now.on != self.trial.in_maintenance => {
                 (self.trial.in_maintenance, self.next_work) = (now.on, Instant::now());
-                if let Err(error) = self.store.save_trial(&self.trial) {
+                if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
                     self.set_trouble(error_chain(&error));
                 }
             }
@@ -159,7 +182,7 @@ impl<H: Host> Daemon<H> {
     }
 
     /// Ends a target that was never begun. It is safe even if it cannot be stored: the host is untouched.
-    fn refuse(&mut self, order: &Order, why: String) {
+    async fn refuse(&mut self, order: &Order, why: String) {
         if let Order::Try(target) = order
             && self.trial.ledger.is_settled()
             && target.generation > self.trial.ledger.generation
@@ -167,13 +190,13 @@ impl<H: Host> Daemon<H> {
             log::error!("refusing revision {}: {why}", target.version.revision);
             self.trial.ledger.generation = target.generation;
             self.trial.ledger.phase = Phase::Reverted(Cause::Failed(why));
-            if let Err(error) = self.store.save_trial(&self.trial) {
+            if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
                 self.set_trouble(error_chain(&error));
             }
         }
     }
 
-    fn feed(&mut self, event: &Event, candidate: Option<NodeConfig>) {
+    async fn feed(&mut self, event: &Event, candidate: Option<NodeConfig>) {
         let now = Moment { boot: self.host.boot(), uptime: self.host.uptime() };
         let ledger = self.trial.ledger.after(event, now);
         if ledger == self.trial.ledger {
@@ -182,16 +205,19 @@ impl<H: Host> Daemon<H> {
         let mut next = Trial { ledger, ..self.trial.clone() };
         match &next.ledger.phase {
             Phase::Applying(_) => next.candidate = candidate,
-            Phase::Kept => next.confirmed = next.candidate.take().unwrap_or(next.confirmed),
+            Phase::Kept => {
+                next.confirmed = next.candidate.take().unwrap_or(next.confirmed);
+                self.rivals.clear();
+            }
             Phase::Reverted(_) => next.candidate = None,
             Phase::Verified { .. } | Phase::Committing(_) | Phase::Reverting { .. } => {}
         }
-        if let Err(error) = self.store.save_trial(&next) {
+        if let Err(error) = self.store.save_trial_in_time(&next).await {
             self.set_trouble(error_chain(&error));
             // Going forward needs the record. Going back does not: a full disk must not stop a revert.
             match (&next.ledger.phase, event) {
                 (Phase::Applying(_), Event::Order(order)) => {
-                    return self.refuse(order, error_chain(&error));
+                    return self.refuse(order, error_chain(&error)).await;
                 }
                 (Phase::Committing(_) | Phase::Kept, _) => {
                     return self.next_work = Instant::now() + RETRY;
@@ -201,6 +227,7 @@ impl<H: Host> Daemon<H> {
         }
         log_phase(&next);
         self.trial = next;
+        self.failed_tries = 0;
         self.work = JoinSet::new();
         self.next_work = Instant::now();
     }
@@ -237,32 +264,70 @@ impl<H: Host> Daemon<H> {
                     host.revert(&change).await.map_or_else(stuck, |()| Ended::With(Event::Reverted))
                 })
             }
+            None if let Some(candidate) = self.trial.unfinished.clone() => {
+                let change = Transition { confirmed, candidate, restart: true, rebooted: false };
+                self.work.spawn(async move {
+                    host.revert(&change).await.map_or_else(stuck, |()| Ended::Finished)
+                })
+            }
             None if self.trial.in_maintenance => {
-                self.work.spawn(async { Ended::Repaired(Vec::new()) })
+                self.work.spawn(async { Ended::Repaired(Ok(Vec::new()), Vec::new()) })
             }
             None if self.trial.ledger.is_settled() => self.work.spawn(async move {
-                host.repair(&confirmed).await.map_or_else(stuck, Ended::Repaired)
+                let repairs = host.repair(&confirmed).await.map_err(|it| error_chain(&it));
+                match host.rivals(&confirmed).await {
+                    Ok(rivals) => Ended::Repaired(repairs, rivals),
+                    Err(error) => {
+                        Ended::Stuck(repairs.err().unwrap_or_else(|| error_chain(&error)))
+                    }
+                }
             }),
             None => return,
         };
     }
 
-    fn finish_work(&mut self, ended: Ended) {
+    async fn finish_work(&mut self, ended: Ended) {
         match ended {
             Ended::With(event) => {
                 self.trouble.clear();
-                self.feed(&event, None);
+                self.feed(&event, None).await;
             }
-            Ended::Repaired(repairs) => {
+            Ended::Finished => {
+                log::info!("the revert is finished");
+                (self.trial.unfinished, self.next_work) = (None, Instant::now());
                 self.trouble.clear();
+                if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
+                    self.set_trouble(error_chain(&error));
+                }
+            }
+            Ended::Repaired(repairs, rivals) => {
+                self.rivals = rivals;
+                let earlier =
+                    std::mem::replace(&mut self.last_repairs, repairs.clone().unwrap_or_default());
+                let again = self.last_repairs.iter().find(|it| earlier.contains(it));
+                let contest = again.map(|it| {
+                    format!(
+                        "something keeps undoing a setting: Drover {it}; find what, and stop it"
+                    )
+                });
+                self.set_trouble(repairs.as_ref().err().cloned().or(contest).unwrap_or_default());
                 self.next_work = Instant::now() + DRIFT_INTERVAL;
-                for repair in repairs {
+                for repair in repairs.into_iter().flatten() {
                     log::warn!("repaired drift: {repair}");
                     // A full queue means a long time offline; the journal still has the line.
                     let _ = self.notices.try_send(format!("repaired drift: {repair}"));
                 }
             }
-            Ended::Stuck(error) => {
+            Ended::Stuck(mut error) => {
+                self.failed_tries = self.failed_tries.saturating_add(1);
+                let is_reverting = matches!(self.trial.ledger.phase, Phase::Reverting { .. });
+                if is_reverting && self.failed_tries >= REVERT_TRIES {
+                    self.trial.unfinished.clone_from(&self.trial.candidate);
+                    self.feed(&Event::Reverted, None).await;
+                }
+                if self.trial.unfinished.is_some() {
+                    error = format!("a change is not taken back in full yet: {error}");
+                }
                 self.next_work = Instant::now()
                     + if self.trial.ledger.is_settled() { DRIFT_INTERVAL } else { RETRY };
                 self.set_trouble(error);
@@ -285,14 +350,14 @@ impl<H: Host> Daemon<H> {
             Kubelet::Crashed { error } => format!("the kubelet died: {error}"),
             _ => "the kubelet did not stay up".to_owned(),
         };
-        self.feed(&Event::Failed(error), None);
+        self.feed(&Event::Failed(error), None).await;
     }
 
     fn set_trouble(&mut self, trouble: String) {
-        if trouble != self.trouble {
+        if trouble != self.trouble && !trouble.is_empty() {
             log::error!("{trouble}");
-            self.trouble = trouble;
         }
+        self.trouble = trouble;
     }
 
     fn publish(&self) {
@@ -307,14 +372,13 @@ impl<H: Host> Daemon<H> {
         let snapshot = Snapshot {
             report: v1::Report {
                 storage: self.storage.clone(),
-                certificates_expire: self
-                    .host
-                    .certificates_expire(&self.trial.confirmed)
-                    .map(|it| it.0),
+                certificates_expire: self.kubelet.certificates_expire.map(|it| it.0),
+                rivals: self.rivals.clone(),
                 ..v1::Report::new(&report, self.trouble.clone())
             },
             confirmed: self.trial.confirmed.clone(),
             revision: ledger.confirmed.revision,
+            is_blocked: self.trial.unfinished.is_some(),
         };
         if *self.snapshots.borrow() != snapshot {
             self.snapshots.send_replace(snapshot);
@@ -324,7 +388,9 @@ impl<H: Host> Daemon<H> {
 
 /// The host may have changed since the plan, so the check runs once more.
 async fn check_and_apply(host: &impl Host, change: &Transition) -> Event {
-    let problems = host.check(&change.confirmed, &change.candidate).await.problems;
+    let v1::CheckResult { mut problems, obstacles, .. } =
+        host.check(&change.confirmed, &change.candidate).await;
+    problems.extend(obstacles.into_iter().filter(|_| change.restart));
     if !problems.is_empty() {
         return Event::Failed(problems.join("; "));
     }

@@ -4,7 +4,9 @@ use std::error::Error;
 
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, Secret, StorageReport, errand::Task};
+use drover_proto::v1::{
+    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+};
 use drover_spec::NodeConfig;
 
 /// A change from the confirmed config to a candidate.
@@ -22,6 +24,8 @@ pub struct KubeletView {
     pub state: Kubelet,
     /// It runs, but was started with other settings than the ones asked about.
     pub differs: bool,
+    /// When the first of its control plane's certificates expires.
+    pub certificates_expire: Option<Time>,
 }
 
 /// Any method that changes the host may be dropped at any point and is safe to call again.
@@ -61,12 +65,18 @@ pub trait Host: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
-    fn certificates_expire(&self, _confirmed: &NodeConfig) -> Option<Time> {
-        None
+    /// The confirmed settings that something else overrides, where no repair can win.
+    fn rivals(
+        &self,
+        _confirmed: &NodeConfig,
+    ) -> impl Future<Output = Result<Vec<Rival>, Self::Error>> + Send {
+        async { Ok(Vec::new()) }
     }
 
-    /// They arrive with the target that needs them.
-    fn keep_secrets(&self, _secrets: &[Secret]) {}
+    /// Keeps what comes with a target besides its config, such as secrets.
+    fn receive(&self, _target: &Target) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 
     fn storage(
         &self,
@@ -82,5 +92,11 @@ pub trait Host: Send + Sync + 'static {
         _task: Task,
     ) -> impl Future<Output = Result<ErrandResult, String>> + Send {
         async { Err("this host has no disks".into()) }
+    }
+}
+
+impl KubeletView {
+    pub fn of(state: Kubelet) -> KubeletView {
+        KubeletView { state, differs: false, certificates_expire: None }
     }
 }

@@ -4,7 +4,7 @@
 //! - [`linux`] is the real host, with one module per thing that it manages.
 //! - [`join`] enrolls, [`state`] is what is stored, and [`status`] explains the node to a person on it.
 //!
-//! The agent links no Kubernetes client and opens no port.
+//! The agent links no Kubernetes client and opens no port on the host.
 
 pub mod connection;
 pub mod daemon;

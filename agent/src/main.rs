@@ -11,7 +11,7 @@ use drover_agent::connection::Connection;
 use drover_agent::daemon::Daemon;
 use drover_agent::host::Host;
 use drover_agent::join::{self, Joined};
-use drover_agent::linux::{self, HostError, Linux};
+use drover_agent::linux::{self, Guarded, HostError, Linux};
 use drover_agent::state::{self, Store};
 use drover_agent::status;
 use drover_engine::message::Kubelet;
@@ -125,18 +125,19 @@ async fn install_service() -> Outcome {
 async fn run(store: Store) -> Outcome {
     let identity = store.identity()?;
     let _lock = store.lock()?;
-    let host = Arc::new(connect(&store).await?);
+    let linux = Arc::new(connect(&store).await?);
+    let host = Arc::new(Guarded::new(linux.clone()));
     let (daemon, link) = Daemon::start(host.clone(), store.clone(), &identity).await?;
     let (fault, faults) = watch::channel(Some("connecting".to_owned()));
     tokio::spawn(status::publish(faults, link.snapshots.clone()));
-    let connection = Connection { host: host.clone(), store, identity, link, fault };
+    let connection = Connection { host, store, identity, link, fault };
     sd_notify::notify(&[NotifyState::Ready])?;
     // A watchdog ping that is lost ends in a restart, which is the right outcome.
     let alive = || drop(sd_notify::notify(&[NotifyState::Watchdog]));
     tokio::select! {
         () = daemon.run(alive) => Ok(()),
         () = connection.run() => Ok(()),
-        () = host.disconnected() => Err("lost the connection to systemd".into()),
+        () = linux.disconnected() => Err("lost the connection to systemd".into()),
     }
 }
 

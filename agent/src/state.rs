@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_engine::message::{Generation, Version};
 use drover_engine::trial::Ledger;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub const FOLDER: &str = "/var/lib/drover-agent";
 const FORMAT: u32 = 1;
+const SAVE_PATIENCE: Duration = Duration::from_secs(10);
 const IDENTITY: &str = "identity.json";
 const TRIAL: &str = "trial.json";
 const PENDING_KEY: &str = "pending.key";
@@ -43,6 +45,9 @@ pub struct Trial {
     pub ledger: Ledger,
     pub confirmed: NodeConfig,
     pub candidate: Option<NodeConfig>,
+    /// A change whose revert could not be finished. It is tried again in place of the repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<NodeConfig>,
     /// A person is at work on the machine, so drift is left alone.
     pub in_maintenance: bool,
 }
@@ -56,6 +61,7 @@ impl Trial {
             ledger,
             confirmed,
             candidate: None,
+            unfinished: None,
             in_maintenance: false,
         }
     }
@@ -71,6 +77,8 @@ pub enum StateError {
     Newer { path: PathBuf, found: u32 },
     #[error("{} is damaged; move it away and run `drover-agent join` with a `--replace` token", path.display())]
     Damaged { path: PathBuf, source: serde_json::Error },
+    #[error("a write in {} hangs; check that filesystem", .0.display())]
+    Hangs(PathBuf),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
@@ -111,6 +119,7 @@ impl Disk for RealDisk {
 pub struct Store {
     folder: PathBuf,
     disk: Arc<dyn Disk>,
+    writing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Store {
@@ -119,7 +128,7 @@ impl Store {
     }
 
     pub fn on(disk: Arc<dyn Disk>, folder: &Path) -> Store {
-        Store { folder: folder.to_owned(), disk }
+        Store { folder: folder.to_owned(), disk, writing: Arc::default() }
     }
 
     pub fn lock(&self) -> Result<File, StateError> {
@@ -140,6 +149,17 @@ impl Store {
 
     pub fn save_trial(&self, trial: &Trial) -> Result<(), StateError> {
         self.write(TRIAL, trial)
+    }
+
+    /// Gives up on a filesystem that hangs. A write that lands late is never overtaken by a newer one.
+    pub async fn save_trial_in_time(&self, trial: &Trial) -> Result<(), StateError> {
+        let (store, trial) = (self.clone(), trial.clone());
+        let save = async {
+            let turn = self.writing.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || (store.save_trial(&trial), turn).0).await.ok()
+        };
+        let saved = tokio::time::timeout(SAVE_PATIENCE, save).await.ok().flatten();
+        saved.unwrap_or_else(|| Err(StateError::Hangs(self.folder.clone())))
     }
 
     /// The key to enroll with. It is kept until the enrollment is stored, so that a lost answer can

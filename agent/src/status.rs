@@ -46,7 +46,10 @@ pub async fn publish(
     mut snapshots: watch::Receiver<Snapshot>,
 ) {
     loop {
-        let trouble = snapshots.borrow_and_update().report.trouble.clone();
+        let report = snapshots.borrow_and_update().report.clone();
+        let rivals = report.rivals.iter().map(|it| format!("{}: {}", it.setting, it.why));
+        let trouble = Some(report.trouble.clone()).filter(|it| !it.is_empty());
+        let trouble = trouble.into_iter().chain(rivals).next().unwrap_or_default();
         let live = Live { fault: fault.borrow_and_update().clone(), trouble };
         let json = serde_json::to_vec(&live).unwrap_or_default();
         if let Err(error) = durable::write(Path::new(LIVE), &json, durable::PUBLIC) {

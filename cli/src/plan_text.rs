@@ -107,6 +107,9 @@ impl Page {
         ));
         let details = [
             ("zones in turn", self.names(&pool.zones)),
+            ("proof", pool.proof.join(", ")),
+            ("SKIPPED by `rollout.proof.skip`", pool.skipped_proof.join(", ")),
+            ("UNPROVEN without Kubernetes access", pool.unproven.join(", ")),
             ("gates", pool.gates.join("; ")),
             ("restarts and drains wait for the window at", pool.closed_until.clone()),
         ];

@@ -17,6 +17,9 @@ impl Coordinator {
     pub(crate) async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
         let patience = match task {
             Task::TellTime(_) => Duration::from_secs(5),
+            Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => {
+                Duration::from_secs(12)
+            }
             Task::ListDisks(_) | Task::Describe(_) => LOOK_PATIENCE,
             _ => WORK_PATIENCE,
         };

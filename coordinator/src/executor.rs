@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::message::{Order, Version};
-use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, World};
+use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, Stage, World};
 use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
@@ -15,11 +15,11 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::records::{Management, NodeRecord};
-use crate::fleet::{Batch, DROVER, Fleet, policy_of};
+use crate::fleet::{Batch, DROVER, Fleet, Node, policy_of};
 use crate::kubernetes::{drain, gates, sync, volumes};
 use crate::provision::{self, Joining};
 use crate::store::StoreError;
-use crate::{Coordinator, assess, lifecycle, trust};
+use crate::{Coordinator, assess, lifecycle, proof, trust};
 
 /// How long an agent's check is trusted while its node waits for its turn.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
@@ -186,10 +186,9 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
             continue;
         };
         if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
-            let drain = policy_of(spec.as_deref(), node.goal.pool).drain;
             let pool = node.goal.pool_in(spec.as_deref());
             let node = &fleet.nodes[name];
-            let case = assess::Case::of(fleet, name, node, &config, Some(&checked), &drain, pool);
+            let case = assess::Case::of(fleet, name, node, &config, Some(&checked), pool);
             if crate::storage::impact::lacks_view(&case) {
                 continue;
             }
@@ -204,6 +203,21 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
     news
 }
 
+/// What must bypass the proxy, for each node that is about to be sent a new one.
+fn new_proxies(fleet: &Fleet) -> HashMap<String, Vec<String>> {
+    let gets_one = |node: &Node| {
+        let state = &node.record.state;
+        let unsent = state.stage() == Some(&Stage::Trying)
+            && node.session.as_ref().is_some_and(|it| it.sent != state.order());
+        state.job().filter(|_| unsent).is_some_and(|job| {
+            let (have, want) = (fleet.config(state.have.config), fleet.config(job.to.config));
+            want.proxy().is_some() && want.proxy() != have.proxy()
+        })
+    };
+    let nodes = fleet.nodes.iter().filter(|(_, node)| gets_one(node));
+    nodes.map(|(name, _)| (name.clone(), fleet.unproxied(name))).collect()
+}
+
 /// Everything here follows from stored state, so a new coordinator does the same again.
 fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
     let headline = decision.headline().cloned();
@@ -213,6 +227,8 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
     // Reversed, so that a node's first reason is the one that stays.
     let mut waits: HashMap<_, _> = decision.waits.into_iter().rev().collect();
     let gate_runs: HashMap<_, _> = decision.gates.into_iter().collect();
+    let proof_runs: HashMap<_, _> = decision.proofs.into_iter().collect();
+    let unproxied = new_proxies(fleet);
     let spec = fleet.governing_spec().cloned();
     let (authority, fleet_size) = (coordinator.authority(), fleet.nodes.len());
     for (index, (name, node)) in fleet.nodes.iter_mut().enumerate() {
@@ -228,6 +244,11 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
                 {
                     let (to, entitled) = (config(job.to.config), config(resolved.config));
                     target.secrets = coordinator.vault.for_target(&fleet.secrets, &to, &entitled);
+                }
+                if let (to_agent::Message::Target(target), Some(list)) =
+                    (&mut message, unproxied.get(name))
+                {
+                    target.unproxied.clone_from(list);
                 }
                 message
             };
@@ -265,6 +286,8 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
             let work = drain::run(coordinator.clone(), name.clone(), policy, pods_changed.clone());
             node.drain = Some((AbortOnDropHandle::new(tokio::spawn(work)), pods_changed));
         }
+        let run = proof_runs.get(&index).copied();
+        proof::steer(coordinator, name, &node.record.state, &mut node.prover, run);
         let run = gate_runs.get(&index).copied();
         if node.gate.as_ref().map(|(run, _)| *run) != run {
             node.seen.gate = None;

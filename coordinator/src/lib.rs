@@ -23,6 +23,7 @@ mod listener;
 mod metrics;
 mod pki;
 mod plan;
+mod proof;
 mod provision;
 mod retry;
 mod secrets;
@@ -42,7 +43,7 @@ pub use boot::BootOptions;
 pub use error::Error;
 pub use secrets::MAX_SECRET_BYTES;
 pub use server::{Options, serve};
-use tokio::sync::{Mutex, Notify, SetOnce, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, SetOnce, watch};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -64,6 +65,8 @@ struct Coordinator {
     ticked: watch::Sender<()>,
     /// Marks each time that the Kubernetes API is lost from sight.
     api_outages: watch::Sender<()>,
+    /// Bounds the handshakes that the proof asks for, so that it cannot fail by its own load.
+    new_connections: Semaphore,
     enrollment_failures: Mutex<enroll::Failures>,
     site: Arc<boot::Site>,
 }

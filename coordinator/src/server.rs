@@ -220,6 +220,7 @@ impl Process {
             wake: Notify::new(),
             ticked: watch::channel(()).0,
             api_outages: watch::channel(()).0,
+            new_connections: tokio::sync::Semaphore::new(crate::proof::CONCURRENT_CONNECTIONS),
             enrollment_failures: Mutex::default(),
             site: self.site.clone(),
         });
@@ -231,6 +232,7 @@ impl Process {
         tasks.spawn(lifecycle::chores::run(coordinator.clone()));
         tasks.spawn(lifecycle::upkeep::run(coordinator.clone()));
         tasks.spawn(kubernetes::events::run(coordinator.clone()));
+        tasks.spawn(kubernetes::probe::sweep(coordinator.clone()));
         tasks.spawn(kubernetes::watch::run(coordinator.clone()));
         tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));
         let ended = tokio::select! {

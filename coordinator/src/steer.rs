@@ -186,7 +186,8 @@ impl Coordinator {
 
 /// Returns whether there was one that had not got past its drain.
 fn call_off_reboot(state: &mut NodeState, actor: &str) -> bool {
-    let in_time = state.reboot_due && state.stage().is_none_or(|stage| *stage == Stage::Draining);
+    let in_time = state.reboot_due
+        && state.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
     if in_time {
         let why = format!("{actor} called its reboot off");
         state.setback = Some(Setback {

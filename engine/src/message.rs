@@ -45,6 +45,11 @@ pub enum Order {
     Cancel {
         generation: Generation,
     },
+    /// Take this generation back, because its proof has failed.
+    Fail {
+        generation: Generation,
+        why: String,
+    },
     /// Naming the boot to leave makes the order harmless when it arrives again afterwards.
     Reboot {
         boot: String,

@@ -153,9 +153,18 @@ impl Ledger {
         match (&self.phase, event) {
             (_, Event::Failed(error)) => revert(Cause::Failed(error.clone())),
             (Phase::Applying(_), Event::AgentStarted) => revert(Cause::Interrupted),
+            // With no agent there was nobody to confirm, whatever the change did.
+            (_, Event::AgentStarted) if now.uptime >= attempt.deadline => {
+                revert(Cause::Interrupted)
+            }
             _ if now.uptime >= attempt.deadline => revert(Cause::Unconfirmed),
             (_, Event::Order(Order::Cancel { generation })) if *generation == self.generation => {
                 revert(Cause::Cancelled)
+            }
+            (_, Event::Order(Order::Fail { generation, why }))
+                if *generation == self.generation =>
+            {
+                revert(Cause::Failed(why.clone()))
             }
             (Phase::Applying(_), Event::Applied { invocation }) => self
                 .with(Phase::Verified { attempt: attempt.clone(), invocation: invocation.clone() }),

@@ -34,6 +34,9 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
+  # The address that the proof's pods must reach, and the ranges that must bypass a proxy.
+  - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
   # Only for `publish` and `volumes`, and to keep a mount whose volume is bound.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [create]}
@@ -67,7 +70,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover-events}
 subjects:
   - {kind: ServiceAccount, name: drover-coordinator, namespace: drover-system}
 ---
-# Only for `probePod` gates, and only in Drover's own namespace.
+# The pods of the proof and of `probePod` gates, only in Drover's own namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -75,6 +78,8 @@ metadata:
   namespace: drover-system
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

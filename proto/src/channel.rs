@@ -238,7 +238,7 @@ pub fn describe(status: &tonic::Status) -> String {
     }
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |&error| error.source())
         .last()
         .unwrap_or(error)

@@ -111,14 +111,18 @@ impl to_agent::Message {
                 config: config(target.version.config),
                 restart: target.restart,
                 timeout_millis: u64::try_from(target.timeout.as_millis()).unwrap_or(u64::MAX),
-                secrets: Vec::new(),
+                ..Default::default()
             }),
             Order::Confirm { generation, invocation } => {
                 to_agent::Message::Confirm(v1::Confirm { generation: generation.0, invocation })
             }
             Order::Cancel { generation } => {
-                to_agent::Message::Cancel(v1::Cancel { generation: generation.0 })
+                to_agent::Message::Cancel(v1::Cancel { generation: generation.0, failure: None })
             }
+            Order::Fail { generation, why } => to_agent::Message::Cancel(v1::Cancel {
+                generation: generation.0,
+                failure: Some(why),
+            }),
             Order::Reboot { boot } => to_agent::Message::Reboot(v1::Reboot { boot }),
         }
     }
@@ -139,7 +143,11 @@ impl to_agent::Message {
                 invocation: confirm.invocation.clone(),
             },
             to_agent::Message::Cancel(cancel) => {
-                Order::Cancel { generation: Generation(cancel.generation) }
+                let generation = Generation(cancel.generation);
+                match cancel.failure.clone() {
+                    Some(why) => Order::Fail { generation, why },
+                    None => Order::Cancel { generation },
+                }
             }
             to_agent::Message::Reboot(reboot) => Order::Reboot { boot: reboot.boot.clone() },
             to_agent::Message::Check(_)
@@ -203,6 +211,7 @@ mod tests {
             }),
             Order::Confirm { generation, invocation: "a".into() },
             Order::Cancel { generation },
+            Order::Fail { generation, why: "no".into() },
             Order::Reboot { boot: "b".into() },
         ] {
             assert_eq!(

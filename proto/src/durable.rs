@@ -42,6 +42,12 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<bool, FileError> 
 
 /// Returns whether there was a file to remove.
 pub fn remove(path: &Path) -> Result<bool, FileError> {
+    // A read-only filesystem refuses even to remove what is not there.
+    let absent =
+        [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory, io::ErrorKind::InvalidFilename];
+    if path.symlink_metadata().is_err_and(|error| absent.contains(&error.kind())) {
+        return Ok(false);
+    }
     match fs::remove_file(path).and_then(|()| File::open(folder_of(path))?.sync_all()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         removed => removed.map(|()| true).map_err(FileError::on("remove", path)),

@@ -27,6 +27,11 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The private CA is what identifies it.
 pub const SERVER_NAME: &str = "coordinator.drover.internal";
 
+/// The label of the pods that Drover starts to test a node. An agent enters no others.
+pub const PROBE_LABEL: &str = "drover/probe";
+/// Where the proof's pods run.
+pub const NAMESPACE: &str = "drover-system";
+
 /// Room for the largest spec, or for a plan that lists every node.
 pub const MAX_ADMIN_MESSAGE: usize = 256 << 20;
 

@@ -24,6 +24,8 @@ pub struct Cluster {
     pub kubernetes: Option<Kubernetes>,
     /// Sorted by name.
     pub api_services: Vec<ApiService>,
+    /// What a stored spec holds that a new one may not.
+    pub faults: Vec<String>,
     pub(crate) defaults: Layer,
     pub(crate) index: Index,
     pub(crate) files: Vec<String>,

@@ -8,6 +8,13 @@ use crate::mount::is_within;
 use crate::setting::{Entry, Key};
 use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect};
 
+/// Each takes a node out of every load balancer, or out of the reckoning of whether a zone is down.
+const BALANCER_LABELS: [&str; 3] = [
+    "alpha.service-controller.kubernetes.io/exclude-balancer",
+    "node.kubernetes.io/exclude-disruption",
+    "node.kubernetes.io/exclude-from-external-load-balancers",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
     /// The flat name, as in [`NodeConfig::settings`].
@@ -41,6 +48,7 @@ fn rule(
     want: &NodeConfig,
 ) -> Rule {
     match (key, old, new) {
+        (Key::Label(key), ..) if BALANCER_LABELS.contains(&&**key) => Rule::LabelSteers,
         (Key::Label(_), None, _) => Rule::LabelAdded,
         (Key::Label(_), ..) => Rule::LabelChanged,
         (_, _, Some(Entry::Taint(taint))) if taint.effect == TaintEffect::NoExecute => {

@@ -39,6 +39,10 @@ macro_rules! rules {
                 match self { $(Rule::$rule => Disruption::$class,)* }
             }
 
+            pub fn name(self) -> &'static str {
+                match self { $(Rule::$rule => stringify!($rule),)* }
+            }
+
             /// The change, as a noun phrase.
             pub fn what(self) -> &'static str {
                 match self { $(Rule::$rule => $what,)* }
@@ -55,6 +59,7 @@ macro_rules! rules {
 rules! {
     LabelAdded: Live, "a new label", "running pods do not notice it";
     LabelChanged: Live, "a changed or removed label", "it only steers pods that are not placed yet";
+    LabelSteers: Live, "a label that load balancers or DaemonSets select nodes by", "it moves traffic or pods at once, so it soaks and takes a slot";
     TaintChanged: Live, "a NoSchedule or PreferNoSchedule taint, or a removed taint", "running pods stay where they are";
     TaintAdopted: Live, "a NoExecute taint that the Node has already", "the running pods tolerate it";
     MountAdded: Live, "a new mount", "no running pod uses it yet";
@@ -62,12 +67,14 @@ rules! {
     VolumesChanged: Live, "a new, changed or removed entry of `volumes`", "bound volumes stay as they are";
     DiskRetired: Live, "a retired disk", "only its own volume is affected";
     DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
-    HostSetting: Live, "a sysctl, module, file, SSH key or registry, or a secret's new version", "nothing has to be restarted for it";
+    HostSetting: Live, "a sysctl, module, file, SSH key or registry, or a secret's new version", "nothing has to be restarted for it, but it takes a slot";
+    InstallSetting: Live, "`preInstallScript` or `programs`", "they are used only when Kubernetes is installed";
     ClusterSetting: Live, "a key of `kubernetes` that no running component depends on, or that it has already", "nothing has to be restarted for it";
     KubeletFlagAdopted: Live, "a kubelet flag that the installer passes too, with the same value", "the kubelet runs with it either way";
     KubeletSetting: Restart, "a kubelet flag or config field", "the kubelet reads it only at start; containers keep running";
     KubeletDns: Restart, "the cluster DNS servers, domain or resolver file", "new pods get the new value; running pods keep the old one";
-    ContainerdSetting: Restart, "the proxy, or containerd's config file", "containerd and the kubelet are restarted; containers keep running";
+    KubeletInput: Restart, "a file or sysctl that the kubelet reads at its start", "the kubelet is restarted, so that no fault waits for the next boot";
+    ContainerdSetting: Restart, "the proxy, or a file or sysctl that containerd reads at its start", "containerd and the kubelet are restarted; containers keep running";
     ControlPlaneSetting: Restart, "a setting, key or certificate of the control plane", "its components on this node are started anew, one after another";
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
@@ -78,7 +85,8 @@ rules! {
     MemoryManager: Drain, "the memory manager's policy or reserved memory", "the kubelet's record of pinned memory has to be deleted";
     TopologyManager: Drain, "the topology manager's policy, scope or options", "running pods are admitted again under new rules";
     UserNamespaces: Drain, "the size of pods' user namespaces", "the kubelet does not start while pods hold ranges of the old size";
-    PodsDoNotFit: Drain, "a kubelet restart after which the running pods do not fit", "the kubelet would fail or evict them within seconds";
+    PodsDoNotFit: Drain, "a kubelet restart after which the running pods do not fit or are not admitted", "the kubelet would fail or evict them within seconds";
+    Unforeseeable: Drain, "a setting of the kubelet or containerd whose effect on running pods cannot be foreseen", "it might end them";
     PodsDoNotMatch: Drain, "running pods that need a label the node loses or has lost", "the kubelet fails them at its next start";
     MountHidesPodPath: Drain, "a mount over a path that a running pod uses", "the pod would go on writing to the hidden folder";
     Upgrade: Drain, "a new version of Kubernetes", "kubeadm upgrades the node, which cannot be taken back";
@@ -89,6 +97,34 @@ rules! {
 }
 
 impl Rule {
+    /// Whether it changes the machine, so that the node must show that it still works.
+    pub fn needs_proof(self) -> bool {
+        use Rule::*;
+        !matches!(
+            self,
+            LabelAdded
+                | LabelChanged
+                | LabelSteers
+                | TaintChanged
+                | TaintAdopted
+                | NoExecuteTaintAdded
+                | MountMarked
+                | InstallSetting
+                | ClusterSetting
+                | KubeletFlagAdopted
+        )
+    }
+
+    pub fn named(name: &str) -> Option<Rule> {
+        Rule::ALL.iter().copied().find(|rule| rule.name() == name)
+    }
+
+    /// Whether it counts against `maxUnavailable`.
+    pub fn takes_slot(self) -> bool {
+        self.class() > Disruption::Live
+            || matches!(self, Rule::LabelSteers | Rule::DiskFormatted | Rule::HostSetting)
+    }
+
     /// The rule for a top-level KubeletConfiguration field.
     pub(crate) fn of_kubelet_field(field: &str) -> Rule {
         match field {

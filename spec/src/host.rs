@@ -1,14 +1,30 @@
 //! Settings of the machine under the kubelet, and what a pool says about new machines.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kubelet::KERNEL_DEFAULTS;
 use crate::quantity::format_size;
 use crate::{Digest, NodeConfig, Rule};
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+
+/// What the kubelet reads or uses up as it starts, besides [`KERNEL_DEFAULTS`]. Each is the start of a name.
+#[rustfmt::skip]
+const SYSCTLS_AT_START: [&str; 14] = [
+    "fs.file-max", "fs.inotify.max_user_", "fs.nr_open", "kernel.pid_max", "kernel.threads-max",
+    "net.ipv4.ip_nonlocal_bind", "net.ipv6.bindv6only", "net.ipv6.conf.all.disable_ipv6",
+    "net.ipv6.conf.lo.disable_ipv6", "net.ipv6.ip_nonlocal_bind", "user.max_inotify_", "vm.max_map_count",
+    "vm.nr_hugepages", "vm.nr_overcommit_hugepages",
+];
+/// Those that containerd depends on too.
+const CONTAINERD_SYSCTLS: [&str; 3] =
+    ["fs.inotify.max_user_instances", "fs.nr_open", "user.max_inotify_instances"];
 
 /// One entry of `host`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +149,11 @@ impl HostSetting {
         }
     }
 
+    /// Its flat name, as in [`NodeConfig::settings`].
+    pub fn name(&self) -> String {
+        format!("host.{}", self.key())
+    }
+
     pub fn secret(&self) -> Option<&str> {
         match self {
             HostSetting::File { content: Content::Secret(name), .. } => Some(name),
@@ -142,14 +163,42 @@ impl HostSetting {
         }
     }
 
-    pub(crate) fn rule(&self) -> Rule {
+    pub fn rule(&self) -> Rule {
         match self {
             HostSetting::KernelArgs(_) => Rule::KernelArguments,
             HostSetting::Proxy(_) => Rule::ContainerdSetting,
             HostSetting::File { path, .. } if path == CONTAINERD_CONFIG => Rule::ContainerdSetting,
+            HostSetting::Sysctl { name, .. } if CONTAINERD_SYSCTLS.contains(&&**name) => {
+                Rule::ContainerdSetting
+            }
+            HostSetting::Sysctl { name, .. } if is_read_at_start(name) => Rule::KubeletInput,
+            HostSetting::PreInstallScript { .. } | HostSetting::Programs(_) => Rule::InstallSetting,
             _ => Rule::HostSetting,
         }
     }
+}
+
+impl Registry {
+    /// Its `hosts.toml`, and then its CA's file, as far as it needs them.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let needed = [
+            (self.ca.is_some() || !self.mirrors.is_empty(), "hosts.toml"),
+            (self.ca.is_some(), "ca.crt"),
+        ];
+        let folder = Path::new(REGISTRIES).join(&self.host);
+        needed.iter().filter(|(needed, _)| *needed).map(|(_, name)| folder.join(name)).collect()
+    }
+}
+
+fn is_read_at_start(sysctl: &str) -> bool {
+    KERNEL_DEFAULTS.iter().any(|(name, _)| *name == sysctl)
+        || SYSCTLS_AT_START.iter().any(|start| sysctl.starts_with(start))
+}
+
+/// A sysctl's name, whether it was written with dots or as a path.
+pub(crate) fn dotted(name: &str) -> String {
+    let is_path = name.chars().find(|c| matches!(c, '.' | '/')) == Some('/');
+    if is_path { swap_separators(name) } else { name.to_owned() }
 }
 
 /// Between a sysctl's name and its path below `/proc/sys`, either way. A part may itself hold a dot.
@@ -168,6 +217,20 @@ pub fn swap_separators(text: &str) -> String {
 }
 
 impl NodeConfig {
+    pub fn sysctls(&self) -> BTreeMap<&str, &str> {
+        let pairs = self.host.iter().filter_map(|setting| match setting {
+            HostSetting::Sysctl { name, value } => Some((&**name, &**value)),
+            _ => None,
+        });
+        pairs.collect()
+    }
+
+    pub fn proxy(&self) -> Option<&Proxy> {
+        self.host
+            .iter()
+            .find_map(|it| if let HostSetting::Proxy(it) = it { Some(it) } else { None })
+    }
+
     pub fn has_file(&self, wanted: &str) -> bool {
         self.host.iter().any(|it| matches!(it, HostSetting::File { path, .. } if path == wanted))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Window;
+use crate::{ProofStep, ProofSteps, Window};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RolloutPolicy {
@@ -24,6 +24,9 @@ pub struct RolloutPolicy {
     /// When disruptive work may start. Empty means always.
     pub windows: Vec<Window>,
     pub gates: Vec<Gate>,
+    /// Left out of the digest while empty, so that stored revisions keep theirs.
+    #[serde(skip_serializing_if = "ProofSteps::is_empty")]
+    pub skipped_proof: ProofSteps,
 }
 
 impl Default for RolloutPolicy {
@@ -39,11 +42,20 @@ impl Default for RolloutPolicy {
             topology_key: None,
             windows: Vec::new(),
             gates: Vec::new(),
+            skipped_proof: ProofSteps::NONE,
         }
     }
 }
 
 impl RolloutPolicy {
+    /// The steps that are not skipped. Without a pod, only `connection` is left.
+    pub fn proof(&self) -> ProofSteps {
+        let skipped = self.skipped_proof;
+        let possible =
+            if skipped.has(ProofStep::Pod) { ProofSteps::CONNECTION } else { ProofSteps::ALL };
+        possible.without(skipped)
+    }
+
     /// The next opening, or `None` if there are no windows or one is open.
     pub fn closed_until(&self, now: Timestamp) -> Option<Timestamp> {
         // An open window gives `None`, which is less than any time.

@@ -183,6 +183,7 @@ fn reset() {
     let resets = MACHINES.map(|machine| lab::spawn(machine, include_str!("reset-machine.sh")));
     kubectl(&["delete", "deployments,statefulsets,daemonsets,jobs,pdb", "--all"]).ok();
     resets.into_iter().for_each(|reset| drop(reset.wait().ok()));
+    kubectl(&["delete", "quota", "--all", "--namespace", "drover-system"]).ok();
     kube::restore_role();
     eventually("the pods are gone and the Nodes are as new", 120, || {
         let no_pods = !kubectl(&["delete", "pods", "--all", "--now", "--output", "name"])
@@ -202,8 +203,9 @@ fn restore(node: &Value) -> bool {
         let keys = node["metadata"][field].as_object().into_iter().flatten().map(|(key, _)| key);
         keys.filter(|key| added(key)).map(|key| (key.clone(), Value::Null)).collect()
     };
-    let labels =
-        remove("labels", &|key| !BUILT_IN_LABELS.iter().any(|prefix| key.starts_with(prefix)));
+    let labels = remove("labels", &|key| {
+        key.contains("/exclude-") || !BUILT_IN_LABELS.iter().any(|prefix| key.starts_with(prefix))
+    });
     let annotations = remove("annotations", &|key| key.starts_with("drover/"));
     let taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
     let kept: Vec<_> = taints

@@ -106,10 +106,10 @@ impl Host for FakeHost {
 
     async fn kubelet(&self, _: &NodeConfig) -> Result<KubeletView, io::Error> {
         if self.is_blank.load(Ordering::SeqCst) {
-            return Ok(KubeletView { state: Kubelet::Dormant, differs: false });
+            return Ok(KubeletView::of(Kubelet::Dormant));
         }
         let invocation = self.restarts.load(Ordering::SeqCst).to_string();
-        Ok(KubeletView { state: Kubelet::Running { invocation, started: Time(0) }, differs: false })
+        Ok(KubeletView::of(Kubelet::Running { invocation, started: Time(0) }))
     }
 
     async fn kubelet_changed(&self) {
@@ -146,6 +146,7 @@ impl Host for FakeHost {
         let clock = drover_proto::now().0 + self.clock_error_ms.load(Ordering::SeqCst);
         match task {
             Task::TellTime(_) => Ok(ErrandResult { clock, ..ErrandResult::default() }),
+            Task::TryConnections(_) => Ok(ErrandResult::default()),
             Task::Install(_) => {
                 self.installs.fetch_add(1, Ordering::SeqCst);
                 drop(self.installer.lock().await);

@@ -49,13 +49,8 @@ pub fn create(object: &Value) {
 /// Prints `template` once for each object now, and again at every change. Nothing is missed between looks.
 pub fn watch(kind: &str, template: &str) -> Background {
     let watch = Background::start(
-        &mut command(&[
-            "get",
-            kind,
-            "--watch",
-            "--output",
-            &format!("jsonpath={template}{{\"\\n\"}}"),
-        ]),
+        command(&["get", "--watch", "--output", &format!("jsonpath={template}{{\"\\n\"}}")])
+            .args(kind.split(' ')),
         "",
     );
     eventually("the watch has begun", 30, || !watch.so_far().stdout.is_empty());
@@ -167,6 +162,25 @@ pub fn workload(kind: &str, name: &str, replicas: Option<u32>, spec: Value) {
     object["spec"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
     create(&object);
     kubectl(&["rollout", "status", "--timeout", "90s", &format!("{kind}/{name}")]).ok();
+}
+
+/// A new pod starts there, resolves and reaches a Service, reaches `other_pod`, and has logs.
+#[track_caller]
+pub fn assert_node_works(node: &str, other_pod: &str) {
+    let other = get(&["pod", other_pod])["status"]["podIP"].as_str().unwrap().to_owned();
+    let script = format!(
+        "until nc -w 2 kubernetes.default 443 </dev/null && ping -c 1 -W 2 {other}; do sleep 1; done; echo it works"
+    );
+    let container = json!({"name": "main", "image": IMAGE, "args": ["sh", "-c", script]});
+    let spec =
+        pod_spec(json!({"nodeName": node, "restartPolicy": "Never", "containers": [container]}));
+    create(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "witness"}, "spec": spec}),
+    );
+    eventually(&format!("a new pod on {node} works"), 90, || {
+        kubectl(&["logs", "witness"]).stdout.contains("it works")
+    });
+    kubectl(&["delete", "pod", "witness", "--force"]).ok();
 }
 
 /// Lets pods run only on these nodes.

@@ -14,6 +14,11 @@ pub fn lab(arguments: &[&str]) -> Ran {
     run(Command::new(repository("tests/lab/lab")).args(arguments), "")
 }
 
+pub fn add_with_containerd_1_6(machine: &str, octet: &str) {
+    let mut lab = Command::new(repository("tests/lab/lab"));
+    run(lab.args(["add", machine, octet]).env("DROVER_LAB_CONTAINERD", "1.6"), "").ok();
+}
+
 pub fn spawn(machine: &str, script: &str) -> Background {
     Background::start(
         Command::new(repository("tests/lab/lab")).args(["exec", machine, "bash", "-ec", script]),

@@ -6,17 +6,25 @@ shopt -s nullglob
 # It deletes /mnt and /srv, so it must never run anywhere else.
 [[ $(ip -brief address) == *" 10.77.0.1"[0-9]/* ]] || { echo "this is not a lab machine" >&2 && exit 1; }
 
-iptables --flush OUTPUT
+# kube-proxy's own rules stay.
+iptables --list-rules OUTPUT | sed -n '/KUBE-/d; s/^-A/-D/p' | xargs --no-run-if-empty --max-lines=1 iptables
 systemctl disable --now --no-reload --quiet drover-agent 2>/dev/null || true
 umount /var/lib/drover-agent /run/drover/kubelet/stuck 2>/dev/null || true
 
 if [[ ! -e /root/pristine ]]; then
   mkdir /root/pristine
-  cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /etc/containerd/config.toml /root/pristine
+  cp /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/machine-id /etc/containerd/config.toml /etc/cni/net.d/* /root/pristine
 fi
 cat /root/pristine/machine-id >/etc/machine-id 2>/dev/null || true
 restart=false
-rm -rf /etc/containerd/certs.d /etc/sysctl.d/zz-drover.conf /var/lib/kubelet/config.json
+rm -rf /etc/containerd/{certs,conf}.d /etc/sysctl.d/{zz-drover,50-site}.conf /var/lib/kubelet/config.json /etc/cni/net.d/00-*
+cmp --silent {/root/pristine,/etc/cni/net.d}/10-pods.conflist || cp /root/pristine/10-pods.conflist /etc/cni/net.d
+drop_ins=(/etc/systemd/system/containerd.service.d/*{proxy,site}.conf)
+if ((${#drop_ins[@]} > 0)); then
+  rm "${drop_ins[@]}"
+  systemctl daemon-reload
+  systemctl stop containerd
+fi
 if ! cmp --silent {/root/pristine,/etc/containerd}/config.toml; then
   cp /root/pristine/config.toml /etc/containerd
   systemctl stop containerd
@@ -34,7 +42,8 @@ for folder in /var/lib/{kubelet,containerd}; do
   umount --lazy "$folder"
   systemctl start containerd
 done
-files=(/etc/systemd/system/kubelet.service.d/zz-*.conf /etc/systemd/system/{,local-fs.target.wants/}{mnt,var-lib}-*.mount
+files=(/etc/systemd/system/kubelet.service.d/zz*.conf /etc/systemd/system/{,sysinit.target.wants/}drover-undo-*
+  /etc/systemd/system/{,local-fs.target.wants/}{mnt,var-lib}-*.mount
   /run/systemd/system.control/*.mount /run/systemd/system-generators/* /usr/local/sbin/*)
 cmp --silent /root/pristine/config.yaml /var/lib/kubelet/config.yaml || restart=true
 cmp --silent /root/pristine/kubelet /etc/default/kubelet || restart=true

@@ -38,6 +38,12 @@ pub enum HostError {
         "the disk {disk} of {path} is missing or has failed ({cause}); if it is dead, run `drover disk replace`"
     )]
     DiskLost { disk: String, path: String, cause: Box<HostError> },
+    #[error("the container runtime does not answer at {endpoint}: {cause}")]
+    Runtime { endpoint: String, cause: String },
+    #[error("{0} hangs; look for a frozen or unreachable filesystem")]
+    Hangs(String),
+    #[error("a thread of the agent failed; see `journalctl -u drover-agent`")]
+    Thread,
     #[error("the system gave no random numbers")]
     Random,
     #[error("a task of the agent failed")]

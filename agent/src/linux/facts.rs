@@ -16,7 +16,7 @@ pub fn gather() -> Facts {
     Facts {
         hostname: hostname(),
         machine_id: value("/etc/machine-id"),
-        os: System::long_os_version().unwrap_or_default(),
+        os: os(),
         kernel: System::kernel_version().unwrap_or_default(),
         architecture: System::cpu_arch(),
         cpus: u32::try_from(online_cpus().len()).unwrap_or(u32::MAX),
@@ -31,6 +31,10 @@ pub fn gather() -> Facts {
             it.blocks().saturating_mul(it.fragment_size()).next_multiple_of(1 << 30)
         }),
     }
+}
+
+pub fn os() -> String {
+    System::long_os_version().unwrap_or_default()
 }
 
 pub fn hostname() -> String {

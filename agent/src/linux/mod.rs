@@ -1,39 +1,52 @@
 //! The real host: a Linux machine under systemd.
 //!
 //! A candidate lives in `/run` and what is confirmed lives in `/etc`, so any boot is a revert and
-//! needs no agent. What has to change in place is put back at boot by systemd-tmpfiles.
+//! needs no agent. What has to change in place is put back by a unit that runs early in the boot.
 
+mod boot_undo;
 mod control_plane;
 mod disks;
 mod error;
 mod facts;
+mod guarded;
 mod kubelet;
 mod mounts;
+mod preview;
 mod program;
+mod proof;
 mod provision;
+mod runtime;
 mod selinux;
 mod service;
 mod settings;
 mod systemd;
+mod thread;
 mod tools;
 mod volumes;
+mod writable;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drover_engine::Time;
+use drover_engine::message::Kubelet;
 use drover_proto::durable;
 use drover_proto::text::error_chain;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, Secret, StorageReport, errand::Task};
+use drover_proto::v1::{
+    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+};
 use drover_proto::v1::{ClusterErrand, cluster_errand};
-use drover_spec::NodeConfig;
 use drover_spec::kubernetes::Release;
+use drover_spec::{NodeConfig, diff};
 pub use error::HostError;
+pub use guarded::Guarded;
 use nix::time::{ClockId, clock_gettime};
 use tokio::sync::{Mutex, Notify};
 
 use self::kubelet::KubeletManager;
 use self::mounts::Mounts;
+use self::preview::Preview;
+use self::runtime::Runtime;
 use self::settings::Settings;
 use self::systemd::Systemd;
 use self::volumes::Volumes;
@@ -58,6 +71,8 @@ pub struct Linux {
     /// A coordinator that has lost its connection asks again, while the first errand still runs.
     joining: Mutex<()>,
     errand_done: Notify,
+    /// The change, from when it is applied until it is kept or taken back.
+    on_trial: Mutex<Option<Transition>>,
 }
 
 impl Linux {
@@ -66,7 +81,7 @@ impl Linux {
         let (kubelet, mounts) =
             (KubeletManager::new(systemd.clone()), Mounts::new(systemd.clone()));
         let settings = Settings { systemd: systemd.clone() };
-        let (volumes, disks, joining, errand_done) = Default::default();
+        let (volumes, disks, joining, errand_done, on_trial) = Default::default();
         Ok(Linux {
             boot: boot_mark()?,
             systemd,
@@ -77,6 +92,7 @@ impl Linux {
             disks,
             joining,
             errand_done,
+            on_trial,
         })
     }
 
@@ -111,6 +127,35 @@ impl Linux {
         Release::parse(&self.kubelet.version().await)
     }
 
+    async fn runtime(&self) -> Result<Runtime, HostError> {
+        Runtime::connect(&self.kubelet.runtime_endpoint().await).await
+    }
+
+    /// A network plug-in, or the kubelet as it starts, may have put a sysctl back. The next repair would set
+    /// it again, so the proof has to be of the node as it will be then.
+    async fn assert_sysctls(&self) -> Result<(), HostError> {
+        let change = self.on_trial.lock().await;
+        change.iter().try_for_each(|it| {
+            settings::kernel::repair_sysctls(&it.confirmed, &it.candidate).map(drop)
+        })
+    }
+
+    async fn check_writes(
+        &self,
+        from: &NodeConfig,
+        to: &NodeConfig,
+        files: &Preview,
+    ) -> Vec<String> {
+        if from == to {
+            return Vec::new();
+        }
+        let mut paths = vec![PathBuf::from(INSTALLED)];
+        paths.extend(KubeletManager::own_paths());
+        paths.extend(settings::own_paths(from, to));
+        paths.extend((from.mount_points() != to.mount_points()).then(|| boot_undo::UNITS.into()));
+        writable::problems(paths.into_iter().chain(files.paths().cloned())).await
+    }
+
     async fn check_storage(
         &self,
         confirmed: &NodeConfig,
@@ -142,6 +187,7 @@ impl Linux {
         let mut result = ErrandResult::default();
         let _alone = match task {
             Task::EmptyVolume(_) | Task::Describe(_) | Task::TellTime(_) => None,
+            Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => None,
             Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)) }) => None,
             Task::Install(_) | Task::Join(_) | Task::Cluster(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
@@ -149,6 +195,24 @@ impl Linux {
         match task {
             Task::ListDisks(_) => result.disks = disks::list(confirmed).await?,
             Task::TellTime(_) => result.clock = drover_proto::now().0,
+            Task::TryConnections(_) => {
+                self.assert_sysctls().await?;
+                if let Some(server) = self.kubelet.api_server().await
+                    && let Err(why) = proof::try_server(&server).await
+                {
+                    result.connections.get_or_insert_default().api_server_error =
+                        format!("cannot open a new connection to the API server at {why}");
+                }
+            }
+            Task::TellSandboxImage(_) => {
+                if let Ok(runtime) = self.runtime().await {
+                    result.sandbox_image = runtime.sandbox_image(&self.systemd).await;
+                }
+            }
+            Task::TestPod(test) => {
+                self.assert_sysctls().await?;
+                result.pod = Some(proof::test_pod(self.runtime().await, test).await);
+            }
             Task::Describe(_) => result.installation = Some(self.kubelet.installation().await?),
             Task::WipeDisk(identity) => disks::wipe(confirmed, &identity).await?,
             Task::AddRecoveryKey(uuid) => {
@@ -225,11 +289,8 @@ impl Host for Linux {
     async fn kubelet(&self, settings: &NodeConfig) -> Result<KubeletView, HostError> {
         let mut view = self.kubelet.view(&settings.kubelet).await?;
         view.differs |= control_plane::has_drifted(settings);
+        view.certificates_expire = settings.control_plane().and_then(|_| control_plane::expiry());
         Ok(view)
-    }
-
-    fn certificates_expire(&self, confirmed: &NodeConfig) -> Option<Time> {
-        confirmed.control_plane().and_then(|_| control_plane::expiry())
     }
 
     async fn kubelet_changed(&self) {
@@ -239,9 +300,11 @@ impl Host for Linux {
         }
     }
 
-    fn keep_secrets(&self, secrets: &[Secret]) {
+    async fn receive(&self, target: &Target) {
         // The trial then fails, and names the secret that it lacks.
-        if let Err(error) = settings::secrets::keep(secrets) {
+        if let Err(error) = settings::secrets::keep(&target.secrets)
+            .and(settings::secrets::keep_unproxied(&target.unproxied))
+        {
             log::error!("{}", error_chain(&error));
         }
     }
@@ -258,10 +321,21 @@ impl Host for Linux {
 
     async fn check(&self, confirmed: &NodeConfig, candidate: &NodeConfig) -> CheckResult {
         let mut result = CheckResult::default();
-        let kubelet = self.kubelet.check(confirmed, candidate, &mut result).await;
+        let preview = &settings::preview(confirmed, candidate);
+        result.problems = self.check_writes(confirmed, candidate, preview).await;
+        if !result.problems.is_empty() {
+            // The rest would read the very places that may hang.
+            return result;
+        }
+        let runtime = self.runtime().await;
+        let has_joined = self.kubelet(confirmed).await.is_ok_and(|it| it.state != Kubelet::Dormant);
+        let kubelet_root = &self.kubelet.root_dir().await;
+        let context =
+            settings::Context { preview, kubelet_root, runtime: runtime.as_ref().ok(), has_joined };
+        let host = self.settings.check(confirmed, candidate, context, &mut result).await;
+        let kubelet =
+            self.kubelet.check(confirmed, candidate, preview, &runtime, &mut result).await;
         let mounts = self.check_storage(confirmed, candidate, &mut result).await;
-        let root = self.kubelet.root_dir().await;
-        let host = self.settings.check(confirmed, candidate, &root, &mut result).await;
         let release = self.release(candidate).await;
         let cluster = control_plane::check(confirmed, candidate, release, &mut result).await;
         result.problems.extend(
@@ -270,12 +344,25 @@ impl Host for Linux {
                 .filter_map(|part| part.as_ref().err())
                 .map(|e| error_chain(e)),
         );
+        let needs_proof = !result.restarts.is_empty()
+            || result.upgrades
+            || candidate.selects_disks()
+            || diff(confirmed, candidate).iter().any(|it| it.rule.needs_proof());
+        if let (Ok(runtime), true) = (runtime, needs_proof) {
+            let (kubelet, os) = (self.kubelet.version().await, facts::os());
+            result.platform =
+                format!("{} {}, kubelet {kubelet}, {os}", runtime.name, runtime.version);
+            result.sandbox_image = runtime.sandbox_image(&self.systemd).await;
+        }
         result
     }
 
     async fn apply(&self, change: &Transition) -> Result<String, HostError> {
         self.apply_storage(change).await?;
-        self.settings.apply(change).await?;
+        if self.settings.apply(change).await? && change.restart {
+            runtime::await_answer(&self.systemd, &self.kubelet.runtime_endpoint().await).await?;
+        }
+        *self.on_trial.lock().await = Some(change.clone());
         if !change.restart {
             return Ok(String::new());
         }
@@ -291,6 +378,7 @@ impl Host for Linux {
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        *self.on_trial.lock().await = None;
         if change.rebooted
             && let Err(error) = self.apply_storage(change).await
         {
@@ -315,6 +403,7 @@ impl Host for Linux {
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
+        *self.on_trial.lock().await = None;
         // No part that fails may keep a broken kubelet or API server broken.
         let settings = self.settings.revert(change).await;
         let mounts = self.mounts.revert(change).await;
@@ -332,6 +421,11 @@ impl Host for Linux {
         repairs.extend(mounts?);
         control_plane::restore::check_has_ended()?;
         Ok(repairs)
+    }
+
+    async fn rivals(&self, confirmed: &NodeConfig) -> Result<Vec<Rival>, HostError> {
+        Ok([self.kubelet.rivals(&confirmed.kubelet).await?, self.settings.rivals(confirmed).await?]
+            .concat())
     }
 
     async fn reboot(&self) -> Result<(), HostError> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
@@ -42,6 +43,14 @@ pub async fn work(command: &mut Command) -> Result<(), HostError> {
 pub fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+/// Changes when the program is replaced.
+pub fn build_of(program: &Path) -> String {
+    let stamp = std::fs::metadata(program)
+        .map(|file| (file.ino(), file.size(), file.mtime()))
+        .unwrap_or_default();
+    format!("{} {stamp:?}", program.display())
 }
 
 async fn output_within(limit: Duration, command: &mut Command) -> Result<Output, HostError> {

@@ -13,7 +13,7 @@ pub struct Tools(Vec<(String, String)>);
 
 impl Tools {
     pub fn of(config: &NodeConfig) -> Result<Tools, HostError> {
-        wanted::proxy_variables(config, secrets::read).map(Tools)
+        wanted::proxy_variables(config, &secrets::unproxied(), secrets::read).map(Tools)
     }
 
     pub fn command(&self, program: &str) -> Command {

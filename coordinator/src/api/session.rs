@@ -78,15 +78,15 @@ pub(super) async fn open(
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
     let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
     session.errands = hello.runs_errands.then(Default::default);
+    session.proves = hello.proves;
     session.trusted =
         hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
     tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
     if let Some(node) = fleet.nodes.get_mut(&holder.name) {
         node.disconnect();
-        (node.session, node.trouble) = (Some(session), one_line(&wire.trouble));
+        node.session = Some(session);
         node.set_report(report);
-        node.certificates_expire = wire.certificates_expire.map(drover_engine::Time);
-        if node.storage.set_report(wire.storage) {
+        if node.take_remarks(wire) {
             fleet.refresh(&holder.name);
         }
     }
@@ -196,10 +196,8 @@ async fn take(
         None => node.disconnect(),
         Some(Some(from_agent::Message::Report(wire))) => match Report::try_from(&wire) {
             Ok(report) => {
-                node.trouble = one_line(&wire.trouble);
                 node.set_report(report);
-                node.certificates_expire = wire.certificates_expire.map(drover_engine::Time);
-                storage_changed = node.storage.set_report(wire.storage);
+                storage_changed = node.take_remarks(wire);
             }
             Err(_) => node.disconnect(),
         },

@@ -80,8 +80,8 @@ impl Fleet {
             .into_iter()
             .filter(|&revision| revision > 0)
         {
-            let mut loaded =
-                drover_spec::load(&fleet.sources(revision).await?).map_err(|problems| {
+            let mut cluster =
+                drover_spec::load_stored(&fleet.sources(revision).await?).map_err(|problems| {
                     StoreError::Damaged {
                         key: numbered(SPECS, revision),
                         cause: problems
@@ -92,10 +92,10 @@ impl Fleet {
                     }
                 })?;
             if let Some(stored) = fleet.revisions.get(&revision) {
-                loaded.cluster.pin_secrets(&stored.secrets);
-                loaded.cluster.pin_renewal(stored.renewal.unwrap_or(0));
+                cluster.pin_secrets(&stored.secrets);
+                cluster.pin_renewal(stored.renewal.unwrap_or(0));
             }
-            fleet.specs.insert(revision, Arc::new(loaded.cluster));
+            fleet.specs.insert(revision, Arc::new(cluster));
         }
         fleet.lifecycle.record =
             all(&*fleet.store, LIFECYCLE).await?.next().map(|it| it.1).unwrap_or_default();

@@ -40,6 +40,8 @@ pub struct Node {
     pub wait: Option<Wait>,
     /// What its agent says that it is failing to do.
     pub trouble: String,
+    /// Its settings that something else on the machine overrides.
+    pub rivals: Vec<v1::Rival>,
     /// Another machine has shown up with this node's key.
     pub impostor: Option<String>,
     pub session: Option<Session>,
@@ -51,6 +53,7 @@ pub struct Node {
     pub certificates_expire: Option<Time>,
     pub drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
     pub gate: Option<(GateRun, AbortOnDropHandle<()>)>,
+    pub prover: Option<Box<crate::proof::Prover>>,
 }
 
 /// Keeping the Node's labels, taints and cordon in step.
@@ -79,6 +82,8 @@ pub struct Session {
     checks: HashMap<Digest, Check>,
     /// `None` if the agent is too old for them.
     pub errands: Option<HashMap<u64, oneshot::Sender<v1::ErrandResult>>>,
+    /// The agent knows the errands of the proof.
+    pub proves: bool,
     requests_sent: u64,
 }
 
@@ -107,6 +112,7 @@ impl Session {
             pong,
             checks,
             errands: None,
+            proves: false,
             requests_sent: 0,
         }
     }
@@ -176,6 +182,10 @@ impl Session {
             &mut result.notes,
             &mut result.paths_in_use,
             &mut result.restarts,
+            &mut result.obstacles,
+            &mut result.rules,
+            &mut result.unforeseeable,
+            &mut result.crossed_thresholds,
         ] {
             *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
         }
@@ -195,6 +205,7 @@ impl Node {
             had_node: false,
             wait: None,
             trouble: String::new(),
+            rivals: Vec::new(),
             impostor: None,
             session: None,
             allowance: Allowance::default(),
@@ -204,6 +215,7 @@ impl Node {
             certificates_expire: None,
             drain: None,
             gate: None,
+            prover: None,
         }
     }
 
@@ -224,13 +236,27 @@ impl Node {
         self.seen.drain = Drain::Waiting("the cordon".into());
         if let Some(session) = &mut self.session {
             session.checks.retain(|_, check| {
-                check.answer.borrow().as_ref().is_none_or(|it| it.problems.is_empty())
+                let answer = check.answer.borrow();
+                answer.as_ref().is_none_or(|it| it.problems.is_empty() && it.obstacles.is_empty())
             });
         }
     }
 
     pub fn is_publishing(&self) -> bool {
         self.record.state.stage() == Some(&Stage::Publishing)
+    }
+
+    /// What a report says besides the trial's state. Returns whether its storage is news.
+    pub fn take_remarks(&mut self, wire: v1::Report) -> bool {
+        self.trouble = one_line(&wire.trouble);
+        self.certificates_expire = wire.certificates_expire.map(Time);
+        let tidy = |rival: &v1::Rival| v1::Rival {
+            setting: one_line(&rival.setting),
+            value: rival.value.as_deref().map(one_line),
+            why: one_line(&rival.why),
+        };
+        self.rivals = wire.rivals.iter().take(MAX_CHECK_LINES).map(tidy).collect();
+        self.storage.set_report(wire.storage)
     }
 
     pub fn set_report(&mut self, report: Report) {

@@ -92,8 +92,11 @@ impl Fleet {
             Step::Parking { .. } | Step::Working { stage: Stage::Draining, .. } => "draining",
             Step::Parked { .. } => "maintenance",
             _ if state.skip.is_some() => "skipped",
-            Step::Working { stage: Stage::Trying | Stage::Confirming { .. }, .. } => "on-trial",
-            Step::Working { stage: Stage::Cancelling, .. } => "reverting",
+            Step::Working {
+                stage: Stage::Baseline | Stage::Trying | Stage::Confirming { .. },
+                ..
+            } => "on-trial",
+            Step::Working { stage: Stage::Cancelling | Stage::Failing { .. }, .. } => "reverting",
             Step::Working { stage: Stage::Publishing, .. } => "labelling",
             Step::Working { stage: Stage::Rebooting { .. }, .. } => "rebooting",
             Step::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
@@ -181,6 +184,10 @@ impl Fleet {
             };
             warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
+        let faults = self.governing_spec().into_iter().flat_map(|spec| &spec.faults);
+        warnings.extend(
+            faults.map(|it| format!("the spec stays in force, and would be refused now: {it}")),
+        );
         warnings.extend(self.short_pools());
         warnings.extend(self.lifecycle.upkeep_failure.clone());
         let expiry =
@@ -226,7 +233,10 @@ impl Fleet {
 
     pub fn explain(&self, name: &str) -> Result<v1::Explanation, Error> {
         let node = self.node(name)?;
-        let current = self.config(node.record.state.have.config).settings();
+        let mut current = self.config(node.record.state.have.config).settings();
+        current.extend(
+            node.rivals.iter().filter_map(|it| Some((it.setting.clone(), it.value.clone()?))),
+        );
         let version = node.goal.want.or(node.goal.resolved).unwrap_or(node.record.state.have);
         let wanted = self.config(version.config).settings();
         let resolver = self.resolver(version.revision);
@@ -275,6 +285,7 @@ pub fn is_in_sync(node: &Node) -> bool {
     node.goal.want.or(node.goal.resolved).is_none_or(|want| want.config == state.have.config)
         && state.job().is_none()
         && node.trouble.is_empty()
+        && node.rivals.is_empty()
         && node.joining == Joining::No
         && !node.seen.has_drifted()
         && node.seen.node().is_none_or(|kube| matches!(kube.labels, Labels::InSync(_)))
@@ -282,8 +293,7 @@ pub fn is_in_sync(node: &Node) -> bool {
 
 fn is_quiet(node: &Node) -> bool {
     let state = &node.record.state;
-    let in_trial =
-        matches!(state.stage(), Some(Stage::Trying | Stage::Confirming { .. } | Stage::Cancelling));
+    let in_trial = state.stage().is_some_and(|it| it.is_trial() || *it == Stage::Baseline);
     let uncordoning = !state.cordon && node.seen.cordon() == Cordon::Ours;
     !(in_trial && node.session.is_some()) && state.stage() != Some(&Stage::Draining) && !uncordoning
 }
@@ -307,6 +317,7 @@ fn problem(node: &Node) -> Option<String> {
     let nameless = (node.seen.health() == Health::NoNode).then(|| Health::NoNode.to_string());
     (Some(node.trouble.clone()).filter(|trouble| !trouble.is_empty()))
         .or(if let Joining::Failed(why) = &node.joining { Some(why.clone()) } else { None })
+        .or_else(|| node.rivals.first().map(|it| format!("{}: {}", it.setting, it.why)))
         .or(labels)
         .or(expired)
         .or(nameless)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use drover_engine::Time;
 use drover_engine::planner::{Cluster, Cordon, KubeNode, Labels, Pressure};
 use drover_proto::now;
+use drover_spec::quantity::parse_bytes;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
@@ -22,9 +23,12 @@ pub struct NodeInfo {
     pub cordon_is_ours: bool,
     pub owned: Option<String>,
     ready: bool,
+    /// The kubelet's words, while it is not Ready.
+    pub not_ready: Option<String>,
     heartbeat: Time,
-    pressure: Pressure,
-    pod_ranges: Vec<IpNet>,
+    pub pressure: Pressure,
+    pub pod_ranges: Vec<IpNet>,
+    pub max_pods: u64,
 }
 
 impl NodeInfo {
@@ -38,7 +42,9 @@ impl NodeInfo {
     pub fn of(node: core::Node) -> NodeInfo {
         let (spec, mut annotations) =
             (node.spec.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
-        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        let status = node.status.unwrap_or_default();
+        let conditions = status.conditions.unwrap_or_default();
+        let max_pods = status.allocatable.and_then(|it| parse_bytes(&it.get("pods")?.0).ok());
         let condition = |kind: &str| conditions.iter().find(|condition| condition.type_ == kind);
         let holds =
             |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
@@ -51,12 +57,16 @@ impl NodeInfo {
             cordon_is_ours: annotations.contains_key(CORDON_ANNOTATION),
             owned: annotations.remove(OWNED_ANNOTATION),
             ready: holds("Ready"),
+            not_ready: condition("Ready")
+                .filter(|it| it.status != "True")
+                .and_then(|it| it.message.clone()),
             heartbeat: Time(heartbeat.map_or(0, |time| time.0.as_millisecond())),
             pressure: Pressure {
                 memory: holds("MemoryPressure"),
                 disk: holds("DiskPressure"),
                 pid: holds("PIDPressure"),
             },
+            max_pods: max_pods.unwrap_or(u64::MAX),
             pod_ranges: spec
                 .pod_cidrs
                 .unwrap_or_default()
@@ -90,6 +100,7 @@ pub struct Cache {
     pub leases: HashMap<String, Lease>,
     /// By node, then by `namespace/name`.
     pub pods: HashMap<String, BTreeMap<String, Arc<Pod>>>,
+    pub surroundings: super::surroundings::Surroundings,
     pub volumes: super::volumes::View,
 }
 
@@ -102,6 +113,7 @@ impl Default for Cache {
             nodes: HashMap::new(),
             leases: HashMap::new(),
             pods: HashMap::new(),
+            surroundings: Default::default(),
             volumes: Err(super::volumes::NOT_LISTED_YET.into()),
         }
     }
@@ -122,6 +134,12 @@ impl Cache {
 
     pub fn pods(&self, node: &str) -> Vec<Arc<Pod>> {
         self.pods.get(node).map(|pods| pods.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// For a pod of Drover's, with a place to spare for the scheduler's next.
+    pub fn has_room(&self, node: &str) -> bool {
+        let pods = self.pods.get(node).into_iter().flatten().filter(|(_, pod)| pod.takes_room());
+        self.node(node).is_some_and(|it| pods.count() as u64 + 2 <= it.max_pods)
     }
 
     /// The answer to a write often overtakes the watch, whose older copy must not undo it.

@@ -10,6 +10,7 @@ use drover_spec::{DrainPolicy, Taint};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::needs::Needs;
 use super::selects::Selects;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -63,6 +64,7 @@ pub struct Pod {
     pub labels: BTreeMap<String, String>,
     pub owner: Owner,
     pub requests: Requests,
+    pub needs: Needs,
     pub selects: Selects,
     pub host_paths: Vec<String>,
     pub ready: bool,
@@ -103,20 +105,27 @@ impl Requests {
     }
 
     /// As the kubelet counts: init containers run one at a time, beside the sidecars before them.
-    fn of_pod(spec: &core::PodSpec) -> Requests {
-        let asked = |resources: Option<&core::ResourceRequirements>| {
-            Requests::of(resources.and_then(|it| it.requests.as_ref()))
+    /// After a resize it goes by what it has granted, whatever the spec asks for by now.
+    fn of_pod(spec: &core::PodSpec, status: &core::PodStatus) -> Requests {
+        let asked = |container: &core::Container| {
+            let mut statuses =
+                status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+            let granted = statuses.find(|it| it.name == container.name);
+            let granted = granted.and_then(|it| it.allocated_resources.as_ref());
+            Requests::of(
+                granted.or(container.resources.as_ref().and_then(|it| it.requests.as_ref())),
+            )
         };
-        let (mut sidecars, mut peak) = (Requests::default(), asked(spec.resources.as_ref()));
+        let whole = Requests::of(spec.resources.as_ref().and_then(|it| it.requests.as_ref()));
+        let (mut sidecars, mut peak) = (Requests::default(), whole);
         for init in spec.init_containers.iter().flatten() {
-            let during = sidecars.plus(asked(init.resources.as_ref()));
+            let during = sidecars.plus(asked(init));
             peak = peak.combine(during, u64::max);
             if init.restart_policy.as_deref() == Some("Always") {
                 sidecars = during;
             }
         }
-        let running =
-            spec.containers.iter().fold(sidecars, |sum, it| sum.plus(asked(it.resources.as_ref())));
+        let running = spec.containers.iter().fold(sidecars, |sum, it| sum.plus(asked(it)));
         running.combine(peak, u64::max).plus(Requests::of(spec.overhead.as_ref()))
     }
 }
@@ -163,7 +172,8 @@ impl Pod {
             created: Time(meta.creation_timestamp.as_ref().map_or(0, |at| at.0.as_millisecond())),
             labels: meta.labels.clone().unwrap_or_default(),
             owner,
-            requests: Requests::of_pod(spec),
+            requests: Requests::of_pod(spec, status),
+            needs: Needs::of(spec, status),
             selects: Selects::of(spec),
             host_paths: volumes()
                 .filter_map(|volume| Some(volume.host_path.as_ref()?.path.clone()))
@@ -197,13 +207,18 @@ impl Pod {
         self.life == Life::Active
     }
 
+    /// It counts against `maxPods`.
+    pub fn takes_room(&self) -> bool {
+        !matches!(self.life, Life::Finished(_))
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.life == Life::Terminating
     }
 
     /// A finished pod holds nothing but its logs, so a drain leaves it for its owner to read.
     pub fn is_evicted_by_drain(&self) -> bool {
-        !self.owner.stays_on_node() && !matches!(self.life, Life::Finished(_))
+        !self.owner.stays_on_node() && self.takes_room()
     }
 
     /// What evicting it would lose for good, unless the spec allows that.

@@ -1,13 +1,20 @@
-//! The probe pod: it shows that a kubelet which is Ready can also start a new pod.
+//! Drover's own short-lived pods, and the `probePod` gate that runs one.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_proto::{NAMESPACE, PROBE_LABEL as LABEL};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, PostParams};
-use serde_json::json;
+use kube::api::{Api, DeleteParams, ListParams, PostParams};
+use serde_json::{Value, json};
 
-use super::describe;
+use super::{code, describe};
+use crate::Coordinator;
 
-const LABEL: &str = "drover/probe";
+pub const CONTAINER: &str = "probe";
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+const DELETE_TRIES: u32 = 30;
 /// Ends the pod if the coordinator dies before it can.
 const LONGEST_LIFE_SECONDS: u32 = 3600;
 
@@ -15,10 +22,75 @@ pub fn is_probe(pod: &Pod) -> bool {
     pod.labels().contains_key(LABEL) && pod.name_any().starts_with("drover-probe-")
 }
 
-/// Deletes its pod when it is dropped.
+/// A pod that is deleted when this is dropped.
+pub struct Created {
+    pub api: Api<Pod>,
+    pub name: String,
+    is_deleted: bool,
+}
+
+impl Created {
+    pub async fn new(api: Api<Pod>, manifest: &Pod) -> kube::Result<(Created, Pod)> {
+        let pod = api.create(&PostParams::default(), manifest).await?;
+        Ok((Created { api, name: pod.name_any(), is_deleted: false }, pod))
+    }
+
+    pub async fn delete(mut self) {
+        self.is_deleted = delete(&self.api, &self.name).await.is_ok();
+    }
+}
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        let (Ok(runtime), false) = (tokio::runtime::Handle::try_current(), self.is_deleted) else {
+            return;
+        };
+        let (api, name) = (self.api.clone(), self.name.clone());
+        runtime.spawn(async move {
+            for tries in 1..=DELETE_TRIES {
+                match delete(&api, &name).await {
+                    Ok(()) => return,
+                    Err(error) if tries == DELETE_TRIES => {
+                        log::warn!("cannot delete the probe pod {name}: {}", describe(&error))
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_secs(2)).await,
+                }
+            }
+        });
+    }
+}
+
+async fn delete(api: &Api<Pod>, name: &str) -> kube::Result<()> {
+    match api.delete(name, &DeleteParams::default().grace_period(0)).await {
+        Err(error) if code(&error) != Some(404) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Deletes the pods that an earlier coordinator or a lost answer has left behind.
+pub(crate) async fn sweep(coordinator: Arc<Coordinator>) {
+    let api = Api::<Pod>::namespaced(coordinator.kubernetes.wait().await.client.clone(), NAMESPACE);
+    loop {
+        coordinator.until(SWEEP_INTERVAL, |fleet| fleet.outage().is_none()).await;
+        let listed = api.list(&ListParams::default().labels(LABEL)).await;
+        let fleet = coordinator.fleet.lock().await;
+        let is_idle = fleet.nodes.values().all(|node| node.prover.is_none() && node.gate.is_none());
+        let awake_since = fleet.awake_since.whole_second().0;
+        drop(fleet);
+        for pod in listed.iter().flatten().filter(|pod| is_probe(pod)) {
+            if is_idle
+                || pod.creation_timestamp().is_some_and(|at| at.0.as_millisecond() < awake_since)
+            {
+                drop(delete(&api, &pod.name_any()).await);
+            }
+        }
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+    }
+}
+
 #[derive(Default)]
 pub struct Probe {
-    pod: Option<(Api<Pod>, String)>,
+    pod: Option<Created>,
     passed: bool,
 }
 
@@ -33,13 +105,10 @@ impl Probe {
         if self.passed {
             return Ok(());
         }
-        let Some((_, name)) = &self.pod else {
-            let manifest = manifest(node, image, command).map_err(|error| error.to_string())?;
-            let created = api
-                .create(&PostParams::default(), &manifest)
-                .await
-                .map_err(|error| describe(&error))?;
-            self.pod = Some((api, created.name_any()));
+        let Some(Created { name, .. }) = &self.pod else {
+            let container = json!({"image": image, "command": command});
+            let manifest = manifest(node, container).map_err(|error| error.to_string())?;
+            self.pod = Some(Created::new(api, &manifest).await.map_err(|it| describe(&it))?.0);
             return Err("its pod has not started".into());
         };
         let Some(pod) = api.get_opt(name).await.map_err(|error| describe(&error))? else {
@@ -78,23 +147,12 @@ impl Probe {
     }
 }
 
-impl Drop for Probe {
-    fn drop(&mut self) {
-        let Some(((api, name), runtime)) =
-            self.pod.take().zip(tokio::runtime::Handle::try_current().ok())
-        else {
-            return;
-        };
-        runtime.spawn(async move {
-            if let Err(error) = api.delete(&name, &DeleteParams::default().grace_period(0)).await {
-                log::warn!("cannot delete the probe pod {name}: {}", describe(&error));
-            }
-        });
-    }
-}
-
-/// Bound to the node and tolerating everything, so neither a cordon nor a taint keeps it off.
-fn manifest(node: &str, image: &str, command: &[String]) -> serde_json::Result<Pod> {
+/// Bound to the node and tolerating everything, so neither a cordon nor a taint keeps it off. It meets the
+/// `restricted` Pod Security Standard.
+pub fn manifest(node: &str, mut container: Value) -> serde_json::Result<Pod> {
+    container["name"] = json!(CONTAINER);
+    container["securityContext"] =
+        json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     serde_json::from_value(json!({
         "metadata": {"generateName": "drover-probe-", "labels": {LABEL: "true"}},
         "spec": {
@@ -104,12 +162,7 @@ fn manifest(node: &str, image: &str, command: &[String]) -> serde_json::Result<P
             "automountServiceAccountToken": false,
             "tolerations": [{"operator": "Exists"}],
             "securityContext": {"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": "probe",
-                "image": image,
-                "command": command,
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
+            "containers": [container],
         },
     }))
 }

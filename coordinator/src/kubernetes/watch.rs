@@ -65,6 +65,10 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
         // A watcher that recovers by itself does not say so. Listing again does.
         let error = tokio::select! {
             error = follow(&coordinator, kubernetes) => error,
+            error = async {
+                coordinator.look_around().await;
+                std::future::pending().await
+            } => error,
             error = ping(kubernetes) => error,
         };
         if said != error {

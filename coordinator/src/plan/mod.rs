@@ -4,19 +4,20 @@ mod forecast;
 mod revision;
 mod survey;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::planner::{RolloutState, Skip};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
-use drover_spec::{Cluster, Digest, Loaded, Problem, Source};
+use drover_spec::{Cluster, Digest, Problem, Source};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use self::survey::Survey;
 use crate::fleet::records::{Management, Outcome, Revision};
-use crate::fleet::{Batch, Fleet, Resolver};
+use crate::fleet::{Answer, Batch, Fleet, Resolver};
 use crate::kubernetes::watch::VIEW_PATIENCE;
 use crate::{Coordinator, Error};
 
@@ -82,23 +83,44 @@ impl Coordinator {
         let intent = self.intent(proposal).await?;
         let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;
-        for answer in answers.values_mut() {
-            // An agent that goes away or stays silent is shown as unchecked.
-            drop(timeout_at(deadline, answer.wait_for(Option::is_some)).await.map(drop));
-        }
-        self.await_view(VIEW_PATIENCE).await;
+        let checks = async {
+            for answer in answers.values_mut() {
+                // An agent that goes away or stays silent is shown as unchecked.
+                drop(timeout_at(deadline, answer.wait_for(Option::is_some)).await.map(drop));
+            }
+        };
+        let view = async {
+            self.await_view(VIEW_PATIENCE).await;
+            if self.fleet.lock().await.outage().is_none() {
+                self.look_around().await;
+            }
+        };
+        tokio::join!(checks, view);
+        let no_proof = self.obstacle_to_proof(&answers).await;
         let mut fleet = self.fleet.lock().await;
         if fleet.rollout.revision != base {
             return Err(stale(base, fleet.rollout.revision));
         }
         let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
         if let Intent::Spec { cluster, .. } = &intent {
+            let needs_pod = survey.impacts.iter().any(|it| it.proof.needs_pod());
+            survey.plan.refusals.extend(no_proof.filter(|_| needs_pod && survey.plan.has_changes));
             survey.plan.refusals.extend(self.vault.refusals(&fleet.secrets, cluster));
             if survey.plan.has_changes {
                 crate::lifecycle::review::review(&fleet, cluster, &mut survey.plan);
             }
         }
         Ok((intent, survey, fleet))
+    }
+
+    /// Tried for one of the nodes whose change may need the proof's pod.
+    async fn obstacle_to_proof(&self, answers: &HashMap<String, Answer>) -> Option<String> {
+        let image = |answer: &Answer| {
+            Some(answer.borrow().as_ref()?.sandbox_image.clone()).filter(|it| !it.is_empty())
+        };
+        let (node, image) = answers.iter().find_map(|(node, it)| Some((node, image(it)?)))?;
+        let is_in_view = self.fleet.lock().await.outage().is_none();
+        crate::proof::obstacle(self.kubernetes.get().filter(|_| is_in_view)?, node, &image).await
     }
 
     async fn intent(&self, proposal: &v1::Proposal) -> Result<Intent, Error> {
@@ -121,8 +143,13 @@ impl Coordinator {
         let fleet = self.fleet.lock().await;
         let (secrets, renewal) = (fleet.newest_secrets(), fleet.lifecycle.record.renewal);
         drop(fleet);
-        let read = move || match drover_spec::load(&sources) {
-            Ok(Loaded { mut cluster, .. }) => {
+        // The way back to a revision stays open, whatever newer rules say of it.
+        let load = move |sources: &[Source]| match copy_of {
+            Some(_) => drover_spec::load_stored(sources),
+            None => drover_spec::load(sources).map(|loaded| loaded.cluster),
+        };
+        let read = move || match load(&sources) {
+            Ok(mut cluster) => {
                 cluster.pin_secrets(&secrets);
                 cluster.pin_renewal(renewal);
                 Ok(Intent::Spec {

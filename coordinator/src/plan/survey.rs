@@ -1,38 +1,29 @@
 //! Works out what an intent means for every node, from the fleet alone.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::message::Version;
-use drover_engine::planner::{Health, Skip};
+use drover_engine::planner::{Assessment, Health, Skip};
 use drover_proto::v1;
-use drover_spec::{ChosenDisk, Cluster, Digest, Disruption, Gate, Placement, Pool, RolloutPolicy};
+use drover_spec::{ChosenDisk, Cluster, Digest, Disruption, Gate, Placement, Pool, ProofSteps};
 
-use super::Intent;
+use super::{Intent, forecast};
 use crate::assess::{self, Case, Impact};
 use crate::fleet::records::{Management, Outcome};
 use crate::fleet::{Answer, Fleet, Resolver, zone_of};
-use crate::kubernetes::pods::{Owner, Pod};
 use crate::kubernetes::{CONTROL_PLANE_LABEL, WITHOUT_ACCESS};
 use crate::storage::impact::{chosen, name_blank_disks};
 
 pub struct Survey {
     pub plan: v1::Plan,
     /// One for each of the plan's nodes.
-    pub details: Vec<Detail>,
+    pub impacts: Vec<Impact>,
     /// Nodes that start to follow the spec with this revision.
     pub adopted: HashSet<String>,
     /// Of the nodes that have any.
     pub disks: HashMap<String, Vec<ChosenDisk>>,
-}
-
-pub struct Detail {
-    pub impact: Impact,
-    pub daemon_pods: Vec<Arc<Pod>>,
-    pub want: Arc<drover_spec::NodeConfig>,
-    pub labels_before: std::collections::BTreeMap<String, String>,
 }
 
 /// Where an intent puts one enrolled node.
@@ -146,10 +137,9 @@ pub(super) fn take(
     let pools = spec.as_ref().map_or(&[][..], |spec| &spec.pools);
     let mut rows: Vec<_> = aims.iter().filter_map(|aim| row(fleet, aim, pools, answers)).collect();
     // The planner's own order: pool, zone, then healthy nodes with the riskiest change first.
-    rows.sort_by_cached_key(|Row { pool, node, detail, .. }| {
-        let unhealthy = fleet.nodes[&node.name].seen.health() != Health::Healthy;
-        let risk = Reverse((detail.impact.class(), detail.impact.soaks()));
-        (*pool, node.zone.is_empty(), node.zone.clone(), unhealthy, risk, node.name.clone())
+    rows.sort_by_cached_key(|Row { pool, node, assessment, health, .. }| {
+        let rank = assessment.canary_rank(*health);
+        (*pool, node.zone.is_empty(), node.zone.clone(), rank, node.name.clone())
     });
     let mut plan = v1::Plan { base_revision: fleet.rollout.revision, ..v1::Plan::default() };
     let mut sizes = vec![0; pools.len()];
@@ -177,8 +167,9 @@ pub(super) fn take(
         Intent::Spec { meaning, .. } => meaning.to_string(),
         Intent::TurnBack => "back".to_owned(),
     };
-    let reviewed =
-        rows.iter().map(|row| format!("{} {} {}\n", row.node.name, row.to, row.node.disruption));
+    let reviewed = rows
+        .iter()
+        .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.node.disruption));
     plan.digest = Digest::of(
         format!("{} {what}\n{}", plan.base_revision, reviewed.collect::<String>()).as_bytes(),
     )
@@ -189,30 +180,35 @@ pub(super) fn take(
     if plan.has_changes {
         plan.refusals.extend(refusals(fleet, intent, retry));
     }
-    let details;
-    (plan.nodes, details) = rows.into_iter().map(|row| (row.node, row.detail)).unzip();
-    Survey { plan, details, adopted, disks: disks_after(fleet, &aims) }
+    let stale = fleet.cluster.as_ref().and_then(|it| it.surroundings.error.as_ref());
+    plan.warnings.extend(
+        stale
+            .filter(|_| !rows.is_empty())
+            .map(|why| format!("DaemonSets are not considered: {why}")),
+    );
+    let impacts;
+    (plan.nodes, impacts) = rows.into_iter().map(|row| (row.node, row.impact)).unzip();
+    Survey { plan, impacts, adopted, disks: disks_after(fleet, &aims) }
 }
 
 struct Row {
     pool: usize,
-    to: Digest,
+    health: Health,
+    assessment: Assessment,
     node: v1::NodePlan,
-    detail: Detail,
+    impact: Impact,
 }
 
 fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answer>) -> Option<Row> {
     let (to, node) = (aim.change()?.config, fleet.nodes.get(&aim.name)?);
-    let (pool, default_policy) =
-        (aim.at.and_then(|at| pools.get(at.pool)), RolloutPolicy::default());
-    let policy = pool.map_or(&default_policy, |pool| &pool.rollout);
+    let pool = aim.at.and_then(|at| pools.get(at.pool));
     let (want, checked) =
         (fleet.config(to), answers.get(&aim.name).and_then(|answer| answer.borrow().clone()));
-    let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), &policy.drain, pool);
+    let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), pool);
+    let (policy, health) = (case.policy, node.seen.health());
     let impact = assess::impact(&case);
     let class = impact.class();
-    let deciding =
-        impact.rules.iter().filter(|rule| rule.class() == class && class > Disruption::Live);
+    let deciding = impact.rules.iter().filter(|rule| rule.class() == class && rule.takes_slot());
     let live = case.node.map(|info| &info.labels);
     let node = v1::NodePlan {
         name: aim.name.clone(),
@@ -239,6 +235,7 @@ fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answe
             .map(|pod| pod.id())
             .collect(),
         blockers: impact.blockers.clone(),
+        removed_daemon_pods: forecast::removed_daemon_pods(&case, &impact),
         unfit_pods: impact.unfit.clone(),
         checked: checked.is_some(),
         problems: impact.problems.clone(),
@@ -246,11 +243,33 @@ fn row(fleet: &Fleet, aim: &Aim, pools: &[Pool], answers: &HashMap<String, Answe
         formats: checked.as_ref().map(|checked| checked.formats.clone()).unwrap_or_default(),
         ..v1::NodePlan::default()
     };
-    let daemon_pods: Vec<_> =
-        case.pods.iter().filter(|pod| matches!(pod.owner, Owner::DaemonSet(_))).cloned().collect();
-    let labels_before = live.filter(|_| !daemon_pods.is_empty()).cloned().unwrap_or_default();
-    let detail = Detail { impact, daemon_pods, labels_before, want: want.clone() };
-    Some(Row { pool: aim.at.map_or(usize::MAX, |at| at.pool), to, node, detail })
+    let pool = aim.at.map_or(usize::MAX, |at| at.pool);
+    Some(Row { pool, health, assessment: impact.assessment(to), node, impact })
+}
+
+/// As the planner will choose them: the first few, and then one of each kind that they leave out.
+fn mark_canaries(fleet: &Fleet, rows: &mut [Row], wanted: usize) {
+    let mut online: Vec<_> =
+        rows.iter_mut().filter(|row| fleet.nodes[&row.node.name].session.is_some()).collect();
+    let zone = online.first().map(|row| row.node.zone.clone());
+    let has_room =
+        |row: &&mut Row| Some(&row.node.zone) == zone.as_ref() && row.assessment.no_pod.is_none();
+    let mut is_by_zone = online.iter().any(has_room);
+    let mut tried = HashSet::new();
+    for turn in 0..online.len() {
+        if !is_by_zone || turn == wanted {
+            online[turn..].sort_by_cached_key(|it| {
+                (it.assessment.canary_rank(it.health), it.node.name.clone())
+            });
+            is_by_zone = true;
+        }
+        let Row { node, assessment, health, .. } = &mut *online[turn];
+        let is_first = *health == Health::Healthy && tried.insert(assessment.kind);
+        node.canary =
+            turn < wanted || (wanted > 0 && is_first && assessment.needs_own_canary(*health));
+        node.problems
+            .extend(assessment.unfit_as_canary(*health).filter(|_| node.canary && is_first));
+    }
 }
 
 fn pool_plan(
@@ -270,13 +289,17 @@ fn pool_plan(
     if !forward {
         return plan;
     }
-    let can_start =
-        |row: &&mut Row| fleet.nodes.get(&row.node.name).is_some_and(|node| node.session.is_some());
-    let mut soaks = false;
-    for row in rows.iter_mut().filter(can_start).take(policy.canary) {
-        row.node.canary = true;
-        soaks |= row.detail.impact.soaks();
-        plan.canary += 1;
+    mark_canaries(fleet, rows, policy.canary);
+    let canaries = || rows.iter().filter(|row| row.node.canary);
+    plan.canary = count(canaries().count());
+    let soaks = canaries().any(|row| row.assessment.soak);
+    if rows.iter().any(|row| row.impact.rules.iter().any(|rule| rule.needs_proof())) {
+        let runs = rows.iter().fold(ProofSteps::NONE, |all, row| all.and(row.assessment.proof));
+        plan.proof = runs.names();
+        plan.skipped_proof = ProofSteps::ALL.without(policy.proof()).names();
+        if fleet.cluster.is_none() {
+            plan.unproven = policy.proof().within(ProofSteps::WITH_POD).names();
+        }
     }
     if soaks && !policy.soak.is_zero() {
         plan.soak = humantime::format_duration(policy.soak).to_string();
@@ -284,10 +307,7 @@ fn pool_plan(
     plan.zones =
         rows.iter().map(|row| row.node.zone.clone()).filter(|zone| !zone.is_empty()).collect();
     plan.zones.dedup();
-    if rows
-        .iter()
-        .any(|row| row.detail.impact.class() > Disruption::Live || row.detail.impact.formats)
-    {
+    if rows.iter().any(|row| row.assessment.class > Disruption::Live || row.assessment.formats) {
         plan.closed_until = policy
             .closed_until(jiff::Timestamp::now())
             .map(|at| at.to_string())

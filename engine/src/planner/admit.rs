@@ -1,11 +1,12 @@
 //! Decides which idle nodes start: pools in order, canary, zones, windows and the budget.
 
-use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use drover_spec::Disruption;
+use drover_spec::{Disruption, ProofSteps};
 
 use super::observed::{Agent, Assessment, Cluster, Cordon, Drain, Health};
+use super::proof::ENOUGH_WITNESSES;
 use super::state::{Job, Purpose, RolloutState, Stage, Step, Visit};
 use super::{Pass, Reason};
 use crate::Time;
@@ -23,6 +24,8 @@ struct Candidate<'a> {
 enum Turn {
     Held(Reason),
     Canaries(usize),
+    /// The first have passed. One more goes, of a kind that none of them was.
+    OtherKind,
     Everyone,
 }
 
@@ -65,26 +68,26 @@ impl<'a> Pass<'a> {
             None => self.turn(pool, members),
         };
         let zone = self.current_zone(members);
-        // The best canary is a healthy node with the riskiest change.
         candidates.sort_by_key(|candidate| {
             let node = self.node(candidate.index);
-            let risk = (candidate.assessment.class, candidate.assessment.soak);
-            (
-                self.visit(candidate.index).is_none(),
-                node.seen.health() != Health::Healthy,
-                Reverse(risk),
-                node.name,
-            )
+            let rank = candidate.assessment.canary_rank(node.seen.health());
+            (self.visit(candidate.index).is_none(), rank, node.name)
         });
         let real_nodes_remain = members
             .iter()
             .any(|&index| self.is_owed(index) && self.node(index).seen.health() != Health::Dormant);
+        let in_zone = |it: &&Candidate| zone == Some(self.node(it.index).zone);
+        let zone_lacks_canary = candidates.iter().any(|it| in_zone(&it))
+            && candidates.iter().filter(in_zone).all(|it| it.assessment.no_pod.is_some());
         let budget = self.world.pools[pool].budget;
         let mut used = members.iter().filter(|&&index| self.slot_use(index).is_some()).count();
         let mut holders = None;
+        let mut tried = self.kinds_tried(members);
         for Candidate { index, mut purpose, to, assessment } in candidates {
             let node = self.node(index);
-            let disruptive = assessment.class > Disruption::Live || assessment.formats;
+            let disruptive = assessment.slot;
+            let keeps_windows = assessment.class > Disruption::Live || assessment.formats;
+            let health = node.seen.health();
             let others = used - usize::from(self.slot_use(index).is_some());
             let is_new = self.visit(index).is_none();
             let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
@@ -94,7 +97,7 @@ impl<'a> Pass<'a> {
             let held = match &turn {
                 _ if self.rollout.is_paused() => Some(Reason::Paused),
                 Turn::Held(reason) if in_order => Some(reason.clone()),
-                _ if disruptive && purpose != Purpose::Rollback && closed_until.is_some() => {
+                _ if keeps_windows && purpose != Purpose::Rollback && closed_until.is_some() => {
                     Some(Reason::Window)
                 }
                 _ if disruptive && !self.is_out(index) && others >= budget => Some(Reason::Budget(
@@ -107,6 +110,11 @@ impl<'a> Pass<'a> {
                 Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
                     Some(Reason::Canary)
                 }
+                Turn::OtherKind if in_order && is_new => (tried.contains(&assessment.kind)
+                    || !assessment.needs_own_canary(health))
+                .then_some(Reason::Canary),
+                // The rest of its zone may be waiting for a canary that only another zone has.
+                Turn::Canaries(_) if in_order && is_new && zone_lacks_canary => None,
                 // A node that is down anyway may be repaired out of turn. One that has had its turn
                 // may try again, since the earlier zone may be waiting for it as the canary.
                 _ if in_order && is_new && node.seen.health().is_available() => {
@@ -114,18 +122,26 @@ impl<'a> Pass<'a> {
                 }
                 _ => None,
             };
+            let is_canary = in_order && matches!(turn, Turn::Canaries(_) | Turn::OtherKind);
+            let is_first = is_canary && is_new && !tried.contains(&assessment.kind);
+            let refusal = (assessment.refusal.clone())
+                .or_else(|| assessment.unfit_as_canary(health).filter(|_| is_first));
             if let Some(reason) = held {
                 let until = closed_until
                     .filter(|&opening| reason == Reason::Window && !self.reached(opening));
                 self.wait(index, reason, self.rollout.resumed, until);
-            } else if let Some(why) = &assessment.refusal {
+            } else if let Some(why) = &refusal {
                 self.wait(index, Reason::Refused(why.clone()), self.rollout.resumed, None);
                 if matches!(purpose, Purpose::Rollout | Purpose::Rollback) {
                     self.pause(index, why);
                 }
             } else {
-                if let (Turn::Canaries(left), true) = (&mut turn, in_order) {
-                    *left -= usize::from(is_new);
+                if is_canary {
+                    turn = match turn {
+                        Turn::Canaries(left) => Turn::Canaries(left - usize::from(is_new)),
+                        _ => Turn::Canaries(0),
+                    };
+                    tried.extend(Some(assessment.kind).filter(|_| health == Health::Healthy));
                     purpose = Purpose::Canary;
                 }
                 if disruptive {
@@ -229,8 +245,32 @@ impl<'a> Pass<'a> {
         if !soaked {
             return Turn::Canaries(0);
         }
+        let tried = self.kinds_tried(members);
+        let is_untried = |index: usize| {
+            let seen = self.node(index).seen;
+            let assessment = seen.assessment.as_ref().filter(|_| seen.report().is_some());
+            assessment
+                .is_some_and(|it| it.needs_own_canary(seen.health()) && !tried.contains(&it.kind))
+        };
+        if members.iter().any(|&it| self.is_owed(it) && self.visit(it).is_none() && is_untried(it))
+        {
+            return Turn::OtherKind;
+        }
         self.rollout.cleared.insert(view.name.to_owned());
         Turn::Everyone
+    }
+
+    /// A node that could start no pod speaks for its kind only together with others like it.
+    fn kinds_tried(&self, members: &[usize]) -> HashSet<u64> {
+        let mut weights = HashMap::<_, usize>::new();
+        for visit in members.iter().filter_map(|&index| self.visit(index)) {
+            *weights.entry(visit.kind).or_default() +=
+                if visit.lacked_pod { 1 } else { ENOUGH_WITNESSES };
+        }
+        weights
+            .into_iter()
+            .filter_map(|(kind, weight)| kind.filter(|_| weight >= ENOUGH_WITNESSES))
+            .collect()
     }
 
     fn has_soaked(&mut self, index: usize, visit: &Visit) -> bool {
@@ -288,14 +328,28 @@ impl<'a> Pass<'a> {
 
     fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
         let (now, seen) = (self.world.now, self.node(index).seen);
-        let Assessment { class, restart, soak, formats, .. } = *assessment;
+        let Assessment { class, restart, soak, slot, kind, variant, .. } = *assessment;
+        let proof = self.steps_for(index, purpose, to, assessment);
         let before = seen.baseline(now);
         let (timeout, was_cordoned) =
             (self.policy(index).health_timeout, self.states[index].cordon);
         if matches!(purpose, Purpose::Canary | Purpose::Rollout) {
-            let guards_pods = restart && class == Disruption::Restart;
-            self.edit(index).visit =
-                Some(Visit { revision: to.revision, before, soak, guards_pods, settled: None });
+            let kind = before.healthy.then_some(kind);
+            let had = Some(self.states[index].have.config);
+            let guards_pods =
+                class <= Disruption::Restart && (restart || (slot && !assessment.proof.is_empty()));
+            self.edit(index).visit = Some(Visit {
+                revision: to.revision,
+                before,
+                soak,
+                guards_pods,
+                settled: None,
+                kind,
+                variant,
+                had,
+                lacked_pod: false,
+                shown: ProofSteps::NONE,
+            });
         }
         let what = match purpose {
             Purpose::Canary => format!("starts revision {} as a canary", to.revision),
@@ -310,8 +364,9 @@ impl<'a> Pass<'a> {
         };
         self.note(Some(index), format!("{what} ({class})"));
         let drains = class >= Disruption::Drain && seen.node().is_some();
-        let job = Job { purpose, to, class, restart, formats, timeout, before, was_cordoned };
-        self.enter(index, job, if drains { Stage::Draining } else { Stage::Trying });
+        let job = Job { purpose, to, class, restart, slot, proof, timeout, before, was_cordoned };
+        let stage = if drains { Stage::Draining } else { job.first_stage() };
+        self.enter(index, job, stage);
     }
 
     /// A cordon that outlived its job ends when the node is healthy, unless the next job is about to start.

@@ -32,7 +32,7 @@ impl Pass<'_> {
     }
 
     fn is_changing(&self, index: usize) -> bool {
-        self.states[index].job().is_some_and(|job| job.class > Disruption::Live || job.formats)
+        self.states[index].job().is_some_and(|job| job.class > Disruption::Live || job.slot)
     }
 
     /// A control plane that is cordoned or NotReady may still vote in etcd, so it waits its turn too.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use drover_spec::{Disruption, Gate};
+use drover_spec::{Disruption, Gate, ProofSteps};
 
+use super::heartbeat::{self, Heartbeat};
 use super::observed::{Agent, Cluster, Cordon, Drain, GateKind, GateRun, Health, Labels};
-use super::proof::{self, Proof};
 use super::state::{Job, Purpose, RolloutState, Setback, Skip, Stage, Step};
 use super::watch::GRACE;
 use super::{Pass, Reason};
@@ -17,9 +17,11 @@ const MAX_INTERRUPTIONS: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
-enum Next {
+pub(super) enum Next {
     Stay(Reason),
     Go(Stage),
+    /// Begin the trial, and ask these steps of it.
+    Try(ProofSteps),
     Leave,
 }
 
@@ -29,6 +31,7 @@ impl Pass<'_> {
             match self.next(index, &job, &stage, since) {
                 Next::Stay(reason) => return self.wait(index, reason, since, None),
                 Next::Go(stage) => self.enter(index, job, stage),
+                Next::Try(proof) => self.enter(index, Job { proof, ..job }, Stage::Trying),
                 Next::Leave => self.edit(index).step = Step::Idle,
             }
         }
@@ -72,19 +75,28 @@ impl Pass<'_> {
             && job.class == Disruption::Reboot
             && !self.states[index].reboot_due;
         match stage {
-            Stage::Draining
+            Stage::Draining | Stage::Baseline
                 if left_out || outdated || aborted || called_off || self.rollout.is_paused() =>
             {
                 self.stop_drain(index, job)
             }
             Stage::Draining => self.drain(index, job, since),
-            Stage::Trying | Stage::Confirming { .. } | Stage::Cancelling => {
+            Stage::Baseline => self.take_baseline(index, job, since),
+            Stage::Trying
+            | Stage::Confirming { .. }
+            | Stage::Cancelling
+            | Stage::Failing { .. } => {
                 let condemned = outdated && !self.rollout.is_forward();
                 self.trial(index, job, stage, since, condemned || self.states[index].skip.is_some())
             }
             // The order may be on its way, so the slot is held until the machine is back.
             Stage::Rebooting { boot } if !left_out => self.reboot(index, job, boot, since),
-            _ if left_out || outdated || aborted => Next::Leave,
+            _ if left_out => {
+                // It has not passed its gates, so it must not count as a canary when it is back.
+                self.edit(index).visit.take_if(|visit| visit.settled.is_none());
+                Next::Leave
+            }
+            _ if outdated || aborted => Next::Leave,
             Stage::Publishing => self.publish(index, job, since),
             Stage::Probing => self.probe(index, job, since),
             Stage::Returning | Stage::Rebooting { .. } => self.give_back(index, job, since),
@@ -94,7 +106,7 @@ impl Pass<'_> {
     fn drain(&mut self, index: usize, job: &Job, since: Time) -> Next {
         let (seen, timeout) = (self.node(index).seen, self.policy(index).drain.timeout);
         let why = match &seen.drain {
-            Drain::Empty if seen.cordon() != Cordon::None => return Next::Go(Stage::Trying),
+            Drain::Empty if seen.cordon() != Cordon::None => return Next::Go(job.first_stage()),
             Drain::Blocked(why) => format!("it cannot be drained: {why}"),
             waiting => {
                 let what = if let Drain::Waiting(what) = waiting { what } else { "the cordon" };
@@ -104,10 +116,15 @@ impl Pass<'_> {
                 format!("the drain timed out after {}s, waiting for {what}", timeout.as_secs())
             }
         };
+        self.give_up(index, job, &why)
+    }
+
+    /// Ends a job that has not touched the host.
+    pub(super) fn give_up(&mut self, index: usize, job: &Job, why: &str) -> Next {
         let in_rollout = self.is_in_rollout(index, job);
-        self.set_back(index, job, &why, !in_rollout);
+        self.set_back(index, job, why, !in_rollout);
         if in_rollout {
-            self.pause(index, &why);
+            self.pause(index, why);
         } else if job.purpose == Purpose::Upkeep {
             // Nobody expects a reboot hours after the command that asked for it has failed.
             self.edit(index).reboot_due = false;
@@ -124,20 +141,21 @@ impl Pass<'_> {
         let seen = self.node(index).seen;
         let report =
             seen.report().filter(|report| report.generation == self.states[index].generation);
+        let is_ending = matches!(stage, Stage::Cancelling | Stage::Failing { .. });
         match report.map(|report| &report.progress) {
             Some(Progress::Kept) => {
                 let state = self.edit(index);
                 state.have = job.to;
+                if let Some(visit) =
+                    state.visit.as_mut().filter(|it| it.revision == job.to.revision)
+                {
+                    visit.shown = job.proof;
+                }
                 state.reboot_due |= job.class == Disruption::Reboot;
                 Next::Go(Stage::Publishing)
             }
             Some(Progress::Reverted(cause)) => {
-                self.reverted(
-                    index,
-                    job,
-                    cause,
-                    *stage == Stage::Trying && seen.in_view_since().is_some_and(|it| it <= since),
-                );
+                self.reverted(index, job, cause, stage, since);
                 Next::Leave
             }
             Some(Progress::Reverting(cause)) => {
@@ -150,51 +168,50 @@ impl Pass<'_> {
                 }
                 Next::Stay(Reason::Reverting)
             }
-            _ if cancel && *stage != Stage::Cancelling => Next::Go(Stage::Cancelling),
+            _ if cancel && !is_ending => Next::Go(Stage::Cancelling),
             Some(Progress::Verified { invocation }) if *stage == Stage::Trying => {
                 let same_process = matches!(
                     report.map(|report| &report.kubelet),
                     Some(Kubelet::Running { invocation: running, .. }) if running == invocation
                 );
-                match self.proven(index, job) {
+                let confirming = Next::Go(Stage::Confirming { invocation: invocation.clone() });
+                match self.has_started(index, job) {
+                    // A pod tells sooner than the deadline, and in the node's own words, why it is not Ready.
+                    Err(lacking) if job.restart && heartbeat::says_not_ready(seen) => {
+                        match self.prove(index, job, since) {
+                            Err(Next::Go(failing)) => Next::Go(failing),
+                            _ => Next::Stay(lacking),
+                        }
+                    }
                     Err(lacking) if job.restart => Next::Stay(lacking),
                     Ok(()) if job.restart && !same_process => Next::Stay(Reason::Applying),
-                    _ => Next::Go(Stage::Confirming { invocation: invocation.clone() }),
+                    _ => self.prove(index, job, since).err().unwrap_or(confirming),
                 }
             }
             _ if seen.report().is_none() => Next::Stay(Reason::Offline),
-            _ if *stage == Stage::Cancelling => Next::Stay(Reason::Reverting),
+            _ if is_ending => Next::Stay(Reason::Reverting),
             _ => Next::Stay(Reason::Applying),
         }
     }
 
-    fn proven(&mut self, index: usize, job: &Job) -> Result<(), Reason> {
-        match proof::of_running_kubelet(self.node(index).seen, &job.before) {
-            Proof::GivenAt(moment) if !self.reached(moment) => {
-                Err(Reason::Proof("the new kubelet to stay up"))
+    fn has_started(&mut self, index: usize, job: &Job) -> Result<(), Reason> {
+        match heartbeat::of_running_kubelet(self.node(index).seen, &job.before) {
+            Heartbeat::GivenAt(moment) if !self.reached(moment) => {
+                Err(Reason::Heartbeat("the new kubelet to stay up"))
             }
-            Proof::Given | Proof::GivenAt(_) => Ok(()),
-            Proof::Lacks(what) => Err(Reason::Proof(what)),
+            Heartbeat::Given | Heartbeat::GivenAt(_) => Ok(()),
+            Heartbeat::Lacks(what) => Err(Reason::Heartbeat(what)),
         }
     }
 
-    /// `witnessed`: the coordinator was there to confirm all along, so the proof never came.
-    fn reverted(&mut self, index: usize, job: &Job, cause: &Cause, witnessed: bool) {
-        let (why, the_change_did_it) = match cause {
-            Cause::Cancelled => {
+    fn reverted(&mut self, index: usize, job: &Job, cause: &Cause, stage: &Stage, since: Time) {
+        let (why, the_change_did_it) = match (cause, stage) {
+            (_, Stage::Failing { why }) | (Cause::Failed(why), _) => (why.clone(), true),
+            (Cause::Cancelled, _) => {
                 return self.note(Some(index), "took back a change that was called off".into());
             }
-            Cause::Failed(error) => (error.clone(), true),
-            Cause::Unconfirmed if witnessed => {
-                let seconds = job.timeout.as_secs();
-                (
-                    format!(
-                        "the kubelet did not renew its Lease and report Ready, free of pressure, in {seconds}s"
-                    ),
-                    true,
-                )
-            }
-            Cause::Unconfirmed | Cause::Interrupted => (cause.to_string(), false),
+            (Cause::Unconfirmed, Stage::Trying) => self.unconfirmed(index, job, since),
+            (Cause::Unconfirmed | Cause::Interrupted, _) => (cause.to_string(), false),
         };
         let condemned = the_change_did_it && job.before.healthy;
         let attempts =
@@ -248,7 +265,7 @@ impl Pass<'_> {
                 if self.states[index].reboot_due {
                     self.edit(index).reboot_due = false;
                 }
-                match self.proven(index, job) {
+                match self.has_started(index, job) {
                     Err(lacking) if seen.health() != Health::Dormant => lacking,
                     _ => return Next::Go(Stage::Probing),
                 }
@@ -279,6 +296,17 @@ impl Pass<'_> {
             && visit.revision == job.to.revision
         {
             visit.before.healthy = true;
+        }
+        // What the trial showed may not have lasted through the boot. The network may take long to come back.
+        if job.class == Disruption::Reboot {
+            let reason = match self.prove(index, job, since) {
+                Err(Next::Go(Stage::Failing { why })) => Some(Reason::Unproven(why)),
+                Err(Next::Stay(reason)) => Some(reason),
+                _ => None,
+            };
+            if let Some(reason) = reason {
+                return self.hold(index, job, reason, since, job.timeout);
+            }
         }
         let probes =
             self.policy(index).gates.iter().any(|gate| matches!(gate, Gate::ProbePod { .. }));

@@ -6,6 +6,8 @@
 
 mod admit;
 mod budget;
+mod canary;
+mod heartbeat;
 mod job;
 mod maintenance;
 mod observed;
@@ -15,11 +17,12 @@ mod wait;
 mod watch;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use drover_spec::{OnFailure, RolloutPolicy};
 pub use observed::{
     Agent, Assessment, Cluster, Cordon, Drain, GateKind, GateResult, GateRun, Health, KubeNode,
-    Labels, Observed, Pressure,
+    Labels, Observed, Pressure, ProofResult, ProofRun, Verdict,
 };
 pub use state::{
     Baseline, Direction, Job, NodeState, Purpose, Rollout, RolloutState, Setback, Skip, Stage,
@@ -72,6 +75,7 @@ pub struct Decision {
     /// Nodes that need an [`Assessment`] of this version before they can start.
     pub checks: Vec<(usize, Version)>,
     pub gates: Vec<(usize, GateRun)>,
+    pub proofs: Vec<(usize, ProofRun)>,
     pub waits: Vec<(usize, Wait)>,
     /// The next moment at which time alone changes the answer.
     pub wake_at: Option<Time>,
@@ -102,6 +106,7 @@ pub fn plan(world: &World<'_>) -> Decision {
         rollout: world.rollout.clone(),
         states: world.nodes.iter().map(|node| Cow::Borrowed(node.state)).collect(),
         decision: Decision::default(),
+        evidence: None,
     };
     for index in 0..world.nodes.len() {
         pass.advance(index);
@@ -120,6 +125,8 @@ struct Pass<'a> {
     rollout: Rollout,
     states: Vec<Cow<'a, NodeState>>,
     decision: Decision,
+    /// By pool, revision and variant. Gathered when the first job needs it.
+    evidence: Option<HashMap<(usize, u64, u64), proof::Evidence>>,
 }
 
 impl<'a> Pass<'a> {

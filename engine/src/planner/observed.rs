@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use drover_spec::{Digest, Disruption};
+use drover_spec::{Digest, Disruption, ProofStep, ProofSteps};
 use serde::{Deserialize, Serialize};
 
 use super::state::Baseline;
@@ -18,6 +18,8 @@ pub struct Observed {
     pub assessment: Option<Assessment>,
     pub drain: Drain,
     pub gate: Option<GateResult>,
+    /// It outlives its run, since it says why a trial was not confirmed.
+    pub proof: Option<ProofResult>,
     /// The last pod that the kubelet failed or restarted here.
     pub casualty: Option<(Time, String)>,
     health: Health,
@@ -96,8 +98,18 @@ pub struct Assessment {
     pub class: Disruption,
     pub restart: bool,
     pub soak: bool,
-    /// It formats a disk, which takes a slot even in a live change.
+    /// It counts against the budget, as some live changes do too.
+    pub slot: bool,
+    /// It formats a disk, which waits for a window even in a live change.
     pub formats: bool,
+    /// The steps that the change calls for, and that can exist here.
+    pub proof: ProofSteps,
+    /// Why the node cannot run the proof's pod, and what to do.
+    pub no_pod: Option<String>,
+    /// Equal for nodes with the same runtime, kubelet and OS that change the same settings.
+    pub kind: u64,
+    /// Equal for nodes of one kind that also get the same values.
+    pub variant: u64,
     pub refusal: Option<String>,
 }
 
@@ -128,6 +140,39 @@ pub struct GateResult {
     pub run: GateRun,
     /// Since when, and why, a gate has been failing.
     pub failing: Option<(Time, String)>,
+}
+
+/// One run of the proof's steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProofRun {
+    /// When the job began. Its runs may share what they have set up.
+    pub job: Time,
+    /// Tells a fresh result from an earlier one.
+    pub round: Time,
+    pub steps: ProofSteps,
+    /// Before the change, a step that fails is only noted. After it, the run goes on until all pass.
+    pub after: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProofResult {
+    pub run: ProofRun,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// For something that says nothing about the node, such as the API.
+    Waiting(String),
+    /// In the node's own words. It is being tried again.
+    Failing {
+        since: Time,
+        step: ProofStep,
+        why: String,
+    },
+    Done {
+        failed: Vec<(ProofStep, String)>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +221,7 @@ impl Observed {
             assessment: None,
             drain: Drain::Waiting("the cordon".into()),
             gate: None,
+            proof: None,
             casualty: None,
             health: Health::AgentOffline,
             health_since: now,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use drover_spec::{Digest, Disruption};
+use drover_spec::{Digest, Disruption, ProofSteps};
 use serde::{Deserialize, Serialize};
 
 use super::observed::Pressure;
@@ -133,8 +133,12 @@ pub struct Job {
     pub to: Version,
     pub class: Disruption,
     pub restart: bool,
+    /// It counts against the budget, even if its class is live.
+    #[serde(default, alias = "formats")]
+    pub slot: bool,
+    /// The steps to run. Once the baseline is taken, those that worked.
     #[serde(default)]
-    pub formats: bool,
+    pub proof: ProofSteps,
     pub timeout: Duration,
     pub before: Baseline,
     pub was_cordoned: bool,
@@ -166,11 +170,17 @@ pub struct Baseline {
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
     Draining,
+    /// The proof's steps run on the untouched node.
+    Baseline,
     Trying,
     Confirming {
         invocation: String,
     },
     Cancelling,
+    /// The proof has failed, and the agent is told so.
+    Failing {
+        why: String,
+    },
     /// Labels and taints go onto the Node, now that the host has what they advertise.
     Publishing,
     Rebooting {
@@ -192,6 +202,20 @@ pub struct Visit {
     /// Pods are held against the change only when it could have hurt them.
     pub guards_pods: bool,
     pub settled: Option<Time>,
+    /// As in its [`Assessment`](super::Assessment). A node that was broken speaks for no kind.
+    #[serde(default)]
+    pub kind: Option<u64>,
+    #[serde(default)]
+    pub variant: u64,
+    /// The config that it had before.
+    #[serde(default)]
+    pub had: Option<Digest>,
+    /// It could start no pod before the change, and so could not show much.
+    #[serde(default)]
+    pub lacked_pod: bool,
+    /// The steps that worked after the change.
+    #[serde(default)]
+    pub shown: ProofSteps,
 }
 
 /// The last job for `config` did not get through.
@@ -212,6 +236,22 @@ pub enum Skip {
     /// The node was down when it was skipped, and catches up when it is healthy again.
     UntilBack,
     UntilNextApply,
+}
+
+impl Job {
+    /// The stage that follows the drain, if there is one.
+    pub(super) fn first_stage(&self) -> Stage {
+        if self.proof.is_empty() { Stage::Trying } else { Stage::Baseline }
+    }
+}
+
+impl Stage {
+    pub fn is_trial(&self) -> bool {
+        matches!(
+            self,
+            Stage::Trying | Stage::Confirming { .. } | Stage::Cancelling | Stage::Failing { .. }
+        )
+    }
 }
 
 impl NodeState {
@@ -261,8 +301,13 @@ impl NodeState {
                 Some(Order::Confirm { generation, invocation: invocation.clone() })
             }
             Stage::Cancelling => Some(Order::Cancel { generation }),
+            Stage::Failing { why } => Some(Order::Fail { generation, why: why.clone() }),
             Stage::Rebooting { boot } => Some(Order::Reboot { boot: boot.clone() }),
-            Stage::Draining | Stage::Publishing | Stage::Probing | Stage::Returning => None,
+            Stage::Draining
+            | Stage::Baseline
+            | Stage::Publishing
+            | Stage::Probing
+            | Stage::Returning => None,
         }
     }
 }

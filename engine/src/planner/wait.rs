@@ -19,7 +19,9 @@ pub enum Reason {
     Drain(String),
     Applying,
     Reverting,
-    Proof(&'static str),
+    Heartbeat(&'static str),
+    Baseline(String),
+    Unproven(String),
     Labels(Option<String>),
     Reboot,
     Unhealthy(Health),
@@ -49,7 +51,9 @@ impl Reason {
             Reason::Drain(_) | Reason::Labels(_) | Reason::Gate(_) | Reason::Refused(_) => 0,
             Reason::Applying
             | Reason::Reverting
-            | Reason::Proof(_)
+            | Reason::Heartbeat(_)
+            | Reason::Baseline(_)
+            | Reason::Unproven(_)
             | Reason::Reboot
             | Reason::Uncordon => 1,
             Reason::Budget(_) => 2,
@@ -86,7 +90,9 @@ impl fmt::Display for Reason {
             Reason::Drain(what) => write!(f, "draining: waits for {what}"),
             Reason::Applying => f.write_str("its agent is applying the change"),
             Reason::Reverting => f.write_str("its agent is taking the change back"),
-            Reason::Proof(what) => write!(f, "waits for {what}"),
+            Reason::Heartbeat(what) => write!(f, "waits for {what}"),
+            Reason::Baseline(what) => write!(f, "looks at what works before the change: {what}"),
+            Reason::Unproven(what) => write!(f, "waits for its proof: {what}"),
             Reason::Labels(None) => {
                 f.write_str("waits for its labels, taints and volumes to reach Kubernetes")
             }

@@ -34,6 +34,7 @@ pub enum ApiEvent {
     Sync(u64),
     Drain(u64),
     Gate(u64),
+    Proof(u64),
 }
 
 impl NodeObject {
@@ -75,6 +76,11 @@ impl Sim {
                 if watched.and_then(|it| it.gate).is_some_and(|it| it.1 == task) =>
             {
                 self.run_gates(node, task);
+            }
+            ApiEvent::Proof(task)
+                if watched.and_then(|it| it.proof).is_some_and(|it| it.1 == task) =>
+            {
+                self.run_proof(node, task);
             }
             _ => {}
         }

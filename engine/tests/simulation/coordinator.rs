@@ -6,9 +6,9 @@ use drover_engine::Time;
 use drover_engine::message::{Generation, Order, Report, Version};
 use drover_engine::planner::{
     self, Agent, Assessment, Cluster, Cordon, Decision, Drain, GateRun, NodeState, NodeView,
-    Observed, PoolView, Rollout, RolloutState, World,
+    Observed, PoolView, ProofRun, Rollout, RolloutState, World,
 };
-use drover_spec::{Digest, Disruption};
+use drover_spec::{Digest, Disruption, ProofSteps};
 
 use crate::api::{ApiEvent, NodeObject};
 use crate::faults::Recovery;
@@ -53,6 +53,7 @@ pub struct Watched {
     pub sync: Option<u64>,
     pub drain: Option<u64>,
     pub gate: Option<(GateRun, u64)>,
+    pub proof: Option<(ProofRun, u64)>,
     session: Option<Session>,
 }
 
@@ -94,6 +95,7 @@ impl Sim {
             sync: None,
             drain: None,
             gate: None,
+            proof: None,
             session: None,
         };
         self.coordinator = Some(Coordinator {
@@ -279,9 +281,20 @@ impl Sim {
             (false, true) => Disruption::Restart,
             (false, false) => Disruption::Live,
         };
+        let (class, host) = (have.class_of_change_to(&want).max(least), &self.hosts[node]);
+        let proof = match (have.changes_the_machine(&want), self.scenario.kubernetes) {
+            (false, _) => ProofSteps::NONE,
+            (true, false) => ProofSteps::CONNECTION,
+            (true, true) => ProofSteps::ALL,
+        };
         Assessment {
             to,
-            class: have.class_of_change_to(&want).max(least),
+            class,
+            slot: class > Disruption::Live || have.host != want.host,
+            proof,
+            no_pod: (host.is_full && proof.needs_pod()).then(|| "it is full".into()),
+            kind: host.platform,
+            variant: host.platform,
             restart: have.kubelet != want.kubelet || stale,
             soak: have != want,
             formats: false,
@@ -324,6 +337,12 @@ impl Sim {
             if watched.gate.map(|gate| gate.0) != run {
                 (watched.seen.gate, watched.gate) = (None, run.map(|run| (run, task)));
                 self.after(100..=3_000, Event::Api(node, ApiEvent::Gate(task)));
+            }
+            let run = decision.proofs.iter().rev().find(|run| run.0 == node).map(|run| run.1);
+            let watched = self.watched(node);
+            if watched.proof.map(|proof| proof.0) != run {
+                watched.proof = run.map(|run| (run, task));
+                self.after(20..=3_000, Event::Api(node, ApiEvent::Proof(task)));
             }
         }
     }

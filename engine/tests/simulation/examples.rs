@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::host::Power;
 use crate::network::KEEPALIVE;
-use crate::scenario::{Revision, Scenario};
+use crate::scenario::{Flaw, Revision, Scenario};
 use crate::sim::Sim;
 
 const LONG: i64 = 1_000_000;
@@ -147,4 +147,62 @@ fn control_planes_go_singly_when_cordoned_and_when_two_pools_go_back() {
     sim.roll_back();
     assert!(!sim.run_until(LONG, |sim| busy(sim) > 1));
     assert!(sim.has_converged(), "{}", sim.status());
+}
+
+impl Sim {
+    fn break_with(&mut self, flaw: Flaw) {
+        self.scenario.gentle = false;
+        let configs = vec![self.new_config(0, Disruption::Live, Some(flaw))];
+        self.apply(Revision { configs, maintenance: None });
+    }
+
+    fn trying(&self) -> Vec<usize> {
+        (0..self.hosts.len()).filter(|it| !self.hosts[*it].ledger.is_settled()).collect()
+    }
+
+    fn failure(&self) -> String {
+        format!("{:?}", self.store.rollout.direction)
+    }
+}
+
+#[test]
+fn a_live_change_that_breaks_the_node_is_never_made_permanent() {
+    for (flaw, step) in [(Flaw::BreaksPods, "`pod`"), (Flaw::CutsOff, "`connection`")] {
+        let mut sim = workers(&[""; 3], MaxUnavailable::Count(3));
+        sim.break_with(flaw);
+        assert!(
+            !sim.run_until(LONG, |sim| sim.is_updated(0) || sim.trying().iter().any(|it| *it > 0))
+        );
+        assert!(sim.failure().contains(step) && sim.has_converged(), "{}", sim.failure());
+    }
+}
+
+#[test]
+fn a_change_that_an_outage_keeps_from_its_proof_is_tried_again() {
+    let mut sim = workers(&[""; 2], MaxUnavailable::Count(1));
+    sim.change(Disruption::Restart);
+    assert!(sim.run_until(LONG, |sim| sim.trying() == [0]));
+    sim.set_api_in_view(false);
+    assert!(sim.run_until(LONG, |sim| sim.trying().is_empty()) && !sim.is_updated(0));
+    sim.set_api_in_view(true);
+    sim.finish();
+    assert!(sim.is_updated(0) && sim.is_updated(1));
+}
+
+#[test]
+fn the_canary_has_room_for_the_proof_and_each_platform_has_its_own() {
+    let mut sim = workers(&[""; 4], MaxUnavailable::Count(4));
+    (sim.hosts[0].is_full, sim.hosts[3].platform) = (true, 1);
+    sim.change(Disruption::Restart);
+    for canary in [1, 3] {
+        assert!(sim.run_until(LONG, |sim| !sim.trying().is_empty()));
+        assert_eq!(sim.trying(), [canary]);
+        assert!(sim.run_until(LONG, |sim| sim.trying() != [canary]));
+    }
+    sim.finish();
+
+    sim.hosts[3].is_full = true;
+    sim.change(Disruption::Restart);
+    assert!(sim.run_until(LONG, |sim| sim.store.rollout.is_paused()));
+    assert!(sim.status().contains("it is full") && !sim.is_updated(2), "{}", sim.status());
 }

@@ -25,6 +25,12 @@ pub struct Host {
     pub drifted: bool,
     pub api_cut_until: Time,
     pub skew: i64,
+    /// Stands for its runtime, kubelet and OS.
+    pub platform: u64,
+    /// It has no room for the proof's pod.
+    pub is_full: bool,
+    /// Broken before any change.
+    pub lacks_dns: bool,
     boot: String,
     booted: Time,
     /// Events name these, and are void once the kubelet process or the agent's work is another.
@@ -72,6 +78,9 @@ impl Host {
             drifted: false,
             api_cut_until: Time(0),
             skew,
+            platform: 0,
+            is_full: false,
+            lacks_dns: skew % 5 == 0,
             boot: String::new(),
             booted: Time(0),
             process: 0,
@@ -269,6 +278,9 @@ impl Sim {
             }),
             _ => {}
         }
+        if matches!(ledger.phase, Phase::Reverting { cause: Cause::Unconfirmed, .. }) {
+            self.note_deadline(node);
+        }
         self.hosts[node].ledger = ledger;
         self.start_work(node);
     }
@@ -290,6 +302,9 @@ impl Sim {
                     return self.feed(node, &trial::Event::Failed("a step failed".into()));
                 }
                 self.hosts[node].candidate = Some(config);
+                if config.flaw == Some(Flaw::CutsOff) {
+                    self.break_stream(node);
+                }
                 attempt.restart
             }
             Work::Commit(attempt) => {

@@ -3,9 +3,11 @@
 
 use drover_engine::Time;
 use drover_engine::message::{Progress, Report, Version};
-use drover_engine::planner::{Cordon, Decision, Purpose, Reason, RolloutState, Stage, Step};
+use drover_engine::planner::{
+    Cordon, Decision, Direction, Purpose, Reason, RolloutState, Stage, Step,
+};
 use drover_engine::trial::{Phase, Work};
-use drover_spec::{Digest, Disruption};
+use drover_spec::Digest;
 
 use crate::api::WATCH_LAG;
 use crate::coordinator::Management;
@@ -36,6 +38,10 @@ pub struct NodeAudit {
     harmed: bool,
     /// The operator has left it out of the newest revision, so another node may be the canary.
     canary_waived: bool,
+    /// It had no stream when a trial last ran into its deadline.
+    was_out_of_contact: bool,
+    /// Configs that it was given while it was broken, when no pod could have shown their flaw.
+    taken_broken: Vec<Digest>,
     confirmed: Vec<Digest>,
 }
 
@@ -144,7 +150,10 @@ impl Sim {
                 Purpose::Upkeep => self.count("repair or reboot"),
                 _ => {}
             }
-            if job.class > Disruption::Live {
+            self.audit.nodes[*node]
+                .taken_broken
+                .extend((!job.before.healthy).then_some(job.to.config));
+            if job.slot {
                 self.check_room_for(*node);
             }
         }
@@ -152,7 +161,20 @@ impl Sim {
         if rollout.direction != self.store.rollout.direction {
             self.count("automatic rollback");
             let direction = &rollout.direction;
-            assert!(!self.scenario.gentle, "a good revision was rolled back: {direction:?}");
+            // A node that alone falls silent after its change cannot be told from one that the change cut off.
+            let fell_silent = (0..self.hosts.len()).any(|node| {
+                let blame =
+                    format!("{}: the proof `connection` failed: it lost contact", self.name(node));
+                self.audit.nodes[node].was_out_of_contact
+                    && matches!(direction, Direction::Back { why, .. } if why.starts_with(&blame))
+            });
+            if fell_silent {
+                self.count("blamed for lost contact");
+            }
+            assert!(
+                !self.scenario.gentle || fell_silent,
+                "a good revision was rolled back: {direction:?}"
+            );
         }
         match rollout.state {
             RolloutState::Paused { fault: true, .. } => self.count("pause by a fault"),
@@ -181,6 +203,10 @@ impl Sim {
         (self.audit.nodes[node].took_slot, self.audit.nodes[node].slot_waived) = (serving, false);
     }
 
+    pub fn note_deadline(&mut self, node: usize) {
+        self.audit.nodes[node].was_out_of_contact = !self.links[node].is_up();
+    }
+
     /// When an agent begins a trial.
     pub fn check_canary(&mut self, node: usize, version: Version) {
         let pool = self.scenario.nodes[node].pool;
@@ -197,9 +223,14 @@ impl Sim {
             Flaw::DiesAfterLease => "bad canary: DiesAfterLease",
             Flaw::Mute => "bad canary: Mute",
             Flaw::DiesLate => "bad canary: DiesLate",
+            Flaw::BreaksPods => "bad canary: BreaksPods",
+            Flaw::CutsOff => "bad canary: CutsOff",
             Flaw::BreaksGates => "bad canary: BreaksGates",
         });
-        self.audit.nodes[node].harmed = true;
+        let audit = &mut self.audit.nodes[node];
+        audit.harmed = true;
+        audit.canary_waived |=
+            flaw == Flaw::BreaksPods && audit.taken_broken.contains(&version.config);
         let audits = &self.audit.nodes;
         let harmed =
             || (0..audits.len()).filter(|it| audits[*it].harmed && !audits[*it].canary_waived);
@@ -220,8 +251,10 @@ impl Sim {
             confirmed || disk == self.configs[0],
             "{name} boots a config that nobody confirmed"
         );
+        let unseen = disk.flaw == Some(Flaw::BreaksPods)
+            && self.audit.nodes[node].taken_broken.contains(&disk.digest);
         assert!(
-            matches!(disk.flaw, None | Some(Flaw::DiesLate | Flaw::BreaksGates)),
+            unseen || matches!(disk.flaw, None | Some(Flaw::DiesLate | Flaw::BreaksGates)),
             "{name} boots a config that could not have passed a trial: {disk:?}"
         );
     }
@@ -277,7 +310,8 @@ impl Sim {
         assert!(
             later.changes_nothing()
                 && later.checks == earlier.checks
-                && later.gates == earlier.gates,
+                && later.gates == earlier.gates
+                && later.proofs == earlier.proofs,
             "the planner did not ask to be woken for {later:?}"
         );
     }

@@ -10,6 +10,7 @@ mod host;
 mod invariants;
 mod network;
 mod operator;
+mod proof;
 mod scenario;
 mod sim;
 
@@ -32,11 +33,14 @@ const MUST_HAPPEN: &[&str] = &[
     "agent crash",
     "automatic rollback",
     "bad canary: BreaksGates",
+    "bad canary: BreaksPods",
+    "bad canary: CutsOff",
     "bad canary: DiesAfterLease",
     "bad canary: DiesAtOnce",
     "bad canary: DiesLate",
     "bad canary: Mute",
     "bad canary: StepFails",
+    "blamed for lost contact",
     "blocked drain",
     "boot in mid-trial",
     "catch-up",

@@ -5,6 +5,7 @@ use drover_engine::Time;
 use drover_engine::message::{Order, Report};
 use drover_spec::Digest;
 
+use crate::scenario::Flaw;
 use crate::sim::{Event, Sim};
 
 /// The longest that the coordinator takes a dead stream for a live one.
@@ -18,6 +19,12 @@ pub struct Link {
     reported: Option<Report>,
     /// When the last message arrives; none overtakes it.
     busy_until: Time,
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.stream.is_some()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -105,7 +112,8 @@ impl Sim {
         if !self.hosts[node].agent_runs {
             return;
         }
-        if self.coordinator.is_none() || self.now < self.links[node].cut_until {
+        let cut_off = self.hosts[node].candidate.is_some_and(|it| it.flaw == Some(Flaw::CutsOff));
+        if self.coordinator.is_none() || cut_off || self.now < self.links[node].cut_until {
             return self.dial_soon(node);
         }
         let (stream, host) = (self.new_id(), &self.hosts[node]);

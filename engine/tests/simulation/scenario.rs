@@ -47,6 +47,10 @@ pub enum Flaw {
     DiesLate,
     /// Ready, but no gate passes.
     BreaksGates,
+    /// A live setting after which no pod starts.
+    BreaksPods,
+    /// A live setting after which the machine has no network.
+    CutsOff,
 }
 
 /// Each number stands for the settings of one disruption class.
@@ -56,6 +60,8 @@ pub struct Config {
     pub kubelet: u64,
     pub mounts: u64,
     pub kernel: u64,
+    /// Live, like labels, but in need of a slot and the proof.
+    pub host: u64,
     pub flaw: Option<Flaw>,
 }
 
@@ -68,21 +74,29 @@ pub struct Revision {
 
 impl Config {
     pub fn empty() -> Config {
-        Config { digest: Digest::of(b""), kubelet: 0, mounts: 0, kernel: 0, flaw: None }
+        Config { digest: Digest::of(b""), kubelet: 0, mounts: 0, kernel: 0, host: 0, flaw: None }
     }
 
     /// `id` must be new.
     pub fn changed(mut self, id: u64, class: Disruption, flaw: Option<Flaw>) -> Config {
         match class {
-            Disruption::Live => {}
+            Disruption::Live if flaw.is_none() && id.is_multiple_of(2) => {}
+            Disruption::Live => self.host = id,
             Disruption::Restart => self.kubelet = id,
             Disruption::Drain => self.mounts = id,
             Disruption::Reboot => self.kernel = id,
         }
-        if !matches!(flaw, None | Some(Flaw::Refused | Flaw::StepFails)) {
+        if !matches!(
+            flaw,
+            None | Some(Flaw::Refused | Flaw::StepFails | Flaw::BreaksPods | Flaw::CutsOff)
+        ) {
             self.kubelet = id;
         }
         Config { digest: Digest::of(&id.to_le_bytes()), flaw, ..self }
+    }
+
+    pub fn changes_the_machine(&self, other: &Config) -> bool {
+        self.host != other.host || self.class_of_change_to(other) > Disruption::Live
     }
 
     pub fn class_of_change_to(&self, other: &Config) -> Disruption {
@@ -152,6 +166,8 @@ impl Scenario {
         let mut flaws = always.to_vec();
         flaws.push(Flaw::DiesLate);
         flaws.extend(self.kubernetes.then_some(Flaw::Mute));
+        flaws.extend(self.kubernetes.then_some(Flaw::BreaksPods));
+        flaws.push(Flaw::CutsOff);
         flaws.extend(self.gates.then_some(Flaw::BreaksGates));
         rng.choice(flaws).unwrap()
     }

@@ -69,7 +69,12 @@ pub const ROLLOUT: Section = section("Rollout", &[], &[
     ("drain", Of(&DRAIN), "How pods are evicted."),
     ("topologyKey", TEXT, "A node label; one of its values is finished before the next starts."),
     ("windows", List(&Of(&WINDOW)), "When disruptive work may start. Default: always."),
+    ("proof", Of(&PROOF), "What a node must show before it keeps a change."),
     ("gates", List(&Of(&GATE)), "Checks that must pass besides the node's health."),
+]);
+
+pub const PROOF: Section = section("Proof", &[], &[
+    ("skip", List(&Choice(&crate::ProofStep::NAMES)), "Steps to leave out. Without `pod`, only `connection` is left. Default: none."),
 ]);
 
 pub const DRAIN: Section = section("Drain", &[], &[

@@ -56,7 +56,7 @@ fn merge(into: &mut Config, key: &str, value: &Value) {
 }
 
 /// The value at a dotted path from the catalog.
-pub(crate) fn lookup<'a>(config: &'a Config, field: &str) -> Option<&'a Value> {
+pub fn lookup<'a>(config: &'a Config, field: &str) -> Option<&'a Value> {
     let mut keys = field.split('.');
     let top = config.get(keys.next()?)?;
     keys.try_fold(top, |value, key| value.get(key))

@@ -3,10 +3,12 @@
 pub(crate) mod catalog;
 pub(crate) mod effective;
 pub(crate) mod flags;
+mod restart;
 pub(crate) mod types;
 
-pub use effective::{effective, hidden_fields, stale_state_files};
+pub use effective::{effective, hidden_fields, lookup, stale_state_files};
 pub use flags::parse_argv;
+pub use restart::{KERNEL_DEFAULTS, admits_sysctl, rules_between, unforeseeable};
 pub use types::parse_cpu_list;
 
 pub use crate::value::ValueError;

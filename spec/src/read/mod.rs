@@ -16,7 +16,7 @@ mod storage;
 mod supply;
 mod windows;
 
-use reader::{Reader, Record};
+use reader::{Reader, Record, Standing};
 
 use crate::keys;
 use crate::placement::Index;
@@ -36,10 +36,20 @@ pub struct Loaded {
 
 /// Reads a spec from its files, in the order given. On failure, the warnings come along with the errors.
 pub fn load(sources: &[Source]) -> Result<Loaded, Vec<Problem>> {
+    read(sources, Standing::Proposed)
+}
+
+/// Reads a spec that an earlier release may have accepted. What only later rules refuse stays in it, as it
+/// was meant then, and is listed in [`Cluster::faults`].
+pub fn load_stored(sources: &[Source]) -> Result<Cluster, Vec<Problem>> {
+    read(sources, Standing::Stored).map(|loaded| loaded.cluster)
+}
+
+fn read(sources: &[Source], standing: Standing) -> Result<Loaded, Vec<Problem>> {
     if sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SPEC_BYTES {
         return Err(vec![source::too_large()]);
     }
-    let mut reader = Reader::new(sources);
+    let mut reader = Reader::new(sources, standing);
     let mut documents = Vec::new();
     let mut usage = Usage::default();
     let mut complete = true;
@@ -118,6 +128,7 @@ impl Reader<'_> {
             defaults,
             files,
             secrets: Default::default(),
+            faults: self.faults(),
         }
     }
 

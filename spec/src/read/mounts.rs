@@ -125,6 +125,13 @@ impl Reader<'_> {
                 if self.check(node.span, "`options`", mount::check_option(option)).is_some() {
                     options.push(option.to_owned());
                 }
+                if option.starts_with("x-systemd.") && mount::check_option(option).is_ok() {
+                    let message = format!(
+                        "the mount option {} would have no effect: systemd reads it only in /etc/fstab",
+                        quote(option)
+                    );
+                    self.forbid(node.span, message, "remove it");
+                }
             }
         }
         options

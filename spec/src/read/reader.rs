@@ -16,7 +16,15 @@ const MAX_TEXT_BYTES: usize = 4096;
 /// The greatest weight of one section, such as a pool's `labels` or `rollout`.
 const MAX_SECTION_WEIGHT: usize = 256 << 10;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Proposed,
+    Stored,
+}
+
 pub(super) struct Reader<'a> {
+    standing: Standing,
+    faults: Capped,
     sources: &'a [Source],
     errors: Capped,
     warnings: Capped,
@@ -71,8 +79,10 @@ impl<'n> Record<'n> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(sources: &'a [Source]) -> Self {
+    pub fn new(sources: &'a [Source], standing: Standing) -> Self {
         Reader {
+            standing,
+            faults: Capped::default(),
             sources,
             errors: Capped::default(),
             warnings: Capped::default(),
@@ -85,6 +95,23 @@ impl<'a> Reader<'a> {
         self.errors.add(span, message.to_string(), |message| {
             Problem::error(message).with_help(help).at(source, span)
         });
+    }
+
+    /// An error by a rule that some release did not have. The caller keeps the value, since a stored spec
+    /// must go on meaning what it meant.
+    pub fn forbid(&mut self, span: Span, message: impl Display, help: impl Display) {
+        let source = &self.sources[span.file];
+        let list = match self.standing {
+            Standing::Proposed => &mut self.errors,
+            Standing::Stored => &mut self.faults,
+        };
+        list.add(span, message.to_string(), |message| {
+            Problem::error(message).with_help(help).at(source, span)
+        });
+    }
+
+    pub fn faults(&self) -> Vec<String> {
+        self.faults.problems.iter().map(|(_, problem)| problem.one_line()).collect()
     }
 
     /// The help is made only if it will be shown: a search of the catalog is too slow to waste.

@@ -1,11 +1,14 @@
 //! Checks that need the defaults, the pool and the node merged.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
 use super::Reader;
-use crate::Pool;
 use crate::kubelet::effective::overridden;
 use crate::layer::{Item, Layer, Merged};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
+use crate::{HostSetting, Pool};
 
 impl Reader<'_> {
     pub(super) fn check_resolved(&mut self, defaults: &Layer, pools: &[Pool]) {
@@ -16,10 +19,14 @@ impl Reader<'_> {
             let inherited = Merged::of([defaults, &pool.layer]);
             self.check_kubelet(&inherited, pool);
             self.check_storage(&inherited);
+            self.check_files(&inherited);
             for node in &pool.nodes {
                 self.check_removals(&inherited, &node.layer);
                 if node.layer.items().any(|item| matches!(item.key, Key::Flag(_) | Key::Field(_))) {
                     self.check_kubelet(&Merged::of([defaults, &pool.layer, &node.layer]), pool);
+                }
+                if node.layer.items().any(|it| matches!(it.key, Key::Host(_))) {
+                    self.check_files(&Merged::of([defaults, &pool.layer, &node.layer]));
                 }
                 if node.layer.items().any(|it| matches!(it.key, Key::Mount(_) | Key::Volumes(_))) {
                     self.check_storage(&Merged::of([defaults, &pool.layer, &node.layer]));
@@ -55,6 +62,30 @@ impl Reader<'_> {
                 ),
                 || help,
             );
+        }
+    }
+
+    /// No file may lie below another, or where `registries` writes one.
+    fn check_files(&mut self, merged: &Merged) {
+        let (mut files, mut registries) = (BTreeMap::new(), BTreeSet::new());
+        for (item, entry) in merged.entries() {
+            match entry {
+                Entry::Host(HostSetting::File { path, .. }) => {
+                    files.insert(Path::new(path), item.span);
+                }
+                Entry::Host(HostSetting::Registry(registry)) => registries.extend(registry.files()),
+                _ => {}
+            }
+        }
+        for (path, span) in &files {
+            let shown = quote(&path.to_string_lossy());
+            if let Some(above) = path.ancestors().skip(1).find_map(|it| files.get(it)) {
+                let message = format!("{shown} lies below the file at {}", self.location(*above));
+                self.forbid(*span, message, "a path is a file or a folder; keep one");
+            }
+            if registries.iter().any(|it| it.starts_with(path) || path.starts_with(it)) {
+                self.forbid(*span, format!("`registries` writes {shown} too"), "keep one");
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::{Reader, Record};
 use crate::keys;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int};
-use crate::{MAX_NODES, MaxUnavailable, OnFailure, RolloutPolicy, names};
+use crate::{MAX_NODES, MaxUnavailable, OnFailure, ProofStep, RolloutPolicy, names};
 
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
 
@@ -77,6 +77,13 @@ impl Reader<'_> {
                 false,
                 parse_bool,
             );
+        }
+        if record.pair("proof").is_some() {
+            let proof = record.get("proof").and_then(|it| self.record(it, "`proof`", &keys::PROOF));
+            policy.skipped_proof =
+                (self.list(proof.and_then(|it| it.get("skip")), "`skip`").iter())
+                    .filter_map(|node| self.parse(node, "`skip`", parse_proof_step))
+                    .collect();
         }
         if record.pair("topologyKey").is_some() {
             policy.topology_key = record
@@ -154,4 +161,10 @@ fn parse_on_failure(text: &str) -> Result<OnFailure, ValueError> {
     } else {
         OnFailure::Rollback
     })
+}
+
+fn parse_proof_step(text: &str) -> Result<ProofStep, ValueError> {
+    let name = parse_choice(text, &ProofStep::NAMES)?;
+    let step = ProofStep::ALL.into_iter().find(|step| step.name() == name);
+    step.ok_or_else(|| invalid(text, "a step of the proof", "see `rollout.proof`"))
 }

@@ -116,3 +116,58 @@ fn a_password_that_was_pasted_into_the_spec_is_not_shown_again() {
         assert!(!format!("{problems:?}").contains("hunter2"), "{problems:?}");
     }
 }
+
+#[test]
+fn what_no_trial_could_show_is_refused_when_new_and_kept_when_stored() {
+    let long = format!("/srv/{}", "a".repeat(256));
+    let paths = [
+        "/etc/systemd/system/kubelet.service",
+        "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        "/var/lib/kubelet/kubeadm-flags.env",
+        "/lib/systemd/system/drover-agent.service",
+        "/etc/systemd/system/drover-agent.service.d/a.conf",
+        "/usr/bin/drover-agent",
+        "/etc/kubernetes/manifests/etcd.yaml",
+        "/var/lib/etcd/member/snap/db",
+        "/boot/grub/grub.cfg",
+        "/var/run/a",
+        "/etc/systemd/system/default.target",
+        &long,
+    ];
+    let files = paths.map(|path| format!("files: [{{path: {path}, content: ''}}]"));
+    let arguments = ["single", "systemd.unit=rescue.target", "rootflags=ro", "rd.break"]
+        .map(|it| format!("kernelArgs: [{it}]"));
+    let others = [
+        "registries: [{host: a.example, mirrors: ['https://m.example', 'https://M.example/']}]",
+        "files: [{path: /srv/a, content: ''}, {path: /srv/a/b, content: ''}]",
+        "registries: [{host: a.example, mirrors: 'https://m.example'}], files: [{path: /etc/containerd/certs.d/a.example/hosts.toml, content: ''}]",
+    ];
+    for keys in files.iter().chain(&arguments).map(String::as_str).chain(others) {
+        let text = with_pool(&format!("host: {{{keys}}}"));
+        let stored = drover_spec::load_stored(&[source("a.yaml", &text)]).unwrap();
+        assert_eq!((stored.faults.len(), &stored.faults), (1, &errors(&text)), "{keys}");
+        assert!(!stored.config(POOL).host.is_empty(), "{keys}");
+    }
+    for path in [
+        "/etc/systemd/system/containerd.service.d/a.conf",
+        "/var/lib/kubelet/seccomp/a.json",
+        "/etc/kubernetes/manifests/a.yaml",
+    ] {
+        config(&format!(
+            "host: {{files: [{{path: {path}, content: ''}}], kernelArgs: [rd.driver.blacklist=nouveau]}}"
+        ));
+    }
+}
+
+#[test]
+fn a_sysctl_that_is_read_at_a_start_needs_that_start() {
+    let class = |sysctl| {
+        diff(&config(""), &config(&format!("host: {{sysctl: {{{sysctl}: 1}}}}")))[0].rule.class()
+    };
+    let classes =
+        ["kernel.panic", "vm.nr_hugepages", "fs.nr_open", "net.core.somaxconn"].map(class);
+    assert_eq!(
+        classes,
+        [Disruption::Restart, Disruption::Restart, Disruption::Restart, Disruption::Live]
+    );
+}

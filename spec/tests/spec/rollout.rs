@@ -120,3 +120,16 @@ fn gates_have_defaults_and_short_forms() {
         ]
     );
 }
+
+#[test]
+fn a_pool_replaces_the_skipped_steps_and_no_pod_means_no_later_step() {
+    let steps = |pool: &str| {
+        let body =
+            format!("rollout: {{proof: {{skip: dns}}}}\npools: [{{name: p, rollout: {{{pool}}}}}]");
+        cluster(&body).pools[0].rollout.proof().to_string()
+    };
+    assert_eq!(steps(""), "connection, pod, network, kubeletApi");
+    assert_eq!(steps("proof: {skip: [pod]}"), "connection");
+    assert_eq!(steps("proof: null"), "connection, pod, network, dns, kubeletApi");
+    crate::assert_only(&crate::errors(&with_pool("rollout: {proof: {skip: [netwrk]}}")), "network");
+}

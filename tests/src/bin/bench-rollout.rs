@@ -29,8 +29,17 @@ fn until(watch: &Background, seen: impl Fn(&str) -> bool) {
     }
 }
 
-/// Nothing that restarts the kubelets in turn and waits for proof can be faster than this.
-fn floor() -> f64 {
+/// The watch has each pod's name and phase.
+fn start_pod(watch: &Background, name: &str) {
+    let image = "--image=lab.invalid/sandbox:3.10";
+    let place = r#"--overrides={"spec": {"nodeName": "n1"}}"#;
+    kube::kubectl(&["run", name, image, place, "--restart=Never"]).ok();
+    until(watch, |log| log.contains(&format!("{name} Running")));
+}
+
+/// Nothing that restarts the kubelets in turn, and starts a pod on the first before and after, can be faster.
+fn floor(round: u32) -> f64 {
+    let pods = kube::watch("pods --all-namespaces", "{.metadata.name} {.status.phase}");
     let ready = "{.status.conditions[?(@.type=='Ready')]";
     let watch = kube::watch(
         "nodes",
@@ -39,13 +48,19 @@ fn floor() -> f64 {
     let last = |log: &str, node| {
         log.lines().rfind(|line| line.starts_with(&format!("{node} True"))).map(str::to_owned)
     };
-    timed(|| {
+    let seconds = timed(|| {
+        start_pod(&pods, &format!("before-{round}"));
         for node in NODES {
             let before = last(&watch.so_far().stdout, node);
             lab(&["exec", node, "systemctl", "restart", "kubelet"]).ok();
             until(&watch, |log| last(log, node) != before);
+            if node == NODES[0] {
+                start_pod(&pods, &format!("after-{round}"));
+            }
         }
-    })
+    });
+    kube::kubectl(&["delete", "pods", "--all"]).ok();
+    seconds
 }
 
 fn ansible(inventory: &str, pods: u32) -> f64 {
@@ -90,7 +105,7 @@ fn main() {
     for round in 1..=ROUNDS {
         let pods = 100 + round;
         let times = [
-            floor(),
+            floor(round),
             flag(&cluster, &spec(&cluster, pods, round - 1), pods),
             ansible(&inventory, pods),
             label(&cluster, &spec(&cluster, pods, round), round),
@@ -103,7 +118,7 @@ fn main() {
         "Five nodes, {ROUNDS} rounds: median seconds (least to most), and the ratio to the floor"
     );
     let names = [
-        "floor: restart, fresh Ready",
+        "floor: restarts and two pods",
         "Drover: one kubelet flag",
         "Ansible: one kubelet flag",
         "Drover: a label on every Node",
@@ -114,4 +129,12 @@ fn main() {
         println!("{name:32} {:6.2} ({least:.2} to {most:.2}) {ratio:6.2}x", median(times));
     }
     println!("{:32} {first_label:6.2}", "Drover: the very first label");
+    // The repair runs every 15 s, and is part of being idle.
+    sleep(Duration::from_secs(35));
+    let resident =
+        "grep VmRSS /proc/$(systemctl show --value --property MainPID drover-agent)/status";
+    let kib =
+        |node| lab::on(node, resident).split_whitespace().nth(1).unwrap().parse::<u32>().unwrap();
+    let most = NODES.into_iter().map(kib).max().unwrap();
+    println!("{:32} {:6.2} MiB", "the largest idle agent", f64::from(most) / 1024.0);
 }

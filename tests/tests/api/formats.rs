@@ -49,8 +49,10 @@ fn every_stored_format_opens_whole_and_its_rollout_ends() {
     if let Some(name) = std::env::var_os("WRITE_FIXTURE") {
         write_fixture(&fixtures.join(name));
     }
-    let fixtures: Vec<_> =
-        fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let entries = fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap());
+    let formats =
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("format-"));
+    let fixtures: Vec<_> = formats.map(|entry| entry.path()).collect();
     assert!(!fixtures.is_empty());
     for fixture in fixtures {
         let mut coordinator = from_database(&fixture);
@@ -90,6 +92,54 @@ fn every_stored_format_opens_whole_and_its_rollout_ends() {
             (&restored.node("w1")["phase"], &restored.node("w1")["revision"]),
             (&json!("held"), &json!(1))
         );
+    }
+}
+
+/// `tests/tests/lab/release.rs` has the same cluster's nodes.
+#[test]
+fn a_whole_clusters_database_and_backup_open_with_a_spec_that_is_refused_now() {
+    let fixture = repository("tests/fixtures/cluster-66d3f95");
+    let restored = Coordinator::stopped("127.0.0.1", &[]);
+    restored
+        .drover(&["restore", fixture.join("backup").to_str().unwrap(), "--data-dir", "data"])
+        .ok();
+    let entries = |folder: &Path| -> Vec<(String, Vec<u8>)> {
+        let uri = format!(
+            "file:{}/drover.db?mode=ro{}",
+            folder.display(),
+            if folder == fixture { "&immutable=1" } else { "" }
+        );
+        let database = rusqlite::Connection::open(uri).unwrap();
+        let mut rows = database.prepare("SELECT key, value FROM entries").unwrap();
+        rows.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
+    };
+    for mut coordinator in [from_database(&fixture), restored] {
+        fs::copy(fixture.join("secrets.key"), coordinator.data().join("secrets.key")).unwrap();
+        coordinator.restart();
+        assert_eq!(coordinator.outcomes(), ["completed", "completed"]);
+        let status = coordinator.drover(&["status"]).ok().says(&["stays in force", "50-site.conf"]);
+        assert!(!status.text().contains("secrets.key"), "{}", status.text());
+        let explained = coordinator.drover(&["explain", "n1", "-o", "json"]).json();
+        let settings = explained["settings"].as_array().unwrap();
+        assert!(settings.iter().all(|it| it["wanted"] == it["current"]), "{explained}");
+        for kind in
+            ["disks.", "secrets.token", "kubernetes", "host.files./etc/sysctl.d/50-site.conf"]
+        {
+            assert!(
+                settings.iter().any(|it| it["name"].as_str().unwrap().starts_with(kind)),
+                "{kind}"
+            );
+        }
+        let now = entries(&coordinator.data());
+        for entry in entries(&fixture) {
+            let is_kept_as_it_is = ["machine/", "secret/", "spec/", "config/"]
+                .iter()
+                .any(|it| entry.0.starts_with(it));
+            assert!(!is_kept_as_it_is || now.contains(&entry), "{}", entry.0);
+        }
     }
 }
 

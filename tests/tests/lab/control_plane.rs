@@ -88,13 +88,15 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
     eventually("the candidate is in place", 60, has_flag);
     on("cp", &format!("mkdir -p {STUCK}; mount -t tmpfs none {STUCK}"));
     cluster.kill();
-    let agent_says = |words| on("cp", "journalctl --unit drover-agent --lines 1").contains(words);
-    eventually("the API is back", 180, || {
-        agent_says("cannot remove") && kubectl(&["get", "--raw", "/readyz"]).code == Some(0)
+    let agent_says = |words| on("cp", "journalctl --unit drover-agent --lines 3").contains(words);
+    eventually("the API is back, and the revert has ended without its last step", 180, || {
+        agent_says("not taken back in full yet: cannot remove")
+            && agent_says("on the confirmed settings")
+            && kubectl(&["get", "--raw", "/readyz"]).code == Some(0)
     });
     assert!(!has_flag());
     on("cp", &format!("umount {STUCK}"));
-    eventually("the revert has ended", 60, || agent_says("on the confirmed settings"));
+    eventually("the last step is done", 60, || agent_says("the revert is finished"));
     cluster.restart();
     cluster.await_status(&["kube-apiserver died", "event-ttl"]);
     eventually("its controllers run again", 120, || {

@@ -11,8 +11,11 @@ const TWO: [&str; 2] = ["n1", "n2"];
 #[test]
 fn a_probe_pod_catches_a_ready_kubelet_that_cannot_start_pods() {
     let cluster = Cluster::with(&TWO);
-    let rollout =
-        format!("healthTimeout: 15s, gates: [{{probePod: {{image: '{}'}}}}]", kube::IMAGE);
+    // The gate alone has to catch it.
+    let rollout = format!(
+        "healthTimeout: 15s, proof: {{skip: [pod]}}, gates: [{{probePod: {{image: '{}'}}}}]",
+        kube::IMAGE
+    );
     cluster.apply(&cluster.spec(&max_pods(50), &rollout)).ok();
 
     let other = lab::invocation("n2");

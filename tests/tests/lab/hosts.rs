@@ -163,7 +163,7 @@ fn containerd_pulls_through_the_mirror_and_the_proxy() {
     cluster
         .apply(&settings("not toml".into()))
         .exits(1)
-        .says(&["containerd.service", "rolled back"]);
+        .says(&["config.toml is not valid TOML", "nothing was changed"]);
     assert_eq!(
         on("n4", "systemctl is-active --quiet containerd; cat /etc/containerd/config.toml"),
         theirs

@@ -27,7 +27,8 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
         drover_tests::run(kubectl.args(verb.split(' ')).arg("--filename").arg(&role), "").ok()
     };
     set_role("delete --ignore-not-found");
-    lab(&["add", "new1", "21"]).ok();
+    // Only containerd 1 can disagree with the kubelet about the cgroup driver.
+    lab::add_with_containerd_1_6("new1", "21");
     lab(&["add", "new2", "22"]).ok();
     lab::install_agent(&["new1", "new2"]);
     on("new1", &format!("systemctl stop kubelet; {INTO_PACKAGES}"));

@@ -101,8 +101,8 @@ fn pods_that_a_restart_would_kill_are_evicted_first() {
     };
     let nearly_all =
         format!("kubelet: {{config: {{kubeReserved: {{memory: '{}'}}}}}}", memory - (1 << 30));
-    for (settings, why) in [(max_pods(1), "over maxPods"), (nearly_all, "too little memory")] {
-        kube::workload("Deployment", "web", Some(2), on_n1_if_possible(kube::only_on(&["n1"])));
+    for (settings, why) in [(max_pods(3), "over maxPods"), (nearly_all, "too little memory")] {
+        kube::workload("Deployment", "web", Some(3), on_n1_if_possible(kube::only_on(&["n1"])));
         let (fates, cordons) = (
             kube::watch("pods", "{.metadata.name} {.status.reason} {.status.conditions[*].reason}"),
             Cordons::watch(),

@@ -9,6 +9,7 @@ mod drains;
 mod enrollment;
 mod etcd;
 mod gates;
+mod harms;
 mod hosts;
 mod import;
 mod joining;
@@ -18,7 +19,11 @@ mod main_job;
 mod mounts;
 mod order;
 mod packages;
+mod proof;
 mod recovery;
+mod release;
+mod restarts;
+mod rivals;
 mod steering;
 mod trial;
 mod upkeep;
@@ -36,4 +41,8 @@ const DRAINING: &str = "kubelet: {config: {topologyManagerPolicy: best-effort}}"
 
 fn max_pods(number: u32) -> String {
     format!("kubelet: {{args: {{max-pods: {number}}}}}")
+}
+
+fn file(path: &str, content: &str) -> String {
+    format!("host: {{files: [{}]}}", serde_json::json!({"path": path, "content": content}))
 }

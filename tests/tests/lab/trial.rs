@@ -12,6 +12,9 @@ fn cut_off_from_the_api(node: &str) {
     );
 }
 
+/// A node that is cut off could not start the pod that comes before its trial.
+const WITHOUT_A_POD: &str = "proof: {skip: [pod]}";
+
 #[test]
 fn a_fatal_value_touches_only_the_canary_and_is_taken_back() {
     let cluster = Cluster::with(&THREE);
@@ -64,12 +67,9 @@ fn a_fatal_value_touches_only_the_canary_and_is_taken_back() {
 fn a_failure_on_a_later_node_rolls_back_every_node_that_was_reached() {
     let cluster = Cluster::with(&THREE);
     cluster.apply(&cluster.spec(&format!("labels: {{rev: one}}, {}", max_pods(90)), "")).ok();
-    // Only n1 and n2 have this address.
-    ["n1", "n2"].iter().for_each(|node| {
-        drop(on(node, "ip address replace 192.0.2.7/32 dev lo valid_lft 120 preferred_lft 120"))
-    });
-    let spec =
-        cluster.spec("labels: {rev: two}, kubelet: {args: {max-pods: 80, address: 192.0.2.7}}", "");
+    let _squatter = lab::spawn("n3", "exec timeout 120 python3 -m http.server 10299");
+    let arguments = "{max-pods: 80, read-only-port: 10299}";
+    let spec = cluster.spec(&format!("labels: {{rev: two}}, kubelet: {{args: {arguments}}}"), "");
     cluster.apply(&spec).exits(1).says(&["n2 has revision 2", "n3: the kubelet died"]);
     for node in THREE {
         assert_eq!(kube::configz(node)["maxPods"], 90);
@@ -96,7 +96,8 @@ fn a_kubelet_that_only_answers_healthz_fails_the_gate() {
 fn with_the_coordinator_killed_the_node_reverts_at_its_deadline() {
     let mut cluster = Cluster::with(&["n1", "n2"]);
     cut_off_from_the_api("n1");
-    let apply = cluster.start_apply(&cluster.spec(&max_pods(70), "healthTimeout: 10s"));
+    let policy = format!("healthTimeout: 10s, {WITHOUT_A_POD}");
+    let apply = cluster.start_apply(&cluster.spec(&max_pods(70), &policy));
     eventually("the candidate runs", 30, || lab::runs_with("n1", "--max-pods=70"));
     cluster.kill();
     on("n1", "iptables --flush OUTPUT");
@@ -122,7 +123,7 @@ fn after_a_power_cut_in_mid_trial_the_node_boots_its_confirmed_config() {
     cluster.apply(&cluster.spec(&max_pods(90), "")).ok();
     cut_off_from_the_api("n1");
     let candidate = "mounts: [{path: /mnt/new, tmpfs: {}}], kubelet: {args: {max-pods: 70}, config: {cpuManagerPolicy: static, reservedSystemCPUs: '0'}}";
-    let apply = cluster.start_apply(&cluster.spec(candidate, ""));
+    let apply = cluster.start_apply(&cluster.spec(candidate, WITHOUT_A_POD));
     eventually("the candidate has written its state", 60, || {
         lab::try_on("n1", "grep static /var/lib/kubelet/cpu_manager_state").code == Some(0)
     });

@@ -22,7 +22,7 @@ mod vip;
 
 use std::path::Path;
 
-use drover_proto::durable::{self, PRIVATE, PUBLIC};
+use drover_proto::durable::{self, PRIVATE};
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::Component;
 
@@ -31,15 +31,19 @@ pub use self::check::check;
 pub use self::errands::run_errand;
 use self::manifest::{FOLDER, Manifest};
 use self::overlay::Overlay;
+use super::boot_undo::BootUndo;
 use super::systemd::Systemd;
-use super::{HostError, MARK, provision};
+use super::{HostError, provision};
 use crate::host::Transition;
 
 const OWN_FOLDER: &str = "/etc/kubernetes/drover";
 const BEFORE: &str = "/etc/kubernetes/drover/before";
 /// The node had no virtual address before the trial.
 const WITHOUT_VIP: &str = "/etc/kubernetes/drover/before/no-vip";
-const BOOT_REVERT: &str = "/etc/tmpfiles.d/drover-control-plane.conf";
+const BOOT_REVERT: BootUndo = BootUndo {
+    unit: "drover-undo-manifests.service",
+    tmpfiles: "/etc/tmpfiles.d/drover-control-plane.conf",
+};
 
 /// `None` unless this node runs one, and is done setting it up.
 fn api_server() -> Result<Option<Manifest>, HostError> {
@@ -88,13 +92,13 @@ pub async fn apply(systemd: &Systemd, change: &Transition) -> Result<(), HostErr
     }
     vip::ensure(systemd, &change.candidate).await?;
     let outdated = outdated(&change.candidate)?;
-    let mut at_boot = format!("{MARK}\n");
+    let mut at_boot = Vec::new();
     for (component, _) in &outdated {
         let (live, kept) = (manifest::path(FOLDER, *component), manifest::path(BEFORE, *component));
         durable::write(&kept, durable::read(&live)?.unwrap_or_default().as_bytes(), PRIVATE)?;
-        at_boot += &format!("r! {0}\nC! {0} 0600 - - - {1}\n", live.display(), kept.display());
+        at_boot.push((live, Some(kept)));
     }
-    durable::write(Path::new(BOOT_REVERT), at_boot.as_bytes(), PUBLIC)?;
+    BOOT_REVERT.arm(&at_boot)?;
     for (component, manifest) in &outdated {
         log::info!("starting {} anew", component.name());
         pods::replace(*component, manifest).await?;
@@ -148,7 +152,7 @@ pub async fn revert(systemd: &Systemd, change: &Transition) -> Result<(), HostEr
 
 fn end_trial() -> Result<(), durable::FileError> {
     // First, or a boot would remove a manifest whose copy has gone.
-    durable::remove(Path::new(BOOT_REVERT))?;
+    BOOT_REVERT.disarm()?;
     durable::remove(Path::new(WITHOUT_VIP))?;
     Component::ALL.iter().try_for_each(|it| durable::remove(&manifest::path(BEFORE, *it)).map(drop))
 }

@@ -3,30 +3,50 @@
 use std::fs;
 use std::path::Path;
 
+use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
-use drover_spec::kubelet::{hidden_fields, removed_in, stale_state_files};
-use drover_spec::{KubeletSettings, NodeConfig};
-use nix::sys::statvfs::statvfs;
+use drover_spec::kubelet::{hidden_fields, removed_in, rules_between, unforeseeable};
+use drover_spec::quantity::format_bytes;
+use drover_spec::{Disruption, KubeletSettings, NodeConfig, Rule, diff};
 use serde_json::Value;
 
-use super::fit::{self, Gauge, Machine};
-use super::install::{self, Config, Install};
-use super::process::Started;
-use super::{KubeletManager, UNIT};
-use crate::linux::{HostError, facts};
+use super::install::{self, Config, ForeignFiles, Install};
+use super::process::{self, Started};
+use super::{KubeletManager, UNIT, changeover, fit, identity, machine, obstacles, rivals};
+use crate::linux::HostError;
+use crate::linux::preview::Preview;
+use crate::linux::runtime::Runtime;
+use crate::linux::systemd::{self, Unit};
 
-/// Fields that name a file which the kubelet reads but does not make.
-const FILE_FIELDS: [&str; 4] =
-    ["/resolvConf", "/tlsCertFile", "/tlsPrivateKeyFile", "/authentication/x509/clientCAFile"];
-const FILE_FLAGS: [&str; 2] =
-    ["image-credential-provider-config", "image-credential-provider-bin-dir"];
-const IMAGE_FOLDERS: [&str; 2] = ["/var/lib/containerd", "/var/lib/containers"];
+/// It reads these once too, and no setting names them.
+const READ_AT_START: [&str; 2] = ["/etc/subuid", "/etc/subgid"];
+/// The spec refuses these under `args`, and a file must not bring them in either.
+const FIXED_FLAGS: [&str; 5] =
+    ["cert-dir", "container-runtime-endpoint", "hostname-override", "kubeconfig", "root-dir"];
+/// From this minor version on, a runtime that names a cgroup driver decides.
+const DRIVER_FROM_RUNTIME: u32 = 31;
+
+/// The kubelet as it is, and as it would be.
+struct Outlook<'a> {
+    from: &'a NodeConfig,
+    to: &'a NodeConfig,
+    preview: &'a Preview,
+    unit: Unit,
+    /// These three are as they would be.
+    install: Install,
+    foreign: ForeignFiles,
+    after: Config,
+    before: Config,
+}
 
 impl KubeletManager {
+    /// Comes after the check of the host's settings, whose findings may call for a restart.
     pub async fn check(
         &self,
         from: &NodeConfig,
         to: &NodeConfig,
+        preview: &Preview,
+        runtime: &Result<Runtime, HostError>,
         result: &mut CheckResult,
     ) -> Result<(), HostError> {
         let (ours, changes) = (&to.kubelet, from.kubelet != to.kubelet);
@@ -39,8 +59,8 @@ impl KubeletManager {
             changes && started.is_some_and(|it| it.has(ours)) && !self.differs(unit, ours)
         });
         let changes = changes && !result.kubelet_unchanged;
-        let install = match (found, install::other_distribution()) {
-            (Some((_, install)), _) if install.runs_kubelet_directly() => install,
+        let (unit, present) = match (found, install::other_distribution()) {
+            (Some((unit, install)), _) if install.runs_kubelet_directly() => (unit, install),
             (Some((_, install)), _) => {
                 return refuse(format!("{UNIT} starts it through {}", install.program.display()));
             }
@@ -54,38 +74,206 @@ impl KubeletManager {
                 return Ok(());
             }
         };
-        let foreign = match install.foreign_files() {
-            Err(_) if !changes => return Ok(()),
+        let install = Install::read(&unit, preview)?;
+        let foreign = match install.foreign_files_with(preview) {
+            Err(error) if !changes && preview.paths().next().is_none() => {
+                result.obstacles.push(cannot_start(&error_chain(&error)));
+                return Ok(());
+            }
             foreign => foreign?,
         };
-        let (before, after) =
-            (install.effective(&foreign, &from.kubelet), install.effective(&foreign, ours));
-        let fit = fit::judge(&before, &after, &machine(&install));
-        result.allocatable = Some(fit.allocatable);
-        if !changes {
+        let before =
+            present.effective(present.foreign_files().as_ref().unwrap_or(&foreign), &from.kubelet);
+        let after = install.effective(&foreign, ours);
+        let outlook = Outlook { from, to, preview, unit, install, foreign, after, before };
+        let reads_new_files = outlook.weigh_files(result);
+        self.check_restart(&outlook, changes || reads_new_files, runtime, result).await
+    }
+
+    /// What stops a kubelet whose settings change is a problem. Otherwise it is an obstacle to any restart.
+    async fn check_restart(
+        &self,
+        outlook: &Outlook<'_>,
+        changes: bool,
+        runtime: &Result<Runtime, HostError>,
+        result: &mut CheckResult,
+    ) -> Result<(), HostError> {
+        let Outlook { from, to, preview, unit, install, foreign, after, before } = outlook;
+        let images = async { runtime.as_ref().ok()?.cri.image_folder().await };
+        let fit =
+            fit::judge(before, after, &machine::measure(install, to, images.await.as_deref()));
+        result.problems.extend(obstacles::lost_resolver(before, after, preview));
+        (result.allocatable, result.crossed_thresholds) = (Some(fit.allocatable), fit.crossed);
+        let may_restart = changes
+            || from == to
+            || !result.rules.is_empty()
+            || to.kubernetes.is_some()
+            || self.differs(unit, &from.kubelet)
+            || diff(from, to)
+                .iter()
+                .any(|it| it.rule.class() > Disruption::Live && it.rule.needs_proof());
+        if !may_restart {
             return Ok(());
         }
-        result.resets_assignments = !stale_state_files(&before, &after).is_empty();
-        result.problems.extend(fit.problems);
-        result.notes.extend(fit.notes);
+        result.resets_assignments = !changeover(install, from, to)?.1.is_empty();
+        let mut fatal = fit.problems;
+        if !install.is_dormant() {
+            fatal.extend(obstacles::find(install, to, after, preview));
+        }
+        if !install.is_dormant() || !to.kubelet.is_empty() {
+            let objections = self.prober.objections(install, foreign, &to.kubelet).await?;
+            if !objections.is_empty() {
+                let version = self.prober.version(&install.program).await;
+                fatal.extend(objections.iter().map(|said| explain(said, &version, &to.kubelet)));
+            }
+        }
+        if !to.kubelet.is_empty() {
+            fatal.extend(rivals::later_command(unit).map(|file| rivals::overridden_by(&file)));
+        }
+        if changes {
+            result.problems.append(&mut fatal);
+            result.notes.extend(fit.notes);
+            outlook.judge_change(result);
+            result
+                .problems
+                .extend(self.overruled_driver(outlook, runtime.as_ref().ok(), result).await);
+        }
+        // One that is down has nothing to lose, and the change may be its repair.
+        if process::is_running(unit) && !install.is_dormant() {
+            fatal.extend(identity::obstacle(install));
+            let restarts_runtime =
+                result.rules.iter().any(|it| it == Rule::ContainerdSetting.name());
+            fatal.extend(
+                runtime.as_ref().err().filter(|_| !restarts_runtime).map(|it| error_chain(it)),
+            );
+            result.obstacles.extend(fatal.iter().map(|why| cannot_start(why)));
+        }
+        Ok(())
+    }
+
+    async fn overruled_driver(
+        &self,
+        outlook: &Outlook<'_>,
+        runtime: Option<&Runtime>,
+        result: &CheckResult,
+    ) -> Option<String> {
+        let KubeletSettings { args, config } = &outlook.to.kubelet;
+        let wanted = outlook.after.get("cgroupDriver")?.as_str()?;
+        let had = (
+            outlook.from.kubelet.args.get("cgroup-driver"),
+            outlook.from.kubelet.config.get("cgroupDriver"),
+        );
+        let is_new = had != (args.get("cgroup-driver"), config.get("cgroupDriver"))
+            && (args.contains_key("cgroup-driver") || config.contains_key("cgroupDriver"));
+        let gate =
+            outlook.after.get("featureGates").and_then(|it| it.get("KubeletCgroupDriverFromCRI"));
+        if !is_new || gate == Some(&Value::Bool(false)) {
+            return None;
+        }
+        let minor: u32 =
+            self.prober.version(&outlook.install.program).await.split('.').nth(1)?.parse().ok()?;
+        let runtime = runtime.filter(|_| minor >= DRIVER_FROM_RUNTIME)?;
+        let now = runtime.cri.cgroup_driver().await?;
+        // There are only two, so a runtime whose own driver changes ends up with the other.
+        let flips = result.notes.iter().any(|it| it == crate::linux::runtime::DRIVER_CHANGES);
+        ((now == wanted) == flips).then(|| {
+            format!(
+                "cgroupDriver would have no effect: the kubelet takes the driver from {}; set SystemdCgroup in its config",
+                runtime.name
+            )
+        })
+    }
+}
+
+impl Outlook<'_> {
+    /// Returns whether the change has a file that the kubelet reads only as it starts.
+    fn weigh_files(&self, result: &mut CheckResult) -> bool {
+        let named = obstacles::named_files(&self.install, self.to, &self.after);
+        let is_read = |path: &&std::path::PathBuf| {
+            self.unit.environment_files.contains(path)
+                || systemd::shapes(UNIT, path)
+                || READ_AT_START.iter().any(|it| *path == Path::new(it))
+                || named.iter().any(|(setting, it)| setting != "resolvConf" && path.starts_with(it))
+        };
+        let read: Vec<_> = self.preview.paths().filter(is_read).collect();
+        let decides = |path: &Path| {
+            self.unit.environment_files.iter().any(|it| it == path)
+                || named
+                    .iter()
+                    .any(|(setting, it)| setting.starts_with("--config") && path.starts_with(it))
+        };
+        let hidden = read.iter().filter(|path| self.preview.is_secret(path) && decides(path));
+        result.unforeseeable.extend(hidden.map(|path| format!("the secret in {}", path.display())));
+        // A static pod counts as critical, so the kubelet evicts others to make room for it.
+        let static_pods =
+            self.after.get("staticPodPath").and_then(Value::as_str).filter(|it| !it.is_empty());
+        let may_displace = |path: &&std::path::PathBuf| {
+            let text = self.preview.read(path).ok().flatten().unwrap_or_default();
+            static_pods.is_some_and(|it| path.starts_with(it))
+                && ["requests", "limits"].iter().any(|it| text.contains(it))
+        };
+        result.unforeseeable.extend(
+            self.preview
+                .paths()
+                .filter(may_displace)
+                .map(|it| format!("the static pod {}", it.display())),
+        );
+        result.rules.extend((!read.is_empty()).then(|| Rule::KubeletInput.name().into()));
+        !read.is_empty()
+    }
+
+    fn judge_change(&self, result: &mut CheckResult) {
+        let Outlook { from, to, unit, install, foreign, after, before, .. } = self;
+        let ours = &to.kubelet;
         result.problems.extend(hidden_fields(ours, &install.flags).iter().map(|(field, flag)| {
-            format!("{field} would have no effect: the kubelet is started with --{flag}; set it under args instead")
+            let flag = rivals::flag_and_place(unit, flag);
+            format!("{field} would have no effect: the kubelet is started with {flag}; set it under args instead")
         }));
+        result.problems.extend(rivals::without_effect(install, foreign.main.as_ref(), ours));
         let shared = ours.args.keys().filter(|flag| install.flags.contains_key(*flag));
         result.notes.extend(shared.map(|flag| {
             format!("the node passes --{flag} too: Drover's comes last, so it replaces a value and adds to a list")
         }));
-        result.problems.extend(missing_files(&before, &after, to));
-        result.problems.extend(lost_static_pods(&before, &after));
-        if !ours.is_empty() {
-            let objections = self.prober.objections(&install, &foreign, ours).await?;
-            if !objections.is_empty() {
-                let version = self.prober.version(&install.program).await;
-                result.problems.extend(objections.iter().map(|said| explain(said, &version, ours)));
+        result.problems.extend(lost_static_pods(before, after));
+        result.problems.extend(obstacles::taken_ports(before, after));
+        result.unforeseeable.extend(unforeseeable(before, after));
+        for (group, limit) in
+            fit::new_limits(before, after).into_iter().filter(|it| !it.0.is_empty())
+        {
+            let group = if group.ends_with(".slice") || machine::working_set(group).is_some() {
+                group.into()
+            } else {
+                format!("{group}.slice")
+            };
+            match limit.zip(machine::working_set(&group)).filter(|(limit, used)| limit < used) {
+                Some((limit, used)) => result.problems.push(format!(
+                    "{group} would be limited to {}, and it uses {}; reserve more",
+                    format_bytes(limit),
+                    format_bytes(used)
+                )),
+                None => result.unforeseeable.push(format!("a hard limit on {group}")),
             }
         }
-        Ok(())
+        if from.host != to.host {
+            let of_files = rules_between(before, after)
+                .into_iter()
+                .filter(|it| it.class() > Disruption::Restart);
+            result.rules.extend(of_files.map(|it| it.name().into()));
+        }
+        let now = Install::read(unit, &Preview::default());
+        for flag in FIXED_FLAGS
+            .iter()
+            .filter(|flag| now.as_ref().is_ok_and(|now| now.flag(flag) != install.flag(flag)))
+        {
+            result.problems.push(format!(
+                "a file changes --{flag}, which would cut the kubelet off from its pods or its Node"
+            ));
+        }
     }
+}
+
+fn cannot_start(why: &str) -> String {
+    format!("the kubelet runs, but could not start again: {why}")
 }
 
 fn explain(said: &str, version: &str, ours: &KubeletSettings) -> String {
@@ -98,24 +286,6 @@ fn explain(said: &str, version: &str, ours: &KubeletSettings) -> String {
         Some((flag, None)) => format!("kubelet {version} says: unknown flag: --{flag}"),
         None => format!("kubelet {version} refuses these settings: {said}"),
     }
-}
-
-fn missing_files(before: &Config, after: &Config, to: &NodeConfig) -> Vec<String> {
-    let (before, after) = (Value::Object(before.clone()), Value::Object(after.clone()));
-    let fields = (FILE_FIELDS.iter().filter(|field| before.pointer(field) != after.pointer(field)))
-        .filter_map(|field| Some((field[1..].replace('/', "."), after.pointer(field)?.as_str()?)));
-    let flags = FILE_FLAGS.iter().filter_map(|flag| {
-        Some((format!("--{flag}"), to.kubelet.args.get(*flag)?.last()?.as_str()))
-    });
-    // A file of the same change, or what lies on one of its mounts, cannot be seen yet; the trial will tell.
-    let is_missing = |path: &Path| {
-        !path.exists()
-            && !to.has_file(&path.to_string_lossy())
-            && !to.mounts.iter().any(|mount| path.starts_with(&mount.path))
-    };
-    (fields.chain(flags).filter(|(_, path)| !path.is_empty() && is_missing(Path::new(path))))
-        .map(|(setting, path)| format!("{setting} names {path}, which does not exist on this node"))
-        .collect()
 }
 
 /// Static pods cannot be drained, and on a control plane they are the cluster.
@@ -131,56 +301,5 @@ fn lost_static_pods(before: &Config, after: &Config) -> Option<String> {
                 "changing staticPodPath would stop the static pods in {}; move them first",
                 old.display()
             )
-        })
-}
-
-fn machine(install: &Install) -> Machine {
-    let (total, free) = facts::memory();
-    let root = install.root_dir();
-    let images = IMAGE_FOLDERS.iter().map(Path::new).find(|folder| folder.exists()).unwrap_or(root);
-    let ((node_bytes, node_inodes), (image_bytes, image_inodes)) =
-        (filesystem(root), filesystem(images));
-    let pids: u64 = facts::value("/proc/sys/kernel/pid_max").parse().unwrap_or(0);
-    let tasks =
-        facts::value("/proc/loadavg").split(['/', ' ']).nth(4).and_then(|count| count.parse().ok());
-    Machine {
-        cpus: facts::online_cpus(),
-        memory: Gauge { total, free },
-        pod_memory: pod_memory().unwrap_or(0),
-        node_bytes,
-        node_inodes,
-        image_bytes,
-        image_inodes,
-        pids: Gauge { total: pids, free: pids.saturating_sub(tasks.unwrap_or(0)) },
-    }
-}
-
-fn filesystem(path: &Path) -> (Gauge, Gauge) {
-    let Some(stats) = path.ancestors().find_map(|path| statvfs(path).ok()) else {
-        return Default::default();
-    };
-    let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
-    (
-        Gauge { total: bytes(stats.blocks()), free: bytes(stats.blocks_available()) },
-        Gauge { total: stats.files(), free: stats.files_free() },
-    )
-}
-
-/// The working set of all pods, as the kubelet counts it, under either cgroup version and driver.
-fn pod_memory() -> Option<u64> {
-    let versions = [
-        ("", "memory.current", "inactive_file "),
-        ("memory", "memory.usage_in_bytes", "total_inactive_file "),
-    ];
-    versions
-        .iter()
-        .flat_map(|version| ["kubepods", "kubepods.slice"].map(|pods| (version, pods)))
-        .find_map(|((hierarchy, usage, inactive), pods)| {
-            let group = Path::new("/sys/fs/cgroup").join(hierarchy).join(pods);
-            let used: u64 = facts::value(group.join(usage)).parse().ok()?;
-            let stats = facts::value(group.join("memory.stat"));
-            Some(used.saturating_sub(
-                stats.lines().find_map(|line| line.strip_prefix(inactive)?.parse().ok())?,
-            ))
         })
 }

@@ -1,6 +1,8 @@
 //! Whether kubelet settings fit a machine, and what they leave for pods. The kubelet's own
 //! validation passes values that then kill it, or that make it evict every pod.
 
+use std::collections::HashMap;
+
 use drover_proto::v1::Allocatable;
 use drover_spec::kubelet::parse_cpu_list;
 use drover_spec::quantity::{format_bytes, parse_bytes, parse_milli};
@@ -8,6 +10,8 @@ use serde_json::Value;
 
 use super::install::Config;
 
+/// With fewer, the proof's own pod fails to start, and the runtime says why.
+const PIDS_FOR_PROOF: u64 = 3;
 const DEFAULT_MAX_PODS: u64 = 110;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +30,11 @@ pub struct Machine {
     pub image_bytes: Gauge,
     pub image_inodes: Gauge,
     pub pids: Gauge,
+    pub pod_pids: u64,
+    /// The processes of the pod that has the most.
+    pub busiest_pod: u64,
+    /// Bytes, by the size of a page.
+    pub huge_pages: HashMap<u64, u64>,
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +42,8 @@ pub struct Fit {
     pub allocatable: Allocatable,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
+    /// Thresholds that stay as they are, and are crossed.
+    pub crossed: Vec<String>,
 }
 
 /// `before` and `after` are effective configs. A threshold that stays as it is gets no blame.
@@ -66,7 +77,32 @@ pub fn judge(before: &Config, after: &Config, machine: &Machine) -> Fit {
         fit.problems.push("memoryManagerPolicy Static needs reservedMemory".into());
     }
     for field in ["evictionHard", "evictionSoft"] {
-        fit.problems.extend(crossed_thresholds(field, before, after, machine));
+        let (kept, changed): (Vec<_>, Vec<_>) = entries(after, field)
+            .partition(|entry| entries(before, field).any(|old| old == *entry));
+        let left = machine.memory.total.saturating_sub(reserved_memory);
+        let crossed = |(signal, at)| crossed(field, signal, at, machine, left);
+        fit.problems.extend(changed.into_iter().filter_map(crossed));
+        fit.crossed.extend(kept.into_iter().filter_map(crossed));
+    }
+    let pid_limit = after.get("podPidsLimit").filter(|it| before.get("podPidsLimit") != Some(it));
+    if let Some(limit) = pid_limit
+        .and_then(Value::as_u64)
+        .filter(|it| (PIDS_FOR_PROOF..machine.busiest_pod).contains(it))
+    {
+        let used = machine.busiest_pod;
+        fit.problems.push(format!(
+            "podPidsLimit is {limit}, and a pod here has {used} processes; it could not start again"
+        ));
+    }
+    let reserved_pids = reservations(after, "pid")
+        .filter_map(|it| parse_bytes(it).ok())
+        .fold(0, u64::saturating_add);
+    if reserved_pids > 0 && reserved_pids.saturating_add(machine.pod_pids) >= machine.pids.total {
+        let Machine { pids, pod_pids, .. } = machine;
+        fit.problems.push(format!(
+            "{reserved_pids} of {} process ids would be reserved, and the pods use {pod_pids}",
+            pids.total
+        ));
     }
     if before.get("evictionHard") != after.get("evictionHard") {
         let thresholds: Vec<_> =
@@ -79,9 +115,27 @@ pub fn judge(before: &Config, after: &Config, machine: &Machine) -> Fit {
     fit.allocatable = Allocatable {
         pods: number("maxPods").unwrap_or(DEFAULT_MAX_PODS).min(by_cores),
         cpu_millis: cpu_millis.saturating_sub(reserved_cpu),
-        memory_bytes: machine.memory.total.saturating_sub(reserved_memory),
-        storage_bytes: machine.node_bytes.total.saturating_sub(reserved_storage),
+        memory_bytes: (machine.huge_pages.values())
+            .fold(machine.memory.total.saturating_sub(reserved_memory), |left, it| {
+                left.saturating_sub(*it)
+            }),
+        storage_bytes: match after.get("localStorageCapacityIsolation") {
+            Some(Value::Bool(false)) => 0,
+            _ => machine.node_bytes.total.saturating_sub(reserved_storage),
+        },
         memory_in_use: machine.pod_memory,
+        huge_pages: machine.huge_pages.clone(),
+        unsafe_sysctls: (after
+            .get("allowedUnsafeSysctls")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten())
+        .filter_map(|it| it.as_str().map(Into::into))
+        .collect(),
+        realigns_cpus: text(after, "cpuManagerPolicy") == "static"
+            && entries(after, "cpuManagerPolicyOptions")
+                .any(|it| it == ("full-pcpus-only", "true")),
+        realigns_memory: text(after, "memoryManagerPolicy") == "Static",
     };
     fit
 }
@@ -138,32 +192,53 @@ fn threshold(text: &str, gauge: Gauge) -> u64 {
     }
 }
 
-fn crossed_thresholds(
-    field: &str,
-    before: &Config,
-    after: &Config,
-    machine: &Machine,
-) -> Vec<String> {
-    let changed =
-        entries(after, field).filter(|entry| !entries(before, field).any(|old| old == *entry));
-    changed
-        .filter_map(|(signal, at)| {
-            let gauge = match signal {
-                "memory.available" => machine.memory,
-                "nodefs.available" => machine.node_bytes,
-                "nodefs.inodesFree" => machine.node_inodes,
-                "imagefs.available" => machine.image_bytes,
-                "imagefs.inodesFree" => machine.image_inodes,
-                "pid.available" => machine.pids,
-                _ => return None,
-            };
-            let counts_bytes = signal.ends_with(".available") && signal != "pid.available";
-            let free = if counts_bytes { format_bytes(gauge.free) } else { gauge.free.to_string() };
-            (gauge.total > 0 && gauge.free < threshold(at, gauge)).then(|| {
-                format!("{field} {signal}<{at} is crossed already ({free} free), so the kubelet would evict every pod")
-            })
-        })
+/// The kubelet makes an enforced reservation the hard limit of a cgroup, and never lifts it again.
+/// Returns the cgroups whose limit changes, each with its bytes of memory.
+pub fn new_limits<'a>(before: &Config, after: &'a Config) -> Vec<(&'a str, Option<u64>)> {
+    let limit = |(name, amounts): (&str, &str)| {
+        let is_enforced = |config: &Config| {
+            config
+                .get("enforceNodeAllocatable")
+                .and_then(Value::as_array)
+                .is_some_and(|it| it.contains(&name.into()))
+        };
+        let is_new = !is_enforced(before) || before.get(amounts) != after.get(amounts);
+        let memory = entries(after, amounts)
+            .find(|it| it.0 == "memory")
+            .and_then(|it| parse_bytes(it.1).ok());
+        (is_enforced(after) && is_new).then(|| (text(after, &format!("{amounts}Cgroup")), memory))
+    };
+    [("system-reserved", "systemReserved"), ("kube-reserved", "kubeReserved")]
+        .into_iter()
+        .filter_map(limit)
         .collect()
+}
+
+/// `for_pods` is the memory that the reservations leave.
+fn crossed(
+    field: &str,
+    signal: &str,
+    at: &str,
+    machine: &Machine,
+    for_pods: u64,
+) -> Option<String> {
+    let gauge = match signal {
+        "memory.available" => machine.memory,
+        "allocatableMemory.available" => {
+            Gauge { total: for_pods, free: for_pods.saturating_sub(machine.pod_memory) }
+        }
+        "nodefs.available" => machine.node_bytes,
+        "nodefs.inodesFree" => machine.node_inodes,
+        "imagefs.available" => machine.image_bytes,
+        "imagefs.inodesFree" => machine.image_inodes,
+        "pid.available" => machine.pids,
+        _ => return None,
+    };
+    let counts_bytes = signal.ends_with(".available") && signal != "pid.available";
+    let free = if counts_bytes { format_bytes(gauge.free) } else { gauge.free.to_string() };
+    (gauge.total > 0 && gauge.free < threshold(at, gauge)).then(|| {
+        format!("{field} {signal}<{at} is crossed already ({free} free), so the kubelet would evict every pod")
+    })
 }
 
 #[cfg(test)]
@@ -212,6 +287,20 @@ mod tests {
                 "{named}: {problems:?}"
             );
         }
+    }
+
+    #[test]
+    fn huge_pages_come_off_the_memory() {
+        let memory = Gauge { total: 8 * GIB, free: 4 * GIB };
+        let machine = Machine {
+            memory,
+            huge_pages: [(2 << 20, GIB), (GIB, 2 * GIB)].into(),
+            ..Machine::default()
+        };
+        assert_eq!(
+            judge(&Config::new(), &Config::new(), &machine).allocatable.memory_bytes,
+            5 * GIB
+        );
     }
 
     #[test]

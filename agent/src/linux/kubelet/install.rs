@@ -1,16 +1,15 @@
 //! How this machine's kubelet is set up without Drover. Other people's files are read, never changed.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use drover_proto::durable::{self, FileError};
 use drover_spec::KubeletSettings;
 use drover_spec::kubelet::{effective, parse_argv};
 use serde_json::{Map, Value};
 
 use super::files;
 use crate::linux::HostError;
+use crate::linux::preview::Preview;
 use crate::linux::systemd::Unit;
 use crate::linux::systemd::syntax::{self, Environment};
 
@@ -49,16 +48,17 @@ pub struct ForeignFiles {
 }
 
 impl Install {
-    pub fn read(unit: &Unit) -> Result<Install, HostError> {
+    pub fn read(unit: &Unit, preview: &Preview) -> Result<Install, HostError> {
+        let text = |path| preview.read(path).map(Option::unwrap_or_default);
         let assignments = unit.environment.iter().filter_map(|entry| entry.split_once('='));
         let mut environment =
             assignments.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         for path in unit.environment_files.iter().filter(|path| !files::is_ours(path)) {
-            syntax::read_environment(&read_lossy(path)?, &mut environment);
+            syntax::read_environment(&text(path)?, &mut environment);
         }
         let mut exec_start = String::new();
         for path in unit.files.iter().filter(|path| !files::is_ours(path)) {
-            exec_start = syntax::last_exec_start(&read_lossy(path)?).unwrap_or(exec_start);
+            exec_start = syntax::last_exec_start(&text(path)?).unwrap_or(exec_start);
         }
         let (program, words) =
             unit.command.split_first().map_or(("", &[][..]), |(first, rest)| (first, rest));
@@ -110,10 +110,26 @@ impl Install {
     }
 
     pub fn foreign_files(&self) -> Result<ForeignFiles, HostError> {
-        let main =
-            self.flag("config").map(|path| read_config(Path::new(path))).transpose()?.flatten();
+        self.foreign_files_with(&Preview::default())
+    }
+
+    pub fn foreign_files_with(&self, preview: &Preview) -> Result<ForeignFiles, HostError> {
+        let is_drop_in = |path: &&PathBuf| {
+            self.flag("config-dir").is_some_and(|it| path.starts_with(it))
+                && path.extension().is_some_and(|it| it == "conf")
+        };
+        let paths: BTreeSet<_> = self
+            .drop_ins()
+            .into_iter()
+            .chain(preview.paths().filter(is_drop_in).cloned())
+            .collect();
+        let main = self
+            .flag("config")
+            .map(|path| read_config(Path::new(path), preview))
+            .transpose()?
+            .flatten();
         let drop_ins: Result<Vec<_>, _> =
-            self.drop_ins().iter().map(|path| read_config(path)).collect();
+            paths.iter().map(|path| read_config(path, preview)).collect();
         Ok(ForeignFiles { main, drop_ins: drop_ins?.into_iter().flatten().collect() })
     }
 
@@ -130,17 +146,7 @@ pub fn is_kubelet(program: &Path) -> bool {
     program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("kubelet"))
 }
 
-/// A comment in another encoding must not make a file unreadable. A missing file is empty.
-fn read_lossy(path: &Path) -> Result<String, FileError> {
-    match fs::read(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),
-        bytes => {
-            Ok(String::from_utf8_lossy(&bytes.map_err(FileError::on("read", path))?).into_owned())
-        }
-    }
-}
-
-fn read_config(path: &Path) -> Result<Option<Config>, HostError> {
+fn read_config(path: &Path, preview: &Preview) -> Result<Option<Config>, HostError> {
     let unreadable = |cause: serde_saphyr::Error| HostError::ForeignConfig {
         path: path.into(),
         cause: cause.to_string(),
@@ -148,7 +154,7 @@ fn read_config(path: &Path) -> Result<Option<Config>, HostError> {
     // The kubelet takes the last of two equal keys, and files patched by scripts often have them.
     let options =
         || serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-    durable::read(path)?
+    (preview.read(path)?)
         .map(|text| serde_saphyr::from_str_with_options(&text, options()).map_err(unreadable))
         .transpose()
 }

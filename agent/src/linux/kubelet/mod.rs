@@ -3,9 +3,13 @@
 mod check;
 mod files;
 mod fit;
+mod identity;
 mod install;
+mod machine;
+mod obstacles;
 mod probe;
 mod process;
+mod rivals;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -24,10 +28,14 @@ use tokio::time::{sleep, timeout};
 use self::install::{Config, Install};
 use self::probe::Prober;
 use super::HostError;
+use super::preview::Preview;
 use super::systemd::{Job, Systemd, Unit};
 use crate::host::{KubeletView, Transition};
 
 pub const UNIT: &str = "kubelet.service";
+const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+/// The kubelet may be running with a candidate's files or sysctls, which its own settings do not show.
+const ON_TRIAL: &str = "/run/drover/kubelet-on-trial";
 const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 /// The kubelet sends no signal when `/healthz` opens, so this one wait is a poll.
 const HEALTH_POLL: Duration = Duration::from_millis(40);
@@ -77,6 +85,30 @@ impl KubeletManager {
         found.map_or(install::ROOT_DIR.into(), |(_, install)| install.root_dir().to_owned())
     }
 
+    pub async fn runtime_endpoint(&self) -> String {
+        let named = async {
+            let (_, install) = self.look().await.ok()??;
+            let fields =
+                install.effective(&install.foreign_files().ok()?, &KubeletSettings::default());
+            fields
+                .get("containerRuntimeEndpoint")?
+                .as_str()
+                .filter(|it| !it.is_empty())
+                .map(Into::into)
+        };
+        named.await.unwrap_or_else(|| CONTAINERD_SOCKET.into())
+    }
+
+    /// `None` before the node has joined.
+    pub async fn api_server(&self) -> Option<String> {
+        identity::api_server(&self.look().await.ok()??.1)
+    }
+
+    /// Where a restart writes.
+    pub fn own_paths() -> [PathBuf; 4] {
+        [files::CONFIRMED, files::CANDIDATE, files::DROP_IN, files::BOOT_CLEANUP].map(PathBuf::from)
+    }
+
     pub async fn version(&self) -> String {
         match self.look().await {
             Ok(Some((_, install))) if install.runs_kubelet_directly() => {
@@ -99,14 +131,14 @@ impl KubeletManager {
             Some((unit, _)) if process::is_running(&unit) => {
                 let differs = self.differs(&unit, settings);
                 let state = Kubelet::Running { invocation: unit.invocation, started: unit.started };
-                return Ok(KubeletView { state, differs });
+                return Ok(KubeletView { differs, ..KubeletView::of(state) });
             }
             Some((unit, _)) if process::has_crashed(&unit) => {
                 Kubelet::Crashed { error: self.last_words(&unit).await }
             }
             Some(_) => Kubelet::Stopped,
         };
-        Ok(KubeletView { state, differs: false })
+        Ok(KubeletView::of(state))
     }
 
     pub async fn apply(&self, change: &Transition) -> Result<String, HostError> {
@@ -127,6 +159,11 @@ impl KubeletManager {
                 .min(FIRST_HEARTBEATS),
         )
         .await;
+        if change.confirmed.host != change.candidate.host
+            || change.confirmed.secrets != change.candidate.secrets
+        {
+            durable::write(Path::new(ON_TRIAL), b"", durable::PRIVATE)?;
+        }
         let unit = self.restart(&stale, &fields).await?;
         if self.differs(&unit, &change.candidate.kubelet) {
             return Err(HostError::Overridden);
@@ -145,11 +182,12 @@ impl KubeletManager {
 
     pub async fn revert(&self, change: &Transition) -> Result<(), HostError> {
         // Before anything that writes, so that a full disk cannot keep the candidate in force.
-        files::remove(Path::new(files::CANDIDATE))?;
+        durable::remove(&Path::new(files::CANDIDATE).join(files::ENVIRONMENT))?;
         let found = self.look().await?;
         if let Some((unit, install)) = &found
             && change.restart
             && (self.is_misconfigured(unit)
+                || Path::new(ON_TRIAL).exists()
                 || !process::is_known_to_run(
                     unit,
                     &change.confirmed.kubelet,
@@ -164,6 +202,7 @@ impl KubeletManager {
                 }
                 Ok(restarted) => drop(restarted?),
             }
+            durable::remove(Path::new(ON_TRIAL))?;
         }
         self.settle(found.as_ref().map(|(_, install)| install), &change.confirmed).map(drop)
     }
@@ -211,6 +250,7 @@ impl KubeletManager {
         }
         files::remove(Path::new(files::CANDIDATE))?;
         files::clean_at_boot(&[])?;
+        durable::remove(Path::new(ON_TRIAL))?;
         Ok(written)
     }
 
@@ -238,7 +278,7 @@ impl KubeletManager {
 
     async fn look(&self) -> Result<Option<(Unit, Install)>, HostError> {
         let Some(unit) = self.systemd.unit(UNIT).await? else { return Ok(None) };
-        let install = Install::read(&unit)?;
+        let install = Install::read(&unit, &Preview::default())?;
         Ok(Some((unit, install)))
     }
 

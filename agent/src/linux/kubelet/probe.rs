@@ -4,8 +4,6 @@
 //! validates every flag and file and then stops, before it touches anything.
 
 use std::collections::VecDeque;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use drover_proto::durable::{self, FileError};
@@ -15,7 +13,8 @@ use tokio::sync::Mutex;
 
 use super::install::{ForeignFiles, Install};
 use super::{files, process};
-use crate::linux::{HostError, program};
+use crate::linux::HostError;
+use crate::linux::program::{self, build_of};
 
 const ACCEPTED: &str = "no lock file specified";
 const SCRATCH: &str = "/run/drover";
@@ -67,13 +66,6 @@ impl Prober {
         verdicts.truncate(REMEMBERED);
         Ok(verdict)
     }
-}
-
-fn build_of(program: &Path) -> String {
-    let stamp = fs::metadata(program)
-        .map(|file| (file.ino(), file.size(), file.mtime()))
-        .unwrap_or_default();
-    format!("{} {stamp:?}", program.display())
 }
 
 async fn ask(install: &Install, settings: &KubeletSettings) -> Result<Vec<String>, HostError> {

@@ -1,5 +1,6 @@
 //! The running kubelet process: what it was started with, whether it answers, and why it died.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -71,6 +72,10 @@ impl Started {
             true => Started { command, ours, settings_id: variable(files::SETTINGS).into() },
             false => Started { command, ours: Vec::new(), settings_id: String::new() },
         })
+    }
+
+    pub fn flags(&self) -> BTreeMap<String, Vec<String>> {
+        parse_argv(&self.command)
     }
 
     /// A flag that it got from the installer, with the same values, is as good as one from Drover.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError, PUBLIC};
-use drover_spec::host::{CONTAINERD_CONFIG, Program};
+use drover_spec::host::{CONTAINERD_CONFIG, Program, REGISTRIES};
 use drover_spec::kubernetes::Release;
 use drover_spec::{HostSetting, NodeConfig};
 use tokio::process::Command;
@@ -12,7 +12,6 @@ use tokio::process::Command;
 use super::Tools;
 use super::packages;
 use crate::linux::facts::value;
-use crate::linux::settings::wanted::REGISTRIES;
 use crate::linux::systemd::{Job, Systemd};
 use crate::linux::{CONTAINERD, HostError, kubelet, program, settings};
 

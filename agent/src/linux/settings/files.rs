@@ -1,10 +1,10 @@
 //! Files at paths of the spec's choosing. Whatever was there is kept, and comes back.
 //!
-//! They cannot live in `/run` during a trial, so a copy of each old one is kept, with a rule that has
-//! systemd put it back at boot.
+//! They cannot live in `/run` during a trial, so a copy of each old one is kept, which any boot puts back.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
@@ -14,13 +14,16 @@ use drover_spec::Digest;
 
 use super::ORIGINALS;
 use super::wanted::Files;
-use crate::linux::MARK;
+use crate::linux::boot_undo::BootUndo;
 use crate::linux::mounts::unusable_folder;
-use crate::linux::systemd::syntax::{join_words, literal};
+use crate::linux::{HostError, thread};
 
 /// As the files were when the trial began.
-const UNDO: &str = "/etc/drover/undo";
-const BOOT_UNDO: &str = "/etc/tmpfiles.d/drover-trial-files.conf";
+pub const UNDO: &str = "/etc/drover/undo";
+const BOOT_UNDO: BootUndo = BootUndo {
+    unit: "drover-undo-files.service",
+    tmpfiles: "/etc/tmpfiles.d/drover-trial-files.conf",
+};
 const LARGEST_ORIGINAL: u64 = 16 << 20;
 
 /// What is at a path, kept in a folder: either a copy, or a note that there was nothing.
@@ -101,11 +104,25 @@ pub fn check(path: &Path, result: &mut CheckResult) {
         Ok(it) if it.len() > LARGEST_ORIGINAL => {
             result.problems.push(format!("{shown} is too large to keep a copy of"))
         }
+        Ok(_) if is_program(path) => result.problems.push(format!(
+            "{shown} is a program or a library, and no trial could show what depends on it; choose another path"
+        )),
         Ok(_) => result
             .notes
             .push(format!("takes over {shown}; the old file comes back when it leaves the spec")),
         Err(_) => result.problems.extend(folder.and_then(|it| unusable_folder(&it))),
     }
+}
+
+fn is_program(path: &Path) -> bool {
+    let mut start = [0; 4];
+    fs::File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
+        && start == *b"\x7fELF"
+}
+
+/// The copy that comes back when `path` leaves the spec.
+pub fn original(path: &Path) -> Option<PathBuf> {
+    Some(Saved::of(ORIGINALS, path).copy).filter(|copy| copy.exists())
 }
 
 /// Makes `text` what comes back when `path` leaves the spec, if nothing would.
@@ -129,24 +146,13 @@ pub fn try_out(had: &BTreeSet<PathBuf>, wanted: &Files) -> Result<Vec<PathBuf>, 
     let differing = wanted
         .iter()
         .filter(|(path, (content, mode))| !had.contains(*path) || !is_as(path, content, *mode));
-    let mut rules = String::new();
+    let mut at_boot = Vec::new();
     for path in differing.map(|(path, _)| path).chain(gone.iter().copied()) {
         let saved = Saved::of(UNDO, path);
         saved.save_once(path)?;
-        // Removal takes a pattern, and copying a plain path.
-        let name = literal(&path.to_string_lossy());
-        let pattern: String = name
-            .chars()
-            .flat_map(|c| "*?[{".contains(c).then_some('\\').into_iter().chain([c]))
-            .collect();
-        rules += &format!("r! {}\n", join_words(&[pattern]));
-        if saved.copy.exists() {
-            rules += &format!("C! {} - - - - {}\n", join_words(&[name]), saved.copy.display());
-        }
+        at_boot.push((path.clone(), Some(saved.copy).filter(|copy| copy.exists())));
     }
-    if !rules.is_empty() {
-        durable::write(Path::new(BOOT_UNDO), format!("{MARK}\n{rules}").as_bytes(), PUBLIC)?;
-    }
+    BOOT_UNDO.arm(&at_boot)?;
     let mut changed = Vec::new();
     for path in gone {
         changed.extend(Saved::of(ORIGINALS, path).restore(path)?.then(|| path.clone()));
@@ -154,30 +160,47 @@ pub fn try_out(had: &BTreeSet<PathBuf>, wanted: &Files) -> Result<Vec<PathBuf>, 
     for path in wanted.keys().filter(|path| !had.contains(*path)) {
         Saved::of(ORIGINALS, path).save_once(path)?;
     }
-    changed.extend(put_all(wanted)?);
-    Ok(changed)
-}
-
-/// Returns the paths that changed.
-pub fn put_all(wanted: &Files) -> Result<Vec<PathBuf>, FileError> {
-    let mut changed = Vec::new();
     for (path, (content, mode)) in wanted {
         changed.extend(put(path, content, *mode, (0, 0))?.then(|| path.clone()));
     }
     Ok(changed)
 }
 
-/// Returns the paths that the trial had touched.
-pub fn undo(paths: &BTreeSet<PathBuf>) -> Result<Vec<PathBuf>, FileError> {
-    let touched: Vec<_> =
-        paths.iter().filter(|path| Saved::of(UNDO, path).exists()).cloned().collect();
-    touched.iter().try_for_each(|path| Saved::of(UNDO, path).restore(path).map(drop))?;
-    Ok(touched)
+/// The paths that `work` changed, and its first error. No file keeps the others waiting for long.
+async fn for_each<T: Send + 'static>(
+    files: impl IntoIterator<Item = (PathBuf, T)>,
+    work: fn(&Path, T) -> Result<bool, FileError>,
+) -> (Vec<PathBuf>, Result<(), HostError>) {
+    let (mut changed, mut outcome) = (Vec::new(), Ok(()));
+    for (path, item) in files {
+        let own = path.clone();
+        let done = thread::on_path(&path, move || work(&own, item)).await;
+        outcome = outcome.and(done.map(|did| changed.extend(did.then_some(path))));
+    }
+    (changed, outcome)
 }
 
-/// The rule goes first, so that it never removes a file whose copy is gone.
+pub async fn repair(wanted: Files) -> (Vec<PathBuf>, Result<(), HostError>) {
+    for_each(wanted, |path, (content, mode)| {
+        // A file that a newer agent adds to the same settings must go with them.
+        if !path.exists() {
+            Saved::of(ORIGINALS, path).save_once(path)?;
+        }
+        put(path, &content, mode, (0, 0))
+    })
+    .await
+}
+
+pub async fn undo(paths: BTreeSet<PathBuf>) -> (Vec<PathBuf>, Result<(), HostError>) {
+    for_each(paths.into_iter().map(|path| (path, ())), |path, ()| {
+        Saved::of(UNDO, path).restore(path)
+    })
+    .await
+}
+
+/// The unit goes first, so that it never removes a file whose copy is gone.
 pub fn end_trial() -> Result<(), FileError> {
-    durable::remove(Path::new(BOOT_UNDO))?;
+    BOOT_UNDO.disarm()?;
     keep_only(UNDO, &[])
 }
 

@@ -1,6 +1,5 @@
 //! Sysctls, modules and the kernel's command line.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,19 +16,11 @@ use crate::linux::facts::value;
 use crate::linux::{HostError, MARK, program};
 
 /// Sorts after `99-sysctl.conf`, and so wins.
-const SYSCTLS: &str = "/etc/sysctl.d/zz-drover.conf";
-const MODULES: &str = "/etc/modules-load.d/drover.conf";
+pub const SYSCTLS: &str = "/etc/sysctl.d/zz-drover.conf";
+pub const MODULES: &str = "/etc/modules-load.d/drover.conf";
 const GRUB_DROP_IN: &str = "/etc/default/grub.d/zz-drover.cfg";
 /// Lasts from a change of the arguments until the boot that is to bring them.
 const BOOT_PENDING: &str = "/run/drover/kernel-arguments-pending";
-
-fn sysctls(config: &NodeConfig) -> BTreeMap<&str, &str> {
-    let pairs = config.host.iter().filter_map(|setting| match setting {
-        HostSetting::Sysctl { name, value } => Some((&**name, &**value)),
-        _ => None,
-    });
-    pairs.collect()
-}
 
 fn modules(config: &NodeConfig) -> impl Iterator<Item = &String> {
     config
@@ -46,7 +37,7 @@ fn arguments(config: &NodeConfig) -> String {
     words.map(|words| words.join(" ")).unwrap_or_default()
 }
 
-fn knob(name: &str) -> PathBuf {
+pub fn knob(name: &str) -> PathBuf {
     Path::new("/proc/sys").join(swap_separators(name))
 }
 
@@ -55,7 +46,7 @@ fn original(name: &str) -> PathBuf {
 }
 
 pub fn originals(config: &NodeConfig) -> Vec<PathBuf> {
-    sysctls(config).into_keys().map(original).collect()
+    config.sysctls().into_keys().map(original).collect()
 }
 
 /// Makes `value` what comes back when the sysctl leaves the spec, if it is in it.
@@ -81,9 +72,17 @@ pub async fn check(
         match setting {
             HostSetting::KernelModule(name) if !is_loaded(name) => {
                 let found =
-                    program::output(Command::new("modprobe").args(["--dry-run", name])).await?;
-                let missing = format!("this kernel has no module {name}");
-                result.problems.extend((!found.status.success()).then_some(missing));
+                    program::output(Command::new("modprobe").args(["--show-depends", name]))
+                        .await?;
+                let steps = String::from_utf8_lossy(&found.stdout);
+                let last = steps.lines().last().unwrap_or_default().trim();
+                if !found.status.success() {
+                    result.problems.push(format!("this kernel has no module {name}"));
+                } else if last.starts_with("install ") && !last.contains("modprobe") {
+                    result.problems.push(format!(
+                        "the module {name} would not be loaded: /etc/modprobe.d has `{last}` for it; remove that line"
+                    ));
+                }
             }
             // A module brings its sysctls with it; the trial will tell.
             HostSetting::Sysctl { name, .. } if !knob(name).is_file() => {
@@ -118,9 +117,19 @@ pub async fn load_modules(from: &NodeConfig, to: &NodeConfig) -> Result<(), Host
     Ok(())
 }
 
+/// A `blacklist` line keeps a module out at boot, and not when it is asked for by name.
+pub async fn repair_modules(config: &NodeConfig) -> Result<Vec<String>, HostError> {
+    let mut repairs = Vec::new();
+    for module in modules(config).filter(|it| !is_loaded(it)) {
+        program::work(Command::new("modprobe").arg(module)).await?;
+        repairs.extend(is_loaded(module).then(|| format!("loaded the module {module} again")));
+    }
+    Ok(repairs)
+}
+
 /// In the running kernel only, so that a boot takes it back. It tries them all, whichever fails.
 pub fn set_sysctls(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
-    let (before, after) = (sysctls(from), sysctls(to));
+    let (before, after) = (from.sysctls(), to.sysctls());
     for name in before.keys().filter(|name| !after.contains_key(*name)) {
         // Some only go one way, and `vm.dirty_bytes` does not take back the 0 that it showed.
         if let Some(Err(error)) = durable::read(&original(name))?.map(|old| write(name, &old)) {
@@ -142,9 +151,12 @@ fn write(name: &str, text: &str) -> Result<(), FileError> {
     fs::write(knob(name), format!("{text}\n")).map_err(FileError::on("set", &knob(name)))
 }
 
-pub fn repair_sysctls(config: &NodeConfig) -> Result<Vec<String>, HostError> {
-    let mut repairs = Vec::new();
-    for (name, wanted) in sysctls(config) {
+/// Those of `config` that are not in `except` with the same value.
+pub fn repair_sysctls(except: &NodeConfig, config: &NodeConfig) -> Result<Vec<String>, HostError> {
+    let (mut repairs, except) = (Vec::new(), except.sysctls());
+    for (name, wanted) in
+        config.sysctls().into_iter().filter(|(name, it)| except.get(name) != Some(it))
+    {
         let found = value(knob(name));
         if !found.split_whitespace().eq(wanted.split(' ')) {
             write(name, wanted)?;
@@ -162,7 +174,7 @@ pub fn settle(config: &NodeConfig) -> Result<Vec<PathBuf>, FileError> {
     let lines = [
         (
             SYSCTLS,
-            sysctls(config).iter().map(|(name, value)| format!("{name} = {value}\n")).collect(),
+            config.sysctls().iter().map(|(name, value)| format!("{name} = {value}\n")).collect(),
         ),
         (MODULES, modules(config).map(|name| format!("{name}\n")).collect::<String>()),
     ];

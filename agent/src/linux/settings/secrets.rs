@@ -1,4 +1,5 @@
-//! The node's copies of the secrets that its settings name. Drift is repaired from them, offline too.
+//! The node's copies of what comes with its settings: the secrets that they name, and what must bypass a
+//! proxy. Drift is repaired from them, offline too.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use drover_spec::names::check_secret_name;
 use super::files;
 use crate::linux::HostError;
 
+const UNPROXIED: &str = "/etc/drover/unproxied";
 const FOLDER: &str = "/etc/drover/secrets";
 
 fn file(name: &str, version: u64) -> PathBuf {
@@ -25,6 +27,18 @@ pub fn keep(secrets: &[Secret]) -> Result<(), FileError> {
     Ok(())
 }
 
+/// Empty if the proxy does not change.
+pub fn keep_unproxied(entries: &[String]) -> Result<(), FileError> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    durable::write(Path::new(UNPROXIED), entries.join("\n").as_bytes(), PRIVATE).map(drop)
+}
+
+pub fn unproxied() -> Vec<String> {
+    crate::linux::facts::value(UNPROXIED).lines().map(Into::into).collect()
+}
+
 pub fn read(config: &NodeConfig, name: &str) -> Result<Vec<u8>, HostError> {
     let value = config.secrets.get(name).and_then(|version| fs::read(file(name, *version)).ok());
     value.ok_or_else(|| {
@@ -37,5 +51,8 @@ pub fn read(config: &NodeConfig, name: &str) -> Result<Vec<u8>, HostError> {
 pub fn keep_only(config: &NodeConfig) -> Result<(), FileError> {
     let needed: Vec<_> =
         config.secrets.iter().map(|(name, version)| file(name, *version)).collect();
+    if config.proxy().is_none() {
+        durable::remove(Path::new(UNPROXIED))?;
+    }
     files::keep_only(FOLDER, &needed)
 }

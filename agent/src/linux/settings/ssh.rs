@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_proto::text::error_chain;
 use drover_spec::{HostSetting, NodeConfig};
 use nix::unistd::{User, setfsgid, setfsuid};
+use tokio::process::Command;
 
-use crate::linux::HostError;
+use crate::linux::{HostError, program, thread};
 
 /// Part of the key's comment. Only a line that ends in it is ever removed.
 const SUFFIX: &str = " (added by Drover)";
@@ -26,41 +27,93 @@ fn account(name: &str) -> Option<User> {
 }
 
 /// Why the keys could not be brought from `from` to `to`. They are written too late for a revert.
-pub fn problems(from: &NodeConfig, to: &NodeConfig) -> Vec<String> {
-    let (had, wanted): (BTreeSet<_>, BTreeSet<_>) = (keys(from).collect(), keys(to).collect());
-    let names: BTreeSet<_> = had.symmetric_difference(&wanted).map(|(user, _)| *user).collect();
-    let problem = |name| match account(name) {
-        Some(user) => as_user(&user, || probe(&user)).err().map(|error| error_chain(&error)),
-        None => (wanted.difference(&had).any(|(user, _)| *user == name))
-            .then(|| format!("this node has no user {name} with a home folder")),
-    };
-    names.into_iter().filter_map(problem).map(|problem| format!("sshKeys: {problem}")).collect()
+pub async fn problems(from: &NodeConfig, to: &NodeConfig) -> Vec<String> {
+    let mut problems = Vec::new();
+    for name in changed_users(from, to) {
+        problems.extend(match as_user(name, probe).await {
+            Ok(None) => (keys(to).any(|it| it.0 == name && !keys(from).any(|had| had == it)))
+                .then(|| format!("this node has no user {name} with a home folder")),
+            outcome => outcome.err().map(|error| error_chain(&error)),
+        });
+    }
+    problems.iter().map(|problem| format!("sshKeys: {problem}")).collect()
 }
 
-/// Returns the files that changed. A user who has been deleted since needs no keys.
-pub fn settle(from: &NodeConfig, to: &NodeConfig) -> Result<Vec<PathBuf>, HostError> {
-    let names: BTreeSet<_> = keys(from).chain(keys(to)).map(|(user, _)| user).collect();
-    let mut changed = Vec::new();
-    for user in names.into_iter().filter_map(account) {
+fn changed_users<'a>(from: &'a NodeConfig, to: &'a NodeConfig) -> BTreeSet<&'a str> {
+    let (had, wanted): (BTreeSet<_>, BTreeSet<_>) = (keys(from).collect(), keys(to).collect());
+    had.symmetric_difference(&wanted).map(|(user, _)| *user).collect()
+}
+
+/// Writes the keys of the users for whom the two differ, and returns the files that changed. A user who has
+/// been deleted since needs no keys.
+pub async fn settle(from: &NodeConfig, to: &NodeConfig) -> Result<Vec<PathBuf>, HostError> {
+    let (mut changed, mut outcome) = (Vec::new(), Ok(()));
+    for name in changed_users(from, to) {
         let own: Vec<_> =
-            keys(to).filter(|(name, _)| *name == user.name).map(|(_, key)| key).collect();
-        changed.extend(as_user(&user, || rewrite(&user, &own))?);
+            keys(to).filter(|(user, _)| *user == name).map(|(_, key)| key.to_owned()).collect();
+        let write =
+            move |user: &User| rewrite(user, &own.iter().map(String::as_str).collect::<Vec<_>>());
+        outcome =
+            outcome.and(as_user(name, write).await.map(|path| changed.extend(path.flatten())));
     }
-    Ok(changed)
+    outcome.map(|()| changed)
+}
+
+/// Why sshd would not let this key in as it is written.
+pub async fn rival(name: &str, key: &str) -> Option<String> {
+    let (path, present) = as_user(name, read).await.ok()??;
+    if let Some(line) = earlier_line(&String::from_utf8_lossy(&present), key) {
+        return Some(format!(
+            "line {line} of {} has the same key with other options, and sshd goes by that; remove it",
+            path.display()
+        ));
+    }
+    let about = format!("user={name},host=localhost,addr=127.0.0.1");
+    let settings = program::stdout(Command::new("sshd").args(["-T", "-C", &about])).await.ok()?;
+    let usual = [".ssh/authorized_keys", "%h/.ssh/authorized_keys", &path.to_string_lossy()];
+    let hides = |line: &&str| match line.split_once(' ') {
+        Some(("authorizedkeysfile", files)) => {
+            !files.split(' ').any(|it| usual.contains(&&*it.replace("%u", name)))
+        }
+        Some(("pubkeyauthentication", "no")) => true,
+        Some(("permitrootlogin", "no")) => name == "root",
+        _ => false,
+    };
+    settings.lines().find(hides).map(|line| format!("sshd's config has `{line}`; change that"))
+}
+
+/// The number of someone else's line that has the key, but other options.
+fn earlier_line(present: &str, key: &str) -> Option<usize> {
+    let parts = |line: &'_ str| {
+        let (before, rest) = line.trim().split_once(" AAAA")?;
+        Some((before.to_owned(), rest.split(' ').next()?.to_owned()))
+    };
+    let (options, data) = parts(key)?;
+    let theirs = present.lines().take_while(|it| !it.ends_with(SUFFIX)).zip(1..);
+    let same_key = theirs
+        .filter(|(it, _)| !it.starts_with('#'))
+        .filter_map(|(it, number)| Some((parts(it)?, number)));
+    same_key
+        .filter(|(it, _)| it.1 == data)
+        .take(1)
+        .find(|(it, _)| it.0 != options)
+        .map(|(_, number)| number)
 }
 
 /// With the user's own rights, which end with the thread: the folder is theirs to fill with links.
-fn as_user<T: Send>(
-    user: &User,
-    work: impl FnOnce() -> Result<T, FileError> + Send,
-) -> Result<T, HostError> {
-    let run = || {
+/// `None` if there is no such user.
+async fn as_user<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce(&User) -> Result<T, FileError> + Send + 'static,
+) -> Result<Option<T>, HostError> {
+    let (home, name) = (PathBuf::from(format!("~{name}/.ssh")), name.to_owned());
+    let run = move || {
+        let Some(user) = account(&name) else { return Ok(None) };
         setfsgid(user.gid);
         setfsuid(user.uid);
-        work()
+        work(&user).map(Some)
     };
-    let outcome = thread::scope(|scope| scope.spawn(run).join());
-    Ok(outcome.map_err(|_| HostError::Refused("cannot write SSH keys".into()))??)
+    thread::on_path(&home, run).await
 }
 
 fn read(user: &User) -> Result<(PathBuf, Vec<u8>), FileError> {
@@ -109,6 +162,13 @@ fn with_keys(present: &[u8], keys: &[&str]) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_earlier_line_with_other_options_is_a_rival() {
+        let key = "ssh-ed25519 AAAA1 ours";
+        assert_eq!(earlier_line("# a\ncommand=\"true\" ssh-ed25519 AAAA1 old\n", key), Some(2));
+        assert_eq!(earlier_line("ssh-ed25519 AAAA1 old\nrestrict ssh-ed25519 AAAA2\n", key), None);
+    }
 
     #[test]
     fn only_drovers_lines_come_and_go() {

@@ -14,10 +14,10 @@ use serde_json::{Map, json};
 use crate::linux::MARK;
 use crate::linux::systemd::syntax::assignment;
 
-pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 /// Apart from the drop-in, since any user can read a unit's `Environment=`.
 pub const PROXY_ENVIRONMENT: &str = "/etc/drover/proxy.env";
-const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/drover-proxy.conf";
+/// Sorts after `http-proxy.conf` and its like, since the later environment file wins.
+pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/zz-drover-proxy.conf";
 /// The kubelet reads it, and hands the login to containerd with each pull.
 pub const PULL_CREDENTIALS: &str = "/var/lib/kubelet/config.json";
 const NEVER_PROXIED: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -27,11 +27,24 @@ pub type Files = BTreeMap<PathBuf, (Vec<u8>, u32)>;
 type ReadSecret<E> = fn(&NodeConfig, &str) -> Result<Vec<u8>, E>;
 
 pub fn paths(config: &NodeConfig) -> BTreeSet<PathBuf> {
-    let Ok(files) = files::<Infallible>(config, |_, _| Ok(Vec::new()));
-    files.into_keys().collect()
+    outline(config).into_keys().collect()
 }
 
-pub fn files<E>(config: &NodeConfig, secret: ReadSecret<E>) -> Result<Files, E> {
+/// The files with each secret's name and version in place of its value, which is enough to compare them.
+pub fn outline(config: &NodeConfig) -> Files {
+    let stand_in = |config: &NodeConfig, name: &str| {
+        Ok(format!("{name} {:?}", config.secrets.get(name)).into())
+    };
+    let Ok(files) = files::<Infallible>(config, &[], stand_in);
+    files
+}
+
+/// `unproxied` are the cluster's own ranges and names.
+pub fn files<E>(
+    config: &NodeConfig,
+    unproxied: &[String],
+    secret: ReadSecret<E>,
+) -> Result<Files, E> {
     let (mut files, mut logins) = (Files::new(), Map::new());
     let mut add =
         |path: &Path, content: Vec<u8>, mode| drop(files.insert(path.to_owned(), (content, mode)));
@@ -44,7 +57,7 @@ pub fn files<E>(config: &NodeConfig, secret: ReadSecret<E>) -> Result<Files, E> 
                 add(path.as_ref(), secret(config, name)?, *mode)
             }
             HostSetting::Proxy(_) => {
-                let variables = proxy_variables(config, secret)?;
+                let variables = proxy_variables(config, unproxied, secret)?;
                 let lines: String =
                     variables.iter().map(|(name, value)| assignment(name, value)).collect();
                 add(PROXY_ENVIRONMENT.as_ref(), format!("{MARK}\n{lines}").into(), PRIVATE);
@@ -52,14 +65,10 @@ pub fn files<E>(config: &NodeConfig, secret: ReadSecret<E>) -> Result<Files, E> 
                 add(PROXY_DROP_IN.as_ref(), drop_in.into(), PUBLIC);
             }
             HostSetting::Registry(registry) => {
-                let folder = Path::new(REGISTRIES).join(&registry.host);
-                if registry.ca.is_some() || !registry.mirrors.is_empty() {
-                    add(&folder.join("hosts.toml"), hosts_toml(registry).into(), PUBLIC);
+                let texts = [hosts_toml(registry), registry.ca.clone().unwrap_or_default()];
+                for (path, text) in registry.files().iter().zip(texts) {
+                    add(path, text.into(), PUBLIC);
                 }
-                registry
-                    .ca
-                    .iter()
-                    .for_each(|pem| add(&folder.join("ca.crt"), pem.clone().into(), PUBLIC));
                 if let Some(name) = &registry.credentials {
                     let auth = BASE64_STANDARD.encode(secret(config, name)?.trim_ascii_end());
                     // The kubelet knows Docker Hub only by its old name.
@@ -83,7 +92,18 @@ pub fn files<E>(config: &NodeConfig, secret: ReadSecret<E>) -> Result<Files, E> 
 /// The spec lets no quote or backslash into a URL. With no `server`, the registry itself is the last resort.
 fn hosts_toml(registry: &Registry) -> String {
     let ca = if registry.ca.is_some() { "ca = \"ca.crt\"\n" } else { "" };
-    let mirror = |url| format!("\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\n{ca}");
+    let mirror = |url: &String| {
+        // containerd adds `/v2` to a path that does not end in it, unless it is told that the path is whole.
+        let is_whole = url
+            .trim_end_matches('/')
+            .split('/')
+            .skip(3)
+            .collect::<Vec<_>>()
+            .windows(2)
+            .any(|it| it[0] == "v2");
+        let whole = if is_whole { "override_path = true\n" } else { "" };
+        format!("\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\n{whole}{ca}")
+    };
     let mirrors: String = registry.mirrors.iter().map(mirror).collect();
     // containerd 1.6 rejects a file with no `host` table.
     format!("{MARK}\n{ca}{}", if mirrors.is_empty() { "\n[host]\n" } else { &mirrors })
@@ -92,13 +112,10 @@ fn hosts_toml(registry: &Registry) -> String {
 /// In both spellings: curl and apt read only the one, and other programs only the other.
 pub fn proxy_variables<E>(
     config: &NodeConfig,
+    unproxied: &[String],
     secret: ReadSecret<E>,
 ) -> Result<Vec<(String, String)>, E> {
-    let proxy = config
-        .host
-        .iter()
-        .find_map(|it| if let HostSetting::Proxy(it) = it { Some(it) } else { None });
-    let Some(Proxy { url, no_proxy, credentials }) = proxy else { return Ok(Vec::new()) };
+    let Some(Proxy { url, no_proxy, credentials }) = config.proxy() else { return Ok(Vec::new()) };
     let mut url = url.clone();
     if let Some(name) = credentials {
         let login = secret(config, name)?;
@@ -107,8 +124,10 @@ pub fn proxy_variables<E>(
             parts.map(|part| percent_encode(part, NON_ALPHANUMERIC).to_string()).collect();
         url = url.replacen("://", &format!("://{}@", parts.join(":")), 1);
     }
-    let direct: Vec<_> =
-        NEVER_PROXIED.into_iter().chain(no_proxy.iter().map(String::as_str)).collect();
+    let direct: Vec<_> = NEVER_PROXIED
+        .into_iter()
+        .chain(no_proxy.iter().chain(unproxied).map(String::as_str))
+        .collect();
     let variables =
         [("http_proxy", url.clone()), ("https_proxy", url), ("no_proxy", direct.join(","))];
     let both = |(name, value): (&str, String)| {
@@ -129,7 +148,8 @@ mod tests {
             credentials: Some("a".into()),
         };
         let config = NodeConfig { host: vec![HostSetting::Proxy(proxy)], ..NodeConfig::default() };
-        let Ok(files) = files::<Infallible>(&config, |_, _| Ok(b"me:p@ss:\"$x\nY=1\r\n".to_vec()));
+        let Ok(files) =
+            files::<Infallible>(&config, &[], |_, _| Ok(b"me:p@ss:\"$x\nY=1\r\n".to_vec()));
         let (environment, mode) = &files[Path::new(PROXY_ENVIRONMENT)];
         let line = "\nHTTPS_PROXY=\"http://me:p%40ss%3A%22%24x%0AY%3D1@proxy:3128\"\n";
         assert!(String::from_utf8_lossy(environment).contains(line) && *mode == PRIVATE);

@@ -4,7 +4,7 @@ pub mod syntax;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -22,6 +22,8 @@ const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const RUNTIME_UNITS: &str = "/run/systemd/system";
+const ROOTS: [&str; 4] =
+    ["/etc/systemd", "/lib/systemd", "/usr/lib/systemd", "/usr/local/lib/systemd"];
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ pub struct Unit {
     /// When its state last changed, on the monotonic clock.
     pub changed: u64,
     pub enabled: bool,
+    pub kill_mode: String,
     pub needs_reload: bool,
     /// The unit file and its drop-ins, in the order that they apply.
     pub files: Vec<PathBuf>,
@@ -142,6 +145,7 @@ impl Systemd {
             started: Time(0) + Duration::from_micros(all.take("ExecMainStartTimestamp")),
             changed: all.take("StateChangeTimestampMonotonic"),
             enabled: all.take::<String>("UnitFileState") != "disabled",
+            kill_mode: all.take("KillMode"),
             needs_reload: all.take("NeedDaemonReload"),
             files: files.map(PathBuf::from).collect(),
             command: command.unwrap_or_default(),
@@ -175,8 +179,10 @@ impl Systemd {
             return Ok(());
         }
         let invocation = self.unit(unit).await?.unwrap_or_default().invocation;
-        let log =
-            log_of(&invocation).await.lines().map(str::trim).take(2).collect::<Vec<_>>().join(" ");
+        let log = log_of(&invocation).await;
+        // A daemon's chatter comes before the line that says why it ended.
+        let lines = log.lines().map(str::trim).filter(|line| !line.contains(" level=info "));
+        let log = lines.take(2).collect::<Vec<_>>().join(" ");
         let log = if log.is_empty() { format!("see `journalctl -u '{unit}'`") } else { log };
         Err(HostError::Job { verb, unit: unit.to_owned(), result, log })
     }
@@ -217,6 +223,24 @@ impl Systemd {
     ) -> zbus::Result<Message> {
         self.bus.call_method(Some(SERVICE), MANAGER_PATH, Some(MANAGER), method, body).await
     }
+}
+
+/// Whether this file is the unit's own or one of its drop-ins, or holds the defaults for every unit.
+pub fn shapes(unit: &str, path: &Path) -> bool {
+    let below = ROOTS.iter().find_map(|root| path.strip_prefix(root).ok());
+    let places = [
+        format!("system/{unit}"),
+        format!("system/{unit}.d"),
+        "system.conf".into(),
+        "system.conf.d".into(),
+    ];
+    below.is_some_and(|below| places.iter().any(|place| below.starts_with(place)))
+}
+
+/// Whether systemd sees a change of this file only after a reload.
+pub fn needs_reload_for(path: &Path) -> bool {
+    let mut below = ROOTS.iter().filter_map(|root| path.strip_prefix(root).ok());
+    below.any(|below| below.to_string_lossy().starts_with("system"))
 }
 
 /// The last lines that one run of a unit wrote. Empty if the journal has none.

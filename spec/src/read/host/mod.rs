@@ -1,7 +1,9 @@
 //! The keys of `host`, and a pool's `provision` and `requires`.
 
+mod guarded;
 mod values;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::rollout::parse_timeout;
@@ -49,9 +51,7 @@ impl Reader<'_> {
                     items.push(unset(key.to_owned(), *key_span));
                     continue;
                 }
-                "kernelArgs" => {
-                    Some(HostSetting::KernelArgs(self.words(value, key, ' ', values::kernel_arg)))
-                }
+                "kernelArgs" => Some(self.kernel_args(value)),
                 "proxy" => self.proxy(value),
                 "preInstallScript" => self.script(value),
                 _ => Some(HostSetting::Programs(
@@ -82,6 +82,20 @@ impl Reader<'_> {
             }
         }
         words
+    }
+
+    fn kernel_args(&mut self, node: &Node) -> HostSetting {
+        let words = self.words(node, "kernelArgs", ' ', values::kernel_arg);
+        for word in &words {
+            self.guard(guarded::kernel_argument(word), "the kernel argument", word, node.span);
+        }
+        HostSetting::KernelArgs(words)
+    }
+
+    fn guard(&mut self, refusal: Option<guarded::Refusal>, what: &str, name: &str, span: Span) {
+        if let Some((why, help)) = refusal {
+            self.forbid(span, format!("{what} {} is refused: {why}", quote(name)), help);
+        }
     }
 
     /// Unlike other values, it may have several lines.
@@ -117,10 +131,9 @@ impl Reader<'_> {
             return Some(unset(format!("sysctl.{name}"), *key_span));
         }
         let words = self.text(value, &format!("sysctl {}", quote(key)))?.split_whitespace();
-        Some(set(
-            HostSetting::Sysctl { name, value: words.collect::<Vec<_>>().join(" ") },
-            *key_span,
-        ))
+        let value = words.collect::<Vec<_>>().join(" ");
+        self.guard(guarded::sysctl(&name, &value), "the sysctl", &name, *key_span);
+        Some(set(HostSetting::Sysctl { name, value }, *key_span))
     }
 
     /// An entry that is either just the value of the section's first key, or a map.
@@ -161,6 +174,9 @@ impl Reader<'_> {
         let path = self.required(&record, "path", values::file_path);
         if self.is_removal(&record) {
             return Some(unset(format!("files.{}", path?), node.span));
+        }
+        if let Some((path, written)) = path.as_ref().zip(record.get("path")) {
+            self.guard(guarded::file(path), "a file at", path, written.span);
         }
         let (content, usual_mode) = match (record.get("content"), record.get("secret")) {
             (Some(text), None) => (self.lines(text, "`content`").map(Content::Text), 0o644),
@@ -206,7 +222,16 @@ impl Reader<'_> {
         let record = self.record(node, "a registry", &keys::REGISTRY)?;
         let host = self.required(&record, "host", values::registry);
         let mirrors = self.list(record.get("mirrors"), "`mirrors`");
-        let mirrors = mirrors.iter().filter_map(|it| self.url(it, "`mirrors`")).collect();
+        let mut seen = HashSet::new();
+        let mut mirror = |node: &Node| {
+            let url = self.url(node, "`mirrors`")?;
+            if !seen.insert(url.trim_end_matches('/').to_ascii_lowercase()) {
+                // containerd would reject the whole file.
+                self.forbid(node.span, format!("duplicate mirror {}", quote(&url)), "keep one");
+            }
+            Some(url)
+        };
+        let mirrors = mirrors.iter().filter_map(&mut mirror).collect();
         let ca = record.get("ca").and_then(|node| self.certificate(node));
         let credentials = self.secret(&record, "credentials");
         let registry = Registry { host: host?, mirrors, ca, credentials };

@@ -41,8 +41,7 @@ pub fn sysctl_name(text: &str) -> Result<String, ValueError> {
     if name.len() > 200 || name.split(['.', '/']).any(str::is_empty) || !name.contains(['.', '/']) {
         return Err(invalid(text, what, help));
     }
-    let is_path = name.chars().find(|c| matches!(c, '.' | '/')) == Some('/');
-    Ok(if is_path { crate::host::swap_separators(&name) } else { name })
+    Ok(crate::host::dotted(&name))
 }
 
 /// The kernel takes `-` and `_` for the same.

@@ -1,22 +1,33 @@
 //! What a change would do to one node. The plan prints it and the planner acts on it, so they agree.
 
+mod admission;
+mod proof;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use drover_engine::message::Kubelet;
-use drover_engine::planner::{Assessment, Labels};
+use drover_engine::planner::{Assessment, Labels, Pressure};
 use drover_proto::text::some_of;
-use drover_proto::v1::{Allocatable, CheckResult};
+use drover_proto::v1::CheckResult;
 use drover_spec::quantity::format_bytes;
-use drover_spec::{Change, Digest, Disruption, DrainPolicy, NodeConfig, Pool, Rule, diff};
+use drover_spec::{
+    Change, Digest, Disruption, HostSetting, NodeConfig, Pool, ProofSteps, RolloutPolicy, Rule,
+    diff,
+};
 
+use self::admission::{at_risk, turned_away};
 use crate::fleet::{Fleet, Node};
 use crate::kubernetes::cache::NodeInfo;
 use crate::kubernetes::ownership;
-use crate::kubernetes::pods::{Owner, Pod, Requests};
+use crate::kubernetes::pods::Pod;
+use crate::kubernetes::surroundings::Surroundings;
 use crate::kubernetes::volumes::Volume;
 use crate::{provision, storage};
+
+/// For a node that no pool has.
+static DEFAULT_POLICY: LazyLock<RolloutPolicy> = LazyLock::new(RolloutPolicy::default);
 
 pub struct Case<'a> {
     pub name: &'a str,
@@ -34,7 +45,11 @@ pub struct Case<'a> {
     pub pods: Vec<Arc<Pod>>,
     /// `Err` says why they are out of view.
     pub volumes: Result<Vec<Arc<Volume>>, &'a str>,
-    pub drain: &'a DrainPolicy,
+    pub surroundings: Option<&'a Surroundings>,
+    pub policy: &'a RolloutPolicy,
+    /// Its pool installs Kubernetes on new machines.
+    pub provisions: bool,
+    pub agent_proves: bool,
 }
 
 #[derive(Debug, Default)]
@@ -43,6 +58,10 @@ pub struct Impact {
     pub rules: BTreeSet<Rule>,
     pub restart: bool,
     pub formats: bool,
+    pub proof: ProofSteps,
+    pub no_pod: Option<String>,
+    pub kind: u64,
+    pub variant: u64,
     pub unfit: Vec<String>,
     pub evictions: Vec<Arc<Pod>>,
     pub blockers: Vec<String>,
@@ -59,8 +78,7 @@ impl<'a> Case<'a> {
         node: &Node,
         want: &'a NodeConfig,
         checked: Option<&'a CheckResult>,
-        drain: &'a DrainPolicy,
-        pool: Option<&Pool>,
+        pool: Option<&'a Pool>,
     ) -> Case<'a> {
         let report = node.seen.report();
         Case {
@@ -79,7 +97,10 @@ impl<'a> Case<'a> {
             node: fleet.cluster.as_ref().and_then(|cache| cache.node(name)),
             pods: fleet.cluster.as_ref().map(|cache| cache.pods(name)).unwrap_or_default(),
             volumes: fleet.volumes_of(name),
-            drain,
+            surroundings: fleet.cluster.as_ref().map(|cache| &cache.surroundings),
+            policy: pool.map_or(&DEFAULT_POLICY, |pool| &pool.rollout),
+            provisions: pool.is_some_and(|pool| pool.provision.is_some()),
+            agent_proves: node.session.as_ref().is_none_or(|session| session.proves),
         }
     }
 }
@@ -91,6 +112,11 @@ impl Impact {
 
     pub fn soaks(&self) -> bool {
         self.changes.iter().any(|change| change.rule != Rule::LabelAdded)
+            || self.rules.contains(&Rule::LabelSteers)
+    }
+
+    pub fn takes_slot(&self) -> bool {
+        self.formats || self.rules.iter().any(|rule| rule.takes_slot())
     }
 
     pub fn assessment(&self, to: Digest) -> Assessment {
@@ -101,7 +127,12 @@ impl Impact {
             class: self.class(),
             restart: self.restart,
             soak: self.soaks(),
+            slot: self.takes_slot(),
             formats: self.formats,
+            proof: self.proof,
+            no_pod: self.no_pod.clone(),
+            kind: self.kind,
+            variant: self.variant,
             refusal,
         }
     }
@@ -123,6 +154,7 @@ pub fn impact(case: &Case<'_>) -> Impact {
         impact.notes.push(
             "its kubelet has not joined a cluster, so there is nothing to restart or drain".into(),
         );
+        proof::weigh(case, &mut impact);
         return impact;
     }
     let keeps_kubelet = case.checked.is_some_and(|checked| checked.kubelet_unchanged);
@@ -150,11 +182,34 @@ pub fn impact(case: &Case<'_>) -> Impact {
     {
         impact.rules.insert(Rule::CpuManager);
     }
+    if let Some(checked) = case.checked {
+        impact.rules.extend(checked.rules.iter().filter_map(|name| Rule::named(name)));
+        if !checked.unforeseeable.is_empty() {
+            impact.rules.insert(Rule::Unforeseeable);
+            impact
+                .notes
+                .push(format!("cannot be foreseen: {}", some_of(&checked.unforeseeable, 10)));
+        }
+    }
+    weigh_script(case, &mut impact);
     impact.restart = (case.have.kubelet != case.want.kubelet && !keeps_kubelet)
         || case.stale_kubelet
-        || [Rule::FolderMoved, Rule::ContainerdSetting, Rule::ControlPlaneSetting, Rule::Upgrade]
-            .iter()
-            .any(|it| impact.rules.contains(it));
+        || [
+            Rule::FolderMoved,
+            Rule::KubeletInput,
+            Rule::ContainerdSetting,
+            Rule::ControlPlaneSetting,
+            Rule::Upgrade,
+        ]
+        .iter()
+        .any(|it| impact.rules.contains(it));
+    if let Some(checked) = case.checked.filter(|_| impact.restart) {
+        impact.problems.extend(checked.obstacles.iter().cloned());
+        // A kubelet that goes by these thresholds now would be reporting pressure.
+        if case.node.is_some_and(|node| node.pressure == Pressure::default()) {
+            impact.problems.extend(checked.crossed_thresholds.iter().cloned());
+        }
+    }
     if let Some(node) = case.node {
         weigh_pods(case, node, &mut impact);
     }
@@ -166,10 +221,29 @@ pub fn impact(case: &Case<'_>) -> Impact {
         }
         impact.evictions =
             case.pods.iter().filter(|pod| pod.is_evicted_by_drain()).cloned().collect();
-        impact.blockers =
-            impact.evictions.iter().filter_map(|pod| pod.blocks_drain(case.drain)).collect();
+        impact.blockers = impact
+            .evictions
+            .iter()
+            .filter_map(|pod| pod.blocks_drain(&case.policy.drain))
+            .collect();
     }
+    proof::weigh(case, &mut impact);
     impact
+}
+
+/// The script runs only before a join, and this node has joined.
+fn weigh_script(case: &Case<'_>, impact: &mut Impact) {
+    let is_new = |it: &HostSetting| {
+        matches!(it, HostSetting::PreInstallScript { .. }) && !case.have.host.contains(it)
+    };
+    match (case.want.host.iter().any(is_new), case.provisions) {
+        (false, _) => {}
+        (true, true) => impact.notes.push("preInstallScript is for the pool's new machines, and does not run here".into()),
+        (true, false) => impact.problems.push(
+            "preInstallScript would never run: this node has joined, and its pool has no `provision`; move it to a pool that has"
+                .into(),
+        ),
+    }
 }
 
 /// Only the node can tell whether its control plane has a setting or a version already.
@@ -188,6 +262,14 @@ fn has_taint(node: Option<&NodeInfo>, change: &Change) -> bool {
 fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
     impact.labels_after = ownership::labels_after(node, case.want);
     impact.notes.extend(ownership::takeovers(node, case.want));
+    let mut sets = case.surroundings.into_iter().flat_map(|it| it.daemon_sets.values());
+    if node.labels != impact.labels_after
+        && sets.any(|it| {
+            it.matches(case.name, &node.labels) != it.matches(case.name, &impact.labels_after)
+        })
+    {
+        impact.rules.insert(Rule::LabelSteers);
+    }
     let running: Vec<_> = case.pods.iter().filter(|pod| pod.is_active()).collect();
     for pod in running.iter().filter(|pod| pod.is_evicted_by_drain()) {
         // The restart comes before the labels change, and any later one after.
@@ -227,16 +309,20 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
         return;
     };
     let mut unfit = turned_away(running.iter().map(|pod| &***pod), room);
+    let (staying, moving): (Vec<&&Arc<Pod>>, Vec<_>) =
+        running.iter().partition(|pod| pod.owner.stays_on_node());
+    unfit.extend(moving.iter().filter_map(|pod| at_risk(pod, room)));
+    let at_stake = staying.iter().filter_map(|pod| at_risk(pod, room));
+    impact.notes.extend(
+        at_stake.map(|it| format!("no drain moves {it}, and the restart may make it start anew")),
+    );
     if room.memory_in_use > room.memory_bytes {
         let (used, left) = (format_bytes(room.memory_in_use), format_bytes(room.memory_bytes));
         unfit.push(format!("the pods use {used} of memory, and {left} would be left for them"));
     }
     impact.rules.extend((!unfit.is_empty()).then_some(Rule::PodsDoNotFit));
     impact.unfit.extend(unfit);
-    let stuck = turned_away(
-        running.iter().filter(|pod| pod.owner.stays_on_node()).map(|pod| &***pod),
-        room,
-    );
+    let stuck = turned_away(staying.iter().map(|pod| &****pod), room);
     if !stuck.is_empty() {
         impact.problems.push(format!(
             "pods that no drain can move would no longer fit: {}",
@@ -255,25 +341,4 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
             room.pods
         ));
     }
-}
-
-/// A restarted kubelet admits pods again, oldest first, and fails those that no longer fit.
-fn turned_away<'a>(pods: impl Iterator<Item = &'a Pod>, room: &Allocatable) -> Vec<String> {
-    let mut pods: Vec<_> = pods.collect();
-    pods.sort_by_key(|pod| (pod.owner != Owner::Static, pod.created));
-    let (mut count, mut used, mut refused) = (0, Requests::default(), Vec::new());
-    for pod in pods {
-        let total = used.plus(pod.requests);
-        let lacking = [
-            (count >= room.pods, "over maxPods"),
-            (total.cpu_millis > room.cpu_millis, "too little CPU"),
-            (total.memory > room.memory_bytes, "too little memory"),
-            (total.storage > room.storage_bytes, "too little ephemeral storage"),
-        ];
-        match lacking.iter().find(|(lacks, _)| *lacks) {
-            Some((_, what)) => refused.push(format!("{} ({what})", pod.id())),
-            None => (count, used) = (count + 1, total),
-        }
-    }
-    refused
 }

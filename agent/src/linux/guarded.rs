@@ -1,0 +1,161 @@
+//! The real host as the daemon sees it: each call on a [`thread`] of its own, and one change at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_proto::text::error_chain;
+use drover_proto::v1::{
+    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+};
+use drover_spec::NodeConfig;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::timeout;
+
+use super::{HostError, Linux, thread};
+use crate::host::{Host, KubeletView, Transition};
+
+const LOOK_PATIENCE: Duration = Duration::from_secs(10);
+/// Less than the coordinator waits for a plan.
+const CHECK_PATIENCE: Duration = Duration::from_secs(28);
+/// Work that was called off ends at its next await, unless it hangs.
+const TURN_PATIENCE: Duration = Duration::from_secs(3);
+const REVERT_PATIENCE: Duration = Duration::from_secs(900);
+
+pub struct Guarded {
+    linux: Arc<Linux>,
+    turn: Arc<Mutex<()>>,
+    /// Each thread that applies a candidate holds a copy.
+    applying: Arc<()>,
+    /// What was last found, for when a look hangs.
+    facts: std::sync::Mutex<Facts>,
+}
+
+impl Guarded {
+    pub fn new(linux: Arc<Linux>) -> Guarded {
+        Guarded { linux, turn: Arc::default(), applying: Arc::default(), facts: Default::default() }
+    }
+
+    /// `None` if earlier work hangs. A change goes ahead all the same, since it may be the cure.
+    async fn turn(&self) -> Option<OwnedMutexGuard<()>> {
+        timeout(TURN_PATIENCE, self.turn.clone().lock_owned()).await.ok()
+    }
+}
+
+impl Host for Guarded {
+    type Error = HostError;
+
+    fn boot(&self) -> &str {
+        self.linux.boot()
+    }
+
+    fn uptime(&self) -> Time {
+        self.linux.uptime()
+    }
+
+    fn installed(&self) -> NodeConfig {
+        self.linux.installed()
+    }
+
+    async fn facts(&self) -> Facts {
+        let linux = self.linux.clone();
+        let work = async move { Ok(linux.facts().await) };
+        let found = thread::within("a look at the machine", CHECK_PATIENCE, work).await;
+        let mut known = self.facts.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        *known = found.unwrap_or_else(|_| std::mem::take(&mut known));
+        known.clone()
+    }
+
+    async fn kubelet(&self, settings: &NodeConfig) -> Result<KubeletView, HostError> {
+        let (linux, settings) = (self.linux.clone(), settings.clone());
+        let work = async move { linux.kubelet(&settings).await };
+        thread::within("a look at the kubelet", LOOK_PATIENCE, work).await
+    }
+
+    async fn kubelet_changed(&self) {
+        self.linux.kubelet_changed().await;
+    }
+
+    async fn check(&self, confirmed: &NodeConfig, candidate: &NodeConfig) -> CheckResult {
+        let what = format!("the check of the settings {}", candidate.digest().short());
+        let (linux, confirmed, candidate) =
+            (self.linux.clone(), confirmed.clone(), candidate.clone());
+        let work = async move { Ok(linux.check(&confirmed, &candidate).await) };
+        let refusal =
+            |error| CheckResult { problems: vec![error_chain(&error)], ..Default::default() };
+        thread::within(&what, CHECK_PATIENCE, work).await.unwrap_or_else(refusal)
+    }
+
+    async fn apply(&self, change: &Transition) -> Result<String, HostError> {
+        let held = (self.turn().await, self.applying.clone());
+        let (linux, change) = (self.linux.clone(), change.clone());
+        thread::run(async move {
+            let _held = held;
+            linux.apply(&change).await
+        })
+        .await?
+    }
+
+    async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        let (turn, linux, change) = (self.turn().await, self.linux.clone(), change.clone());
+        thread::run(async move {
+            let _turn = turn;
+            linux.commit(&change).await
+        })
+        .await?
+    }
+
+    async fn revert(&self, change: &Transition) -> Result<(), HostError> {
+        let (turn, linux, change) = (self.turn().await, self.linux.clone(), change.clone());
+        // It may still write the candidate when it wakes, so the revert has to be made again after it.
+        let apply_hangs = turn.is_none() && Arc::strong_count(&self.applying) > 1;
+        let work = async move {
+            let _turn = turn;
+            linux.revert(&change).await
+        };
+        thread::within("the revert", REVERT_PATIENCE, work).await?;
+        if apply_hangs { Err(HostError::Hangs("a step of the change".into())) } else { Ok(()) }
+    }
+
+    async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
+        let turn = self.turn().await.ok_or(HostError::Hangs("an earlier step".into()))?;
+        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        thread::run(async move {
+            let _turn = turn;
+            linux.repair(&confirmed).await
+        })
+        .await?
+    }
+
+    async fn rivals(&self, confirmed: &NodeConfig) -> Result<Vec<Rival>, HostError> {
+        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let work = async move { linux.rivals(&confirmed).await };
+        thread::within("a look at the settings in force", CHECK_PATIENCE, work).await
+    }
+
+    async fn reboot(&self) -> Result<(), HostError> {
+        self.linux.reboot().await
+    }
+
+    async fn receive(&self, target: &Target) {
+        let (linux, target) = (self.linux.clone(), target.clone());
+        let work = async move {
+            linux.receive(&target).await;
+            Ok(())
+        };
+        // The trial then fails at the same place, and says so.
+        drop(thread::within("storing secrets", LOOK_PATIENCE, work).await);
+    }
+
+    async fn storage(&self, confirmed: &NodeConfig) -> Option<StorageReport> {
+        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let work = async move { Ok(linux.storage(&confirmed).await) };
+        thread::within("a look at the volumes", LOOK_PATIENCE, work).await.ok().flatten()
+    }
+
+    async fn errand(&self, confirmed: &NodeConfig, task: Task) -> Result<ErrandResult, String> {
+        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let work = thread::run(async move { linux.errand(&confirmed, task).await });
+        work.await.map_err(|error| error_chain(&error))?
+    }
+}
