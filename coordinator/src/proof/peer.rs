@@ -38,7 +38,7 @@ impl Peer {
             let started = ProofPod::start(coordinator, kubernetes, &other, START_PATIENCE).await;
             self.tried.push(other);
             if let Ok(Start::Running(pod)) = started {
-                self.pod = Some(pod);
+                self.pod = Some(*pod);
                 return;
             }
         }

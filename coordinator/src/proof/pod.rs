@@ -28,7 +28,7 @@ pub(super) struct ProofPod {
 }
 
 pub(super) enum Start {
-    Running(ProofPod),
+    Running(Box<ProofPod>),
     /// In the node's own words.
     Failed(String),
 }
@@ -97,12 +97,12 @@ impl ProofPod {
             let pod = api.get_opt(&created.name).await.map_err(|it| describe(&it))?;
             match state(&pod.ok_or("its pod was deleted")?, image) {
                 State::Running(address) => {
-                    return Ok(Start::Running(ProofPod {
+                    return Ok(Start::Running(Box::new(ProofPod {
                         node: node.into(),
                         uid,
                         address,
                         created,
-                    }));
+                    })));
                 }
                 State::Failed(why) => return Ok(Start::Failed(why)),
                 State::Crowded(why) => return Err(format!("there is no room for its pod: {why}")),

@@ -114,7 +114,7 @@ impl Tester {
         let tests_inside = steps.has(ProofStep::Network) || steps.has(ProofStep::Dns);
         let own = async {
             match pod.take() {
-                Some(running) => Ok(Start::Running(running)),
+                Some(running) => Ok(Start::Running(Box::new(running))),
                 None => ProofPod::start(coordinator, kubernetes, node, START_PATIENCE).await,
             }
         };
@@ -124,7 +124,7 @@ impl Tester {
             }
         };
         let running = match tokio::join!(own, second).0? {
-            Start::Running(running) => pod.insert(running),
+            Start::Running(running) => pod.insert(*running),
             Start::Failed(why) => return Ok(vec![(ProofStep::Pod, why)]),
         };
         let logs = if steps.has(ProofStep::KubeletApi) { running.read_logs().await? } else { None };

@@ -73,8 +73,9 @@ pub fn flag_and_place(unit: &Unit, flag: &str) -> String {
 pub fn later_command(unit: &Unit) -> Option<PathBuf> {
     let ours = std::path::Path::new(files::DROP_IN).file_name();
     let later = unit.files.iter().skip(1).filter(|path| path.file_name() > ours);
-    let (path, command) =
-        later.filter_map(|path| Some((path, syntax::last_exec_start(&value(path))?))).last()?;
+    let (path, command) = later
+        .filter_map(|path| Some((path, syntax::last_exec_start(&value(path))?)))
+        .next_back()?;
     (!command.contains(files::ARGUMENTS)).then(|| path.clone())
 }
 
