@@ -43,7 +43,8 @@ boot_enter() {
   read -r host_pid _ </proc/self/stat # /proc is still the host's
   echo "$host_pid" >"$state/machines/$1/init.pid"
   cgroup_enter "machine.$1"
-  exec unshare --cgroup "$self" _init "$1"
+  # Under this policy, a process that wakes does not interrupt another.
+  exec chrt --batch 0 unshare --cgroup "$self" _init "$1"
 }
 
 boot_init() {

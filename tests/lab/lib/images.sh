@@ -4,7 +4,7 @@
 coredns_version=1.8.4
 
 # pack_image TREE TAG ENTRYPOINT [PATH]: turns the folder TREE into TREE.tar, in the
-# format of `docker save`. ENTRYPOINT is split at its spaces.
+# format of `docker save`. ENTRYPOINT is split at its spaces. Go's variables are as in system.conf.d/lab.conf.
 pack_image() {
   local tree=$1 parts=$1.parts layer
   mkdir "$parts"
@@ -14,7 +14,7 @@ pack_image() {
 {
   "os": "linux",
   "architecture": "$(go_arch)",
-  "config": {"Entrypoint": ["${3// /\", \"}"], "Env": ["PATH=${4:-/usr/local/bin:/bin}"]},
+  "config": {"Entrypoint": ["${3// /\", \"}"], "Env": ["PATH=${4:-/usr/local/bin:/bin}", "GOMAXPROCS=1", "GOGC=300"]},
   "rootfs": {"type": "layers", "diff_ids": ["sha256:${layer%% *}"]}
 }
 END
