@@ -4,7 +4,7 @@ use drover_tests::disk::Disk;
 use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, on};
 use drover_tests::{Cluster, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{MUTE, file, max_pods};
 
@@ -50,6 +50,57 @@ fn a_pod_that_would_not_be_admitted_again_needs_a_drain_and_a_resized_one_does_n
     let pods = kube::pods();
     cluster.apply(&allowing("'net.core.*'")).ok().says(&["1 restart"]);
     assert_eq!(kube::pods(), pods);
+}
+
+#[test]
+fn huge_pages_that_came_after_the_kubelets_start_need_a_drain() {
+    const COUNT: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+    let cluster = Cluster::with(&["n1"]);
+    let room = kube::node("n1")["status"]["allocatable"]["memory"].as_str().unwrap().to_owned();
+    let most = format!("{}Ki", room.trim_end_matches("Ki").parse::<u64>().unwrap() - (256 << 10));
+    let container =
+        json!({"name": "main", "image": kube::IMAGE, "resources": {"requests": {"memory": most}}});
+    kube::bare_pod("large", json!({"nodeName": "n1", "containers": [container]}));
+    let spec = cluster.spec(&max_pods(50), "");
+    cluster.plan(&spec).ok().says(&["1 restart"]);
+
+    // The kernel is the host's, so only the count that the kubelet reads is changed.
+    let _pages = Tampered::with(
+        "n1",
+        &format!("echo 256 >/srv/pages; mount --bind /srv/pages {COUNT}"),
+        &format!("umount {COUNT}; systemctl restart kubelet"),
+    );
+    cluster.apply(&spec).exits(1).says(&["1 drain", "shop/large (too little memory"]);
+    assert_eq!(kube::get(&["pod", "large"])["status"]["phase"], "Running");
+    on("n1", "systemctl restart kubelet");
+    eventually("the kubelet does what the plan foresaw", 60, || {
+        kube::get(&["pod", "large"])["status"]["reason"] == "OutOfmemory"
+    });
+}
+
+#[test]
+fn a_pod_whose_finished_init_container_asked_for_a_device_needs_a_drain() {
+    let cluster = Cluster::with(&["n1"]);
+    let offer = |count: Value| {
+        let patch = json!({"status": {"capacity": {"example.com/gpu": count}, "allocatable": {"example.com/gpu": count}}});
+        kubectl(&["patch", "node", "n1", "--subresource", "status", "--patch", &patch.to_string()])
+            .ok();
+    };
+    offer("2".into());
+    let asking = |name: &str, arguments: &[&str]| json!([{"name": name, "image": kube::IMAGE, "args": arguments, "resources": {"limits": {"example.com/gpu": "1"}}}]);
+    let spec = cluster.spec(&max_pods(50), "");
+    let mut pod = kube::only_on(&["n1"]);
+    pod["containers"] = asking("main", &[]);
+    kube::bare_pod("plain", pod.clone());
+    cluster.plan(&spec).ok().says(&["1 restart"]);
+
+    pod["initContainers"] = asking("prepare", &["true"]);
+    kube::bare_pod("prepared", pod);
+    let (pods, started) = (kube::pods(), lab::invocation("n1"));
+    let refused = cluster.apply(&spec);
+    offer(Value::Null);
+    refused.exits(1).says(&["1 drain", "shop/prepared (a container that is not running asks"]);
+    assert_eq!((kube::pods(), lab::invocation("n1")), (pods, started));
 }
 
 #[test]

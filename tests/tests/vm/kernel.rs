@@ -11,6 +11,9 @@ fn a_module_is_loaded_with_its_sysctl_and_again_at_boot() {
     assert!(!holds(KNOB));
     machine.apply(&spec("kernelModules: [no_such]")).exits(1).says(&["no module no_such"]);
     let host = "kernelModules: [br_netfilter], sysctl: {net.bridge.bridge-nf-call-arptables: 0}";
+    on("echo install br_netfilter /bin/true >/etc/modprobe.d/site.conf");
+    machine.apply(&spec(host)).exits(1).says(&["modprobe.d has `install /bin/true"]);
+    on("rm /etc/modprobe.d/site.conf");
     machine.apply(&spec(host)).ok();
     assert_eq!(on(KNOB), "0");
 
