@@ -16,6 +16,8 @@ pub enum Command {
     Join(Join),
     /// Install this program and drover-agent.service under /usr/local, where no package has
     InstallService,
+    /// Take back a change that is on trial, while the daemon is stopped; the package does this as it is removed
+    EndTrial,
     /// Run the daemon
     Run,
     /// Explain this node, with no need for the coordinator

@@ -63,6 +63,11 @@ impl<H: Host> Connection<H> {
         loop {
             let began = Instant::now();
             let Err(error) = self.session().await else { continue };
+            if matches!(&error, ConnectionError::Call(it) if it.metadata().contains_key(drover_proto::REMOVED))
+                && let Err(error) = self.store.note_removal(&self.identity)
+            {
+                log::warn!("{}", error_chain(&error));
+            }
             let fault = Some(error_chain(&error));
             if self.fault.send_replace(fault.clone()) != fault {
                 log::warn!("not connected: {}", error_chain(&error));
@@ -104,6 +109,8 @@ impl<H: Host> Connection<H> {
             trusted: trusted.iter().map(ToString::to_string).collect(),
             runs_errands: true,
             proves: true,
+            guards_data: true,
+            was_removed: self.store.was_removed(&self.identity),
         }))
         .await?;
         let outgoing =
@@ -205,9 +212,14 @@ impl<H: Host> Connection<H> {
                     from_agent::Message::ErrandDone(v1::ErrandResult { id, ..result })
                 });
             }
+            Some(told @ (to_agent::Message::Reservations(_) | to_agent::Message::Claims(_))) => {
+                self.host.receive(&told).await
+            }
             Some(mut order) => {
+                if matches!(order, to_agent::Message::Target(_)) {
+                    self.host.receive(&order).await;
+                }
                 if let to_agent::Message::Target(target) = &mut order {
-                    self.host.receive(target).await;
                     target.secrets.clear();
                 }
                 self.link.orders.send(order).await.map_err(|_| ConnectionError::Closed)?
@@ -224,7 +236,7 @@ impl<H: Host> Connection<H> {
     ) -> Result<(), ConnectionError> {
         let signing_request = credentials::signing_request(&self.identity.credentials.key)?;
         let response = client
-            .renew(v1::RenewRequest { signing_request })
+            .renew(v1::RenewRequest { signing_request, in_passing: false })
             .await
             .map_err(ConnectionError::Call)?;
         let mut renewed = self.identity.clone();

@@ -149,6 +149,20 @@ impl<H: Host> Daemon<H> {
         }
     }
 
+    /// For an agent that is about to be removed: no one would be left to end a trial that is open.
+    /// Returns what is wrong, if anything.
+    pub async fn end_trial(mut self) -> Option<String> {
+        self.feed(&Event::Order(Order::Cancel { generation: self.trial.ledger.generation }), None)
+            .await;
+        while !self.trial.ledger.is_settled() && self.failed_tries < REVERT_TRIES {
+            sleep_until(self.next_work).await;
+            self.start_work();
+            let ended = self.work.join_next().await?;
+            self.finish_work(ended.unwrap_or_else(|error| Ended::Stuck(error.to_string()))).await;
+        }
+        Some(self.trouble).filter(|it| !it.is_empty())
+    }
+
     async fn obey(&mut self, message: &to_agent::Message) {
         match (message.order(), message) {
             (Some(Order::Reboot { boot }), _)
@@ -304,7 +318,14 @@ impl<H: Host> Daemon<H> {
                 self.rivals = rivals;
                 let earlier =
                     std::mem::replace(&mut self.last_repairs, repairs.clone().unwrap_or_default());
-                let again = self.last_repairs.iter().find(|it| earlier.contains(it));
+                // Where the other version was saved differs each time.
+                let deed =
+                    |repair: &String| repair.split(';').next().unwrap_or_default().to_owned();
+                let again = self
+                    .last_repairs
+                    .iter()
+                    .map(deed)
+                    .find(|it| earlier.iter().any(|old| deed(old) == *it));
                 let contest = again.map(|it| {
                     format!(
                         "something keeps undoing a setting: Drover {it}; find what, and stop it"

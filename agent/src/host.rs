@@ -5,7 +5,7 @@ use std::error::Error;
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::v1::{
-    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+    CheckResult, ErrandResult, Facts, Rival, StorageReport, errand::Task, to_agent,
 };
 use drover_spec::NodeConfig;
 
@@ -73,8 +73,8 @@ pub trait Host: Send + Sync + 'static {
         async { Ok(Vec::new()) }
     }
 
-    /// Keeps what comes with a target besides its config, such as secrets.
-    fn receive(&self, _target: &Target) -> impl Future<Output = ()> + Send {
+    /// Keeps what the coordinator tells the host itself: a target's secrets, reservations and claims.
+    fn receive(&self, _message: &to_agent::Message) -> impl Future<Output = ()> + Send {
         async {}
     }
 

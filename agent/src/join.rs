@@ -60,10 +60,17 @@ pub async fn join(store: &Store, request: Request) -> Result<Joined, JoinError> 
         return Ok(Joined::Already { node: identity.node });
     }
     let key = store.pending_key()?;
+    let earlier = store
+        .identity()
+        .ok()
+        .filter(|it| it.hostname == request.facts.hostname && !store.was_removed(it));
     let enroll = EnrollRequest {
         token_secret: request.token.secret.clone(),
         node: request.node.clone(),
         signing_request: credentials::signing_request(&key)?,
+        earlier_signing_request: earlier
+            .and_then(|it| credentials::signing_request(&it.credentials.key).ok())
+            .unwrap_or_default(),
         facts: Some(request.facts.clone()),
         confirmed_config: store
             .trial()?
@@ -100,6 +107,7 @@ async fn working_identity(store: &Store, request: &Request) -> Result<Option<Ide
         identity => identity?,
     };
     if identity.hostname != request.facts.hostname
+        || store.was_removed(&identity)
         || identity.node != request.node
         || !credentials::digests_of(&identity.credentials.ca)?.contains(&request.token.ca)
     {
@@ -118,7 +126,8 @@ async fn working_identity(store: &Store, request: &Request) -> Result<Option<Ide
         channel => channel?,
     };
     let signing_request = credentials::signing_request(&moved.key)?;
-    match AgentClient::new(channel).renew(RenewRequest { signing_request }).await {
+    match AgentClient::new(channel).renew(RenewRequest { signing_request, in_passing: false }).await
+    {
         Ok(renewed) => {
             let RenewResponse { certificate, ca } = renewed.into_inner();
             identity.credentials = Credentials { certificate, ca, ..moved };

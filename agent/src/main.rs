@@ -40,6 +40,7 @@ async fn main() -> ExitCode {
         }
         Command::Join(options) => enroll(&store, options).await,
         Command::InstallService => install_service().await,
+        Command::EndTrial => end_trial(store).await,
         Command::Run => run(store).await,
         Command::Status { output } => show(&store, output).await,
     };
@@ -120,6 +121,19 @@ async fn install_service() -> Outcome {
         return Err("drover-agent.service is masked; run `systemctl unmask drover-agent`".into());
     }
     Ok(writeln!(io::stdout(), "Installed drover-agent.service. It runs on an enrolled machine.")?)
+}
+
+async fn end_trial(store: Store) -> Outcome {
+    if store.trial()?.is_none_or(|it| it.ledger.is_settled()) {
+        return Ok(());
+    }
+    let (identity, _lock) = (store.identity()?, store.lock()?);
+    let host = Arc::new(Guarded::new(Arc::new(connect(&store).await?)));
+    let (daemon, _link) = Daemon::start(host, store, &identity).await?;
+    daemon
+        .end_trial()
+        .await
+        .map_or(Ok(()), |why| Err(format!("{why}; a reboot takes the change back").into()))
 }
 
 async fn run(store: Store) -> Outcome {

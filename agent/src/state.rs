@@ -18,6 +18,8 @@ const FORMAT: u32 = 1;
 const SAVE_PATIENCE: Duration = Duration::from_secs(10);
 const IDENTITY: &str = "identity.json";
 const TRIAL: &str = "trial.json";
+/// Names an enrollment whose node was removed.
+const REMOVED: &str = "removed";
 const PENDING_KEY: &str = "pending.key";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -141,6 +143,20 @@ impl Store {
 
     pub fn save_identity(&self, identity: &Identity) -> Result<(), StateError> {
         self.write(IDENTITY, identity)
+    }
+
+    /// Whether a coordinator once said that this enrollment's node is removed. A coordinator that
+    /// was restored from an earlier backup no longer knows.
+    pub fn was_removed(&self, identity: &Identity) -> bool {
+        self.disk
+            .read(&self.folder.join(REMOVED))
+            .is_ok_and(|noted| noted == Some(identity.enrollment().to_string()))
+    }
+
+    pub fn note_removal(&self, identity: &Identity) -> Result<(), StateError> {
+        Ok(self
+            .disk
+            .write(&self.folder.join(REMOVED), identity.enrollment().to_string().as_bytes())?)
     }
 
     pub fn trial(&self) -> Result<Option<Trial>, StateError> {

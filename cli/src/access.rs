@@ -18,7 +18,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
     let key = credentials::new_key()?.serialize_pem();
     let signing_request = credentials::signing_request(&key)?;
     match command {
-        User::Add { name, role, out } => {
+        User::Add { name, role, out, ttl } => {
             let path = out.unwrap_or_else(|| PathBuf::from(format!("{name}.yaml")));
             if path.exists() {
                 return Err(Failure::BadInput(format!(
@@ -31,6 +31,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
                     name: name.clone(),
                     role: role.clone(),
                     signing_request,
+                    ttl_millis: ttl.map(|it| it.as_millis().try_into().unwrap_or(u64::MAX)),
                 })
                 .await?;
             let server = client::credentials(global)?.server;
@@ -40,7 +41,8 @@ pub async fn user(command: User, global: &Global) -> Outcome {
             })
         }
         User::Renew => {
-            let issued = client.renew_user(v1::RenewRequest { signing_request }).await?;
+            let issued =
+                client.renew_user(v1::RenewRequest { signing_request, in_passing: false }).await?;
             let path = client::config_path(global)?.canonicalize()?;
             save(&path, client::read(&path)?.server, issued.into_inner(), key)?;
             print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
@@ -49,11 +51,20 @@ pub async fn user(command: User, global: &Global) -> Outcome {
             consent.ask(&format!("Revoke every credential of {name}?"))?;
             print_done(global, client.revoke_user(v1::UserRequest { name }).await?.into_inner())
         }
+        User::Allow { name } => {
+            print_done(global, client.allow_user(v1::UserRequest { name }).await?.into_inner())
+        }
         User::List => {
             let users = client.list_users(v1::Query {}).await?.into_inner().users;
-            let rows =
-                users.iter().map(|user| [user.name.clone(), user.role.clone(), user.added.clone()]);
-            global.output.print(&users, || table(&["NAME", "ROLE", "ADDED"], rows))
+            let access = |user: &v1::User| match (user.suspended, &*user.expires) {
+                (true, _) => "suspended".into(),
+                (false, "") => "renews on use".into(),
+                (false, expires) => format!("until {expires}"),
+            };
+            let rows = users.iter().map(|user| {
+                [user.name.clone(), user.role.clone(), user.added.clone(), access(user)]
+            });
+            global.output.print(&users, || table(&["NAME", "ROLE", "ADDED", "ACCESS"], rows))
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Finds the coordinator and connects to it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use drover_proto::MAX_ADMIN_MESSAGE;
 use drover_proto::channel::{DialError, Patience, dial};
-use drover_proto::credentials::Credentials;
+use drover_proto::credentials::{Credentials, Holder, USER_LIFE, signing_request};
+use drover_proto::v1;
 use drover_proto::v1::admin_client::AdminClient;
 use drover_spec::Source;
 use tonic::transport::Channel;
@@ -13,14 +15,50 @@ use tonic::transport::Channel;
 use crate::args::Global;
 use crate::context;
 use crate::failure::{Failure, Outcome};
+use crate::output::say;
 
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
 const ELECTION_POLL: Duration = Duration::from_millis(250);
+const RENEW_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Longer than any `--ttl`.
+const FROM_EARLIER_RELEASE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub type Client = AdminClient<Channel>;
 
 pub async fn connect(global: &Global) -> Outcome<Client> {
-    Ok(reach(&credentials(global)?).await?)
+    let credentials = credentials(global)?;
+    let mut client = reach(&credentials).await?;
+    if let Ok(holder) = Holder::from_pem(&credentials.certificate)
+        && is_due(&holder)
+        && let Err(failure) = renew(&mut client, &config_path(global)?).await
+        && (holder.renew_at() < jiff::Timestamp::now() || holder.life() > FROM_EARLIER_RELEASE)
+    {
+        let end = match holder.life() > FROM_EARLIER_RELEASE {
+            true => "90 days after the coordinator's upgrade".into(),
+            false => format!("on {}", holder.not_after),
+        };
+        say(&format!("warning: your certificate ends {end}, and was not renewed: {failure}"));
+    }
+    Ok(client)
+}
+
+/// One with another life is for a user who was added for a set time.
+fn is_due(holder: &Holder) -> bool {
+    let is_usual = holder.life().abs_diff(USER_LIFE) < Duration::from_secs(60);
+    (is_usual && holder.age() > RENEW_AFTER) || holder.life() > FROM_EARLIER_RELEASE
+}
+
+async fn renew(client: &mut Client, path: &Path) -> Outcome<()> {
+    let path = path.canonicalize()?;
+    // Replacing it would make it another user's, which the coordinator could not read.
+    if !path.is_file() || path.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
+        return Err(Failure::Failed(format!("{} is not a file of your own", path.display())));
+    }
+    let stored = read(&path)?;
+    let request =
+        v1::RenewRequest { signing_request: signing_request(&stored.key)?, in_passing: true };
+    let v1::RenewResponse { certificate, ca } = client.renew_user(request).await?.into_inner();
+    Ok(Credentials { certificate, ca, ..stored }.save(&path)?)
 }
 
 pub async fn reach(credentials: &Credentials) -> Result<Client, DialError> {

@@ -1,20 +1,15 @@
-//! `serve`, `backup` and `restore`.
+//! `serve`.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use drover_coordinator::BootOptions;
-use drover_coordinator::backup::Backup;
 use drover_coordinator::store::EtcdOptions;
-use drover_proto::{durable, v1};
 
-use crate::args::{Global, Serve, StoreOptions};
-use crate::client;
-use crate::failure::{Failure, Outcome};
-use crate::output::print_done;
+use crate::args::{Serve, StoreOptions};
+use crate::failure::Outcome;
 
 impl StoreOptions {
-    fn etcd(&self) -> Option<EtcdOptions> {
+    pub fn etcd(&self) -> Option<EtcdOptions> {
         (!self.etcd.is_empty()).then(|| EtcdOptions {
             urls: self.etcd.clone(),
             prefix: self.etcd_prefix.clone(),
@@ -63,38 +58,4 @@ pub async fn serve(
 fn map_write_buffers_afresh() {
     // SAFETY: it takes two integers, and sets a threshold under the allocator's own lock.
     unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 16 * 1024) };
-}
-
-pub async fn backup(global: &Global, path: &Path) -> Outcome {
-    if path.metadata().is_ok_and(|present| !present.is_file()) {
-        return Err(Failure::BadInput(format!("{} is not a file", path.display())));
-    }
-    let mut chunks = client::connect(global).await?.backup(v1::Query {}).await?.into_inner();
-    let mut file = Vec::new();
-    while let Some(chunk) = chunks.message().await? {
-        file.extend(chunk.bytes);
-    }
-    // An older backup at this path is replaced only by one that is whole.
-    let key_file = Backup::read(&file)?.key_file();
-    durable::write(path, &file, durable::PRIVATE)?;
-    let needs = key_file.map_or("is all that a restore needs".into(), |name| {
-        format!("lacks only {name} from the data folder, which you must keep apart from it")
-    });
-    let message =
-        format!("Wrote {}. It holds the CA's key and {needs}; keep it secret.", path.display());
-    print_done(global, v1::Done { message })
-}
-
-pub async fn restore(global: &Global, path: &Path, store: StoreOptions) -> Outcome {
-    let file = std::fs::read(path)
-        .map_err(|error| Failure::BadInput(format!("cannot read {}: {error}", path.display())))?;
-    let backup = Backup::read(&file)?;
-    let missing = backup.key_file().map(|name| store.data_dir.join(name)).filter(|it| !it.exists());
-    backup.restore(&store.data_dir, store.etcd().as_ref()).await?;
-    let first = missing.map(|it| format!(" Its secrets need the old {} back.", it.display()));
-    let message = format!(
-        "Restored.{} Start `drover serve` at the old address; every node is held as it is until the next apply.",
-        first.unwrap_or_default()
-    );
-    print_done(global, v1::Done { message })
 }

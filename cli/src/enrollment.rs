@@ -1,13 +1,42 @@
-//! `drover cloud-init`, and listing and revoking tokens.
+//! `drover cloud-init`, requests for the installer, and listing and revoking tokens.
 
 use drover_proto::token::Token;
 use drover_proto::v1;
 use drover_spec::Digest;
 
-use crate::args::{CloudInit, Global};
-use crate::client;
+use crate::args::{CloudInit, Consent, Global, TokenLimits};
+use crate::client::{self, Client};
 use crate::failure::Outcome;
 use crate::output::{count, print_done, say, table};
+
+impl From<TokenLimits> for v1::TokenLimits {
+    fn from(TokenLimits { max_nodes, network }: TokenLimits) -> v1::TokenLimits {
+        v1::TokenLimits { max_nodes, networks: network }
+    }
+}
+
+/// The request that is made names exactly the machines that were shown.
+pub async fn install(
+    global: &Global,
+    mut client: Client,
+    request: v1::InstallRequest,
+    consent: &Consent,
+) -> Outcome {
+    let nodes = client
+        .request_install(v1::InstallRequest { dry_run: true, ..request.clone() })
+        .await?
+        .into_inner()
+        .nodes;
+    if !consent.yes {
+        nodes.iter().for_each(|name| say(&format!("  {name}")));
+    }
+    consent.ask(&format!(
+        "Give the installer to {} at a network boot within the hour? It erases the system's disk.",
+        count(nodes.len(), "machine")
+    ))?;
+    let done = client.request_install(v1::InstallRequest { nodes, ..request }).await?.into_inner();
+    global.output.print(&done, || done.message.clone())
+}
 
 pub async fn cloud_init(global: &Global, options: CloudInit) -> Outcome {
     let request = v1::UserDataRequest {
@@ -16,6 +45,7 @@ pub async fn cloud_init(global: &Global, options: CloudInit) -> Outcome {
         ttl_millis: options.ttl.map(|ttl| ttl.as_millis().try_into().unwrap_or(u64::MAX)),
         uses: options.uses,
         server: options.join,
+        limits: Some(options.limits.into()),
     };
     let made = client::connect(global).await?.make_user_data(request).await?.into_inner();
     let machines =
@@ -33,10 +63,16 @@ pub async fn list_tokens(global: &Global) -> Outcome {
     let row = |token: &v1::TokenInfo| {
         let [pool, node] = [&token.pool, &token.node].map(|it| it.clone().unwrap_or("-".into()));
         let uses = token.uses_left.map_or("unlimited".into(), |uses| uses.to_string());
-        [token.id.clone(), pool, node, uses, token.expires.clone()]
+        let v1::TokenLimits { max_nodes, networks } = token.limits.clone().unwrap_or_default();
+        let most = max_nodes.map_or("-".into(), |it| it.to_string());
+        let from = if networks.is_empty() { "anywhere".into() } else { networks.join(", ") };
+        [token.id.clone(), pool, node, uses, token.expires.clone(), most, from]
     };
     global.output.print(&tokens, || {
-        table(&["ID", "POOL", "NODE", "USES LEFT", "EXPIRES"], tokens.iter().map(row))
+        table(
+            &["ID", "POOL", "NODE", "USES LEFT", "EXPIRES", "MAX NODES", "FROM"],
+            tokens.iter().map(row),
+        )
     })
 }
 

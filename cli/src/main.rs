@@ -2,6 +2,7 @@
 
 mod access;
 mod args;
+mod backup;
 mod change;
 mod client;
 mod context;
@@ -85,7 +86,7 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::CloudInit(options) => enrollment::cloud_init(global, options).await,
         Command::Token(args::Token::List) => enrollment::list_tokens(global).await,
         Command::Token(args::Token::Revoke { id }) => enrollment::revoke_token(global, id).await,
-        Command::Token(args::Token::Create { pool, node, ttl, uses, replace }) => {
+        Command::Token(args::Token::Create { pool, node, ttl, uses, replace, limits }) => {
             let (pool, node) = (pool.unwrap_or_default(), node.unwrap_or_default());
             let request = v1::CreateTokenRequest {
                 pool,
@@ -93,6 +94,7 @@ async fn run(command: Command, global: &Global) -> Outcome {
                 ttl_millis: ttl.as_millis().try_into().unwrap_or(u64::MAX),
                 uses,
                 replace,
+                limits: Some(limits.into()),
             };
             let created = client::connect(global).await?.create_token(request).await?.into_inner();
             global.output.print(&created, || created.token.clone())
@@ -103,8 +105,10 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::Certs(command) => lifecycle::certs(command, global).await,
         Command::User(command) => access::user(command, global).await,
         Command::Ca(command) => access::ca(command, global).await,
-        Command::Backup { file } => coordinator::backup(global, &file).await,
-        Command::Restore { file, store } => coordinator::restore(global, &file, store).await,
+        Command::Backup { file, recipient } => backup::backup(global, &file, &recipient).await,
+        Command::Restore { file, identity, store } => {
+            backup::restore(global, &file, identity.as_deref(), store).await
+        }
         Command::Serve(options) => coordinator::serve(options).await,
     }
 }
@@ -137,23 +141,37 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
     match command {
         args::Node::Remove { node, reset: true, consent } => {
-            consent
-                .ask(&format!("Drain {node} and reset it? Its copy of etcd's data is deleted."))?;
+            consent.ask(&format!(
+                "Drain {node} and reset it? Its copy of etcd's data and its snapshots are deleted."
+            ))?;
             print_done(global, client.reset_node(v1::NodeRequest { node }).await?.into_inner())
         }
         args::Node::Remove { node, reset: false, consent } => {
             consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
         }
-        args::Node::Approve { mac, pool, name } => {
-            let done = client.approve_node(v1::ApproveRequest { mac, pool, name }).await?;
+        args::Node::Approve { machine: Some(mac), pool: Some(pool), name, disk, .. } => {
+            let done = client.approve_node(v1::ApproveRequest { mac, pool, name, disk }).await?;
             print_done(global, done.into_inner())
         }
-        args::Node::Reinstall { node, consent } => {
-            consent.ask(&format!(
-                "Reinstall {node} at its next network boot? That may erase its disks."
-            ))?;
-            print_done(global, client.reinstall_node(v1::NodeRequest { node }).await?.into_inner())
+        args::Node::Approve { machine, pool, disk, consent, .. } => {
+            let request = v1::InstallRequest {
+                nodes: Vec::from_iter(machine),
+                pool: pool.unwrap_or_default(),
+                disk,
+                ..Default::default()
+            };
+            enrollment::install(global, client, request, &consent).await
+        }
+        args::Node::Reinstall { nodes, pool, disk, consent } => {
+            let request = v1::InstallRequest {
+                nodes,
+                pool: pool.unwrap_or_default(),
+                disk,
+                again: true,
+                dry_run: false,
+            };
+            enrollment::install(global, client, request, &consent).await
         }
         args::Node::Release { node, consent, no_wait } => {
             consent.ask(&format!(

@@ -142,7 +142,7 @@ async fn recovery_key(
             out.display()
         )));
     }
-    // The status stops warning once the key is made, so find out first that it can be saved.
+    // Each release of a key is recorded, so find out first that it can be saved.
     durable::write(&out, b"", PRIVATE)?;
     let made = client.add_recovery_key(request).await.inspect_err(|_| drop(durable::remove(&out)));
     let v1::RecoveryKey { key, uuid } = made?.into_inner();

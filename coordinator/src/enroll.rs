@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::Time;
@@ -12,14 +13,17 @@ use drover_proto::{now, v1};
 use drover_spec::names::check_node_name;
 use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
 
-use crate::fleet::records::{Management, NodeRecord, TokenRecord};
-use crate::fleet::{Batch, DROVER, Fleet, timestamp};
+use crate::fleet::records::{FormerNode, Management, NodeRecord, TokenRecord};
+use crate::fleet::{Batch, DROVER, Fleet, Node, timestamp};
 use crate::pki::RequestedKey;
 use crate::tokens::UNLIMITED;
 use crate::{Coordinator, Error};
 
 const MAX_FAILURES: u32 = 20;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
+const REFUSED: &str = "refused an enrollment";
+/// Anyone can cause one, so they make room for each other and push no other event out.
+const KEPT_REFUSALS: usize = 200;
 const MAX_LISTED: usize = 256;
 const NEW_TOKEN: &str = "get another with `drover token create`";
 
@@ -31,11 +35,13 @@ pub struct Failures {
 }
 
 impl Failures {
-    fn of(&mut self, address: IpAddr) -> &mut u32 {
+    fn is_worth_recording(&mut self, address: IpAddr) -> bool {
         if now().since(self.since) > FAILURE_WINDOW {
             *self = Failures { since: now(), counts: HashMap::new() };
         }
-        self.counts.entry(address).or_default()
+        let count = self.counts.entry(address).or_default();
+        *count = count.saturating_add(1);
+        *count <= MAX_FAILURES
     }
 }
 
@@ -45,22 +51,21 @@ impl Coordinator {
         peer: IpAddr,
         request: v1::EnrollRequest,
     ) -> Result<v1::EnrollResponse, Error> {
-        if *self.enrollment_failures.lock().await.of(peer) >= MAX_FAILURES {
-            return Err(Error::Denied(format!(
-                "too many failed enrollments from {peer}; wait a minute"
-            )));
-        }
         let name: String = request.node.chars().take(253).collect();
         let mut fleet = self.fleet.lock().await;
+        // Many machines may share an address, so failures there never keep a good token out.
         let outcome = self.admit(&mut fleet, peer, request).await;
-        if let Err(error) = &outcome {
-            *self.enrollment_failures.lock().await.of(peer) += 1;
+        if let Err(error) = &outcome
+            && self.enrollment_failures.lock().await.is_worth_recording(peer)
+        {
             let mut batch = Batch::default();
-            batch.warn(
-                DROVER,
-                &name,
-                &format!("refused an enrollment from {peer}: {}", error_chain(error)),
-            );
+            batch.warn(DROVER, &name, &format!("{REFUSED} from {peer}: {}", error_chain(error)));
+            let earlier = fleet
+                .events
+                .iter()
+                .rev()
+                .filter(|it| it.actor == DROVER && it.message.starts_with(REFUSED));
+            batch.forgotten_events.extend(earlier.skip(KEPT_REFUSALS - 1).map(|it| it.number));
             fleet.commit(batch).await?;
         }
         outcome
@@ -82,6 +87,11 @@ impl Coordinator {
                 timestamp(token.expires)
             )));
         }
+        if !token.networks.is_empty() && !token.networks.iter().any(|it| it.contains(&peer)) {
+            return Err(Error::Denied(format!(
+                "the token does not work from {peer}; see `drover token list`"
+            )));
+        }
         check_node_name(name).map_err(|error| Error::Invalid(error.to_string()))?;
         let key = RequestedKey::from_request(&request.signing_request)?;
         let authority = self.authority();
@@ -100,11 +110,28 @@ impl Coordinator {
             let pending = u64::from(same.state.order().is_some());
             return Ok(answer(fleet, Generation(same.state.generation.0.saturating_sub(pending))));
         }
-        // A certificate that has expired, or lost its CA, defends its name no longer.
+        // A name whose certificate has expired, or lost its CA, is still its machine's.
         let can_connect = |record: &NodeRecord| {
             record.certificate_expires > now() && authority.trust.has_ca(&record.issuer)
         };
-        check_token(&token, name, present.as_ref().is_some_and(can_connect))?;
+        let earlier_key =
+            RequestedKey::from_request(&request.earlier_signing_request).ok().map(|it| it.digest());
+        let is_taken = |record: &NodeRecord| {
+            can_connect(record) || (token.node.is_none() && earlier_key != Some(record.key))
+        };
+        check_token(&token, name, present.as_ref().is_some_and(is_taken))?;
+        let others = || {
+            fleet
+                .nodes
+                .iter()
+                .filter(|(other, it)| it.record.token == digest && *other != name)
+                .count()
+        };
+        if let Some(most) = fleet.max_nodes(&token).filter(|most| others() >= *most as usize) {
+            return Err(Error::Denied(format!(
+                "the token has its limit of {most} nodes; remove those that are gone, or make one with a higher --max-nodes"
+            )));
+        }
         if present.is_none() && fleet.nodes.len() >= MAX_NODES {
             return Err(Error::Refused(format!(
                 "the coordinator holds its limit of {MAX_NODES} nodes"
@@ -115,14 +142,16 @@ impl Coordinator {
         })?;
         let have = Version { revision: 0, config: confirmed.digest() };
         let facts = tidy(request.facts.unwrap_or_default());
-        let mut addresses = vec![peer];
-        addresses.extend(
-            facts
-                .addresses
-                .iter()
-                .filter_map(|text| text.parse::<IpAddr>().ok())
-                .filter(|it| *it != peer),
-        );
+        // Behind NAT or a load balancer, `peer` is not the node's own.
+        let mut addresses: Vec<IpAddr> =
+            facts.addresses.iter().filter_map(|it| it.parse().ok()).collect();
+        addresses.sort_by_key(|it| *it != peer);
+        addresses.extend(addresses.is_empty().then_some(peer));
+        let (disks, claims) = match (&present, fleet.former.get(name)) {
+            (Some(NodeRecord { disks, claims, .. }), _)
+            | (None, Some(FormerNode { disks, claims, .. })) => (disks.clone(), claims.clone()),
+            (None, None) => Default::default(),
+        };
         let generation = present.as_ref().map_or(Generation(0), |record| record.state.generation);
         let mut record = NodeRecord {
             leaving: false,
@@ -140,11 +169,9 @@ impl Coordinator {
                 ..NodeState::new(generation, have)
             },
             // A reinstalled machine still has its other disks, and their data.
-            disks: present
-                .as_ref()
-                .map(|it| it.disks.clone().without_formats(&confirmed.disks))
-                .unwrap_or_default(),
-            claims: present.as_ref().map(|it| it.claims.clone()).unwrap_or_default(),
+            disks: disks.without_formats(&confirmed.disks),
+            claims,
+            seeded_from: token.is_for_seed.then_some(peer),
         };
         fleet.specs.values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;
         // Nobody applies a spec for each machine that such a pool gets.
@@ -175,11 +202,54 @@ impl Coordinator {
             "enrolled"
         };
         batch.note(DROVER, name, &format!("{what} (from {peer})"));
+        let has_secrets = |spec: &Arc<Cluster>| {
+            spec.place(&record.identity(name)).ok().flatten().is_some_and(|at| {
+                spec.pools[at.pool].is_control_plane() || !spec.config(at).secrets.is_empty()
+            })
+        };
+        if token.is_for_seed && fleet.specs.values().any(has_secrets) {
+            record.management = Management::Waiting;
+            batch.warn(
+                DROVER,
+                name,
+                "came by network boot and would get secrets, so it waits for an apply",
+            );
+        }
+        batch.former.extend(fleet.former.contains_key(name).then(|| (name.clone(), None)));
         let uses_left = token.uses_left - u32::from(token.uses_left != UNLIMITED);
         batch.tokens.push((digest, Some(TokenRecord { uses_left, ..token })));
         batch.nodes.push((name.clone(), Some(record)));
         fleet.commit(batch).await?;
         Ok(answer(fleet, generation))
+    }
+}
+
+impl Fleet {
+    /// An earlier release took a load balancer's address for each node's own.
+    pub fn without_borrowed_addresses(&self) -> Batch {
+        let (mut holders, mut batch) = (HashMap::<IpAddr, usize>::new(), Batch::default());
+        for address in self.nodes.values().flat_map(|node| &node.record.addresses) {
+            *holders.entry(*address).or_default() += 1;
+        }
+        for (name, Node { record, .. }) in &self.nodes {
+            let [first, own @ ..] = &record.addresses[..] else { continue };
+            if own.is_empty()
+                || holders[first] == 1
+                || record.facts.addresses.contains(&first.to_string())
+            {
+                continue;
+            }
+            let mut corrected = NodeRecord { addresses: own.to_vec(), ..record.clone() };
+            let moves = self.specs.values().any(|it| {
+                it.place(&record.identity(name)).ok() != it.place(&corrected.identity(name)).ok()
+            });
+            if moves && matches!(record.management, Management::Managed { .. }) {
+                corrected.management = Management::Waiting;
+                batch.warn(DROVER, name, &format!("was in its pool by {first}, which is not its own address; it is left as it is until an apply"));
+            }
+            batch.nodes.push((name.clone(), Some(corrected)));
+        }
+        batch
     }
 }
 
@@ -241,9 +311,9 @@ pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
         disks,
         ..
     } = &mut facts;
-    let of_disks = disks
-        .iter_mut()
-        .flat_map(|disk| [&mut disk.name, &mut disk.model, &mut disk.serial, &mut disk.wwid]);
+    let of_disks = disks.iter_mut().flat_map(|disk| {
+        [&mut disk.name, &mut disk.model, &mut disk.serial, &mut disk.wwid, &mut disk.unique]
+    });
     let texts = [hostname, machine_id, os, kernel, architecture, kubelet_version, agent_version];
     for text in texts.into_iter().chain(addresses).chain(macs).chain(of_disks) {
         *text = one_line(text).chars().take(MAX_LISTED).collect();

@@ -70,7 +70,11 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             trails.insert(node.record.key, trail);
             if trail.has_ended(node.had_node, now) {
                 batch.note(DROVER, name, "removed: it is ephemeral, disconnected and has no Node");
-                batch.nodes.push((name.clone(), None));
+                // Such names come without end, so only one with claims leaves a record.
+                match node.record.claims.is_empty() {
+                    true => batch.nodes.push((name.clone(), None)),
+                    false => fleet.remove(name, &mut batch),
+                }
                 fleet.keep_installed(name, &mut batch);
             }
         }

@@ -16,7 +16,7 @@ const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 impl Coordinator {
     pub(crate) async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
         let patience = match task {
-            Task::TellTime(_) => Duration::from_secs(5),
+            Task::TellTime(_) | Task::TellDisks(_) => Duration::from_secs(5),
             Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => {
                 Duration::from_secs(12)
             }

@@ -17,6 +17,10 @@ pub enum Error {
     Refused(String),
     #[error("{0}")]
     Denied(String),
+    #[error(
+        "the certificate of {0} is revoked, as the node was removed; run `drover-agent join` with a new token"
+    )]
+    Removed(String),
     #[error("no node named {0:?} is enrolled; see `drover nodes`")]
     UnknownNode(String),
     #[error("another coordinator is using {}", .0.display())]
@@ -52,6 +56,11 @@ impl From<Error> for Status {
             Error::Invalid(_) => Status::invalid_argument(message),
             Error::Refused(_) => Status::failed_precondition(message),
             Error::Denied(_) => Status::permission_denied(message),
+            Error::Removed(_) => {
+                let mut status = Status::permission_denied(message);
+                status.metadata_mut().insert(drover_proto::REMOVED, 1.into());
+                status
+            }
             Error::UnknownNode(_) => Status::not_found(message),
             Error::NotLeading | Error::Store(StoreError::Deposed) => Status::unavailable(message),
             _ => Status::internal(message),

@@ -10,7 +10,7 @@ use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, 
 use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
-use drover_spec::RolloutPolicy;
+use drover_spec::{ChosenDisk, RolloutPolicy};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +19,7 @@ use crate::fleet::{Batch, DROVER, Fleet, Node, policy_of};
 use crate::kubernetes::{drain, gates, sync, volumes};
 use crate::provision::{self, Joining};
 use crate::store::StoreError;
-use crate::{Coordinator, assess, lifecycle, proof, trust};
+use crate::{Coordinator, assess, lifecycle, proof, storage, trust};
 
 /// How long an agent's check is trusted while its node waits for its turn.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
@@ -79,6 +79,10 @@ fn rest(fleet: &Fleet) -> Duration {
 
 /// Plans and stores until the planner has nothing more to change, and returns that last decision.
 async fn settle(fleet: &mut Fleet) -> Result<Decision, StoreError> {
+    fleet.tell_reservations(|fleet, _, node| {
+        let coming = node.goal.want.filter(|it| it.config != node.record.state.have.config);
+        coming.and_then(|it| fleet.configs.get(&it.config)).is_some_and(|it| it.selects_disks())
+    });
     loop {
         let mut decision = decide(fleet);
         if !decision.changes_nothing() {
@@ -189,7 +193,10 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
             let pool = node.goal.pool_in(spec.as_deref());
             let node = &fleet.nodes[name];
             let case = assess::Case::of(fleet, name, node, &config, Some(&checked), pool);
-            if crate::storage::impact::lacks_view(&case) {
+            let lacks_key = |it: &ChosenDisk| it.encrypted && !fleet.has_key(name, &it.uuid);
+            let awaits_key = case.new_disk_problem.is_none()
+                && config.disks_to_format(&case.have).any(lacks_key);
+            if awaits_key || storage::impact::lacks_view(&case) {
                 continue;
             }
             let impact = assess::impact(&case);
@@ -271,6 +278,12 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
         if node.joining == Joining::No && provision::due(spec.as_deref(), node).is_some() {
             node.joining = Joining::Doing("is about to join the cluster");
             tokio::spawn(provision::run(coordinator.clone(), name.clone()));
+        }
+        if let Some(session) = &mut node.session {
+            session.tell_claims(&node.record.claims);
+            if node.storage.keys_due && !std::mem::replace(&mut node.storage.fetching_keys, true) {
+                tokio::spawn(storage::keys::run(coordinator.clone(), name.clone()));
+            }
         }
         if node.storage.due && !node.storage.running {
             node.storage.running = true;

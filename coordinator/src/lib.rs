@@ -16,6 +16,7 @@ mod errand;
 mod error;
 mod executor;
 mod fleet;
+mod folder;
 mod history;
 mod kubernetes;
 mod lifecycle;
@@ -26,6 +27,7 @@ mod plan;
 mod proof;
 mod provision;
 mod retry;
+mod roll;
 mod secrets;
 mod server;
 mod steer;
@@ -33,6 +35,7 @@ mod storage;
 pub mod store;
 mod tokens;
 mod trust;
+mod vault;
 mod watchdog;
 
 use std::sync::Arc;
@@ -58,7 +61,7 @@ struct Coordinator {
     kubernetes: SetOnce<Arc<kubernetes::Kubernetes>>,
     /// Held by whatever changes etcd's members or reads all of its data.
     etcd_turn: Mutex<()>,
-    vault: Arc<secrets::Vault>,
+    vault: Arc<vault::Vault>,
     /// Asks the executor to run the planner.
     wake: Notify,
     /// Tells watchers that it has.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_proto::channel::crypto_provider;
-use drover_proto::credentials::{BACKDATING, Holder, Role, der_of, digests_of, new_key};
+use drover_proto::credentials::{BACKDATING, Holder, Role, USER_LIFE, der_of, digests_of, new_key};
 use drover_proto::{SERVER_NAME, now};
 use drover_spec::Digest;
 use rcgen::{
@@ -34,13 +34,17 @@ pub struct Trust {
     /// During a rotation. The coordinator still presents a certificate from it, as all clients know it.
     pub retiring: Option<Ca>,
     pub users: BTreeMap<String, User>,
+    /// An earlier release gave users certificates for 20 years. They work until then, to be renewed.
+    #[serde(default)]
+    pub long_lived_until: Option<Time>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ca {
     pub name: String,
     pub certificate: String,
-    key: String,
+    /// In PEM, or sealed by the vault.
+    pub key: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -51,6 +55,18 @@ pub struct User {
     pub added: Time,
     /// The CA of the user's newest certificate.
     pub issuer: String,
+    /// No certificate of the user's lasts longer.
+    #[serde(default)]
+    pub expires: Option<Time>,
+    /// By a restore, since the user may have been revoked after the backup.
+    #[serde(default)]
+    pub suspended: bool,
+}
+
+impl User {
+    pub fn is_active(&self) -> bool {
+        !self.suspended && self.expires.is_none_or(|it| now() < it)
+    }
 }
 
 /// [`Trust`], ready for use.
@@ -100,17 +116,24 @@ impl Ca {
 
 impl Trust {
     pub fn generate() -> Result<Trust, Error> {
-        let mut trust = Trust { current: Ca::generate()?, retiring: None, users: BTreeMap::new() };
-        trust.grant(ADMIN, Role::Admin)?;
+        let mut trust = Trust {
+            current: Ca::generate()?,
+            retiring: None,
+            users: BTreeMap::new(),
+            long_lived_until: Some(now()),
+        };
+        trust.grant(ADMIN, Role::Admin, None)?;
         Ok(trust)
     }
 
-    pub fn grant(&mut self, name: &str, role: Role) -> Result<(), Error> {
+    pub fn grant(&mut self, name: &str, role: Role, expires: Option<Time>) -> Result<(), Error> {
         let user = User {
             role,
             grant: hex::encode(random::<8>()?),
             added: now(),
             issuer: self.current.name.clone(),
+            expires,
+            suspended: false,
         };
         self.users.insert(name.to_owned(), user);
         Ok(())
@@ -120,6 +143,10 @@ impl Trust {
         [&self.current].into_iter().chain(&self.retiring)
     }
 
+    pub fn cas_mut(&mut self) -> impl Iterator<Item = &mut Ca> {
+        [&mut self.current].into_iter().chain(&mut self.retiring)
+    }
+
     pub fn has_ca(&self, name: &str) -> bool {
         self.cas().any(|ca| ca.name == name)
     }
@@ -127,16 +154,28 @@ impl Trust {
     /// A connection outlives its handshake, so this is asked on every call and while a stream lasts.
     /// Whether a node is revoked is for its record to say.
     pub fn check(&self, holder: &Holder) -> Result<(), String> {
-        let is_granted = |user: &User| user.grant == holder.grant && user.role == holder.role;
-        if holder.not_after < jiff::Timestamp::now() {
-            Err(format!("the client certificate expired on {}", holder.not_after))
+        let Holder { name, not_after, .. } = holder;
+        if *not_after < jiff::Timestamp::now() {
+            return Err(format!("the client certificate expired on {not_after}"));
         } else if !self.has_ca(&holder.issuer) {
-            Err("the client certificate is from a CA that has been retired".into())
-        } else if holder.role != Role::Node && !self.users.get(&holder.name).is_some_and(is_granted)
-        {
-            Err(format!("the credentials of {} have been revoked", holder.name))
-        } else {
-            Ok(())
+            return Err("the client certificate is from a CA that has been retired".into());
+        } else if holder.role == Role::Node {
+            return Ok(());
+        }
+        let user =
+            self.users.get(name).filter(|it| it.grant == holder.grant && it.role == holder.role);
+        let is_overlong =
+            holder.life() > USER_LIFE * 2 && self.long_lived_until.is_some_and(|it| it < now());
+        match user {
+            None => Err(format!("the credentials of {name} have been revoked")),
+            Some(user) if user.suspended => Err(format!(
+                "the coordinator was restored from a backup; an admin lets you back in with `drover user allow {name}`"
+            )),
+            Some(user) if user.expires.is_none() && is_overlong => Err(
+                "the client certificate was not renewed within 90 days; ask an admin for a new one"
+                    .into(),
+            ),
+            Some(_) => Ok(()),
         }
     }
 }
@@ -162,7 +201,7 @@ impl Authority {
             .users
             .get(name)
             .ok_or_else(|| Error::Denied(format!("there is no user {name}")))?;
-        let mut params = params(name, AUTHORITY_LIFE);
+        let mut params = params(name, user.expires.map_or(USER_LIFE, |it| it.since(now())));
         params.distinguished_name.push(DnType::OrganizationName, user.grant.as_str());
         self.client(params, user.role, key)
     }

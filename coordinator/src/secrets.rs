@@ -1,20 +1,17 @@
-//! Secrets that a spec names. The store has them only encrypted, under a key that it does not have.
+//! Secrets in the vault: those that a spec names, and Drover's own, whose names have a slash.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use drover_proto::durable::{self, PRIVATE};
 use drover_proto::{now, v1};
 use drover_spec::kubernetes::KEYRING;
 use drover_spec::names::check_secret_name;
 use drover_spec::{Cluster, NodeConfig};
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 use crate::fleet::records::SecretRecord;
 use crate::fleet::{Batch, Fleet, timestamp};
-use crate::{Coordinator, Error, pki};
+use crate::vault::Vault;
+use crate::{Coordinator, Error};
 
-pub const KEY_FILE: &str = "secrets.key";
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
 /// For one spec, so that all of a node's fit into one message.
 const MAX_SPEC_SECRET_BYTES: usize = 2 << 20;
@@ -22,36 +19,22 @@ const MAX_SECRETS: usize = 1_000;
 
 pub type Secrets = BTreeMap<String, SecretRecord>;
 
-/// The key is read for each use, so that putting the file back needs no restart.
-pub struct Vault(PathBuf);
+/// No spec can name it, and no node is sent it with its settings.
+fn is_drovers_own(name: &str) -> bool {
+    name.contains('/')
+}
 
 impl Vault {
-    pub fn in_folder(folder: &Path) -> Vault {
-        Vault(folder.join(KEY_FILE))
+    /// Makes the key, if nothing is sealed with an earlier one.
+    pub fn prepare(&self, fleet: &Fleet) -> Result<(), Error> {
+        if fleet.secrets.is_empty() && !fleet.seals_trust {
+            self.create_if_missing()?;
+        }
+        self.check(&fleet.secrets)
     }
 
-    fn unusable(&self) -> Error {
-        Error::Refused(format!(
-            "the secrets cannot be read: {} is missing or is another key; copy it from the coordinator that set them",
-            self.0.display()
-        ))
-    }
-
-    fn key(&self) -> Result<LessSafeKey, Error> {
-        let bytes = durable::read(&self.0)?.and_then(|text| hex::decode(text.trim()).ok());
-        let key = bytes.and_then(|bytes| UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok());
-        key.map(LessSafeKey::new).ok_or_else(|| self.unusable())
-    }
-
-    /// The name and version are authenticated, so one stored value cannot stand in for another.
-    fn seal(&self, name: &str, version: u64, mut value: Vec<u8>) -> Result<String, Error> {
-        let (nonce, about) = (pki::random::<NONCE_LEN>()?, Aad::from(format!("{name}@{version}")));
-        let sealed = self.key()?.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            about,
-            &mut value,
-        );
-        sealed.map(|()| hex::encode([&nonce[..], &value].concat())).map_err(|_| self.unusable())
+    pub fn open_newest(&self, secrets: &Secrets, name: &str) -> Result<Vec<u8>, Error> {
+        self.open(secrets, name, secrets.get(name).map_or(0, SecretRecord::newest))
     }
 
     pub fn open(&self, secrets: &Secrets, name: &str, version: u64) -> Result<Vec<u8>, Error> {
@@ -63,17 +46,7 @@ impl Vault {
                     "the secret {name} is not set; run `drover secret set {name}`"
                 ))
             })?;
-        let (key, about) = (self.key()?, Aad::from(format!("{name}@{version}")));
-        let open = || {
-            let mut bytes = hex::decode(sealed).ok()?;
-            let (nonce, value) = bytes.split_first_chunk_mut()?;
-            Some(
-                key.open_in_place(Nonce::assume_unique_for_key(*nonce), about, value)
-                    .ok()?
-                    .to_vec(),
-            )
-        };
-        open().ok_or_else(|| self.unusable())
+        self.unseal(&format!("{name}@{version}"), sealed)
     }
 
     /// The record of `name` with `value` as its newest version.
@@ -83,15 +56,12 @@ impl Vault {
         name: &str,
         value: Vec<u8>,
     ) -> Result<SecretRecord, Error> {
-        if fleet.secrets.is_empty() && !self.0.exists() {
-            durable::write(&self.0, hex::encode(pki::random::<32>()?).as_bytes(), PRIVATE)?;
-        }
-        self.check(&fleet.secrets)?;
+        self.prepare(fleet)?;
         let mut record = fleet.secrets.get(name).cloned().unwrap_or_default();
         let last = record.newest().max(fleet.meta.spent_secret_version.unwrap_or(0));
         let (version, in_use) = (last + 1, fleet.versions_in_use(name));
         record.versions.retain(|version, _| in_use.contains(version));
-        record.versions.insert(version, self.seal(name, version, value)?);
+        record.versions.insert(version, self.seal(&format!("{name}@{version}"), value)?);
         record.updated = now();
         Ok(record)
     }
@@ -142,6 +112,28 @@ impl Fleet {
         self.secrets.iter().map(|(name, secret)| (name.clone(), secret.newest())).collect()
     }
 
+    /// Only the vault and the nodes have these keys, so a backup must.
+    pub fn keys_in_no_backup(&self) -> Option<String> {
+        let has_own_key = self.section().is_some_and(|it| it.snapshot_key.is_some());
+        let is_new = |name: &str| {
+            let under =
+                self.secrets.range(name.to_owned()..).take_while(|(it, _)| it.starts_with(name));
+            under.into_iter().any(|(_, it)| it.updated > self.lifecycle.record.backed_up)
+        };
+        let kinds = [
+            (is_new(crate::storage::keys::PREFIX), "encrypted disks"),
+            (
+                is_new(crate::lifecycle::SNAPSHOT_KEYS) && !has_own_key,
+                "the snapshots in the bucket",
+            ),
+            (is_new(KEYRING), "the cluster's Secrets"),
+        ];
+        let new: Vec<_> = kinds.iter().filter(|it| it.0).map(|it| it.1).collect();
+        (!new.is_empty()).then(|| {
+            format!("no backup has the newest keys to {}; run `drover backup`", new.join(" and "))
+        })
+    }
+
     /// The versions that the rollout, or its rollback, may yet send.
     fn versions_in_use(&self, name: &str) -> Vec<u64> {
         self.specs.values().filter_map(|spec| spec.secrets().get(name).copied()).collect()
@@ -168,13 +160,13 @@ impl Coordinator {
             )));
         }
         let mut fleet = self.fleet.lock().await;
-        if fleet.secrets.len() >= MAX_SECRETS && !fleet.secrets.contains_key(&name) {
+        let count = fleet.secrets.keys().filter(|it| !is_drovers_own(it)).count();
+        if count >= MAX_SECRETS && !fleet.secrets.contains_key(&name) {
             return Err(Error::Refused(format!(
                 "the coordinator holds its limit of {MAX_SECRETS} secrets"
             )));
         }
-        let newest = fleet.secrets.get(&name).map_or(0, SecretRecord::newest);
-        if self.vault.open(&fleet.secrets, &name, newest).is_ok_and(|old| old == value) {
+        if self.vault.open_newest(&fleet.secrets, &name).is_ok_and(|old| old == value) {
             return Ok(format!("the secret {name} has that value already"));
         }
         let record = self.vault.next_version(&fleet, &name, value)?;
@@ -190,8 +182,11 @@ impl Coordinator {
 
     pub async fn remove_secret(&self, actor: &str, name: &str) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
-        let needs =
-            |revision| fleet.specs.get(&revision).is_some_and(|it| it.secrets().contains_key(name));
+        let names_it = |spec: &Cluster| {
+            let of_snapshots = spec.kubernetes.as_ref().and_then(|it| it.snapshot_key.as_deref());
+            spec.secrets().contains_key(name) || of_snapshots == Some(name)
+        };
+        let needs = |revision| fleet.specs.get(&revision).is_some_and(|it| names_it(it));
         if !fleet.secrets.contains_key(name) {
             return Err(Error::Refused(format!(
                 "there is no secret {name:?}; see `drover secret list`"
@@ -200,6 +195,11 @@ impl Coordinator {
         if name == KEYRING {
             return Err(Error::Refused(format!(
                 "{KEYRING} stays: Secrets and snapshots may be encrypted with it"
+            )));
+        }
+        if is_drovers_own(name) && self.vault.check(&fleet.secrets).is_ok() {
+            return Err(Error::Refused(format!(
+                "{name} stays: it may be the only key to a disk or a snapshot"
             )));
         }
         // Without the key it is lost already, and removing it is the way to start again.
@@ -225,7 +225,12 @@ impl Coordinator {
             applied_version: applied.and_then(|spec| spec.secrets().get(name).copied()),
             updated: timestamp(secret.updated),
         };
-        v1::SecretList { secrets: fleet.secrets.iter().map(view).collect() }
+        // All must be removed before a lost vault can be begun again.
+        let shown = fleet
+            .secrets
+            .iter()
+            .filter(|(name, _)| !is_drovers_own(name) || fleet.secrets_fault.is_some());
+        v1::SecretList { secrets: shown.map(view).collect() }
     }
 }
 
@@ -237,8 +242,8 @@ mod tests {
     fn a_node_gets_only_what_its_spec_names_and_a_value_cannot_change_names() {
         let folder = tempfile::tempdir().unwrap();
         let vault = Vault::in_folder(folder.path());
-        std::fs::write(&vault.0, "11".repeat(32)).unwrap();
-        let sealed = vault.seal("a", 1, b"hunter2".to_vec()).unwrap();
+        vault.create_if_missing().unwrap();
+        let sealed = vault.seal("a@1", b"hunter2".to_vec()).unwrap();
         let record = SecretRecord { versions: [(1, sealed)].into(), ..SecretRecord::default() };
         let secrets = Secrets::from([("a".into(), record.clone()), ("b".into(), record)]);
         assert!(vault.open(&secrets, "b", 1).is_err());

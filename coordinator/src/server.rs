@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use drover_proto::durable;
 use drover_proto::text::error_chain;
 use drover_proto::v1::admin_server::AdminServer;
 use drover_proto::v1::agent_server::AgentServer;
 use drover_proto::v1::enrollment_server::EnrollmentServer;
 use drover_proto::v1::leadership_server::LeadershipServer;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify, SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -20,18 +20,23 @@ use tonic::transport::Server;
 
 use crate::api::access::Guard;
 use crate::api::{Api, Leadership};
-use crate::fleet::{AUTHORITY, Fleet};
+use crate::fleet::{AUTHORITY, Fleet, SECRETS, peek};
+use crate::folder::{self, ADMIN_FILE};
 use crate::kubernetes::{self, Kubernetes};
 use crate::pki::{Authority, Trust};
-use crate::secrets::Vault;
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
-use crate::{Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, metrics, trust};
+use crate::vault::Vault;
+use crate::{
+    Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, metrics, roll, trust,
+};
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
 /// With these two, one connection can hold only so much of the coordinator's memory.
 const MAX_STREAMS: u32 = 8;
 const WINDOW: u32 = 256 * 1024;
 const CAMPAIGN_INTERVAL: Duration = Duration::from_millis(500);
+/// A coordinator from before keys were sealed is on no roll. If one runs, it takes the lead in this time, and shows itself.
+const DEFERENCE: Duration = CAMPAIGN_INTERVAL.saturating_mul(3);
 const ADMIN_FILE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Options {
@@ -46,7 +51,9 @@ pub struct Options {
 }
 
 struct Process {
-    backend: Box<dyn Backend>,
+    backend: Arc<dyn Backend>,
+    is_shared: bool,
+    folder: PathBuf,
     advertised: String,
     kubernetes: Option<Arc<Kubernetes>>,
     vault: Arc<Vault>,
@@ -57,11 +64,13 @@ struct Process {
     site: Arc<boot::Site>,
 }
 
-/// Runs until the process ends. There is no shutdown to wait for: every decision is already stored.
+/// Runs until it is told to stop. No work has to be waited for then: every decision is already stored.
 pub async fn serve(options: Options) -> Result<(), Error> {
     let folder = &options.data_dir;
-    let _lock =
-        durable::lock_private_folder(folder)?.ok_or_else(|| Error::FolderInUse(folder.clone()))?;
+    let _lock = folder::lock(folder)?;
+    if options.etcd.is_none() && !folder.join(store::DATABASE).exists() {
+        folder::refuse_new_store(folder)?;
+    }
     // Every node holds a connection, and the usual soft limit is 1,024.
     if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
@@ -78,7 +87,9 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let joined_at = explicit.clone().or_else(by_hostname).unwrap_or_default();
     let process = Process {
         kubernetes: Kubernetes::connect(options.kubeconfig.as_deref()).await?.map(Arc::new),
-        backend: store::open(folder, options.etcd.as_ref()).await?,
+        backend: store::open(folder, options.etcd.as_ref()).await?.into(),
+        is_shared: options.etcd.is_some(),
+        folder: folder.clone(),
         advertised: joined_at.clone(),
         vault: Arc::new(Vault::in_folder(folder)),
         node_life: options.node_certificate_life,
@@ -92,7 +103,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     };
     let local = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string();
     let server = explicit.as_ref().unwrap_or(&local);
-    let (mut authority, admin_file) = (process.authority.subscribe(), folder.join("admin.yaml"));
+    let (mut authority, admin_file) = (process.authority.subscribe(), folder.join(ADMIN_FILE));
     let serving = async {
         drop(authority.changed().await);
         trust::write_admin_file(&admin_file, &authority.borrow(), server)?;
@@ -122,12 +133,24 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let api = Api(process.leadership.subscribe());
     let measuring = metrics::serve(options.metrics_listen.as_deref(), api.clone());
     let booting = boot::serve(options.boot.listen.as_deref(), process.site.clone(), api);
-    tokio::select! {
+    let outcome = tokio::select! {
+        () = signalled(SignalKind::terminate()) => Ok(()),
+        () = signalled(SignalKind::interrupt()) => Ok(()),
         Err(error) = booting => Err(error),
         Err(error) = measuring => Err(error),
         served = serving => served,
         error = process.campaign_for_ever() => Err(error),
         never = crate::watchdog::ping(process.leadership.subscribe()) => match never {},
+    };
+    process.backend.close().await;
+    outcome
+}
+
+/// If it cannot be caught, the signal ends the process as a kill would.
+async fn signalled(kind: SignalKind) {
+    match signal(kind) {
+        Ok(mut signals) => drop(signals.recv().await),
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -169,26 +192,62 @@ impl Process {
     }
 
     async fn campaign(&self) -> Result<String, Error> {
-        let leader = match self.backend.campaign(&self.advertised).await? {
-            Campaign::Lost(leader) => leader,
-            Campaign::Won(store) => {
-                let outcome = self.lead(store.clone()).await;
-                store.resign().await;
-                return outcome.map(|()| "no longer leading".into());
-            }
-        };
-        if let Some(stored) = self.backend.peek(AUTHORITY).await? {
-            let unreadable = |_| StoreError::Damaged {
-                key: AUTHORITY.into(),
-                cause: "or is from a newer version".into(),
-            };
-            self.adopt(serde_json::from_slice(&stored).map_err(unreadable)?)?;
+        if self.is_shared
+            && let Some(why) = self.stand_by().await?
+        {
+            return Ok(format!("standing by; {why}"));
         }
-        self.leadership.send_replace(Leadership::Elsewhere(leader.clone()));
-        Ok(format!(
-            "standing by; the leader is {}",
-            if leader.is_empty() { "another coordinator" } else { &leader }
-        ))
+        let Campaign::Won(store) = self.backend.campaign(&self.advertised).await? else {
+            return Ok("standing by; another coordinator was first".into());
+        };
+        let outcome = self.lead(store.clone()).await;
+        store.resign().await;
+        outcome.map(|()| "no longer leading".into())
+    }
+
+    /// Does a standby's work, and says why this coordinator is one. `None` if it may campaign.
+    async fn stand_by(&self) -> Result<Option<String>, Error> {
+        let (backend, leader) = (&*self.backend, self.backend.leader().await?);
+        self.leadership.send_replace(Leadership::Elsewhere(leader.clone().unwrap_or_default()));
+        let Some((_, stored)) = peek::<Trust>(backend, AUTHORITY).await?.next() else {
+            return Ok(None);
+        };
+        // With etcd's quota full, one must still lead.
+        drop(
+            roll::sign(backend, &self.advertised, self.vault.fingerprint(), leader.as_deref())
+                .await,
+        );
+        let is_sealed = stored.is_sealed();
+        let trust = match self.vault.open_trust(stored) {
+            Ok(trust) => trust,
+            Err(error) => return Ok(Some(error_chain(&error))),
+        };
+        if let Some(leader) = leader {
+            self.adopt(trust)?;
+            return Ok(Some(format!(
+                "the leader is {}",
+                if leader.is_empty() { "another coordinator" } else { &leader }
+            )));
+        }
+        if !is_sealed {
+            let secrets = peek(backend, SECRETS).await?.collect();
+            if let Err(error) = self.vault.check(&secrets) {
+                return Ok(Some(error_chain(&error)));
+            }
+            sleep(DEFERENCE).await;
+        }
+        Ok(None)
+    }
+
+    /// As it is stored.
+    fn first_trust(&self) -> Result<Trust, Error> {
+        folder::refuse_new_store(&self.folder)?;
+        let trust = Trust::generate()?;
+        if self.is_shared {
+            self.vault.create_if_missing().and_then(|()| self.vault.seal_trust(trust))
+        } else {
+            Ok(trust)
+        }
     }
 
     fn adopt(&self, trust: Trust) -> Result<(), Error> {
@@ -199,7 +258,14 @@ impl Process {
     }
 
     async fn lead(&self, store: Arc<dyn Store>) -> Result<(), Error> {
-        let (fleet, trust) = Fleet::open(store.clone(), self.kubernetes.is_some()).await?;
+        let (mut fleet, trust) =
+            Fleet::open(store.clone(), self.kubernetes.is_some(), || self.first_trust()).await?;
+        fleet.is_shared = self.is_shared;
+        let trust = match self.vault.open_trust(trust) {
+            // It was sealed a moment ago. The next campaign says so.
+            Err(Error::Refused(_)) => return Ok(()),
+            opened => opened?,
+        };
         log::info!(
             "leading, at revision {} with {} nodes",
             fleet.rollout.revision,
@@ -226,7 +292,17 @@ impl Process {
         });
         self.adopt(trust)?;
         self.leadership.send_replace(Leadership::Here(coordinator.clone()));
+        if let Err(error) = coordinator.limit_long_certificates().await {
+            log::warn!("{}", error_chain(&error));
+        }
         let mut tasks = JoinSet::new();
+        if self.is_shared {
+            tasks.spawn(roll::run(
+                coordinator.clone(),
+                self.backend.clone(),
+                self.advertised.clone(),
+            ));
+        }
         tasks.spawn(ephemeral::run(coordinator.clone()));
         tasks.spawn(executor::run(coordinator.clone()));
         tasks.spawn(lifecycle::chores::run(coordinator.clone()));

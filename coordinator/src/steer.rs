@@ -87,7 +87,10 @@ impl Coordinator {
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
         fleet.disown_machine(name, &mut batch);
-        let is_approved = fleet.machines.get(name).is_some_and(|it| it.approved.is_some());
+        let is_approved = fleet
+            .machines
+            .get(name)
+            .is_some_and(|it| it.approved.is_some() || it.install_until.is_some());
         if is_approved && !fleet.nodes.contains_key(name) {
             let message = format!("took back the approval of {name}, which had not enrolled");
             batch.note(actor, "", &message);
@@ -99,7 +102,7 @@ impl Coordinator {
         let mut message =
             format!("removed {name} and revoked its certificate; the machine keeps its settings");
         batch.note(actor, "", &message);
-        batch.nodes.push((name.to_owned(), None));
+        fleet.remove(name, &mut batch);
         fleet.commit(batch).await?;
         drop(fleet);
         if let Some(kubernetes) = self.kubernetes.get().filter(|_| cordoned)

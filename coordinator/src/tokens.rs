@@ -1,14 +1,16 @@
 //! Making, listing and revoking tokens. A token's id is the start of the digest that it is stored under.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use drover_proto::token::{SECRET_BYTES, Token};
 use drover_proto::{now, v1};
 use drover_spec::Digest;
 use drover_spec::names::{check_node_name, check_pool_name};
+use ipnet::IpNet;
 
 use crate::fleet::records::TokenRecord;
-use crate::fleet::{Batch, timestamp};
+use crate::fleet::{Batch, Fleet, timestamp};
 use crate::{Coordinator, Error, pki};
 
 /// A number of uses that is never counted down.
@@ -18,6 +20,35 @@ const LONGEST_TTL: Duration = DAY.saturating_mul(365);
 const LONGEST_EPHEMERAL_TTL: Duration = LONGEST_TTL.saturating_mul(10);
 /// An expired token is kept this long, to tell its user what went wrong.
 const TOKEN_MEMORY: Duration = DAY.saturating_mul(30);
+/// For a token with no end of uses, unless its pool's `size` asks for more.
+const USUAL_MAX_NODES: u32 = 100;
+const MAX_NETWORKS: usize = 32;
+
+impl Fleet {
+    /// How many of the nodes that a token has enrolled there may be at once.
+    pub fn max_nodes(&self, token: &TokenRecord) -> Option<u32> {
+        let size =
+            token.pool.as_ref().and_then(|it| self.pool_named(it).ok()?.size?.try_into().ok());
+        let usual = USUAL_MAX_NODES.max(size.unwrap_or(0_u32).saturating_mul(2));
+        token.max_nodes.or((token.uses_left == UNLIMITED).then_some(usual))
+    }
+}
+
+fn networks(limits: &v1::TokenLimits) -> Result<Vec<IpNet>, Error> {
+    if limits.networks.len() > MAX_NETWORKS || limits.max_nodes == Some(0) {
+        return Err(Error::Invalid(format!(
+            "a token has room for at least one node, and at most {MAX_NETWORKS} networks"
+        )));
+    }
+    let network = |text: &String| {
+        let parsed =
+            text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        parsed.map_err(|_| {
+            Error::Invalid(format!("{text:?} is not a network; write one such as 192.0.2.0/24"))
+        })
+    };
+    limits.networks.iter().map(network).collect()
+}
 
 impl Coordinator {
     pub async fn create_token(
@@ -54,12 +85,16 @@ impl Coordinator {
             ca: self.authority().presented,
             secret: hex::encode(pki::random::<SECRET_BYTES>()?),
         };
+        let limits = request.limits.unwrap_or_default();
         let record = TokenRecord {
             pool,
             node,
             replace: request.replace,
             expires: now() + ttl,
             uses_left: request.uses,
+            max_nodes: limits.max_nodes,
+            networks: networks(&limits)?,
+            is_for_seed: false,
         };
         let expires = timestamp(record.expires);
         let mut batch = Batch::default();
@@ -82,7 +117,7 @@ impl Coordinator {
     /// Those that can still be used, the first to expire first.
     pub async fn list_tokens(&self) -> Vec<v1::TokenInfo> {
         let fleet = self.fleet.lock().await;
-        let usable = fleet.tokens.iter().filter(|(_, it)| it.uses_left > 0 && it.expires > now());
+        let usable = fleet.tokens.iter().filter(|(_, it)| it.is_usable());
         let mut tokens: Vec<_> = usable
             .map(|(digest, token)| v1::TokenInfo {
                 id: digest.short(),
@@ -90,6 +125,10 @@ impl Coordinator {
                 node: token.node.clone(),
                 expires: timestamp(token.expires),
                 uses_left: Some(token.uses_left).filter(|uses| *uses != UNLIMITED),
+                limits: Some(v1::TokenLimits {
+                    max_nodes: fleet.max_nodes(token),
+                    networks: token.networks.iter().map(IpNet::to_string).collect(),
+                }),
             })
             .collect();
         tokens.sort_by(|a, b| (&a.expires, &a.id).cmp(&(&b.expires, &b.id)));

@@ -5,17 +5,21 @@
 //! CAs, and proves that it has stored them by connecting with it. `retire` then drops the old CA.
 
 use std::path::Path;
+use std::time::Duration;
 
-use drover_proto::credentials::{self, Credentials, Holder, Role};
-use drover_proto::durable;
+use drover_proto::credentials::{self, Credentials, Holder, Role, USER_LIFE};
 use drover_proto::text::some_of;
 use drover_proto::v1::{self, to_agent};
+use drover_proto::{durable, now};
 
-use crate::fleet::{Batch, Fleet, Node, timestamp};
-use crate::pki::{ADMIN, Authority, Ca, RequestedKey, Trust};
+use crate::fleet::{Batch, DROVER, Fleet, Node, timestamp};
+use crate::pki::{ADMIN, Authority, Ca, RequestedKey, Trust, User};
 use crate::{Coordinator, Error};
 
 const MAX_USERS: usize = 1000;
+const LONGEST_TTL: Duration = Duration::from_secs(5 * 365 * 24 * 3600);
+/// Sooner than a command that uses the file would renew it.
+const ADMIN_FILE_LIFE: Duration = Duration::from_secs(6 * 24 * 3600);
 /// Spreads a fleet's renewals out, at about 300 a second.
 const RENEWAL_MILLIS_PER_NODE: u64 = 3;
 
@@ -38,10 +42,16 @@ impl Coordinator {
         let role =
             [Role::Admin, Role::Viewer].into_iter().find(|role| role.as_str() == request.role);
         let role = role.ok_or_else(|| Error::Invalid("a user's role is admin or viewer".into()))?;
+        let ttl = request.ttl_millis.map(Duration::from_millis);
+        if ttl.is_some_and(|it| it.is_zero() || it > LONGEST_TTL) {
+            return Err(Error::Invalid("--ttl is more than nothing, and at most 5 years".into()));
+        }
         let key = RequestedKey::from_request(&request.signing_request)?;
         let mut fleet = self.fleet.lock().await;
         let mut trust = self.authority().trust.clone();
-        if trust.users.contains_key(name) || ["drover", "agent"].contains(&name.as_str()) {
+        if trust.users.get(name).is_some_and(User::is_active)
+            || ["drover", "agent"].contains(&name.as_str())
+        {
             return Err(Error::Refused(format!(
                 "the name {name} is taken; choose another, or revoke that user first"
             )));
@@ -51,7 +61,7 @@ impl Coordinator {
                 "the coordinator holds its limit of {MAX_USERS} users"
             )));
         }
-        trust.grant(name, role)?;
+        trust.grant(name, role, ttl.map(|it| now() + it))?;
         self.change_trust(
             &mut fleet,
             trust,
@@ -66,14 +76,16 @@ impl Coordinator {
     pub async fn renew_user(
         &self,
         holder: &Holder,
-        signing_request: &str,
+        request: &v1::RenewRequest,
     ) -> Result<v1::RenewResponse, Error> {
-        let key = RequestedKey::from_request(signing_request)?;
+        let key = RequestedKey::from_request(&request.signing_request)?;
         let mut fleet = self.fleet.lock().await;
         let mut trust = self.authority().trust.clone();
         trust.check(holder).map_err(Error::Denied)?;
-        if let Some(user) =
-            trust.users.get_mut(&holder.name).filter(|user| user.issuer != trust.current.name)
+        if let Some(user) = trust
+            .users
+            .get_mut(&holder.name)
+            .filter(|user| user.issuer != trust.current.name && !request.in_passing)
         {
             user.issuer.clone_from(&trust.current.name);
             self.change_trust(
@@ -98,11 +110,36 @@ impl Coordinator {
         }
         let mut message = format!("revoked {name}");
         if name == ADMIN {
-            trust.grant(ADMIN, Role::Admin)?;
+            trust.grant(ADMIN, Role::Admin, None)?;
             message += "; every coordinator writes a new admin.yaml, and all older copies have stopped working";
         }
         self.change_trust(&mut fleet, trust, Batch::default(), actor, &message).await?;
         Ok(message)
+    }
+
+    pub async fn allow_user(&self, actor: &str, name: &str) -> Result<String, Error> {
+        let mut fleet = self.fleet.lock().await;
+        let mut trust = self.authority().trust.clone();
+        let user = trust.users.get_mut(name).filter(|it| it.suspended);
+        let unknown =
+            || Error::Refused(format!("no user {name:?} is suspended; see `drover user list`"));
+        user.ok_or_else(unknown)?.suspended = false;
+        let message = format!("let {name} back in");
+        self.change_trust(&mut fleet, trust, Batch::default(), actor, &message).await?;
+        Ok(message)
+    }
+
+    /// Done once, by the first coordinator that gives users short certificates.
+    pub(crate) async fn limit_long_certificates(&self) -> Result<(), Error> {
+        let (mut fleet, mut trust) = (self.fleet.lock().await, self.authority().trust.clone());
+        if trust.long_lived_until.is_some() {
+            return Ok(());
+        }
+        let until = timestamp(*trust.long_lived_until.insert(now() + USER_LIFE));
+        let message = format!(
+            "users' certificates now renew on use; one that has not been renewed ends on {until}"
+        );
+        self.change_trust(&mut fleet, trust, Batch::default(), DROVER, &message).await
     }
 
     pub fn users(&self) -> Vec<v1::User> {
@@ -111,6 +148,8 @@ impl Coordinator {
                 name: name.clone(),
                 role: user.role.to_string(),
                 added: timestamp(user.added),
+                expires: user.expires.map(timestamp).unwrap_or_default(),
+                suspended: user.suspended,
             })
             .collect()
     }
@@ -119,8 +158,7 @@ impl Coordinator {
         let mut fleet = self.fleet.lock().await;
         let batch = self.retirement(&fleet, caller, force)?;
         let old = self.authority().trust.clone();
-        let trust =
-            Trust { current: Ca::generate()?, retiring: Some(old.current), users: old.users };
+        let trust = Trust { current: Ca::generate()?, retiring: Some(old.current), ..old };
         self.change_trust(&mut fleet, trust, batch, &caller.name, "began a rotation of the CA")
             .await?;
         Ok("Made a new CA. Nodes move to it by themselves; users, and every copy of admin.yaml, with `drover user renew`. \
@@ -149,7 +187,7 @@ impl Coordinator {
             .trust
             .users
             .iter()
-            .filter(|(name, user)| *name != ADMIN && is_old(&user.issuer));
+            .filter(|(name, user)| *name != ADMIN && user.is_active() && is_old(&user.issuer));
         let digest = |index: usize| {
             authority.digests.get(index).map(ToString::to_string).unwrap_or_default()
         };
@@ -194,7 +232,7 @@ impl Coordinator {
         what: &str,
     ) -> Result<(), Error> {
         let authority = Authority::load(trust.clone(), self.authority().node_life)?;
-        batch.trust = Some(trust);
+        batch.trust = Some(if fleet.seals_trust { self.vault.seal_trust(trust)? } else { trust });
         batch.note(actor, "", what);
         fleet.commit(batch).await?;
         self.authority.send_replace(authority);
@@ -225,7 +263,10 @@ pub fn keep_current(authority: &Authority, node: &mut Node, fleet_size: usize) {
 /// Keeps the key that is there for as long as it is good.
 pub fn write_admin_file(path: &Path, authority: &Authority, server: &str) -> Result<(), Error> {
     let is_good = |holder: Holder| {
-        holder.issuer == authority.trust.current.name && authority.trust.check(&holder).is_ok()
+        let is_fresh = holder.age() < ADMIN_FILE_LIFE && holder.life() <= USER_LIFE * 2;
+        is_fresh
+            && holder.issuer == authority.trust.current.name
+            && authority.trust.check(&holder).is_ok()
     };
     let present =
         durable::read(path)?.and_then(|text| serde_saphyr::from_str::<Credentials>(&text).ok());

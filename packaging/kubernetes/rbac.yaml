@@ -3,6 +3,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: drover-system
+  # Or the right to make pods here would be root on every node.
+  labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -34,7 +34,10 @@ fi
 # What the agent wrote stays: the node needs it to boot, and /etc/drover/keys opens its disks.
 if [ "$1" -eq 0 ]; then
   systemctl --quiet --no-reload disable drover-agent.service || :
-  [ ! -d /run/systemd/system ] || systemctl stop drover-agent.service || :
+  if [ -d /run/systemd/system ]; then
+    systemctl stop drover-agent.service || :
+    drover-agent end-trial || :
+  fi
 fi
 
 %postun

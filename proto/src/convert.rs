@@ -153,6 +153,8 @@ impl to_agent::Message {
             to_agent::Message::Check(_)
             | to_agent::Message::Ping(_)
             | to_agent::Message::RenewSoon(_)
+            | to_agent::Message::Reservations(_)
+            | to_agent::Message::Claims(_)
             | to_agent::Message::Errand(_)
             | to_agent::Message::Maintenance(_) => return None,
         })

@@ -15,6 +15,9 @@ use crate::durable::{self, FileError};
 /// Certificates start this long before they are issued, as a new machine's clock is often behind.
 pub const BACKDATING: Duration = Duration::from_secs(10 * 60);
 
+/// Of a user's certificate, unless the user was added for a set time.
+pub const USER_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
+
 /// Everything needed to call a coordinator. This is `admin.yaml`, and part of the agent's state.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
@@ -116,6 +119,10 @@ impl Holder {
 
     pub fn life(&self) -> Duration {
         self.not_after.duration_since(self.not_before).unsigned_abs().saturating_sub(BACKDATING)
+    }
+
+    pub fn age(&self) -> Duration {
+        Timestamp::now().duration_since(self.not_before).try_into().unwrap_or_default()
     }
 
     /// At 70% of its life, which leaves time for a coordinator that is down.

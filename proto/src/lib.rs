@@ -32,6 +32,9 @@ pub const PROBE_LABEL: &str = "drover/probe";
 /// Where the proof's pods run.
 pub const NAMESPACE: &str = "drover-system";
 
+/// In the metadata of a refusal: this very key's node was removed.
+pub const REMOVED: &str = "drover-removed";
+
 /// Room for the largest spec, or for a plan that lists every node.
 pub const MAX_ADMIN_MESSAGE: usize = 256 << 20;
 

@@ -58,6 +58,7 @@ pub struct ListedNode {
     pub host_name: Option<String>,
     pub mac: Option<crate::Mac>,
     pub serial: Option<crate::Serial>,
+    pub install_disk: Option<String>,
     pub(crate) layer: Layer,
 }
 
@@ -135,6 +136,17 @@ impl Cluster {
             .into_iter()
             .map(|it| (it.to_owned(), versions.get(it).copied().unwrap_or(0)))
             .collect();
+    }
+
+    pub fn selects_disks(&self) -> bool {
+        let of_pools = self
+            .pools
+            .iter()
+            .flat_map(|pool| pool.nodes.iter().map(|it| &it.layer).chain([&pool.layer]));
+        let mut items = of_pools.chain([&self.defaults]).flat_map(Layer::items);
+        items.any(
+            |item| matches!(&item.entry, Some(Entry::Mount(it)) if it.disk_request().is_some()),
+        )
     }
 
     /// As pinned; 0 for a secret that was not set.

@@ -91,7 +91,26 @@ pub enum DiskOrigin {
     Foreign,
 }
 
+impl Hardware {
+    /// What no other disk in the world has. Hypervisors and people give the disks of many machines the
+    /// same short name, such as `data1`, so that counts for nothing.
+    pub fn unique(&self) -> Option<String> {
+        let is_a_number = |text: &&String| {
+            text.len() >= 8 && text.matches(|it| matches!(it, '1'..='9')).count() >= 3
+        };
+        let is_worldwide = ["naa.", "eui.", "uuid."].iter().any(|it| self.wwid.starts_with(it));
+        let wwid = Some(&self.wwid).filter(|_| is_worldwide).filter(is_a_number);
+        let serial = Some(&self.serial).filter(|it| !it.starts_with("drive-")).filter(is_a_number);
+        wwid.cloned().or(serial.map(|it| format!("{it} {}", self.size)))
+    }
+}
+
 impl DiskSelector {
+    /// It can match only the one disk that the operator meant.
+    pub fn names_a_disk(&self) -> bool {
+        self.serial.is_some() || self.wwid.is_some()
+    }
+
     pub fn matches(&self, disk: &Hardware) -> bool {
         let same = |wanted: &Option<String>, found: &str, fold: fn(&str) -> String| {
             wanted.as_ref().is_none_or(|wanted| !found.is_empty() && fold(wanted) == fold(found))
@@ -242,6 +261,23 @@ mod tests {
             assert_eq!(selector.matches(&disk), matches, "{selector}");
         }
         assert!(!DiskSelector { wwid: text("0x"), ..any() }.matches(&Hardware::default()));
+    }
+
+    #[test]
+    fn a_name_that_many_machines_give_a_disk_is_not_unique() {
+        let is_unique = |(serial, wwid): (&str, &str)| {
+            Hardware { serial: serial.into(), wwid: wwid.into(), ..Hardware::default() }
+                .unique()
+                .is_some()
+        };
+        assert!([("S64FNE0R512345", ""), ("data1", "naa.5000c500a1b2")].into_iter().all(is_unique));
+        let common = [
+            ("drive-scsi1-2-3-4", ""),
+            ("persistent-disk-1", ""),
+            ("QM00002", "t10.ATA QM12345"),
+            ("", "eui.0000000000000000"),
+        ];
+        assert!(!common.into_iter().any(is_unique));
     }
 
     #[test]

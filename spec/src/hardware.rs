@@ -1,5 +1,6 @@
 //! How a machine that boots from the network is recognised. Both values are its own claims.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,6 +10,21 @@ use crate::text::quote;
 use crate::{Cluster, Pool};
 
 const MAX_SERIAL: usize = 64;
+
+/// Parts of what makers leave in boards that they gave no number.
+const PLACEHOLDERS: [&str; 11] = [
+    "O.E.M",
+    "TO BE FILLED",
+    "DEFAULT STRING",
+    "NOT SPECIFIED",
+    "NOT APPLICABLE",
+    "NOT AVAILABLE",
+    "SERIAL",
+    "UNKNOWN",
+    "123456789",
+    "INVALID",
+    "N/A",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mac([u8; 6]);
@@ -23,6 +39,8 @@ pub enum HardwareError {
     Mac(String),
     #[error("{} is not a serial number; use 1 to {MAX_SERIAL} printable ASCII characters", quote(.0))]
     Serial(String),
+    #[error("{} is not a disk's serial; copy the end of its ID_SERIAL from `udevadm info`", quote(.0))]
+    Disk(String),
 }
 
 impl FromStr for Mac {
@@ -52,6 +70,25 @@ impl FromStr for Serial {
     }
 }
 
+impl Serial {
+    /// Many machines have such a one, so it identifies none.
+    pub fn is_placeholder(&self) -> bool {
+        PLACEHOLDERS.iter().any(|it| self.0.contains(it))
+            || ["NONE", "OEM", "EMPTY", "NA", "DEFAULT"].contains(&&*self.0)
+            || self.0.chars().all(|it| "0FX.- ".contains(it))
+    }
+}
+
+/// The serial of the disk that an installer erases. It goes into the installer's patterns and command line.
+pub fn check_install_disk(text: &str) -> Result<(), HardwareError> {
+    let is_plain = text.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-:".contains(&it));
+    if is_plain && (1..=128).contains(&text.len()) {
+        Ok(())
+    } else {
+        Err(HardwareError::Disk(text.into()))
+    }
+}
+
 impl fmt::Display for Mac {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
@@ -74,6 +111,11 @@ impl Cluster {
         )
     }
 
+    pub fn install_disk(&self, name: &str) -> Option<&str> {
+        let mut listed = self.pools.iter().flat_map(|pool| &pool.nodes);
+        listed.find(|it| it.name.as_deref() == Some(name))?.install_disk.as_deref()
+    }
+
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
     }
@@ -86,6 +128,11 @@ impl Cluster {
         let mut machines: Vec<_> =
             self.machines().map(|(_, name, mac, serial)| (name, mac, serial)).collect();
         machines.sort();
-        (!pools.is_empty() || !machines.is_empty()).then(|| serde_json::json!([pools, machines]))
+        let listed = self.pools.iter().flat_map(|pool| &pool.nodes);
+        let disks: BTreeMap<_, _> =
+            listed.filter_map(|it| it.name.as_ref().zip(it.install_disk.as_ref())).collect();
+        let supply = (!pools.is_empty() || !machines.is_empty())
+            .then(|| serde_json::json!([pools, machines]));
+        if disks.is_empty() { supply } else { Some(serde_json::json!([supply, disks])) }
     }
 }

@@ -81,6 +81,8 @@ pub struct Registry {
     pub ca: Option<String>,
     /// The secret that holds `user:password`.
     pub credentials: Option<String>,
+    #[serde(default, rename = "loginIsForMirrors", skip_serializing_if = "std::ops::Not::not")]
+    pub login_is_for_mirrors: bool,
 }
 
 /// A download that takes the place of the distribution's packages.
@@ -179,6 +181,11 @@ impl HostSetting {
 }
 
 impl Registry {
+    /// containerd shows a pull's login to every host that it asks, so a registry with a login of its own gets none.
+    pub fn usable_mirrors(&self) -> &[String] {
+        if self.credentials.is_some() && !self.login_is_for_mirrors { &[] } else { &self.mirrors }
+    }
+
     /// Its `hosts.toml`, and then its CA's file, as far as it needs them.
     pub fn files(&self) -> Vec<PathBuf> {
         let needed = [
@@ -261,10 +268,17 @@ impl fmt::Display for HostSetting {
             HostSetting::Proxy(Proxy { url, no_proxy, credentials }) => {
                 write!(f, "{url}{}, not for [{}]", login(credentials), no_proxy.join(", "))
             }
-            HostSetting::Registry(Registry { mirrors, ca, credentials, .. }) => {
+            HostSetting::Registry(Registry {
+                mirrors,
+                ca,
+                credentials,
+                login_is_for_mirrors,
+                ..
+            }) => {
+                let whose = if *login_is_for_mirrors { " for them" } else { "" };
                 let ca =
                     ca.as_ref().map(|pem| format!(", a CA of {}", text(pem))).unwrap_or_default();
-                write!(f, "mirrors [{}]{ca}{}", mirrors.join(", "), login(credentials))
+                write!(f, "mirrors [{}]{ca}{}{whose}", mirrors.join(", "), login(credentials))
             }
             HostSetting::PreInstallScript { script, timeout } => {
                 write!(f, "{}, for at most {}", text(script), humantime::format_duration(*timeout))

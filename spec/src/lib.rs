@@ -61,10 +61,10 @@ pub use disk::{
     ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS,
 };
 pub use disruption::{Disruption, Rule};
-pub use hardware::{HardwareError, Mac, Serial};
+pub use hardware::{HardwareError, Mac, Serial, check_install_disk};
 pub use host::HostSetting;
 pub use keys::schema::json_schema;
-pub use mount::{Mount, MountSource};
+pub use mount::{Mount, MountSource, touches_the_system};
 pub use placement::{NodeIdentity, Placement, PlacementError};
 pub use point::MountPoint;
 pub use policy::{DrainPolicy, Gate, MaxUnavailable, OnFailure, RolloutPolicy, WorkloadKind};
@@ -74,7 +74,7 @@ pub use read::{Loaded, load, load_stored};
 pub use redact::Hide;
 pub use source::{Location, Source};
 pub use taint::{Taint, TaintEffect, TaintError};
-pub use volume::{MAX_VOLUMES, Publication, VolumeKind, VolumeSet};
+pub use volume::{MAX_VOLUMES, Publication, VolumeKind, VolumeSet, overlap};
 pub use window::Window;
 
 /// For all of a spec's files together.

@@ -167,7 +167,7 @@ pub(crate) fn clean_path(path: &str) -> Result<String, MountError> {
     Err(MountError::Path { path: path.to_owned(), rule })
 }
 
-fn touches_the_system(path: &str) -> bool {
+pub fn touches_the_system(path: &str) -> bool {
     HOMES.contains(&path) || SEALED.iter().any(|dir| is_within(path, dir) || is_within(dir, path))
 }
 

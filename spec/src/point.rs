@@ -63,16 +63,19 @@ impl NodeConfig {
         NodeConfig { disks, ..self.clone() }
     }
 
-    /// The disks that a node which has `have` would be allowed to format.
+    /// The disks that a node which has `have` would begin to use.
+    pub fn new_disks<'a>(&'a self, have: &'a NodeConfig) -> impl Iterator<Item = &'a ChosenDisk> {
+        self.disks
+            .iter()
+            .filter(|disk| !disk.retired && !have.disks.iter().any(|had| had.uuid == disk.uuid))
+    }
+
+    /// Those of them that it would be allowed to format.
     pub fn disks_to_format<'a>(
         &'a self,
         have: &'a NodeConfig,
     ) -> impl Iterator<Item = &'a ChosenDisk> {
-        self.disks.iter().filter(|disk| {
-            disk.origin == crate::DiskOrigin::Blank
-                && !disk.retired
-                && !have.disks.iter().any(|had| had.uuid == disk.uuid)
-        })
+        self.new_disks(have).filter(|disk| disk.origin == crate::DiskOrigin::Blank)
     }
 
     /// Sorted by path, which puts parents first.
@@ -101,8 +104,22 @@ impl NodeConfig {
                 ..point.clone()
             }));
         }
+        // Mounting a bind would bring back the retired disk that its source is on.
+        let vacant = self.vacant_folders(&points);
+        points.retain(|point| {
+            !matches!(&point.source, MountSource::Bind { from } if vacant.iter().any(|it| is_within(from, it)))
+        });
         points.sort_by(|a, b| a.path.cmp(&b.path));
         points
+    }
+
+    /// Where a retired disk was, and no other is yet.
+    fn vacant_folders(&self, points: &[MountPoint]) -> Vec<String> {
+        let folder = |disk: &ChosenDisk| {
+            Some(self.mounts.iter().find(|it| it.path == disk.mount)?.path_of(disk))
+        };
+        let folders = self.disks.iter().filter(|disk| disk.retired).filter_map(folder);
+        folders.filter(|folder| points.iter().all(|it| it.path != *folder)).collect()
     }
 
     /// The kubelet's and containerd's folders that have to be unmounted or mounted on the way to `to`.

@@ -10,21 +10,34 @@ use crate::{Digest, Source};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hide {
     Secrets,
-    /// Any manifest can hold a password, in a variable or an argument.
-    Manifests,
+    /// Any manifest, file or script can hold a password.
+    Contents,
 }
+
+const CONTENT_KEYS: [&str; 3] = ["content", "script", "preInstallScript"];
 
 impl Hide {
     fn covers(self, text: &str) -> bool {
-        let is_manifest = self == Hide::Manifests && text.contains("apiVersion");
+        let is_manifest = self == Hide::Contents && text.contains("apiVersion");
         text.contains("kind") && (is_manifest || text.contains("Secret"))
+    }
+
+    fn covers_comment(self, text: &str) -> bool {
+        self.covers(text)
+            || (self == Hide::Contents
+                && CONTENT_KEYS.iter().any(|it| text.contains(&format!("{it}:"))))
+    }
+
+    /// An anchor that nothing uses yet, or any more, may hold a script too.
+    fn covers_value(self, key: &str) -> bool {
+        self == Hide::Contents && (CONTENT_KEYS.contains(&key) || key.starts_with("x-"))
     }
 
     /// Each manifest that it covers gives way to a line with its digest, also one that is commented out.
     pub fn in_spec(self, source: &Source) -> String {
         let Ok(parsed) = tree::parse(source) else { return "(unreadable)\n".into() };
         let mut found = BTreeMap::new();
-        parsed.documents.iter().for_each(|it| self.find(it, &mut found));
+        parsed.documents.iter().for_each(|it| self.find(it, "", &mut found));
         let (mut shown, mut at) = (String::new(), 0);
         for (start, (end, text)) in found {
             shown += &self.in_comments(source.text.get(at..start).unwrap_or_default());
@@ -51,13 +64,13 @@ impl Hide {
         Some(attached.attachments.into_iter().map(|(path, text)| (path, file(&text))).collect())
     }
 
-    fn find<'a>(self, node: &'a Node, found: &mut BTreeMap<usize, (usize, &'a str)>) {
+    fn find<'a>(self, node: &'a Node, key: &str, found: &mut BTreeMap<usize, (usize, &'a str)>) {
         match &node.kind {
-            Kind::Scalar { text, .. } if self.covers(text) => {
+            Kind::Scalar { text, .. } if self.covers(text) || self.covers_value(key) => {
                 found.entry(node.span.start).or_insert((node.span.end, text));
             }
-            Kind::List(items) => items.iter().for_each(|it| self.find(it, found)),
-            Kind::Map(pairs) => pairs.iter().for_each(|it| self.find(&it.value, found)),
+            Kind::List(items) => items.iter().for_each(|it| self.find(it, key, found)),
+            Kind::Map(pairs) => pairs.iter().for_each(|it| self.find(&it.value, &it.key, found)),
             Kind::Null | Kind::Scalar { .. } => {}
         }
     }
@@ -66,7 +79,7 @@ impl Hide {
         let is_comment = |line: &str| line.trim().chars().next().is_none_or(|it| it == '#');
         let lines = Vec::from_iter(text.split_inclusive('\n'));
         let shown = |run: &[&str]| match run.concat() {
-            text if run.iter().all(|it| is_comment(it)) && self.covers(&text) => {
+            text if run.iter().all(|it| is_comment(it)) && self.covers_comment(&text) => {
                 format!("# {}{}", stand_in(&text), ending(&text))
             }
             text => text,
@@ -100,18 +113,32 @@ mod tests {
     }
 
     #[test]
+    fn a_viewer_sees_no_file_and_no_script() {
+        let spec = source(
+            "x-old: hush\nx-a: &a hush\nfiles: [{path: /a, content: *a}, {path: /b, content: \"hush\"}]\n\
+             a: {preInstallScript: hush}\nb:\n  preInstallScript:\n    timeout: 1m\n    script: |\n      hush\nc: stays\n# content: hush\n",
+        );
+        assert_eq!(Hide::Secrets.in_spec(&spec), spec.text);
+        let shown = Hide::Contents.in_spec(&spec);
+        assert!(
+            !shown.contains("hush") && shown.contains("1m") && shown.contains("c: stays"),
+            "{shown}"
+        );
+    }
+
+    #[test]
     fn other_manifests_are_hidden_only_on_request() {
         let spec =
             source("apiVersion: drover/v1\nkind: Cluster\na: '{apiVersion: v1, kind: Pod}'\n");
         assert_eq!(Hide::Secrets.in_spec(&spec), spec.text);
-        let shown = Hide::Manifests.in_spec(&spec);
+        let shown = Hide::Contents.in_spec(&spec);
         assert!(shown.contains("kind: Cluster") && !shown.contains("Pod"), "{shown}");
 
         let text = "apiVersion: v1\nkind: Pod\n---\nkind: Secret\ndata: hush\n";
         let files = source(&serde_json::json!({"attachments": {"a.yaml": text}}).to_string());
         let shown = |hide: Hide| hide.in_attachments(&files).unwrap()["a.yaml"].clone();
         assert!(shown(Hide::Secrets).starts_with("apiVersion: v1\nkind: Pod\n---\n(hidden"));
-        assert!(!shown(Hide::Secrets).contains("hush") && !shown(Hide::Manifests).contains("Pod"));
+        assert!(!shown(Hide::Secrets).contains("hush") && !shown(Hide::Contents).contains("Pod"));
         assert_eq!(Hide::Secrets.in_attachments(&spec), None);
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::mount::is_within;
 use crate::{MountSource, NodeConfig};
 
 /// For one node.
@@ -36,6 +37,11 @@ pub struct Publication<'a> {
     pub uuid: &'a str,
 }
 
+/// Whether one folder is the other, or lies in it.
+pub fn overlap(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
+}
+
 impl VolumeSet {
     /// The folders that Drover makes for it.
     pub fn shared_folders(&self) -> impl Iterator<Item = String> {
@@ -53,6 +59,34 @@ impl VolumeSet {
 impl NodeConfig {
     pub fn publishes(&self) -> bool {
         !self.volumes.is_empty() || self.mounts.iter().any(|mount| mount.publish.is_some())
+    }
+
+    /// Where the files at `path` really are, by this config's own mounts: a path, or `server:/path`.
+    pub fn origin_of(&self, path: &str) -> String {
+        let mut path = path.to_owned();
+        // Binds may form a circle.
+        for _ in &self.mounts {
+            let Some(mount) = self.mounts.iter().rfind(|it| is_within(&path, &it.path)) else {
+                break;
+            };
+            let (MountSource::Bind { from } | MountSource::Nfs { export: from }) = &mount.source
+            else {
+                break;
+            };
+            path = format!("{}{}", from.trim_end_matches('/'), &path[mount.path.len()..]);
+        }
+        if path.is_empty() { "/".into() } else { path }
+    }
+
+    /// Each published mount's path, and each folder of `volumes`.
+    pub fn published_folders(&self) -> impl Iterator<Item = &str> {
+        let mounts = self.mounts.iter().filter(|it| it.publish.is_some()).map(|it| &*it.path);
+        mounts.chain(self.volumes.iter().map(|it| &*it.path))
+    }
+
+    /// The NFS folders that it publishes, as `server:/path`.
+    pub fn published_exports(&self) -> impl Iterator<Item = String> {
+        self.published_folders().map(|it| self.origin_of(it)).filter(|it| !it.starts_with('/'))
     }
 
     /// `None` if this config does not publish `path`, whatever a node may say.

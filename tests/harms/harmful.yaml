@@ -9,6 +9,7 @@
 
 # These get as far as the canary's trial.
 trial:
+  - {kubelet: {config: {evictionSoft: {memory.available: 1Mi}}}, says: grace period}
   - {kubelet: {config: {podPidsLimit: 1}}, says: "`pod`", sample: true}
   - {kubelet: {args: {pod-max-pids: 2}}, says: "`pod`"}
   - {kubelet: {config: {resolvConf: /etc/systemd}}, says: "`pod`"}
@@ -79,7 +80,6 @@ plan:
   - {kubelet: {config: {evictionHard: {pid.available: "5000000"}}}, says: crossed already}
   - {kubelet: {config: {evictionHard: {allocatableMemory.available: 100Ti}}}, says: crossed already}
   - {kubelet: {config: {evictionSoft: {memory.available: 100Ti}, evictionSoftGracePeriod: {memory.available: 5m}}}, says: crossed already}
-  - {kubelet: {config: {evictionSoft: {memory.available: 1Mi}}}, says: grace period}
   - {kubelet: {config: {localStorageCapacityIsolation: false}}, says: cannot be foreseen, sample: true}
   - {kubelet: {config: {enableControllerAttachDetach: false}}, says: cannot be foreseen}
   - {kubelet: {config: {podLogsDir: /srv/logs}}, says: cannot be foreseen}
@@ -115,7 +115,7 @@ plan:
   - {containerd: ["version = 2", "version = 2\nstate = '/run/other'"], says: cut it off}
   - {containerd: ["version = 2", "version = 2\ngrpc.address = '/run/other.sock'"], says: cut it off}
   - {containerd: ["version = 2", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']"], says: cannot be foreseen}
-  - {containerd: ["disable_apparmor = true", "disable_apparmor = true\ncontainerd.snapshotter = 'native'"], says: cannot be foreseen}
+  - {containerd: ["disable_apparmor = true", "disable_apparmor = true\ncontainerd = {snapshotter = 'native', runtimes.runc.runtime_type = 'io.containerd.runc.v2'}"], says: cannot be foreseen}
   - {containerd: ["disable_apparmor = true", "disable_apparmor = true\ncontainerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', options = {SystemdCgroup = true}}"], says: cgroup driver}
   - {host: {files: [{path: /etc/systemd/system/containerd.service.d/site.conf, content: "[Service]\nKillMode=control-group\n"}]}, says: KillMode, sample: true}
   - {host: {files: [{path: /etc/systemd/system/containerd.service.d/site.conf, content: "[Service]\nTasksMax=8\n"}]}, says: TasksMax}

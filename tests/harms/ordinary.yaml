@@ -22,7 +22,6 @@ gpus:
   - {kubelet: {config: {cpuCFSQuota: false}}}
   - {kubelet: {config: {allowedUnsafeSysctls: ["kernel.shm*", net.core.somaxconn]}}}
   - {labels: {accelerator: a100}, taints: ["nvidia.com/gpu=present:NoSchedule"]}
-  - {mounts: [{path: /mnt/shared-memory, tmpfs: {size: 64Mi}}]}
 reservations:
   - {kubelet: {config: {kubeReserved: {cpu: 100m, memory: 256Mi}}}, sample: true}
   - {kubelet: {config: {systemReserved: {cpu: 100m, memory: 256Mi, ephemeral-storage: 1Gi, pid: "1000"}}}}
@@ -34,3 +33,7 @@ reservations:
   - {host: {sysctl: {net.core.somaxconn: 8192, net.ipv4.ip_local_reserved_ports: 30000-32767}}}
   - {host: {files: [{path: /etc/default/kubelet, content: "KUBELET_EXTRA_ARGS=--v=3\n"}]}}
   - {host: {proxy: {url: "http://10.77.0.10:5000", noProxy: [.example.com]}}}
+
+# The groups are tried by name. This one is the last, since taking a mount away drains.
+volumes:
+  - {mounts: [{path: /mnt/shared-memory, tmpfs: {size: 64Mi}}]}

@@ -42,8 +42,8 @@ pub async fn run(open: impl AsyncFn() -> Box<dyn Backend>) {
         .unwrap();
     assert_eq!(store.read("").await.unwrap(), odd, "keys come in order, and values are bytes");
     assert_eq!(store.read("a%").await.unwrap(), odd[1..2], "a prefix is literal");
-    assert_eq!(backend.peek("a/1").await.unwrap(), Some("one".into()));
-    assert_eq!(backend.peek("a/").await.unwrap(), None);
+    assert_eq!(backend.peek("a/1").await.unwrap()[0], entry("a/1", "one"));
+    assert_eq!(backend.peek("a/none").await.unwrap(), []);
 
     // Each runs once small, and once past what etcd takes in one request.
     let mut random = fastrand::Rng::with_seed(7);

@@ -23,6 +23,8 @@ pub struct Coordinator {
     pub address: String,
     pub options: Vec<String>,
     pub process: Option<Background>,
+    /// Of backups.
+    pub passphrase: String,
     earlier_logs: String,
 }
 
@@ -40,6 +42,7 @@ impl Coordinator {
             address: format!("{host}:0"),
             options: options.iter().map(|option| (*option).to_owned()).collect(),
             process: None,
+            passphrase: "correct horse".into(),
             earlier_logs: String::new(),
         }
     }
@@ -81,6 +84,16 @@ impl Coordinator {
         });
     }
 
+    /// Loses the data folder, and starts again from `backup`. Returns what `drover restore` said.
+    #[track_caller]
+    pub fn restore(&mut self, backup: &str) -> Ran {
+        self.kill();
+        std::fs::remove_dir_all(self.data()).unwrap();
+        let said = self.drover(&["restore", backup, "--data-dir", "data"]).ok();
+        self.restart();
+        said
+    }
+
     pub fn log(&self) -> String {
         self.earlier_logs.clone()
             + &self.process.as_ref().map(|process| process.so_far().stderr).unwrap_or_default()
@@ -96,7 +109,8 @@ impl Coordinator {
         let mut command = Command::new(binary("drover"));
         command
             .current_dir(self.folder.path())
-            .env("DROVER_CONFIG", self.data().join("admin.yaml"));
+            .env("DROVER_CONFIG", self.data().join("admin.yaml"))
+            .env("DROVER_BACKUP_PASSPHRASE", &self.passphrase);
         Background::start(command.args(arguments), input)
     }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::kube::{self, kubectl};
-use crate::lab::{lab, on};
+use crate::lab::{lab, on, try_on};
 use crate::{eventually, run};
 
 /// A loop device that only one machine has a device file for. It goes when this is dropped.
@@ -15,13 +15,14 @@ pub struct Disk {
     mib: u32,
     /// While it is unplugged, the file that holds it.
     shelf: Option<String>,
+    second_machine: Option<&'static str>,
 }
 
 impl Disk {
     /// Loop devices have no serial, so tests tell them apart by size.
     pub fn blank(machine: &'static str, mib: u32) -> Disk {
         let device = lab(&["disk", machine, &format!("{mib}M")]).line();
-        Disk { machine, device, mib, shelf: None }
+        Disk { machine, device, mib, shelf: None, second_machine: None }
     }
 
     /// `script` runs in the machine, with the device in `$disk`.
@@ -66,6 +67,17 @@ impl Disk {
         ))
     }
 
+    /// Gives another machine a device file for it, as a SAN would.
+    pub fn show_to(&mut self, machine: &'static str) {
+        let number = self.run("stat --format '%Hr %Lr' $disk");
+        on(machine, &format!("mknod {} b {number}", self.device));
+        self.second_machine = Some(machine);
+    }
+
+    pub fn hide(&mut self) {
+        self.second_machine.take().map(|it| try_on(it, &format!("rm {}", self.device)));
+    }
+
     pub fn resize(&self, mib: u32) {
         lab(&["resize", self.machine, &self.device, &format!("{mib}M")]).ok();
     }
@@ -81,6 +93,7 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
+        self.hide();
         let unplug = || lab(&["unplug", self.machine, &self.device]).stdout.trim().to_owned();
         drop(std::fs::remove_file(self.shelf.clone().unwrap_or_else(unplug)));
     }

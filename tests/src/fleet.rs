@@ -64,6 +64,7 @@ pub struct FakeHost {
     pub is_blank: AtomicBool,
     pub installs: AtomicU32,
     pub macs: Mutex<Vec<String>>,
+    pub addresses: Mutex<Vec<String>>,
     /// An install lasts while this is held.
     pub installer: tokio::sync::Mutex<()>,
 }
@@ -98,6 +99,7 @@ impl Host for FakeHost {
             kubelet_version,
             agent_version,
             macs: self.macs.lock().unwrap().clone(),
+            addresses: self.addresses.lock().unwrap().clone(),
             cpus: 16,
             memory_bytes: 64 << 30,
             ..Facts::default()
@@ -152,7 +154,7 @@ impl Host for FakeHost {
                 drop(self.installer.lock().await);
                 Ok(ErrandResult::default())
             }
-            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Found(_)) }) => {
+            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Found(_)), .. }) => {
                 Ok(ErrandResult::default())
             }
             _ => Err("this host has no disks".into()),
@@ -186,6 +188,7 @@ impl Agent {
             is_blank: false.into(),
             installs: 0.into(),
             macs: Mutex::default(),
+            addresses: Mutex::default(),
             installer: tokio::sync::Mutex::default(),
         };
         let store = Store::on(disk.clone(), Path::new(""));

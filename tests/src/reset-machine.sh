@@ -43,7 +43,7 @@ for folder in /var/lib/{kubelet,containerd}; do
   systemctl start containerd
 done
 files=(/etc/systemd/system/kubelet.service.d/zz*.conf /etc/systemd/system/{,sysinit.target.wants/}drover-undo-*
-  /etc/systemd/system/{,local-fs.target.wants/}{mnt,var-lib}-*.mount
+  /etc/systemd/system/{,local-fs.target.wants/}{mnt,var-lib}-*.mount /etc/systemd/system/drover-check-*
   /run/systemd/system.control/*.mount /run/systemd/system-generators/* /usr/local/sbin/*)
 cmp --silent /root/pristine/config.yaml /var/lib/kubelet/config.yaml || restart=true
 cmp --silent /root/pristine/kubelet /etc/default/kubelet || restart=true

@@ -38,6 +38,8 @@ pub enum HostError {
         "the disk {disk} of {path} is missing or has failed ({cause}); if it is dead, run `drover disk replace`"
     )]
     DiskLost { disk: String, path: String, cause: Box<HostError> },
+    #[error("{path} is not mounted: {doubt}")]
+    InDoubt { path: String, doubt: String },
     #[error("the container runtime does not answer at {endpoint}: {cause}")]
     Runtime { endpoint: String, cause: String },
     #[error("{0} hangs; look for a frozen or unreachable filesystem")]

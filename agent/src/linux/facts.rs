@@ -10,7 +10,7 @@ use drover_proto::v1::{Disk, Facts};
 use drover_spec::Hardware;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::disks::hardware;
+use super::disks::{hardware, unique_of};
 
 pub fn gather() -> Facts {
     Facts {
@@ -91,13 +91,15 @@ fn macs() -> Vec<String> {
     macs.into_iter().collect()
 }
 
-fn disks() -> Vec<Disk> {
+pub fn disks() -> Vec<Disk> {
     let mut disks: Vec<_> = (fs::read_dir("/sys/block").into_iter().flatten().flatten())
         .filter(|entry| Path::new("/dev").join(entry.file_name()).exists())
         .map(|entry| {
-            let Hardware { serial, wwid, model, rotational, size } = hardware(&entry.path());
-            let name = entry.file_name().to_string_lossy().into_owned();
-            Disk { name, size_bytes: size, model, serial, wwid, rotational }
+            let (name, found) =
+                (entry.file_name().to_string_lossy().into_owned(), hardware(&entry.path()));
+            let unique = unique_of(&name, &found);
+            let Hardware { serial, wwid, model, rotational, size } = found;
+            Disk { name, size_bytes: size, model, serial, wwid, rotational, unique }
         })
         .filter(|disk| disk.size_bytes > 0)
         .collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{
-    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+    CheckResult, ErrandResult, Facts, Rival, StorageReport, errand::Task, to_agent::Message,
 };
 use drover_spec::NodeConfig;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -137,10 +137,14 @@ impl Host for Guarded {
         self.linux.reboot().await
     }
 
-    async fn receive(&self, target: &Target) {
-        let (linux, target) = (self.linux.clone(), target.clone());
+    async fn receive(&self, message: &Message) {
+        if matches!(message, Message::Reservations(_)) {
+            // It touches no file, and must never be left out.
+            return self.linux.receive(message).await;
+        }
+        let (linux, message) = (self.linux.clone(), message.clone());
         let work = async move {
-            linux.receive(&target).await;
+            linux.receive(&message).await;
             Ok(())
         };
         // The trial then fails at the same place, and says so.

@@ -15,6 +15,7 @@ mod preview;
 mod program;
 mod proof;
 mod provision;
+mod replaced;
 mod runtime;
 mod selinux;
 mod service;
@@ -33,7 +34,8 @@ use drover_engine::message::Kubelet;
 use drover_proto::durable;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{
-    CheckResult, ErrandResult, Facts, Rival, StorageReport, Target, errand::Task,
+    CheckResult, ErrandResult, Facts, Reservations, Rival, StorageReport, errand::Task,
+    to_agent::Message,
 };
 use drover_proto::v1::{ClusterErrand, cluster_errand};
 use drover_spec::kubernetes::Release;
@@ -68,6 +70,7 @@ pub struct Linux {
     volumes: Volumes,
     /// Held by whatever opens disks exclusively, since two of those would take each other for a user.
     disks: Mutex<()>,
+    reservations: Mutex<Reservations>,
     /// A coordinator that has lost its connection asks again, while the first errand still runs.
     joining: Mutex<()>,
     errand_done: Notify,
@@ -90,6 +93,11 @@ impl Linux {
             settings,
             volumes,
             disks,
+            reservations: Reservations {
+                unknown: "the coordinator has not said; upgrade it".into(),
+                ..Default::default()
+            }
+            .into(),
             joining,
             errand_done,
             on_trial,
@@ -156,6 +164,10 @@ impl Linux {
         writable::problems(paths.into_iter().chain(files.paths().cloned())).await
     }
 
+    async fn told(&self) -> Reservations {
+        self.reservations.lock().await.clone()
+    }
+
     async fn check_storage(
         &self,
         confirmed: &NodeConfig,
@@ -164,7 +176,7 @@ impl Linux {
     ) -> Result<(), HostError> {
         let candidate = if candidate.selects_disks() {
             let _alone = self.disks.lock().await;
-            &disks::check(confirmed, candidate, result).await?
+            &disks::check(confirmed, candidate, &self.told().await, result).await?
         } else {
             candidate
         };
@@ -174,7 +186,7 @@ impl Linux {
 
     async fn apply_storage(&self, change: &Transition) -> Result<(), HostError> {
         let _alone = self.disks.lock().await;
-        disks::prepare(&change.confirmed, &change.candidate).await?;
+        disks::prepare(&change.confirmed, &change.candidate, &self.told().await).await?;
         self.mounts.apply(change).await?;
         volumes::prepare(&change.confirmed, &change.candidate).await
     }
@@ -186,14 +198,22 @@ impl Linux {
     ) -> Result<ErrandResult, HostError> {
         let mut result = ErrandResult::default();
         let _alone = match task {
-            Task::EmptyVolume(_) | Task::Describe(_) | Task::TellTime(_) => None,
+            Task::Recycle(_) | Task::TellDisks(_) | Task::Describe(_) | Task::TellTime(_) => None,
             Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => None,
-            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)) }) => None,
+            Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)), .. }) => None,
             Task::Install(_) | Task::Join(_) | Task::Cluster(_) => Some(self.joining.lock().await),
             _ => Some(self.disks.lock().await),
         };
+        let founds = |it: &ClusterErrand| matches!(it.task, Some(cluster_errand::Task::Found(_)));
+        if matches!(&task, Task::Install(_) | Task::Join(_))
+            || matches!(&task, Task::Cluster(it) if founds(it))
+        {
+            // The kubeadm of an earlier try may have outlived its agent.
+            program::await_lasting().await;
+        }
         match task {
-            Task::ListDisks(_) => result.disks = disks::list(confirmed).await?,
+            Task::ListDisks(_) => result.disks = disks::list(confirmed, &self.told().await).await?,
+            Task::TellDisks(_) => result.hardware = facts::disks(),
             Task::TellTime(_) => result.clock = drover_proto::now().0,
             Task::TryConnections(_) => {
                 self.assert_sysctls().await?;
@@ -214,11 +234,18 @@ impl Linux {
                 result.pod = Some(proof::test_pod(self.runtime().await, test).await);
             }
             Task::Describe(_) => result.installation = Some(self.kubelet.installation().await?),
-            Task::WipeDisk(identity) => disks::wipe(confirmed, &identity).await?,
-            Task::AddRecoveryKey(uuid) => {
-                result.recovery_key = disks::add_recovery_key(&uuid).await?
+            Task::WipeDisk(identity) => {
+                disks::wipe(confirmed, &identity, &self.told().await).await?
             }
-            Task::EmptyVolume(path) => volumes::empty(confirmed, &path).await?,
+            Task::AddRecoveryKey(uuid) => {
+                result.recovery_key = disks::key_to(confirmed, &uuid).await?
+            }
+            Task::EmptyVolume(_) => {
+                return Err(HostError::Refused(
+                    "the coordinator is older than this agent; upgrade it".into(),
+                ));
+            }
+            Task::Recycle(volume) => volumes::empty(confirmed, &volume).await?,
             Task::Install(version) => {
                 provision::install(&self.systemd, confirmed, &version).await?
             }
@@ -227,11 +254,11 @@ impl Linux {
                 self.kubelet.repair(confirmed).await?;
                 provision::join(&self.systemd, confirmed, &join).await?
             }
-            Task::Cluster(ClusterErrand { task }) => {
-                if matches!(task, Some(cluster_errand::Task::Found(_))) {
+            Task::Cluster(errand) => {
+                if founds(&errand) {
                     self.kubelet.repair(confirmed).await?;
                 }
-                return control_plane::run_errand(&self.systemd, confirmed, task).await;
+                return control_plane::run_errand(&self.systemd, confirmed, errand).await;
             }
         }
         Ok(result)
@@ -300,13 +327,24 @@ impl Host for Linux {
         }
     }
 
-    async fn receive(&self, target: &Target) {
-        // The trial then fails, and names the secret that it lacks.
-        if let Err(error) = settings::secrets::keep(&target.secrets)
-            .and(settings::secrets::keep_unproxied(&target.unproxied))
-        {
-            log::error!("{}", error_chain(&error));
-        }
+    async fn receive(&self, message: &Message) {
+        let kept = match message {
+            // If this fails, so does the trial, and names the secret that it lacks.
+            Message::Target(target) => settings::secrets::keep(&target.secrets)
+                .and(settings::secrets::keep_unproxied(&target.unproxied)),
+            Message::Claims(all) => {
+                let kept = all
+                    .claims
+                    .iter()
+                    .try_for_each(|(key, claim)| volumes::claims::remember(key, claim));
+                // Or a restored coordinator would get the report from before.
+                self.errand_done.notify_one();
+                kept
+            }
+            Message::Reservations(told) => return self.reservations.lock().await.clone_from(told),
+            _ => Ok(()),
+        };
+        kept.unwrap_or_else(|error| log::error!("{}", error_chain(&error)));
     }
 
     async fn storage(&self, confirmed: &NodeConfig) -> Option<StorageReport> {
@@ -396,6 +434,7 @@ impl Host for Linux {
             );
         }
         self.mounts.commit(change).await?;
+        self.volumes.release(&change.confirmed, &change.candidate);
         self.settings.commit(change).await?;
         control_plane::commit(change)?;
         self.kubelet.commit(change).await?;
@@ -404,6 +443,7 @@ impl Host for Linux {
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
         *self.on_trial.lock().await = None;
+        program::await_lasting().await;
         // No part that fails may keep a broken kubelet or API server broken.
         let settings = self.settings.revert(change).await;
         let mounts = self.mounts.revert(change).await;
@@ -415,11 +455,24 @@ impl Host for Linux {
 
     async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
         record_installed(confirmed)?;
-        let mut repairs = self.kubelet.repair(confirmed).await?;
-        let mounts = self.mounts.repair(confirmed).await;
-        repairs.extend(self.settings.repair(confirmed).await?);
-        repairs.extend(mounts?);
-        control_plane::restore::check_has_ended()?;
+        provision::note_having_joined().and(disks::note_as_made(confirmed))?;
+        let of_kernel =
+            [settings::kernel::SYSCTLS, settings::kernel::MODULES, settings::kernel::GRUB_DROP_IN]
+                .map(PathBuf::from);
+        let before = replaced::Before::read(
+            KubeletManager::own_files()
+                .chain(Mounts::own_files(confirmed))
+                .chain(of_kernel)
+                .chain(durable::children(control_plane::files::FOLDER.as_ref())),
+        );
+        let kubelet = self.kubelet.repair(confirmed).await;
+        let (mounts, settings) =
+            (self.mounts.repair(confirmed).await, self.settings.repair(confirmed).await);
+        before.save_changed()?;
+        let mut repairs = [kubelet?, settings?, mounts?].concat();
+        control_plane::restore::check_has_ended()
+            .and(control_plane::upgrade::check_is_whole(confirmed))?;
+        replaced::tell(&mut repairs);
         Ok(repairs)
     }
 

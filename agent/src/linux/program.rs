@@ -1,18 +1,20 @@
 //! Runs the system's own tools: by argument vector, never through a shell, and never for ever.
 
-use std::io;
-use std::io::Write;
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use drover_proto::durable::FileError;
+use drover_proto::durable::{self, FileError};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::HostError;
 
+const RUN: &str = "/run/drover";
+const LASTING: &str = "/run/drover/lasting.lock";
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// For tools whose work grows with a disk or a download. In a trial, its deadline ends them sooner.
 const WORK_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -32,6 +34,45 @@ pub async fn long_output(command: &mut Command) -> Result<Output, HostError> {
 /// Fails, in the tool's own words, unless it succeeds.
 pub async fn work(command: &mut Command) -> Result<(), HostError> {
     let output = long_output(command).await?;
+    succeeded(command, &output)
+}
+
+/// For kubeadm and package managers, which leave a node half changed if they are killed. It runs to its
+/// end even if the trial is called off or the agent restarts, and the next such program waits for that.
+pub async fn lasting_output(command: &Command) -> Result<Output, HostError> {
+    durable::create_private_folder(Path::new(RUN))?;
+    let (given, mut scope) = (command.as_std(), Command::new("systemd-run"));
+    scope.args(["--scope", "--quiet", "--collect", "--", "flock", "--close", LASTING]);
+    scope.arg(given.get_program()).args(given.get_args());
+    scope.envs(given.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let run = async {
+        // A pipe would close with the agent.
+        let mut files = [tempfile::tempfile_in(RUN)?, tempfile::tempfile_in(RUN)?];
+        scope.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?);
+        let status = scope.status().await?;
+        let [stdout, stderr] = files.each_mut().map(|file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| bytes)
+        });
+        Ok(Output { status, stdout: stdout?, stderr: stderr? })
+    };
+    run.await.map_err(|source| HostError::Program { program: name(command), source })
+}
+
+pub async fn lasting_work(command: &Command) -> Result<(), HostError> {
+    succeeded(command, &lasting_output(command).await?)
+}
+
+/// Ends when no program of [`lasting_output`] runs.
+pub async fn await_lasting() {
+    while File::open(LASTING)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn succeeded(command: &Command, output: &Output) -> Result<(), HostError> {
     if output.status.success() {
         return Ok(());
     }
@@ -65,7 +106,7 @@ fn name(command: &Command) -> String {
 
 /// For a secret that a program reads: in memory, for root alone, and removed when it is dropped.
 pub fn private_file(text: &str) -> Result<NamedTempFile, FileError> {
-    let folder = Path::new("/run/drover");
+    let folder = Path::new(RUN);
     let file =
         NamedTempFile::new_in(folder).and_then(|mut it| it.write_all(text.as_bytes()).map(|()| it));
     file.map_err(FileError::on("write in", folder))

@@ -1,6 +1,7 @@
 //! The commands for credentials: your own, other users', and the CA.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
@@ -37,7 +38,12 @@ pub enum User {
         /// [default: NAME.yaml]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// For a job that cannot store a renewal: the access lasts this long, and then ends [default: 90 days, renewed on use]
+        #[arg(long, value_parser = humantime::parse_duration)]
+        ttl: Option<Duration>,
     },
+    /// Let a user back in after a restore
+    Allow { name: String },
     /// List the users
     List,
     /// End a user's access, and their open streams, at once

@@ -39,7 +39,8 @@ drover context remove staging
 drover node reboot --pool workers
 drover node remove worker-7 --reset
 drover node approve 52:54:00:ab:cd:ef --pool db --name db-3
-drover node reinstall db-3
+drover node approve --pool db
+drover node reinstall db-3 --disk S64FNE0R
 drover node release worker-7
 drover disks store-1
 drover disk replace store-1 S64FNE0R
@@ -61,6 +62,8 @@ drover etcd list
 drover etcd restore before-migration
 drover certs renew
 drover user add on-call --role viewer
+drover user add ci --role admin --ttl 1y
+drover user allow on-call
 drover user list
 drover user renew
 drover user revoke on-call
@@ -68,6 +71,7 @@ drover ca rotate
 drover ca status
 drover ca retire
 drover backup drover.backup
+drover backup drover.backup --recipient backup.pub
 drover restore drover.backup --data-dir /var/lib/drover
 drover serve --data-dir /var/lib/drover --kubeconfig kubeconfig --metrics-listen 127.0.0.1:9743";
 

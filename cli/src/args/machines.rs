@@ -18,12 +18,24 @@ pub struct CloudInit {
     /// How long its token lasts [default: 1h; in an ephemeral pool, 365d]
     #[arg(long, value_parser = humantime::parse_duration)]
     pub ttl: Option<Duration>,
-    /// How many machines may use it [default: 1; in an ephemeral pool, any number]
+    /// How many machines may use it [default: 1; in an ephemeral pool, any number, up to --max-nodes at once]
     #[arg(long)]
     pub uses: Option<u32>,
     /// Where the machines reach the coordinator; several may be given, with commas [default: its --advertise]
     #[arg(long, value_name = "HOST:PORT")]
     pub join: Option<String>,
+    #[command(flatten)]
+    pub limits: TokenLimits,
+}
+
+#[derive(Args)]
+pub struct TokenLimits {
+    /// How many of the nodes that the token enrolls there may be at once [default: with no end of uses, 100 or twice the pool's size]
+    #[arg(long, value_name = "NUMBER")]
+    pub max_nodes: Option<u32>,
+    /// The token works only from these networks, as the coordinator sees them
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',')]
+    pub network: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -62,6 +74,8 @@ pub enum Token {
         /// Let a reinstalled machine take over the enrolled node of that name, and its settings
         #[arg(long, requires = "node")]
         replace: bool,
+        #[command(flatten)]
+        limits: TokenLimits,
     },
     /// List the tokens that can still be used
     List,

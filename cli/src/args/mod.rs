@@ -15,7 +15,7 @@ pub use access::{Ca, Context, Force, User};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use import::Import;
 pub use lifecycle::{Certs, Etcd, Kubeconfig};
-pub use machines::{CloudInit, Secret, Token};
+pub use machines::{CloudInit, Secret, Token, TokenLimits};
 pub use serve::{Serve, StoreOptions};
 pub use storage::{Disk, DiskName, Volume};
 
@@ -168,11 +168,19 @@ pub enum Command {
     /// Replace the certificate authority, in stages
     #[command(subcommand)]
     Ca(Ca),
-    /// Save the coordinator's state, CA key included, to one file
-    Backup { file: PathBuf },
+    /// Save all that the coordinator has to one file, encrypted to $DROVER_BACKUP_PASSPHRASE or one that you type
+    Backup {
+        file: PathBuf,
+        /// Encrypt to this age key instead, or to those in this file; may be repeated
+        #[arg(short, long, value_name = "KEY")]
+        recipient: Vec<String>,
+    },
     /// Fill an empty store from a backup, with no coordinator running on it
     Restore {
         file: PathBuf,
+        /// The private age key, for a backup that has no passphrase
+        #[arg(short, long, value_name = "FILE")]
+        identity: Option<PathBuf>,
         #[command(flatten)]
         store: StoreOptions,
     },
@@ -238,19 +246,32 @@ pub enum Node {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Let a machine that waits at network boot have its pool's image, which may erase its disks
+    /// Give new machines their pool's installer, if they boot from the network within the hour
     Approve {
-        /// Its MAC address, from `drover nodes`
-        mac: String,
+        /// Its name in the spec, or its MAC address from `drover nodes`
+        #[arg(required_unless_present = "pool")]
+        machine: Option<String>,
+        /// The pool for a MAC address; alone, all of that pool's listed machines that are not installed
         #[arg(long)]
-        pool: String,
-        /// [default: node-MAC]
-        #[arg(long)]
+        pool: Option<String>,
+        /// For a machine that the spec does not list [default: node-MAC]
+        #[arg(long, requires_all = ["machine", "pool"])]
         name: Option<String>,
+        /// The serial of the disk to erase [default: the node's `installDisk`]
+        #[arg(long, value_name = "SERIAL", requires = "machine")]
+        disk: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
-    /// Give a machine its pool's image again, if it boots from the network within the hour
+    /// Give machines their pool's installer again, if they boot from the network within the hour
     Reinstall {
-        node: String,
+        #[arg(required_unless_present = "pool", conflicts_with = "pool")]
+        nodes: Vec<String>,
+        #[arg(long)]
+        pool: Option<String>,
+        /// The serial of the disk to erase [default: the node's `installDisk`]
+        #[arg(long, value_name = "SERIAL", conflicts_with = "pool")]
+        disk: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },

@@ -24,7 +24,7 @@ pub struct StoreOptions {
     /// All of Drover's keys start with this
     #[arg(long, value_name = "PREFIX", env = "DROVER_ETCD_PREFIX", default_value = "/drover/")]
     pub etcd_prefix: String,
-    /// Discard etcd's history once it is this old; 0s if something else compacts it
+    /// Discard the history of an etcd that only Drover uses once it is this old; 0s if something else compacts it
     #[arg(long, value_name = "DURATION", env = "DROVER_ETCD_COMPACTION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub etcd_compaction: Duration,
 }

@@ -23,7 +23,7 @@ pub enum Disk {
         #[arg(long, value_name = "IDENTITY")]
         confirm: Option<String>,
     },
-    /// Add a second key to an encrypted disk, and save it
+    /// Save the vault's key to an encrypted disk, also of a node that is gone
     RecoveryKey {
         #[command(flatten)]
         disk: DiskName,

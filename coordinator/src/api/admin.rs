@@ -60,8 +60,20 @@ impl admin_server::Admin for Api {
 
     async fn reinstall_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
         let (actor, request) = open(request)?;
-        self.change(|it| async move { it.reinstall_node(&actor, &request.node).await.map(done) })
-            .await
+        let request =
+            v1::InstallRequest { nodes: vec![request.node], again: true, ..Default::default() };
+        self.change(|it| async move {
+            it.request_install(&actor, request).await.map(|it| done(it.message))
+        })
+        .await
+    }
+
+    async fn request_install(
+        &self,
+        request: Request<v1::InstallRequest>,
+    ) -> Reply<v1::InstallResponse> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.request_install(&actor, request).await }).await
     }
 
     async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
@@ -111,7 +123,7 @@ impl admin_server::Admin for Api {
         request: Request<v1::RevisionRequest>,
     ) -> Reply<v1::RevisionDiff> {
         let is_admin = caller(&request)?.role == Role::Admin;
-        let hide = if is_admin { Hide::Secrets } else { Hide::Manifests };
+        let hide = if is_admin { Hide::Secrets } else { Hide::Contents };
         Ok(Response::new(self.leader()?.diff_revision(request.get_ref().revision, hide).await?))
     }
 
@@ -156,15 +168,17 @@ impl admin_server::Admin for Api {
 
     async fn renew_user(&self, request: Request<v1::RenewRequest>) -> Reply<v1::RenewResponse> {
         let holder = caller(&request)?;
-        self.change(
-            |it| async move { it.renew_user(&holder, &request.get_ref().signing_request).await },
-        )
-        .await
+        self.change(|it| async move { it.renew_user(&holder, request.get_ref()).await }).await
     }
 
     async fn revoke_user(&self, request: Request<v1::UserRequest>) -> Reply<v1::Done> {
         let (actor, request) = open(request)?;
         self.change(|it| async move { it.revoke_user(&actor, &request.name).await.map(done) }).await
+    }
+
+    async fn allow_user(&self, request: Request<v1::UserRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.allow_user(&actor, &request.name).await.map(done) }).await
     }
 
     async fn list_users(&self, _: Request<v1::Query>) -> Reply<v1::UserList> {
@@ -217,7 +231,7 @@ impl admin_server::Admin for Api {
 
     async fn add_recovery_key(&self, request: Request<v1::DiskRequest>) -> Reply<v1::RecoveryKey> {
         let (actor, request) = open(request)?;
-        self.change(|it| async move { it.add_recovery_key(&actor, request).await }).await
+        self.change(|it| async move { it.release_key(&actor, request).await }).await
     }
 
     async fn list_volumes(&self, request: Request<v1::NodeRequest>) -> Reply<v1::VolumeList> {
@@ -270,6 +284,14 @@ impl admin_server::Admin for Api {
         let chunks: Vec<_> =
             file.chunks(CHUNK).map(|bytes| Ok(v1::Chunk { bytes: bytes.to_vec() })).collect();
         Ok(Response::new(tokio_stream::iter(chunks)))
+    }
+
+    async fn confirm_backup(&self, request: Request<v1::Chunk>) -> Reply<v1::Done> {
+        let digest = request.into_inner().bytes;
+        self.change(|it| async move {
+            backup::confirm(&it, &digest).await.map(|()| v1::Done::default())
+        })
+        .await
     }
 
     type WatchStream = ReceiverStream<Result<v1::Update, Status>>;

@@ -18,6 +18,9 @@ use crate::{Coordinator, Error};
 /// The caller's own record, which is the only one that a node can reach.
 pub(super) fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
     fleet.nodes.get(&holder.name).filter(|node| node.record.key == holder.key).ok_or_else(|| {
+        if fleet.former.get(&holder.name).is_some_and(|it| it.key == holder.key) {
+            return Error::Removed(holder.name.clone());
+        }
         Error::Denied(format!(
             "the certificate of {} is revoked, as the node was removed or replaced; run `drover-agent join` with a new token",
             holder.name

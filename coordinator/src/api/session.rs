@@ -55,6 +55,18 @@ pub(super) async fn open(
     refuse_clone(&coordinator, &holder, &report, &facts).await?;
 
     let mut fleet = coordinator.fleet.lock().await;
+    if hello.was_removed {
+        let mut batch = Batch::default();
+        batch.warn(
+            DROVER,
+            &holder.name,
+            "says that it was removed after the backup, and is removed again",
+        );
+        own_node(&fleet, &holder)?;
+        fleet.remove(&holder.name, &mut batch);
+        fleet.commit(batch).await?;
+        return Err(Error::Removed(holder.name));
+    }
     let mut record = NodeRecord {
         facts,
         issuer: holder.issuer.clone(),
@@ -78,7 +90,7 @@ pub(super) async fn open(
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
     let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
     session.errands = hello.runs_errands.then(Default::default);
-    session.proves = hello.proves;
+    (session.proves, session.guards_data) = (hello.proves, hello.guards_data);
     session.trusted =
         hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
     tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
@@ -86,7 +98,8 @@ pub(super) async fn open(
         node.disconnect();
         node.session = Some(session);
         node.set_report(report);
-        if node.take_remarks(wire) {
+        node.storage.hardware = None;
+        if node.take_remarks(wire) || node.storage.keys_due {
             fleet.refresh(&holder.name);
         }
     }
@@ -211,6 +224,7 @@ async fn take(
             batch.insert(Batch::default()).warn("agent", name, &text)
         }
         Some(Some(from_agent::Message::Facts(facts))) => {
+            node.storage.hardware = None;
             let record = NodeRecord { facts: tidy(facts), ..node.record.clone() };
             batch.insert(Batch::default()).nodes.push((name.to_owned(), Some(record)));
         }

@@ -50,6 +50,8 @@ pub struct Case<'a> {
     /// Its pool installs Kubernetes on new machines.
     pub provisions: bool,
     pub agent_proves: bool,
+    /// Why it may not begin to use the disks that are new in `want`.
+    pub new_disk_problem: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +103,7 @@ impl<'a> Case<'a> {
             policy: pool.map_or(&DEFAULT_POLICY, |pool| &pool.rollout),
             provisions: pool.is_some_and(|pool| pool.provision.is_some()),
             agent_proves: node.session.as_ref().is_none_or(|session| session.proves),
+            new_disk_problem: fleet.new_disk_problem(name, node, want),
         }
     }
 }
@@ -175,6 +178,11 @@ pub fn impact(case: &Case<'_>) -> Impact {
     impact.notes.extend(case.shortfalls.iter().cloned());
     // A `version` where there was none is an upgrade only if the node says so.
     impact.rules.extend(case.checked.is_some_and(|it| it.upgrades).then_some(Rule::Upgrade));
+    if impact.rules.contains(&Rule::Upgrade) && !case.agent_proves {
+        impact.problems.push(
+            "its agent is too old to see all that an upgrade would drop; upgrade that first".into(),
+        );
+    }
     impact.rules.extend(case.stale_kubelet.then_some(Rule::DriftRestart));
     impact.rules.extend(case.lost_taint.then_some(Rule::NoExecuteTaintAdded));
     if case.checked.is_some_and(|checked| checked.resets_assignments)
@@ -209,6 +217,12 @@ pub fn impact(case: &Case<'_>) -> Impact {
         if case.node.is_some_and(|node| node.pressure == Pressure::default()) {
             impact.problems.extend(checked.crossed_thresholds.iter().cloned());
         }
+    }
+    if let Some(checked) =
+        case.checked.filter(|it| impact.restart && !case.has_kubernetes && !it.shrinks.is_empty())
+    {
+        impact.rules.insert(Rule::PodsDoNotFit);
+        impact.unfit.extend(checked.shrinks.iter().cloned());
     }
     if let Some(node) = case.node {
         weigh_pods(case, node, &mut impact);

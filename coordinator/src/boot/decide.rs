@@ -17,7 +17,11 @@ pub struct Machine {
     pub installed: bool,
     /// Its last seed was for an image that runs from memory.
     pub ran_diskless: bool,
+    /// From `drover node approve`: it counts only while the machine is not installed.
+    pub install_until: Option<Time>,
     pub reinstall_until: Option<Time>,
+    /// The disk that the last request named for the installer.
+    pub disk: Option<String>,
     /// The last one that it was given, which the next replaces.
     pub token: Option<Digest>,
 }
@@ -49,6 +53,8 @@ pub enum Verdict {
         replace: bool,
     },
     Disk,
+    /// Drover knows of no system on it, and nobody has asked for one.
+    Unrequested,
     /// It has no system of its own, and its name is taken by its last boot.
     StillEnrolled,
 }
@@ -58,8 +64,9 @@ pub fn identify<'a>(
     machines: &'a BTreeMap<String, Machine>,
     claim: &Claim,
 ) -> Identity<'a> {
+    let claimed = claim.serial.as_ref().filter(|it| !it.is_placeholder());
     let mut listed = spec.into_iter().flat_map(Cluster::machines).filter(|(_, _, mac, serial)| {
-        *mac == Some(claim.mac) || (serial.is_some() && *serial == claim.serial.as_ref())
+        *mac == Some(claim.mac) || (serial.is_some() && *serial == claimed)
     });
     match (listed.next(), listed.next()) {
         (Some((_, first, ..)), Some((_, second, ..))) => Identity::Both(first, second),
@@ -81,7 +88,11 @@ pub fn verdict(machine: &Machine, enrolled: bool, diskless: bool, now: Time) -> 
         (true, true) if machine.ran_diskless => Verdict::StillEnrolled,
         (true, _) => Verdict::Disk,
         (false, false) if machine.installed => Verdict::Disk,
-        (false, _) => Verdict::Boot { replace: false },
+        // An image that runs from memory erases nothing.
+        (false, _) if diskless || machine.install_until.is_some_and(|until| now < until) => {
+            Verdict::Boot { replace: false }
+        }
+        (false, _) => Verdict::Unrequested,
     }
 }
 
@@ -94,5 +105,13 @@ mod tests {
         let machine = Machine { reinstall_until: Some(Time(10)), ..Machine::default() };
         assert_eq!(verdict(&machine, true, false, Time(9)), Verdict::Boot { replace: true });
         assert_eq!(verdict(&machine, true, false, Time(10)), Verdict::Disk);
+    }
+
+    #[test]
+    fn an_approval_lapses_too_and_never_reaches_a_machine_that_has_enrolled_since() {
+        let machine = Machine { install_until: Some(Time(10)), ..Machine::default() };
+        assert_eq!(verdict(&machine, false, false, Time(9)), Verdict::Boot { replace: false });
+        assert_eq!(verdict(&machine, true, false, Time(9)), Verdict::Disk);
+        assert_eq!(verdict(&machine, false, false, Time(10)), Verdict::Unrequested);
     }
 }

@@ -6,9 +6,11 @@ use drover_proto::durable;
 use drover_spec::names::check_pool_name;
 use serde_json::{Map, Value};
 
+use super::autoinstall::erased_disks;
 use crate::Error;
 
 const DEFAULT: &str = "default";
+const DISK: &str = "{disk}";
 const AUTOINSTALL: &str = "autoinstall.yaml";
 
 pub struct Image {
@@ -43,6 +45,35 @@ impl Image {
             diskless: folder.join("diskless").exists(),
             autoinstall: autoinstall.transpose()?,
         })
+    }
+
+    /// Puts `disk` into its config. Returns the disks that it erases, as far as Drover can read that.
+    pub fn aim_at(&mut self, node: &str, disk: Option<&str>) -> Result<Vec<String>, Error> {
+        let (name, config) =
+            (&self.name, self.autoinstall.take().map(|it| Value::from(it).to_string()));
+        if disk.is_none() && config.iter().chain([&self.arguments]).any(|it| it.contains(DISK)) {
+            return Err(Error::Refused(format!(
+                "the image {name} needs the disk to erase; give {node} an `installDisk` in the spec, or pass --disk"
+            )));
+        }
+        let disk = disk.unwrap_or_default();
+        let of_arguments = Vec::from_iter(self.arguments.contains(DISK).then(|| disk.to_owned()));
+        self.arguments = self.arguments.replace(DISK, disk);
+        if config.is_none() && !self.arguments.split(' ').any(|it| it == "autoinstall") {
+            if !self.diskless && of_arguments.is_empty() {
+                return Err(Error::Refused(format!(
+                    "the image {name} does not name the disk that it erases; pass {DISK} to its installer in `cmdline`"
+                )));
+            }
+            return Ok(of_arguments);
+        }
+        let config: Value = config
+            .and_then(|it| serde_json::from_str(&it.replace(DISK, disk)).ok())
+            .unwrap_or_default();
+        self.autoinstall = config.as_object().cloned();
+        erased_disks(&config).ok_or_else(|| Error::Refused(format!(
+            "{AUTOINSTALL} of the image {name} does not name the disk that it erases; give `storage.layout` a `match: {{serial: \"*{DISK}\"}}`"
+        )))
     }
 }
 

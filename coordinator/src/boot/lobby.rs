@@ -64,6 +64,16 @@ impl Lobby {
         self.waiting.insert(claim.mac, Waiter { claim, address, hold, since, seen: now });
     }
 
+    /// Another machine that waits with the same serial number.
+    pub fn twin(&self, claim: &Claim, now: Time) -> Option<Mac> {
+        let is_twin = |it: &&Waiter| {
+            it.claim.serial == claim.serial
+                && it.claim.mac != claim.mac
+                && now.since(it.seen) < FORGET_AFTER
+        };
+        self.waiting.values().find(is_twin).map(|it| it.claim.mac)
+    }
+
     pub fn leave(&mut self, mac: Mac) {
         self.waiting.remove(&mac);
     }

@@ -1,13 +1,12 @@
-//! Acts on what [`decide`](super::decide) says, and on an admin's approvals.
+//! Acts on what [`decide`](super::decide) says.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
+use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_proto::token::{SECRET_BYTES, Token};
-use drover_proto::{now, v1};
-use drover_spec::names::check_node_name;
-use drover_spec::{Digest, Mac, NodeIdentity, Pool};
+use drover_spec::{Digest, Mac, MountSource, Pool};
 use serde_json::json;
 
 use super::decide::{Claim, Identity, Machine, Verdict, hardware_keys, identify, verdict};
@@ -15,13 +14,11 @@ use super::image::Image;
 use super::lobby::Hold;
 use super::{ipxe, user_data};
 use crate::fleet::records::TokenRecord;
-use crate::fleet::{Batch, DROVER, Fleet, timestamp};
+use crate::fleet::{Batch, DROVER, Fleet};
 use crate::{Coordinator, Error, pki};
 
 /// An installer gets the token when it starts, and the system that it installs uses it.
 const TOKEN_LIFE: Duration = Duration::from_secs(2 * 3600);
-/// A request that was forgotten must not wipe the machine at a reboot months later.
-const REINSTALL_WINDOW: Duration = Duration::from_secs(3600);
 
 enum Answer {
     Boot { name: String, pool: String, image: Image, replace: bool },
@@ -36,16 +33,74 @@ impl Fleet {
         })
     }
 
-    fn machine(&self, name: &str) -> Machine {
+    pub(super) fn machine(&self, name: &str) -> Machine {
         self.machines.get(name).cloned().unwrap_or_default()
     }
 
-    fn lists_machine(&self, name: &str) -> bool {
-        self.specs.values().any(|spec| spec.machines().any(|(_, listed, ..)| listed == name))
+    /// As far as Drover knows.
+    pub(super) fn is_installed(&self, name: &str) -> bool {
+        let is_marked =
+            |(owner, key): (&str, String)| owner == name && self.machines.contains_key(&key);
+        self.nodes.contains_key(name)
+            || self.machine(name).installed
+            || self.hardware().any(is_marked)
+            || self
+                .listed_mac(name)
+                .is_some_and(|mac| self.has_installed(&Claim { mac, serial: None }))
     }
 
-    fn knows_machine(&self, name: &str) -> bool {
-        self.machine(name).approved.is_some() || self.lists_machine(name)
+    fn listed_mac(&self, name: &str) -> Option<Mac> {
+        let listed = self.governing_spec().and_then(|spec| spec.machines().find(|it| it.1 == name));
+        listed.map_or(self.machine(name).approved.map(|it| it.0), |it| it.2)
+    }
+
+    /// Why a machine that is known only by its serial number may be another than `name`.
+    fn doubt(&self, name: &str, claim: &Claim) -> Option<String> {
+        let (listed, mac) = (self.listed_mac(name), claim.mac.to_string());
+        let reported = self.nodes.get(name).map_or(&[][..], |it| &it.record.facts.macs);
+        if listed == Some(claim.mac) || reported.contains(&mac) {
+            return None;
+        }
+        let is_another = listed.is_some()
+            || !reported.is_empty()
+            || self.nodes.values().any(|it| it.record.facts.macs.contains(&mac));
+        (is_another || self.lobby.twin(claim, now()).is_some()).then(|| {
+            format!("it has the serial of {name}, and may be another machine; if it is {name}, give that node the `mac` {mac} in the spec")
+        })
+    }
+
+    /// The image as `name` gets it, unless it might erase the wrong disk.
+    pub(super) fn image_for(
+        &self,
+        mut image: Image,
+        name: &str,
+        machine: &Machine,
+    ) -> Result<Image, Error> {
+        let listed = self.governing_spec().and_then(|spec| spec.install_disk(name));
+        let erased = image.aim_at(name, machine.disk.as_deref().or(listed))?;
+        let have = self
+            .nodes
+            .get(name)
+            .map(|it| self.config(it.record.state.have.config))
+            .unwrap_or_default();
+        let former = self.former.get(name).map_or(&[][..], |it| it.disks.at(u64::MAX));
+        let chosen = have.disks.iter().chain(former).filter(|it| !it.retired);
+        let mut data =
+            chosen.map(|it| (it.name(), &it.mount)).chain(have.mounts.iter().filter_map(|it| {
+                match &it.source {
+                    MountSource::Device { device, .. } => {
+                        Some((device.strip_prefix("/dev/disk/by-id/")?, &it.path))
+                    }
+                    _ => None,
+                }
+            }));
+        match data.find(|(disk, _)| erased.iter().any(|it| it.contains(disk) || disk.contains(it)))
+        {
+            Some((disk, mount)) => Err(Error::Refused(format!(
+                "the installer would erase {disk}, which holds {mount} of {name}; name its system's disk"
+            ))),
+            None => Ok(image),
+        }
     }
 
     /// The name and the hardware keys of every machine that is listed or approved.
@@ -72,9 +127,15 @@ impl Fleet {
     /// After a restore, any known machine may have been installed since the backup.
     pub fn keep_all_hardware(&self, batch: &mut Batch) {
         self.mark_installed(self.hardware().map(|(_, key)| key), batch);
-        let requested = self.machines.iter().filter(|(_, it)| it.reinstall_until.is_some());
+        let requested = self
+            .machines
+            .iter()
+            .filter(|(_, it)| it.reinstall_until.or(it.install_until).is_some());
         batch.machines.extend(requested.map(|(name, machine)| {
-            (name.clone(), Some(Machine { reinstall_until: None, ..machine.clone() }))
+            (
+                name.clone(),
+                Some(Machine { install_until: None, reinstall_until: None, ..machine.clone() }),
+            )
         }));
     }
 
@@ -95,7 +156,7 @@ impl Fleet {
         batch.machines.extend(self.machines.contains_key(name).then(|| (name.to_owned(), None)));
     }
 
-    fn has_installed(&self, claim: &Claim) -> bool {
+    pub(super) fn has_installed(&self, claim: &Claim) -> bool {
         let mac = claim.mac.to_string();
         hardware_keys(Some(claim.mac), claim.serial.as_ref())
             .any(|it| self.machines.contains_key(&it))
@@ -126,10 +187,18 @@ impl Coordinator {
                 )),
                 try_disk: false,
             },
-            (Verdict::Boot { .. }, Err(error)) => wait(error_chain(&error)),
-            (Verdict::Boot { replace }, Ok(image)) => {
-                Answer::Boot { name: name.to_owned(), pool: pool.to_owned(), image, replace }
+            (Verdict::Unrequested, _) => {
+                wait(format!("it is {name}; to install it, run `drover node approve {name}`"))
             }
+            (Verdict::Boot { .. }, _) if let Some(doubt) = fleet.doubt(name, claim) => wait(doubt),
+            (Verdict::Boot { replace }, image) => match image
+                .and_then(|it| fleet.image_for(it, name, &machine))
+            {
+                Ok(image) => {
+                    Answer::Boot { name: name.to_owned(), pool: pool.to_owned(), image, replace }
+                }
+                Err(error) => wait(error_chain(&error)),
+            },
         }
     }
 
@@ -190,12 +259,26 @@ impl Coordinator {
         let (node, expires) = (Some(name.clone()), now() + TOKEN_LIFE);
         let mut batch = Batch::default();
         batch.tokens.extend(before.token.map(|old| (old, None)));
-        let record = TokenRecord { pool: Some(pool), node, replace, expires, uses_left: 1 };
+        let record = TokenRecord {
+            pool: Some(pool),
+            node,
+            replace,
+            expires,
+            uses_left: 1,
+            is_for_seed: true,
+            ..TokenRecord::default()
+        };
         batch.tokens.push((digest, Some(record)));
         let installed = before.installed || !image.diskless;
         let (ran_diskless, issued) = (image.diskless, Some(digest));
-        let machine =
-            Machine { installed, ran_diskless, reinstall_until: None, token: issued, ..before };
+        let machine = Machine {
+            installed,
+            ran_diskless,
+            install_until: None,
+            reinstall_until: None,
+            token: issued,
+            ..before
+        };
         if !image.diskless {
             // Not the serial number that it claims: some makers give every board the same.
             fleet.mark_installed(hardware_keys(Some(claim.mac), None), &mut batch);
@@ -214,73 +297,5 @@ impl Coordinator {
             None => config.into(),
         };
         Ok(Some(format!("{}{config:#}\n", user_data::HEADER)))
-    }
-
-    pub async fn approve_node(
-        &self,
-        actor: &str,
-        request: v1::ApproveRequest,
-    ) -> Result<String, Error> {
-        let mac = request.mac.parse::<Mac>().map_err(|error| Error::Invalid(error.to_string()))?;
-        let name =
-            request.name.unwrap_or_else(|| format!("node-{}", mac.to_string().replace(':', "")));
-        check_node_name(&name).map_err(|error| Error::Invalid(error.to_string()))?;
-        let mut fleet = self.fleet.lock().await;
-        let pool = fleet.pool_named(&request.pool)?.name.clone();
-        let spec = fleet.governing_spec().map(|spec| &**spec);
-        if let Identity::Known { name, .. } =
-            identify(spec, &fleet.machines, &Claim { mac, serial: None })
-        {
-            return Err(Error::Refused(format!("{mac} is known already, as {name}")));
-        }
-        if fleet.nodes.contains_key(&name) || fleet.knows_machine(&name) {
-            return Err(Error::Refused(format!(
-                "the name {name} is another machine's; choose another with --name, or if it is the same machine, give it this `mac` in the spec"
-            )));
-        }
-        let identity = NodeIdentity { name: &name, addresses: &[], token_pool: None };
-        let listing = spec.map(|spec| spec.pools_listing(&identity)).unwrap_or_default();
-        if let Some(other) = listing.iter().find(|other| other.name != pool) {
-            let other = &other.name;
-            return Err(Error::Refused(format!("pool {other} lists {name}; use --pool {other}")));
-        }
-        let next = match fleet.has_installed(&Claim { mac, serial: None }) {
-            true => format!(
-                "it was installed before, and keeps its disk until `drover node reinstall {name}`"
-            ),
-            false => {
-                "it gets that pool's image, which may erase its disks, when it next asks".into()
-            }
-        };
-        let message = format!("approved {mac} as {name} in pool {pool}; {next}");
-        let mut batch = Batch::default();
-        batch.note(actor, "", &message);
-        batch
-            .machines
-            .push((name, Some(Machine { approved: Some((mac, pool)), ..Machine::default() })));
-        fleet.commit(batch).await?;
-        fleet.lobby.leave(mac);
-        Ok(message)
-    }
-
-    pub async fn reinstall_node(&self, actor: &str, name: &str) -> Result<String, Error> {
-        let mut fleet = self.fleet.lock().await;
-        if !fleet.knows_machine(name) {
-            return Err(Error::Refused(format!(
-                "no machine is known as {name:?}; give that node a `mac` or a `serial` in the spec"
-            )));
-        }
-        let until = now() + REINSTALL_WINDOW;
-        let message = format!(
-            "{name} is reinstalled if it boots from the network before {}",
-            timestamp(until)
-        );
-        let mut batch = Batch::default();
-        batch.note(actor, "", &message);
-        let machine = Machine { reinstall_until: Some(until), ..fleet.machine(name) };
-        batch.machines.push((name.to_owned(), Some(machine)));
-        fleet.commit(batch).await?;
-        fleet.lobby.withdraw(name);
-        Ok(message)
     }
 }

@@ -1,6 +1,7 @@
 //! From a blank machine to an enrolled one: cloud-init user data, and network boot.
 
 mod agents;
+mod autoinstall;
 mod decide;
 mod download;
 mod http;
@@ -8,6 +9,7 @@ mod image;
 mod ipxe;
 mod lobby;
 mod machines;
+mod requests;
 mod user_data;
 
 use std::path::{Path, PathBuf};

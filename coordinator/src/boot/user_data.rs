@@ -35,6 +35,7 @@ impl Coordinator {
             ttl_millis: request.ttl_millis.unwrap_or(ttl.as_secs() * 1000),
             uses,
             replace: false,
+            limits: request.limits,
         };
         let created = self.create_token(actor, token).await?;
         let yaml = serde_saphyr::to_string(&cloud_config(&server, &created.token, None, agents))

@@ -14,15 +14,19 @@ use super::{DROVER, Fleet, Node};
 use crate::boot::Lobby;
 use crate::kubernetes::cache::Cache;
 use crate::pki::{self, Trust};
-use crate::store::{Entry, Store, StoreError, Transaction};
+use crate::store::{Backend, Entry, Store, StoreError, Transaction};
 use crate::{Error, lifecycle};
 
 impl Fleet {
     pub async fn open(
         store: Arc<dyn Store>,
         has_kubernetes: bool,
+        first_trust: impl FnOnce() -> Result<Trust, Error>,
     ) -> Result<(Fleet, Trust), Error> {
         if store.read(META).await?.is_empty() {
+            if !store.read("").await?.is_empty() {
+                return Err(damaged(META, "it is missing").into());
+            }
             let meta = Meta {
                 format: FORMAT,
                 coordinator: hex::encode(pki::random::<16>()?),
@@ -33,7 +37,7 @@ impl Fleet {
             let before_any = Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, now()) };
             let put = vec![
                 entry(META, &meta)?,
-                entry(AUTHORITY, &Trust::generate()?)?,
+                entry(AUTHORITY, &first_trust()?)?,
                 entry(ROLLOUT, &before_any)?,
             ];
             store
@@ -41,7 +45,7 @@ impl Fleet {
                 .await?;
         }
         refuse_newer(&one(&*store, META).await?)?;
-        let trust = one(&*store, AUTHORITY).await?;
+        let trust: Trust = one(&*store, AUTHORITY).await?;
         let configs = all::<NodeConfig>(&*store, CONFIGS)
             .await?
             .map(|(_, config)| (config.digest(), Arc::new(config)));
@@ -61,6 +65,10 @@ impl Fleet {
                 .map(|(name, record)| (name, Node::new(record)))
                 .collect(),
             machines: all(&*store, MACHINES).await?.collect(),
+            former: all(&*store, FORMER).await?.collect(),
+            seals_trust: trust.is_sealed(),
+            is_shared: false,
+            roll_warning: None,
             lobby: Lobby::default(),
             events: all(&*store, EVENTS).await?.map(|(_, event)| event).collect(),
             tokens: tokens.collect(),
@@ -76,6 +84,14 @@ impl Fleet {
             trouble: None,
             store,
         };
+        // Taken for the empty config, it would strip its nodes of every setting.
+        let needed = fleet.nodes.values().flat_map(|node| super::configs_of(&node.record));
+        let empty = NodeConfig::default().digest();
+        if let Some(lost) =
+            needed.into_iter().find(|it| *it != empty && !fleet.configs.contains_key(it))
+        {
+            return Err(damaged(&format!("{CONFIGS}{lost}"), "it is missing").into());
+        }
         for revision in [fleet.rollout.revision, fleet.rollout.fallback]
             .into_iter()
             .filter(|&revision| revision > 0)
@@ -103,6 +119,10 @@ impl Fleet {
         // Until its credentials are back, the cluster is out of reach, which is not the same as no access.
         if fleet.lifecycle.record.exists && fleet.control_planes().next().is_some() {
             fleet.cluster.get_or_insert_with(Cache::default);
+        }
+        let batch = fleet.without_borrowed_addresses();
+        if !batch.nodes.is_empty() {
+            fleet.commit(batch).await?;
         }
         fleet.aim_all();
         if fleet.meta.restored {
@@ -136,10 +156,17 @@ impl Fleet {
 }
 
 /// Keys come without their prefix.
-async fn all<T: DeserializeOwned>(
-    store: &dyn Store,
-    prefix: &str,
-) -> Result<std::vec::IntoIter<(String, T)>, StoreError> {
+type Records<T> = Result<std::vec::IntoIter<(String, T)>, StoreError>;
+
+async fn all<T: DeserializeOwned>(store: &dyn Store, prefix: &str) -> Records<T> {
+    parse(store.read(prefix).await?, prefix)
+}
+
+pub async fn peek<T: DeserializeOwned>(backend: &dyn Backend, prefix: &str) -> Records<T> {
+    parse(backend.peek(prefix).await?, prefix)
+}
+
+fn parse<T: DeserializeOwned>(entries: Vec<Entry>, prefix: &str) -> Records<T> {
     let parse = |Entry { key, value }| match serde_json::from_slice(&value) {
         Ok(value) => Ok((key[prefix.len()..].to_owned(), value)),
         // The error's own text may quote the value, which may be a key.
@@ -148,7 +175,7 @@ async fn all<T: DeserializeOwned>(
             format_args!("{:?} error at byte {}", error.classify(), error.column()),
         )),
     };
-    Ok(store.read(prefix).await?.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?.into_iter())
+    Ok(entries.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?.into_iter())
 }
 
 async fn one<T: DeserializeOwned>(store: &dyn Store, key: &str) -> Result<T, StoreError> {

@@ -18,9 +18,10 @@ use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig};
 pub use goal::policy_of;
 pub use goal::{Goal, Resolver};
+pub use load::peek;
 pub use node::{Answer, Node, Session};
-pub use persist::{AUTHORITY, Batch, META, SECRETS};
-use records::{Management, Meta, NodeRecord, Revision, TokenRecord};
+pub use persist::{AUTHORITY, Batch, LIFECYCLE, META, SECRETS, TOKENS};
+use records::{FormerNode, Management, Meta, NodeRecord, Revision, TokenRecord};
 pub use views::is_in_sync;
 use volumes::Standing;
 
@@ -44,6 +45,7 @@ pub struct Fleet {
     pub configs: HashMap<Digest, Arc<NodeConfig>>,
     stored_configs: HashSet<Digest>,
     pub nodes: BTreeMap<String, Node>,
+    pub former: BTreeMap<String, FormerNode>,
     pub tokens: HashMap<Digest, TokenRecord>,
     pub machines: BTreeMap<String, Machine>,
     pub lobby: Lobby,
@@ -51,6 +53,12 @@ pub struct Fleet {
     pub secrets: crate::secrets::Secrets,
     /// Why this coordinator cannot read them.
     pub secrets_fault: Option<String>,
+    /// The CA's key is stored sealed.
+    pub seals_trust: bool,
+    /// Other coordinators may use the store.
+    pub is_shared: bool,
+    /// Which coordinators cannot open the vault.
+    pub roll_warning: Option<String>,
     /// `None` without Kubernetes access.
     pub cluster: Option<Cache>,
     pub lifecycle: crate::lifecycle::State,
@@ -82,6 +90,16 @@ impl Fleet {
         let digest = config.digest();
         self.configs.entry(digest).or_insert_with(|| Arc::new(config));
         digest
+    }
+
+    /// Revokes a node, and keeps what its next enrollment must know.
+    pub fn remove(&self, name: &str, batch: &mut Batch) {
+        let former = self.nodes.get(name).map(|node| {
+            let NodeRecord { key, disks, claims, .. } = node.record.clone();
+            FormerNode { key, disks, claims }
+        });
+        batch.former.push((name.to_owned(), former));
+        batch.nodes.push((name.to_owned(), None));
     }
 
     pub fn on_hold(&self) -> impl Iterator<Item = (&String, &Node)> {

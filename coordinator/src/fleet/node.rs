@@ -1,6 +1,6 @@
 //! One node: its record, and what lives only as long as this coordinator does.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +84,9 @@ pub struct Session {
     pub errands: Option<HashMap<u64, oneshot::Sender<v1::ErrandResult>>>,
     /// The agent knows the errands of the proof.
     pub proves: bool,
+    pub guards_data: bool,
+    reserved: Option<Box<v1::Reservations>>,
+    told_claims: BTreeMap<String, String>,
     requests_sent: u64,
 }
 
@@ -113,6 +116,9 @@ impl Session {
             checks,
             errands: None,
             proves: false,
+            guards_data: false,
+            reserved: None,
+            told_claims: BTreeMap::new(),
             requests_sent: 0,
         }
     }
@@ -154,6 +160,32 @@ impl Session {
         receiver
     }
 
+    /// Returns whether they were news, which the answers so far did not heed.
+    pub fn reserve(&mut self, reservations: v1::Reservations) -> bool {
+        let is_news = self.reserved.as_deref() != Some(&reservations)
+            && self.send(to_agent::Message::Reservations(reservations.clone()));
+        if is_news {
+            self.reserved = Some(Box::new(reservations));
+            self.checks.retain(|_, check| check.answer.borrow().is_none());
+        }
+        is_news
+    }
+
+    /// Only the new ones, so that a volume which is being recycled does not get its claim back.
+    pub fn tell_claims(&mut self, claims: &BTreeMap<String, String>) {
+        if self.told_claims == *claims {
+            return;
+        }
+        let new: HashMap<_, _> = claims
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| !self.told_claims.contains_key(key))
+            .collect();
+        if new.is_empty() || self.send(to_agent::Message::Claims(v1::Claims { claims: new })) {
+            self.told_claims.clone_from(claims);
+        }
+    }
+
     /// The answer closes if the agent goes away.
     pub fn errand(
         &mut self,
@@ -186,6 +218,7 @@ impl Session {
             &mut result.rules,
             &mut result.unforeseeable,
             &mut result.crossed_thresholds,
+            &mut result.shrinks,
         ] {
             *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
         }
@@ -240,6 +273,11 @@ impl Node {
                 answer.as_ref().is_none_or(|it| it.problems.is_empty() && it.obstacles.is_empty())
             });
         }
+    }
+
+    /// Its agent is connected, and knows what the fleet's disks and keys need.
+    pub fn guards_data(&self) -> bool {
+        self.session.as_ref().is_some_and(|it| it.guards_data)
     }
 
     pub fn is_publishing(&self) -> bool {

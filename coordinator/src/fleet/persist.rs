@@ -9,7 +9,9 @@ use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, Source};
 use serde::Serialize;
 
-use super::records::{Meta, NodeRecord, Outcome, Revision, SecretRecord, TokenRecord, cause_of};
+use super::records::{
+    FormerNode, Meta, NodeRecord, Outcome, Revision, SecretRecord, TokenRecord, cause_of,
+};
 use super::{Fleet, Node, timestamp};
 use crate::boot::Machine;
 use crate::lifecycle;
@@ -21,10 +23,11 @@ const MAX_EVENTS: usize = 10_000;
 pub const META: &str = "meta";
 pub const AUTHORITY: &str = "authority";
 pub(super) const ROLLOUT: &str = "rollout";
-pub(super) const LIFECYCLE: &str = "lifecycle";
+pub const LIFECYCLE: &str = "lifecycle";
 pub(super) const NODES: &str = "node/";
 pub(super) const MACHINES: &str = "machine/";
-pub(super) const TOKENS: &str = "token/";
+pub(super) const FORMER: &str = "former/";
+pub const TOKENS: &str = "token/";
 pub(super) const CONFIGS: &str = "config/";
 pub(super) const REVISIONS: &str = "revision/";
 pub(super) const SPECS: &str = "spec/";
@@ -36,6 +39,7 @@ pub(super) const EVENTS: &str = "event/";
 pub struct Batch {
     pub rollout: Option<Rollout>,
     pub nodes: Vec<(String, Option<NodeRecord>)>,
+    pub former: Vec<(String, Option<FormerNode>)>,
     pub machines: Vec<(String, Option<Machine>)>,
     pub tokens: Vec<(Digest, Option<TokenRecord>)>,
     pub revisions: BTreeMap<u64, Revision>,
@@ -44,6 +48,7 @@ pub struct Batch {
     pub trust: Option<Trust>,
     pub lifecycle: Option<lifecycle::Record>,
     pub secrets: Vec<(String, Option<SecretRecord>)>,
+    pub forgotten_events: Vec<u64>,
     events: Vec<v1::Event>,
 }
 
@@ -154,6 +159,7 @@ impl Fleet {
                 .flat_map(|&it| [numbered(REVISIONS, it), numbered(SPECS, it)]),
         );
         let changes = keyed(NODES, &batch.nodes)
+            .chain(keyed(FORMER, &batch.former))
             .chain(keyed(MACHINES, &batch.machines))
             .chain(keyed(TOKENS, &batch.tokens))
             .chain(keyed(SECRETS, &batch.secrets));
@@ -163,14 +169,21 @@ impl Fleet {
                 None => delete.push(key),
             }
         }
-        let excess = (self.events.len() + batch.events.len()).saturating_sub(MAX_EVENTS);
-        delete.extend(self.events.iter().take(excess).map(|event| numbered(EVENTS, event.number)));
+        delete.extend(batch.forgotten_events.iter().map(|number| numbered(EVENTS, *number)));
+        let excess = (self.events.len() + batch.events.len())
+            .saturating_sub(MAX_EVENTS + batch.forgotten_events.len());
+        let older = self.events.iter().filter(|it| !batch.forgotten_events.contains(&it.number));
+        delete.extend(older.take(excess).map(|event| numbered(EVENTS, event.number)));
         let kept = batch.events.iter().skip(excess.saturating_sub(self.events.len()));
         put.extend(kept.map(|event| entry(&numbered(EVENTS, event.number), event)));
         Ok(Transaction { expect, put: put.into_iter().collect::<Result<_, _>>()?, delete })
     }
 
     fn absorb(&mut self, batch: Batch) {
+        if !batch.forgotten_events.is_empty() {
+            self.events.retain(|it| !batch.forgotten_events.contains(&it.number));
+        }
+        batch.trust.iter().for_each(|it| self.seals_trust = it.is_sealed());
         for event in batch.events {
             let subject =
                 if event.node.is_empty() { String::new() } else { format!("{}: ", event.node) };
@@ -189,18 +202,9 @@ impl Fleet {
                 None => self.tokens.remove(&digest),
             };
         }
-        for (name, secret) in batch.secrets {
-            match secret {
-                Some(secret) => self.secrets.insert(name, secret),
-                None => self.secrets.remove(&name),
-            };
-        }
-        for (name, machine) in batch.machines {
-            match machine {
-                Some(machine) => self.machines.insert(name, machine),
-                None => self.machines.remove(&name),
-            };
-        }
+        update(&mut self.secrets, batch.secrets);
+        update(&mut self.machines, batch.machines);
+        update(&mut self.former, batch.former);
         let aim = |rollout: &Rollout| (rollout.revision, rollout.goal(), rollout.is_open());
         let new_aim =
             batch.rollout.as_ref().is_some_and(|rollout| aim(rollout) != aim(&self.rollout));
@@ -238,6 +242,15 @@ impl Fleet {
         if new_aim {
             self.aim_all();
         }
+    }
+}
+
+fn update<T>(all: &mut BTreeMap<String, T>, changes: Vec<(String, Option<T>)>) {
+    for (name, change) in changes {
+        match change {
+            Some(value) => all.insert(name, value),
+            None => all.remove(&name),
+        };
     }
 }
 

@@ -9,6 +9,7 @@ use drover_engine::message::Version;
 use drover_engine::planner::{Direction, NodeState, Rollout, RolloutState};
 use drover_proto::v1::Facts;
 use drover_spec::{Digest, NodeIdentity};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::history::DiskHistory;
@@ -62,6 +63,17 @@ pub struct NodeRecord {
     /// It is kept drained, as in maintenance, until it has been reset.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
+    /// Where it enrolled from, if its token came by network boot, which anyone there could have asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seeded_from: Option<IpAddr>,
+}
+
+/// What is left of a node that was removed, until its name enrolls again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FormerNode {
+    pub key: Digest,
+    pub disks: DiskHistory,
+    pub claims: BTreeMap<String, String>,
 }
 
 impl NodeRecord {
@@ -83,7 +95,7 @@ pub enum Management {
     Held,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenRecord {
     pub pool: Option<String>,
@@ -91,6 +103,19 @@ pub struct TokenRecord {
     pub replace: bool,
     pub expires: Time,
     pub uses_left: u32,
+    #[serde(default)]
+    pub max_nodes: Option<u32>,
+    /// Anywhere, if there is none.
+    #[serde(default)]
+    pub networks: Vec<IpNet>,
+    #[serde(default)]
+    pub is_for_seed: bool,
+}
+
+impl TokenRecord {
+    pub fn is_usable(&self) -> bool {
+        self.uses_left > 0 && self.expires > drover_proto::now()
+    }
 }
 
 /// The text is stored apart, and read only when it is needed.

@@ -162,7 +162,11 @@ impl Fleet {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.trouble.iter().chain(&self.secrets_fault).cloned());
+        let mut warnings = Vec::from_iter(
+            self.trouble.iter().chain(&self.secrets_fault).chain(&self.roll_warning).cloned(),
+        );
+        warnings.extend(self.keys_in_no_backup());
+        warnings.extend(self.disks_on_two_nodes());
         match &self.cluster {
             None if self.section().is_some() => {}
             None => warnings.push(kubernetes::WITHOUT_ACCESS.into()),

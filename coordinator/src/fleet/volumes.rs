@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_proto::text::{one_line, some_of};
-use drover_proto::v1::StorageReport;
-use drover_spec::{MAX_DISKS, MAX_VOLUMES};
+use drover_proto::v1::{self, StorageReport};
+use drover_spec::{MAX_DISKS, MAX_VOLUMES, overlap};
 
 use super::records::Management;
 use super::{Fleet, Node};
 use crate::kubernetes::volumes::decide::{self, Row, Situation, WITHHELD};
-use crate::kubernetes::volumes::{HOSTNAME_LABEL, Volume};
+use crate::kubernetes::volumes::{ANYWHERE, HOSTNAME_LABEL, Volume};
 
 const MAX_PATH: usize = 4096;
+const UUID_LENGTH: usize = 36;
 
 #[derive(Default)]
 pub struct Storage {
@@ -23,18 +24,31 @@ pub struct Storage {
     pub running: bool,
     pub error: Option<String>,
     pub warnings: Vec<String>,
+    /// Newer than its facts.
+    pub hardware: Option<Vec<v1::Disk>>,
+    /// The vault lacks the key to one of its disks.
+    pub keys_due: bool,
+    pub fetching_keys: bool,
+    pub key_error: Option<String>,
 }
 
 impl Storage {
     /// Returns whether it is news.
     pub fn set_report(&mut self, mut report: Option<StorageReport>) -> bool {
-        if let Some(StorageReport { config, volumes, without_recovery_key }) = &mut report {
+        if let Some(StorageReport { config, volumes, without_recovery_key, keys }) = &mut report {
             *config = one_line(config);
-            volumes.retain(|it| it.path.len() < MAX_PATH && !it.path.contains(char::is_control));
+            let is_plain =
+                |text: &String| text.len() < MAX_PATH && !text.contains(char::is_control);
+            volumes.retain(|it| {
+                [&it.path, &it.key, &it.claim].into_iter().chain(&it.aliases).all(is_plain)
+            });
             volumes.truncate(MAX_VOLUMES);
             volumes.shrink_to_fit();
-            *without_recovery_key =
-                without_recovery_key.iter().take(MAX_DISKS).map(|name| one_line(name)).collect();
+            *without_recovery_key = Vec::new();
+            keys.retain(|it| {
+                it.len() == UUID_LENGTH && it.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+            });
+            keys.truncate(4 * MAX_DISKS);
         }
         let is_news = self.report.as_deref() != report.as_ref();
         self.report = report.map(Box::new);
@@ -58,9 +72,21 @@ impl Fleet {
 
     /// Every local volume on the node. Without Kubernetes access there are none.
     pub fn volumes_of(&self, name: &str) -> Result<Vec<Arc<Volume>>, &str> {
+        let mut all = self.volumes_reaching(name)?;
+        all.retain(|it| it.is_local);
+        Ok(all)
+    }
+
+    /// Those, and the `hostPath` volumes that a pod on the node could have.
+    pub fn volumes_reaching(&self, name: &str) -> Result<Vec<Arc<Volume>>, &str> {
         let Some(cache) = &self.cluster else { return Ok(Vec::new()) };
-        let of_node = cache.volumes.as_ref().map_err(String::as_str)?.get(self.hostname(name));
-        Ok(of_node.into_iter().flat_map(|all| all.values().cloned()).collect())
+        let view = cache.volumes.as_ref().map_err(String::as_str)?;
+        let [pinned, loose] = [self.hostname(name), ANYWHERE]
+            .map(|it| view.get(it).into_iter().flat_map(BTreeMap::values));
+        let reaches = |it: &&Arc<Volume>| {
+            cache.nodes.get(name).is_none_or(|node| it.selects.matches(name, &node.labels))
+        };
+        Ok(pinned.chain(loose.filter(reaches)).cloned().collect())
     }
 
     pub fn volume_rows(&self, name: &str) -> Result<Vec<Row>, String> {
@@ -69,13 +95,31 @@ impl Fleet {
                 "volumes need Kubernetes access; pass --kubeconfig to `drover serve`".into()
             );
         };
+        // One that shows the whole machine is a way to look, and owns no files.
+        let mut existing = self.volumes_reaching(name)?;
+        existing.retain(|it| it.path != "/");
         Ok(decide::rows(&Situation {
             node: name,
             config: &self.config(node.record.state.have.config),
             offered: current_report(node).map(|report| &report.volumes[..]),
-            existing: &self.volumes_of(name)?,
+            existing: &existing,
             claims: &node.record.claims,
+            shared_exports: &self.shared_exports(name, node),
         }))
+    }
+
+    /// The NFS folders that the node publishes and another does too, each with that other node.
+    fn shared_exports(&self, name: &str, node: &Node) -> Vec<(String, String)> {
+        let exports = |node: &Node| {
+            self.config(node.record.state.have.config).published_exports().collect::<Vec<_>>()
+        };
+        let with_rival = |own: String| {
+            let mut others = self.nodes.iter().filter(|(other, _)| *other != name);
+            let (other, _) =
+                others.find(|(_, it)| exports(it).iter().any(|it| overlap(it, &own)))?;
+            Some((own, other.clone()))
+        };
+        exports(node).into_iter().filter_map(with_rival).collect()
     }
 
     pub fn volume_work(&self, name: &str) -> Vec<Row> {
@@ -95,16 +139,20 @@ impl Fleet {
 
     pub(super) fn refresh_storage(&mut self, name: &str) -> Standing {
         let rows = self.tended_rows(name);
+        let keys_due =
+            self.nodes.get(name).is_some_and(|node| !self.keys_due(name, node).is_empty());
+        let at_stake = if keys_due { self.keys_at_stake(name) } else { Vec::new() };
         let Some(node) = self.nodes.get_mut(name) else { return Standing::InStep };
-        let mut warnings = Vec::new();
-        if let Some(report) =
-            node.storage.report.as_ref().filter(|it| !it.without_recovery_key.is_empty())
-        {
-            warnings.push(format!(
-                "only this node can open {}; run `drover disk recovery-key {name} DISK`",
-                some_of(&report.without_recovery_key, 3)
-            ));
-        }
+        node.storage.keys_due = keys_due;
+        let why = node
+            .storage
+            .key_error
+            .as_deref()
+            .unwrap_or("the vault gets the key when its agent connects");
+        let mut warnings = Vec::from_iter(
+            (!at_stake.is_empty())
+                .then(|| format!("only this node can open {}: {why}", some_of(&at_stake, 3))),
+        );
         let seen = rows.iter().flatten().flatten();
         let withheld = seen.clone().filter(|row| row.view.phase == WITHHELD && row.due.is_none());
         warnings.extend(

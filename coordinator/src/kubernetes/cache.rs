@@ -29,6 +29,8 @@ pub struct NodeInfo {
     pub pressure: Pressure,
     pub pod_ranges: Vec<IpNet>,
     pub max_pods: u64,
+    /// The handles of the volumes that CSI drivers have attached.
+    pub attached: Vec<String>,
 }
 
 impl NodeInfo {
@@ -67,6 +69,9 @@ impl NodeInfo {
                 pid: holds("PIDPressure"),
             },
             max_pods: max_pods.unwrap_or(u64::MAX),
+            attached: (status.volumes_attached.into_iter().flatten())
+                .filter_map(|it| Some(it.name.split_once('^')?.1.to_owned()))
+                .collect(),
             pod_ranges: spec
                 .pod_cidrs
                 .unwrap_or_default()

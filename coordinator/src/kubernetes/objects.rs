@@ -1,10 +1,12 @@
 //! Objects of any kind, by server-side apply. Only one that Drover created is marked as its own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{
-    Api, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions,
+    Api, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+    Preconditions,
 };
 use kube::core::{ApiResource, GroupVersion};
 use kube::discovery::{self, Scope};
@@ -67,6 +69,13 @@ pub struct Applier {
     kinds: HashMap<GroupVersionKind, (ApiResource, Scope)>,
 }
 
+pub enum Pruned {
+    Removed,
+    /// With the reason.
+    Stays(String),
+    NotOurs,
+}
+
 pub struct Target {
     pub name: ObjectName,
     api: Api<DynamicObject>,
@@ -126,31 +135,91 @@ impl Applier {
         Ok(Target { name, api, object })
     }
 
-    /// Returns whether there was one of Drover's own.
-    pub async fn delete_if_made(&self, name: &ObjectName) -> Result<bool, String> {
+    /// `None` if the cluster has no such kind.
+    async fn find(
+        &self,
+        group: &str,
+        kind: &str,
+        namespace: Option<&str>,
+    ) -> kube::Result<Option<Api<DynamicObject>>> {
+        let group = match discovery::group(&self.client, group).await {
+            Err(kube::Error::Discovery(_)) => return Ok(None),
+            found => found?,
+        };
+        let found = group.resources_by_stability().into_iter().find(|(it, _)| it.kind == kind);
+        Ok(found.map(|(resource, it)| {
+            self.api(&resource, namespace.filter(|_| it.scope == Scope::Namespaced))
+        }))
+    }
+
+    pub async fn delete_if_made(&self, name: &ObjectName) -> Result<Pruned, String> {
         let delete = async {
-            let group = match discovery::group(&self.client, &name.group).await {
-                Err(kube::Error::Discovery(_)) => return Ok(false),
-                found => found?,
+            let Some(api) = self.find(&name.group, &name.kind, name.namespace.as_deref()).await?
+            else {
+                return Ok(Pruned::NotOurs);
             };
-            let mut resources = group.resources_by_stability().into_iter();
-            let Some((resource, _)) = resources.find(|(it, _)| it.kind == name.kind) else {
-                return Ok(false);
-            };
-            let api = self.api(&resource, name.namespace.as_deref());
             let found = api.get_opt(&name.name).await?;
             let Some(object) = found.filter(|it| it.annotations().contains_key(MADE)) else {
-                return Ok(false);
+                return Ok(Pruned::NotOurs);
             };
+            if let Some(why) = self.data_at_stake(name, &object).await? {
+                return Ok(Pruned::Stays(why));
+            }
             let same_one = Preconditions { uid: object.uid(), resource_version: None };
             api.delete(&name.name, &DeleteParams::background().preconditions(same_one))
                 .await
-                .map(|_| true)
+                .map(|_| Pruned::Removed)
         };
         delete.await.or_else(|error| match code(&error) {
-            Some(404) => Ok(false),
+            Some(404) => Ok(Pruned::NotOurs),
             _ => Err(format!("cannot remove {name}: {}", describe(&error))),
         })
+    }
+
+    /// Kubernetes deletes what an object owns, and an operator may delete more for its own kinds.
+    async fn data_at_stake(
+        &self,
+        name: &ObjectName,
+        object: &DynamicObject,
+    ) -> kube::Result<Option<String>> {
+        let is_custom = name.group.contains('.') && !name.group.ends_with(".k8s.io");
+        if name.kind == "APIService" {
+            // The narrow role may remove these, and may not look at claims.
+            return Ok(None);
+        } else if is_custom && !object.finalizers().is_empty() {
+            return Ok(Some("its operator may delete data with it".into()));
+        }
+        let claims: Api<PersistentVolumeClaim> = match &name.namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        };
+        let mut seen = HashSet::new();
+        for claim in claims.list_metadata(&ListParams::default()).await? {
+            let (namespace, mut owners) = (claim.namespace(), claim.owner_references().to_vec());
+            while let Some(owner) = owners.pop() {
+                if object.metadata.uid.as_ref() == Some(&owner.uid) {
+                    return Ok(Some(format!(
+                        "the claim {}/{} would go with it",
+                        namespace.unwrap_or_default(),
+                        claim.name_any()
+                    )));
+                }
+                // A pod's own claim is scratch space, which ends with any restart.
+                let group = owner.api_version.split_once('/').map_or("", |it| it.0);
+                if owner.kind != "Pod"
+                    && seen.insert(owner.uid.clone())
+                    && let Some(api) = self.find(group, &owner.kind, namespace.as_deref()).await?
+                {
+                    owners.extend(
+                        api.get_opt(&owner.name)
+                            .await?
+                            .and_then(|it| it.metadata.owner_references)
+                            .unwrap_or_default(),
+                    );
+                }
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selects {
     labels: BTreeMap<String, String>,
     /// One of them must hold.
@@ -20,6 +20,10 @@ impl Selects {
             labels: spec.node_selector.clone().unwrap_or_default(),
             terms: required.map(|it| it.node_selector_terms.clone()),
         }
+    }
+
+    pub fn by_terms(terms: Option<Vec<NodeSelectorTerm>>) -> Selects {
+        Selects { labels: BTreeMap::new(), terms }
     }
 
     pub fn matches(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {

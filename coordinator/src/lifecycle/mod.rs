@@ -11,6 +11,7 @@ mod encryption;
 mod objects;
 pub mod review;
 mod shrink;
+mod snapshot_keys;
 mod snapshots;
 pub mod upkeep;
 
@@ -24,6 +25,7 @@ use drover_spec::kubernetes::Kubernetes;
 use drover_spec::{Cluster, Digest};
 use serde::{Deserialize, Serialize};
 
+pub use self::snapshot_keys::SNAPSHOT_KEYS;
 use crate::fleet::{Batch, Fleet, Node};
 use crate::kubernetes::objects::ObjectName;
 use crate::{Coordinator, Error};
@@ -49,6 +51,8 @@ pub struct Record {
     pub proxy_fields: BTreeSet<String>,
     /// Stored before a snapshot is restored, since this coordinator may not see the end of that.
     pub restoring: bool,
+    /// When the last backup with the vault's key was taken.
+    pub backed_up: Time,
 }
 
 impl Record {
@@ -74,6 +78,8 @@ pub struct State {
     pub api_services: Vec<v1::ApiServiceStatus>,
     /// By revision, since add-ons are too large to digest in every pass.
     pub objects_digest: Option<(u64, Digest)>,
+    /// The digest and the time of the last backup that was handed out.
+    pub last_backup: Option<(Digest, Time)>,
 }
 
 impl Node {
@@ -136,7 +142,18 @@ impl Fleet {
 
 impl Coordinator {
     pub(crate) async fn ask(&self, node: &str, task: Task) -> Result<v1::ErrandResult, Error> {
-        self.errand(node, errand::Task::Cluster(v1::ClusterErrand { task: Some(task) })).await
+        let snapshot_keys = match task {
+            // A snapshot on the node needs none, and an upload without them fails.
+            Task::TakeSnapshot(_) | Task::FetchSnapshot(_) => {
+                self.snapshot_keys().await.unwrap_or_default()
+            }
+            _ => String::new(),
+        };
+        self.errand(
+            node,
+            errand::Task::Cluster(v1::ClusterErrand { task: Some(task), snapshot_keys }),
+        )
+        .await
     }
 
     /// The answer of the first control plane that can give one, other than `except`.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Record;
 use crate::fleet::{Batch, DROVER};
-use crate::kubernetes::objects::{self, Applier, ObjectName, Target};
+use crate::kubernetes::objects::{self, Applier, ObjectName, Pruned, Target};
 use crate::kubernetes::{WITHOUT_ACCESS, proxy};
 use crate::{Coordinator, Error};
 
@@ -174,8 +174,16 @@ impl Run<'_> {
                     "",
                     &format!("{name} has left the spec, and stays, since it may hold data"),
                 );
-            } else if self.applier.delete_if_made(name).await.map_err(Error::Refused)? {
-                batch.note(DROVER, "", &format!("removed {name}"));
+            } else {
+                match self.applier.delete_if_made(name).await.map_err(Error::Refused)? {
+                    Pruned::Removed => batch.note(DROVER, "", &format!("removed {name}")),
+                    Pruned::Stays(why) => batch.warn(
+                        DROVER,
+                        "",
+                        &format!("{name} has left the spec, and stays, since {why}"),
+                    ),
+                    Pruned::NotOurs => {}
+                }
             }
             let forget = |record: &mut Record| {
                 record.objects.remove(name);

@@ -48,6 +48,10 @@ impl Coordinator {
         let config = fleet.config(node.record.state.have.config);
         let refusal = if section.prevents_deletion {
             Some("`deletionPolicy` is `prevent`".into())
+        } else if node.session.is_some() && !node.guards_data() {
+            Some(format!(
+                "the agent on {name} is too old to delete the cluster's Secrets; upgrade it"
+            ))
         } else if config.kubernetes.is_none() {
             Some(format!(
                 "{name} has no `kubernetes` settings, so Drover does not know that it may go"

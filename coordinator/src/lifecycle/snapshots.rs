@@ -12,7 +12,7 @@ use futures::future::{join_all, try_join_all};
 
 use super::Record;
 use super::shrink::runs_on;
-use crate::fleet::{Batch, DROVER};
+use crate::fleet::{Batch, DROVER, Node};
 use crate::{Coordinator, Error};
 
 const SCHEDULED: &str = "scheduled";
@@ -31,11 +31,20 @@ impl Coordinator {
     /// Returns where it is. It fails if that is not everywhere that the spec asks for.
     async fn take(&self, name: &str, keep: u32) -> Result<Vec<String>, Error> {
         let fleet = self.fleet.lock().await;
-        let mut upload = fleet.require_section()?.1.control_plane.s3.is_some();
-        let planes = fleet.working_control_planes();
+        let mut is_owed = fleet.require_section()?.1.control_plane.s3.is_some();
+        let encrypts = |name: String| (fleet.nodes.get(&name).is_some_and(Node::guards_data), name);
+        let planes: Vec<_> = fleet.working_control_planes().into_iter().map(encrypts).collect();
         drop(fleet);
-        let (mut places, mut errors) = (Vec::new(), Vec::new());
-        for node in planes {
+        let (mut places, mut errors) =
+            (Vec::new(), Vec::from_iter(self.snapshot_keys().await.err().map(|it| it.to_string())));
+        let has_keys = errors.is_empty();
+        if is_owed && planes.iter().all(|it| !it.0) && !planes.is_empty() {
+            errors.push(
+                "no control plane's agent can encrypt it for the bucket; upgrade them".into(),
+            );
+        }
+        for (encrypts, node) in planes {
+            let upload = is_owed && encrypts && has_keys;
             match self
                 .ask(
                     &node,
@@ -43,9 +52,10 @@ impl Coordinator {
                 )
                 .await
             {
-                Ok(_) => places.extend(
-                    [node].into_iter().chain(std::mem::take(&mut upload).then(|| "s3".into())),
-                ),
+                Ok(_) => {
+                    is_owed &= !upload;
+                    places.extend([node].into_iter().chain(upload.then(|| "s3".into())));
+                }
                 Err(error) => errors.push(error.to_string()),
             }
         }

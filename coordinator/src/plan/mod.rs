@@ -81,6 +81,9 @@ impl Coordinator {
     ) -> Result<(Intent, Survey, MutexGuard<'_, Fleet>), Error> {
         let base = self.fleet.lock().await.rollout.revision;
         let intent = self.intent(proposal).await?;
+        if matches!(&intent, Intent::Spec { cluster, .. } if cluster.selects_disks()) {
+            self.look_at_all_disks().await;
+        }
         let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;
         let checks = async {
@@ -108,6 +111,7 @@ impl Coordinator {
             survey.plan.refusals.extend(self.vault.refusals(&fleet.secrets, cluster));
             if survey.plan.has_changes {
                 crate::lifecycle::review::review(&fleet, cluster, &mut survey.plan);
+                survey.plan.refusals.extend(self.obstacle_to_uploads(&fleet, cluster));
             }
         }
         Ok((intent, survey, fleet))

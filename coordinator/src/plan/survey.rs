@@ -87,8 +87,10 @@ pub(super) fn ask_agents(
     intent: &Intent,
     reuse: Duration,
 ) -> HashMap<String, Answer> {
-    let mut answers = HashMap::new();
-    for aim in aims(fleet, intent) {
+    let (mut answers, aims) = (HashMap::new(), aims(fleet, intent));
+    let choosing: HashSet<_> = aims.iter().filter(|it| it.may_choose).map(|it| &*it.name).collect();
+    fleet.tell_reservations(|_, name, _| choosing.contains(name));
+    for aim in aims {
         let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
         let (name, config) = (aim.name, fleet.config(to.config));
         if let Some(session) = fleet.nodes.get_mut(&name).and_then(|node| node.session.as_mut()) {
@@ -163,6 +165,7 @@ pub(super) fn take(
         let remarks = checked.iter().flat_map(|it| it.problems.iter().chain(&it.notes));
         plan.warnings.extend(remarks.map(|remark| format!("{}: {remark}", aim.name)));
     }
+    plan.refusals.extend(chosen_twice(fleet, &aims));
     let what = match intent {
         Intent::Spec { meaning, .. } => meaning.to_string(),
         Intent::TurnBack => "back".to_owned(),
@@ -189,6 +192,27 @@ pub(super) fn take(
     let impacts;
     (plan.nodes, impacts) = rows.into_iter().map(|row| (row.node, row.impact)).unzip();
     Survey { plan, impacts, adopted, disks: disks_after(fleet, &aims) }
+}
+
+/// A filesystem that two nodes would begin to mount with this plan.
+fn chosen_twice(fleet: &Fleet, aims: &[Aim]) -> Vec<String> {
+    let (mut first, mut refusals) = (HashMap::new(), Vec::new());
+    for aim in aims.iter().filter(|it| it.may_choose) {
+        let Some((want, have)) =
+            aim.change().map(|it| (fleet.config(it.config), fleet.config(aim.have)))
+        else {
+            continue;
+        };
+        for disk in want.new_disks(&have) {
+            if let Some(other) = first.insert(disk.uuid.clone(), &aim.name) {
+                refusals.push(format!(
+                    "{other} and {} would both mount the filesystem {}; let only one select it",
+                    aim.name, disk.uuid
+                ));
+            }
+        }
+    }
+    refusals
 }
 
 struct Row {
@@ -342,6 +366,9 @@ fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Pl
                 }));
             }
         }
+        plan.warnings.extend(node.record.seeded_from.filter(|_| aim.adopted).map(|address| {
+            format!("{name} came by network boot, from {address}, and gets its secrets with this apply; be sure that it is your machine")
+        }));
         match (node.goal.maintenance, spec.maintenance.covers(&identity)) {
             (false, true) => plan.warnings.push(entering_maintenance(fleet, spec, aim)),
             (true, false) => plan

@@ -8,6 +8,9 @@ use drover_spec::{ChosenDisk, Digest, MAX_DISKS, MountPoint};
 use crate::assess::Case;
 use crate::kubernetes::volumes::Phase;
 
+pub const OLD_AGENT: &str =
+    "its agent is too old to tell whether someone else has a disk; upgrade it";
+
 /// The disks that the agent would choose. `None` if it did not say, or said what no agent would.
 pub fn chosen(checked: &CheckResult) -> Option<Vec<ChosenDisk>> {
     let disks: Vec<ChosenDisk> = serde_json::from_str(checked.disks.as_ref()?).ok()?;
@@ -35,7 +38,9 @@ fn changes_storage(Case { have, want, .. }: &Case<'_>) -> bool {
 pub fn lacks_view(case: &Case<'_>) -> bool {
     case.volumes.is_err()
         && changes_storage(case)
-        && (case.have.publishes() || case.want.publishes())
+        && (case.have.publishes()
+            || case.want.publishes()
+            || (!case.dormant && case.want.new_disks(&case.have).next().is_some()))
 }
 
 pub fn problems(case: &Case<'_>) -> Vec<String> {
@@ -43,6 +48,7 @@ pub fn problems(case: &Case<'_>) -> Vec<String> {
     if !changes_storage(case) {
         return problems;
     }
+    problems.extend(case.new_disk_problem.clone());
     match &case.volumes {
         Ok(volumes) => problems.extend(going(case).iter().flat_map(|point| {
             let on_it = volumes.iter().filter(|it| Path::new(&it.path).starts_with(&point.path));

@@ -2,6 +2,8 @@
 
 pub mod history;
 pub mod impact;
+pub mod keys;
+mod reservations;
 
 use std::path::Path;
 use std::time::Duration;
@@ -26,6 +28,8 @@ impl Coordinator {
             (name, answer)
         };
         let names = self.fleet.lock().await.one_or_all(node)?;
+        self.look_at_all_disks().await;
+        self.fleet.lock().await.tell_reservations(|_, name, _| node.is_empty() || name == node);
         let mut answers = futures::stream::iter(names).map(look).buffered(CONCURRENT_LOOKS);
         let mut list = v1::DiskList::default();
         while let Some((name, answer)) = answers.next().await {
@@ -69,8 +73,22 @@ impl Coordinator {
 
     pub async fn wipe_disk(&self, actor: &str, request: v1::DiskRequest) -> Result<String, Error> {
         let name = &request.node;
+        let uuid = self
+            .list_disks(name)
+            .await?
+            .disks
+            .into_iter()
+            .find(|it| it.identity == request.disk)
+            .map(|it| it.uuid);
         let fleet = self.fleet.lock().await;
-        fleet.node(name)?;
+        if !fleet.node(name)?.guards_data() {
+            return Err(Error::Refused(format!("{name}: {}", impact::OLD_AGENT)));
+        } else if let Some(other) = uuid.and_then(|it| fleet.other_user(name, &it)) {
+            return Err(Error::Refused(format!(
+                "{other} mounts a filesystem with the UUID of {}, so it is not wiped",
+                request.disk
+            )));
+        }
         // The agent knows only the disks that it has been given so far.
         if let Some(disk) = chosen_disk(&fleet, &request).ok().filter(|disk| !disk.retired) {
             return Err(Error::Refused(format!(
@@ -92,26 +110,6 @@ impl Coordinator {
         drop(fleet);
         self.await_goal(name).await;
         Ok(message)
-    }
-
-    pub async fn add_recovery_key(
-        &self,
-        actor: &str,
-        request: v1::DiskRequest,
-    ) -> Result<v1::RecoveryKey, Error> {
-        let (name, disk) = (&request.node, chosen_disk(&*self.fleet.lock().await, &request)?);
-        if !disk.encrypted {
-            return Err(Error::Refused(format!("{} is not encrypted", disk.name())));
-        }
-        // Before it exists, so that no key is ever out without a record.
-        self.note(actor, name, &format!("is asked for a recovery key to {}", disk.name())).await?;
-        let key = self.errand(name, Task::AddRecoveryKey(disk.uuid.clone())).await?.recovery_key;
-        self.settle(|fleet| {
-            let report = fleet.nodes.get(name).and_then(|node| node.storage.report.as_ref());
-            report.is_none_or(|it| !it.without_recovery_key.iter().any(|it| it == disk.name()))
-        })
-        .await;
-        Ok(v1::RecoveryKey { key, uuid: disk.uuid })
     }
 
     pub async fn list_volumes(&self, node: &str) -> Result<v1::VolumeList, Error> {
@@ -136,8 +134,13 @@ impl Coordinator {
             )));
         }
         // Its PersistentVolume is about to go, and the record is then all that keeps the files back.
-        let can_start = row.offered && fleet.node(node)?.session.is_some();
-        if !can_start || !fleet.node(node)?.record.claims.contains_key(&row.key) {
+        if let Some(why) = &row.obstacle {
+            return Err(Error::Refused(format!("{volume} is not recycled: {why}")));
+        } else if !fleet.node(node)?.guards_data() {
+            return Err(Error::Refused(format!(
+                "{node}: its agent is offline, or too old to tell what is at {path}"
+            )));
+        } else if !row.offered || !fleet.node(node)?.record.claims.contains_key(&row.key) {
             return Err(Error::Refused(format!(
                 "{node} does not offer {path} now; see `drover nodes`"
             )));
@@ -162,10 +165,20 @@ impl Coordinator {
                 "{volume} does not go away, so its files are kept"
             )));
         }
-        self.errand(node, Task::EmptyVolume(path.clone())).await?;
+        let target =
+            v1::OfferedVolume { path: path.clone(), key: row.key.clone(), ..Default::default() };
+        self.errand(node, Task::Recycle(target)).await?;
+        // Or the node's last report would bring the claim back.
+        self.settle(|fleet| {
+            let report = fleet.nodes.get(node).and_then(|it| it.storage.report.as_ref());
+            report.is_none_or(|it| {
+                it.volumes.iter().all(|it| it.path != *path || it.claim.is_empty())
+            })
+        })
+        .await;
         let mut fleet = self.fleet.lock().await;
         let (mut record, mut batch) = (fleet.node(node)?.record.clone(), Batch::default());
-        record.claims.remove(&row.key);
+        record.claims.retain(|key, _| !Path::new(key).starts_with(&row.key) && key != path);
         let message = format!("recycled {volume}: {path} on {node} is empty");
         batch.note(actor, "", &message);
         batch.nodes.push((node.clone(), Some(record)));
@@ -212,9 +225,10 @@ fn claims_on(fleet: &Fleet, name: &str, disk: &ChosenDisk) -> Result<String, Err
     let config = fleet.config(node.goal.want.unwrap_or(node.record.state.have).config);
     let mount = config.mounts.iter().find(|it| it.path == disk.mount);
     let folder = mount.map(|it| it.path_of(disk));
-    // A shared folder's key is its path.
+    // An older agent's shared folder has its path for a key.
     let is_on_it = |key: &str| {
-        key == disk.uuid || folder.as_ref().is_some_and(|it| Path::new(key).starts_with(it))
+        Path::new(key).starts_with(&disk.uuid)
+            || folder.as_ref().is_some_and(|it| Path::new(key).starts_with(it))
     };
     let past = node.record.claims.iter().filter(|(key, _)| is_on_it(key));
     let past = past.map(|(_, claim)| &**claim).collect::<Vec<_>>().join(", ");

@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub const DATABASE: &str = "drover.db";
+
 pub struct EtcdOptions {
     pub urls: Vec<String>,
     pub prefix: String,
     pub ca: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
-    /// How much history to keep. Zero leaves compaction to someone else.
+    /// How much history to keep, in an etcd that nothing else uses. Zero leaves compaction to someone else.
     pub compaction: Duration,
 }
 
@@ -44,6 +46,8 @@ pub enum StoreError {
     Newer { found: u32, known: u32 },
     #[error("the store's entry {key} is damaged ({cause}); restore the data folder from a backup")]
     Damaged { key: String, cause: String },
+    #[error("{} {lack}; copy the whole data folder, or run `drover restore` into an empty one", path.display())]
+    Incomplete { path: PathBuf, lack: &'static str },
     #[error(
         "this coordinator no longer leads, and cannot tell whether its last write took; see `drover history`"
     )]
@@ -77,8 +81,25 @@ pub enum Campaign {
 #[async_trait::async_trait]
 pub trait Backend: Send + Sync {
     async fn campaign(&self, own_address: &str) -> Result<Campaign, StoreError>;
-    /// One value, for a coordinator that does not lead.
-    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
+    /// For a coordinator that does not lead.
+    async fn peek(&self, prefix: &str) -> Result<Vec<Entry>, StoreError>;
+
+    /// The address of the coordinator that leads now.
+    async fn leader(&self) -> Result<Option<String>, StoreError> {
+        Ok(None)
+    }
+
+    /// What each coordinator has said of itself, by its address. Any of them may write this.
+    async fn roll(&self) -> Result<Vec<Entry>, StoreError> {
+        Ok(Vec::new())
+    }
+
+    async fn sign(&self, _address: &str, _value: Vec<u8>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Nothing is read or written afterwards.
+    async fn close(&self) {}
 }
 
 /// etcd if there are options for it, else SQLite in `folder`, which the caller has locked.
@@ -95,6 +116,6 @@ pub async fn open(
                           add `--features etcd` to `cargo install`";
             return Err(StoreError::Etcd(advice.into()));
         }
-        None => Box::new(sqlite::Sqlite::open(&folder.join("drover.db"))?),
+        None => Box::new(sqlite::Sqlite::open(&folder.join(DATABASE))?),
     })
 }

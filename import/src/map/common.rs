@@ -195,6 +195,10 @@ pub fn registry(
     if let Some(login) = login {
         login.settle();
         entry["credentials"] = json!(login_secret(login, host));
+        if !mirrors.is_empty() {
+            entry["loginIsForMirrors"] = json!(true);
+            login.note("it goes only to the mirrors, and the registry itself is not asked");
+        }
     }
     all.try_set(Section::Registries, host, entry).unwrap_or_else(|why| view.skip(why));
 }

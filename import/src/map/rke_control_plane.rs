@@ -202,7 +202,10 @@ fn bucket(config: &View) -> Option<Json> {
     let Some(name) = config.text_at("bucket_name") else {
         return config.fail("its `bucket_name` is not known");
     };
-    let mut bucket = json!({"bucket": name, "credentials": "s3-login"});
+    let mut bucket = json!({"bucket": name, "credentials": "s3-login", "key": "snapshots"});
+    config.note(
+        "uploads are encrypted; give a file from `age-keygen` to `drover secret set snapshots`",
+    );
     if let Some((url, _)) = config.get("endpoint").and_then(|it| common::url(&it)) {
         bucket["endpoint"] =
             json!(if url.contains("://") { url } else { format!("https://{url}") });

@@ -42,7 +42,7 @@ services:
                 "event-ttl": "3h", "service-node-port-range": "30000-31000", "enable-admission-plugins": "AlwaysPullImages"}},
             "kubeProxy": {"args": {"proxy-mode": "ipvs"}},
             "etcd": {"args": {"election-timeout": "5000"}, "snapshots": {"interval": "8h",
-                "s3": {"bucket": "b", "endpoint": "https://s3.harbour.example", "credentials": "s3-login"}}},
+                "s3": {"bucket": "b", "endpoint": "https://s3.harbour.example", "credentials": "s3-login", "key": "snapshots"}}},
         })
     );
     outcome.says(&[

@@ -27,7 +27,7 @@ fn bmctls_documents_may_come_in_any_order() {
     );
     assert_eq!(
         host["registries"][1],
-        json!({"host": "quay.io", "mirrors": ["https://mirror.weave.example"], "credentials": "quay-io-login"})
+        json!({"host": "quay.io", "mirrors": ["https://mirror.weave.example"], "credentials": "quay-io-login", "loginIsForMirrors": true})
     );
     assert_eq!(outcome.node("198.51.100.20")["roles"], json!(["control-plane"]));
     assert_eq!(outcome.node("198.51.100.21")["pool"], "load-balancer");

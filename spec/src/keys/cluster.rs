@@ -36,6 +36,7 @@ pub const NODE: Section = section("Node", &[], &[
     ("address", TEXT, "Alone, it identifies the node. Beside a `name`, it may be a host name, which is only shown."),
     ("mac", TEXT, "Gives this name and pool to the machine that boots from the network with it."),
     ("serial", TEXT, "The same, by the machine's serial number."),
+    ("installDisk", TEXT, "The serial of the disk that an installer erases. It stands for `{disk}` in the image's config."),
     LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, HOST_KEY,
 ]);
 

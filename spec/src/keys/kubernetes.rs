@@ -57,6 +57,7 @@ pub const SNAPSHOTS: Section = section("Snapshots", &[], &[
 pub const S3: Section = section("S3", &["bucket", "credentials"], &[
     ("bucket", TEXT, "It must exist."),
     ("credentials", SECRET, "It holds `ACCESS_KEY:SECRET_KEY`."),
+    ("key", SECRET, "It holds the age key that snapshots are encrypted to, from `age-keygen`. A new `s3` needs it."),
     ("endpoint", TEXT, "A URL. Default: Amazon's for the region."),
     ("folder", TEXT, "Default: the cluster's name."),
     ("region", TEXT, "Default: `us-east-1`."),

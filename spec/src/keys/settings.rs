@@ -11,7 +11,7 @@ pub const VOLUMES: Key = ("volumes", List(&Of(&VOLUME_SET)), "PersistentVolumes 
 pub const HOST_KEY: Key = ("host", Of(&HOST), "The machine under the kubelet.");
 const REMOVE: Key = ("remove", Switch, "Drops the inherited entry.");
 const STORAGE_CLASS: Key = ("storageClass", TEXT, "It is made if it is missing.");
-const ADOPT: Key = ("adopt", Switch, "Allows publishing a filesystem that Drover did not make.");
+const ADOPT: Key = ("adopt", Switch, "Allows using a filesystem that Drover did not make on this node.");
 const EACH: Key = ("each", Switch, "Takes every disk that matches, each in a folder under `path`.");
 
 pub const DEFAULTS: Section = section("Defaults", &[], &[LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, HOST_KEY]);
@@ -96,9 +96,9 @@ pub const SSH_KEY: Section = section("SSH key", &["key"], &[
 
 pub const FILE: Section = section("File", &["path"], &[
     ("path", PATH, "A file that was there comes back when this one leaves the spec."),
-    ("content", TEXT, "Viewers can read it."),
+    ("content", TEXT, "The file's text. It is stored in the clear."),
     ("secret", SECRET, "Instead of `content`."),
-    ("mode", TEXT, "In octal. Default: 0644, or 0600 with `secret`."),
+    ("mode", TEXT, "In octal. Default: 0644, or 0600 with `secret`, which others may never read."),
     REMOVE,
 ]);
 
@@ -111,6 +111,7 @@ pub const PROXY: Section = section("Proxy", &["url"], &[
 pub const REGISTRY: Section = section("Registry", &["host"], &[
     ("host", TEXT, "As in an image's name, such as `docker.io`."),
     ("mirrors", TEXTS, "URLs that are tried first, in order."),
+    ("loginIsForMirrors", Switch, "`credentials` go to the mirrors, and the registry itself is never asked."),
     ("ca", TEXT, "A certificate, in PEM."),
     ("credentials", SECRET, "It holds `user:password`."),
     REMOVE,

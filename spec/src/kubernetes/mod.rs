@@ -31,6 +31,9 @@ pub struct Kubernetes {
     /// Fields of kube-proxy's configuration, by their dotted paths.
     pub kube_proxy: BTreeMap<String, Value>,
     pub snapshots: Option<Schedule>,
+    /// The secret that holds the age key for snapshots in the bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_key: Option<String>,
     pub addons: Vec<Addon>,
 }
 

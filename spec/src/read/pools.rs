@@ -123,7 +123,7 @@ impl Reader<'_> {
     }
 
     fn listed_node(&mut self, node: &Node, claims: &mut Claims) -> Option<ListedNode> {
-        let (mut mac, mut serial) = (None, None);
+        let (mut mac, mut serial, mut install_disk) = (None, None, None);
         let (name, address, layer) = if node.as_map().is_some() {
             let record = self.record(node, "a node", &keys::NODE)?;
             if ["name", "address"]
@@ -133,7 +133,10 @@ impl Reader<'_> {
                 self.error(node.span, "a node has neither `name` nor `address`", "add one of them");
             }
             mac = self.hardware(&record, "mac", &mut claims.hardware);
-            serial = self.hardware(&record, "serial", &mut claims.hardware);
+            serial = self.serial(&record, &mut claims.hardware);
+            install_disk = record
+                .get("installDisk")
+                .and_then(|it| self.checked(it, "`installDisk`", crate::check_install_disk));
             (record.get("name"), record.get("address"), self.layer(&record))
         } else if node.as_str().is_some_and(looks_like_address) {
             (None, Some(node), Layer::default())
@@ -157,7 +160,7 @@ impl Reader<'_> {
             }
             Some(address)
         });
-        Some(ListedNode { name, address, host_name, mac, serial, layer })
+        Some(ListedNode { name, address, host_name, mac, serial, install_disk, layer })
     }
 
     fn claim(&mut self, claimed: &mut HashMap<String, Span>, what: &str, name: &str, span: Span) {

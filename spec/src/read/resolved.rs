@@ -19,6 +19,8 @@ impl Reader<'_> {
             let inherited = Merged::of([defaults, &pool.layer]);
             self.check_kubelet(&inherited, pool);
             self.check_storage(&inherited);
+            let is_one_node = pool.nodes.len() == 1 && pool.matcher.is_none() && !pool.ephemeral;
+            self.check_origins(&inherited, is_one_node);
             self.check_files(&inherited);
             for node in &pool.nodes {
                 self.check_removals(&inherited, &node.layer);
@@ -29,7 +31,9 @@ impl Reader<'_> {
                     self.check_files(&Merged::of([defaults, &pool.layer, &node.layer]));
                 }
                 if node.layer.items().any(|it| matches!(it.key, Key::Mount(_) | Key::Volumes(_))) {
-                    self.check_storage(&Merged::of([defaults, &pool.layer, &node.layer]));
+                    let merged = Merged::of([defaults, &pool.layer, &node.layer]);
+                    self.check_storage(&merged);
+                    self.check_origins(&merged, true);
                 }
             }
         }

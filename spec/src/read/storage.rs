@@ -12,7 +12,7 @@ use crate::tree::Node;
 use crate::value::{ValueError, invalid, parse_bool, parse_int};
 use crate::{
     DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, mount,
-    names, quantity,
+    names, overlap, quantity,
 };
 
 impl Reader<'_> {
@@ -98,6 +98,52 @@ impl Reader<'_> {
         let set = VolumeSet { path: path?, kind: kind?, storage_class: class?, adopt };
         let key = Key::Volumes(set.path.clone());
         Some(Item { key, entry: Some(Entry::Volumes(set)), span: node.span })
+    }
+
+    /// What binds and NFS make of the published folders. `is_one_node` if no other node has these settings.
+    pub(super) fn check_origins(&mut self, merged: &Merged, is_one_node: bool) {
+        let leads_elsewhere = |entry: &Entry| matches!(entry, Entry::Mount(it) if matches!(it.source, MountSource::Bind { .. } | MountSource::Nfs { .. }));
+        if !merged.entries().any(|(_, entry)| leads_elsewhere(entry)) {
+            return;
+        }
+        let config = merged.config();
+        let published = merged.entries().filter_map(|(item, entry)| match entry {
+            Entry::Mount(mount) if mount.publish.is_some() => Some((item.span, &mount.path)),
+            Entry::Volumes(set) => Some((item.span, &set.path)),
+            _ => None,
+        });
+        // With more, every node refuses the change.
+        let places: Vec<_> = published
+            .take(MAX_VOLUMES)
+            .map(|(span, path)| (span, path, config.origin_of(path)))
+            .collect();
+        for (index, (span, path, origin)) in places.iter().enumerate() {
+            let rival =
+                places[..index].iter().find(|it| overlap(&it.2, origin) && !overlap(it.1, path));
+            let (flaw, help) = if mount::touches_the_system(origin) {
+                (
+                    "which holds files that the node needs".into(),
+                    "bind a folder of its own, such as one under /srv",
+                )
+            } else if let Some((other, ..)) = rival {
+                (
+                    format!("and so does the entry at {}", self.location(*other)),
+                    "give each a folder of its own",
+                )
+            } else if !origin.starts_with('/') && !is_one_node {
+                (
+                    "and so would every other node of the pool".into(),
+                    "set it for one node, or use Kubernetes' own `nfs` volumes",
+                )
+            } else {
+                continue;
+            };
+            self.forbid(
+                *span,
+                format!("{} publishes {}, {flaw}", quote(path), quote(origin)),
+                help,
+            );
+        }
     }
 
     /// Two claims must never see each other's files, and the folders of `each` are Drover's to name.

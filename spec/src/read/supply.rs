@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::{Reader, Record};
 use crate::tree::Span;
 use crate::value::{parse_bool, parse_int};
-use crate::{MAX_NODES, Role};
+use crate::{MAX_NODES, Role, Serial};
 
 impl Reader<'_> {
     pub(super) fn ephemeral<'r>(
@@ -27,6 +27,20 @@ impl Reader<'_> {
     pub(super) fn pool_size(&mut self, pool: &Record) -> Option<usize> {
         let size = |text: &str| parse_int(text, 0, MAX_NODES as i64);
         self.parse(pool.get("size")?, "`size`", size)?.try_into().ok()
+    }
+
+    pub(super) fn serial(
+        &mut self,
+        entry: &Record,
+        claimed: &mut HashMap<String, Span>,
+    ) -> Option<Serial> {
+        let serial: Serial = self.hardware(entry, "serial", claimed)?;
+        if serial.is_placeholder() {
+            let message =
+                format!("many machines have the serial `{serial}`, so it identifies none");
+            self.forbid(entry.get("serial")?.span, message, "give the node a `mac` instead");
+        }
+        Some(serial)
     }
 
     /// Reads `mac` or `serial`, which only one entry may have.

@@ -171,3 +171,15 @@ fn a_sysctl_that_is_read_at_a_start_needs_that_start() {
         [Disruption::Restart, Disruption::Restart, Disruption::Restart, Disruption::Live]
     );
 }
+
+#[test]
+fn what_would_show_a_secret_to_others_is_refused() {
+    let registry = "registries: [{host: docker.io, credentials: a, mirrors";
+    for (keys, expected) in [
+        ("files: [{path: /srv/a, secret: a, mode: '0644'}]".into(), "every user of the node"),
+        (format!("{registry}: 'https://m.example.com'}}]"), "would go to its mirrors too"),
+        (format!("{registry}: 'http://m.example.com', loginIsForMirrors: true}}]"), "in the clear"),
+    ] {
+        assert_only(&errors(&with_pool(&format!("host: {{{keys}}}"))), expected);
+    }
+}

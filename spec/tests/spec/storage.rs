@@ -128,3 +128,22 @@ fn only_what_unmounts_something_drains() {
     let moved = config("mounts: [{path: /var/lib/containerd, bind: /b}]");
     assert_eq!(rule(NodeConfig::default(), moved), Rule::FolderMoved);
 }
+
+#[test]
+fn what_would_share_or_expose_files_is_refused() {
+    let publish = "adopt: true, publish: {storageClass: a}";
+    let share = |path: &str| format!("volumes: [{{share: {path}, count: 1, storageClass: a}}]");
+    let nfs = "mounts: [{path: /mnt/n, nfs: 'nas:/x'}]";
+    for (keys, expected) in [
+        (
+            format!("mounts: [{{path: /mnt/a, bind: /srv/x, {publish}}}], {}", share("/srv/x/s")),
+            "and so does the entry",
+        ),
+        (format!("mounts: [{{path: /mnt/a, bind: /, {publish}}}]"), "files that the node needs"),
+        (format!("mounts: [{{path: /mnt/a, bind: /etc, {publish}}}]"), "files that the node needs"),
+        (format!("nodes: [a, b], {nfs}, {}", share("/mnt/n")), "every other node"),
+    ] {
+        assert_only(&errors(&with_pool(&keys)), expected);
+    }
+    assert_eq!(config(&format!("nodes: [a], {nfs}, {}", share("/mnt/n"))).volumes.len(), 1);
+}

@@ -26,8 +26,10 @@ fn mistakes_are_named() {
         ("nodes: [{name: a, mac: 52-54-00-ab-00}]", "not a MAC address"),
         ("nodes: [{name: a, mac: 52-54-00-ab-00-+1}]", "not a MAC address"),
         ("nodes: [{name: a, serial: é}]", "not a serial number"),
+        ("nodes: [{name: a, serial: To Be Filled By O.E.M.}]", "identifies none"),
+        ("nodes: [{name: a, installDisk: '*'}]", "not a disk's serial"),
         ("nodes: [{address: 192.0.2.1, serial: x}]", "has no `name`"),
-        ("nodes: [{name: a, serial: x}, {name: b, serial: X}]", "serial `X`"),
+        ("nodes: [{name: a, serial: x1}, {name: b, serial: X1}]", "serial `X1`"),
     ] {
         assert_only(&errors(&with_pool(keys)), expected);
     }

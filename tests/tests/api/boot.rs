@@ -8,9 +8,11 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 const SPEC: &str = "apiVersion: drover/v1\nkind: Cluster\nname: c\npools:
-  - {name: metal, nodes: [{name: m1, mac: '52:54:00:00:00:01'}, {name: m2, serial: CZ+2 B}]}
+  - {name: metal, nodes: [{name: m1, mac: '52:54:00:00:00:01', installDisk: SYSTEM1},
+                          {name: m2, serial: CZ+2 B, installDisk: SYSTEM2}]}
   - {name: live, nodes: [{name: l1, mac: '52:54:00:00:00:03'}]}";
 const M1: &str = "mac=52-54-00-00-00-01&serial=";
+const AUTOINSTALL: &str = "{version: 1, storage: {layout: {name: direct, match: {serial: '*{disk}'}}}, user-data: {runcmd: [theirs]}}";
 
 struct Service {
     coordinator: Coordinator,
@@ -19,6 +21,13 @@ struct Service {
 
 impl Service {
     fn start() -> Service {
+        let service = Service::unasked();
+        service.coordinator.drover(&["node", "approve", "--pool", "metal", "--yes"]).ok();
+        service
+    }
+
+    /// No installer has been asked for.
+    fn unasked() -> Service {
         let files = TempDir::new().unwrap();
         for (path, content) in [
             ("drover-agent", "agent"),
@@ -26,7 +35,7 @@ impl Service {
             ("boot/default/kernel", "the kernel"),
             ("boot/default/initrd", ""),
             ("boot/default/cmdline", "ip=dhcp\nurl={files}/os.iso\n"),
-            ("boot/default/autoinstall.yaml", "{version: 1, user-data: {runcmd: [theirs]}}"),
+            ("boot/default/autoinstall.yaml", AUTOINSTALL),
             ("boot/live/kernel", ""),
             ("boot/live/initrd", ""),
             ("boot/live/diskless", ""),
@@ -109,6 +118,7 @@ fn a_seed_works_once_and_a_machine_is_installed_once() {
     assert_eq!(service.request("HEAD", &format!("{seed}user-data"), "boot.test").0, 405);
     let (_, user_data) = service.get(&format!("{seed}user-data"));
     let config: Value = serde_saphyr::from_str(&user_data).unwrap();
+    assert_eq!(config["autoinstall"]["storage"]["layout"]["match"]["serial"], "*SYSTEM1");
     let commands = &config["autoinstall"]["user-data"]["runcmd"];
     assert_eq!((&commands[0], &commands[1][0]), (&"theirs".into(), &"sh".into()));
     assert_eq!(service.get(&format!("{seed}user-data")), (404, String::new()));
@@ -221,7 +231,9 @@ fn a_flood_of_unknown_machines_is_bounded_and_one_can_be_approved() {
     let (mac, claims) = ("02:11:00:00:00:01", "mac=02-11-00-00-00-01");
     service.script(claims);
     assert_eq!(service.coordinator.node(mac)["phase"], "unapproved");
-    let approve = |pool, name| drover(&["node", "approve", mac, "--pool", pool, "--name", name]);
+    let approve = |pool, name| {
+        drover(&["node", "approve", mac, "--pool", pool, "--name", name, "--disk", "SYSTEM3"])
+    };
     approve("nope", "new").exits(1).says(&["no pool named"]);
     approve("metal", "m1").exits(1).says(&["another machine's"]);
     approve("metal", "typo").ok();
@@ -231,7 +243,7 @@ fn a_flood_of_unknown_machines_is_bounded_and_one_can_be_approved() {
     assert!(service.script(claims).contains("waiting"));
     approve("metal", "new").ok().says(&["installed before"]);
     service.boots_from_disk(claims);
-    drover(&["node", "reinstall", "new", "--yes"]).ok();
+    drover(&["node", "reinstall", "new", "--disk", "SYSTEM3", "--yes"]).ok();
     service.join("new", &service.token(&service.seed(claims))).unwrap();
     assert_eq!(service.coordinator.node("new")["pool"], "metal");
     assert_eq!(service.coordinator.node(mac), Value::Null);
@@ -260,12 +272,7 @@ fn no_edit_of_the_spec_and_no_restore_reinstalls_a_machine() {
     start(SPEC);
     service.boots_from_disk(M1);
 
-    service.coordinator.kill();
-    std::fs::remove_dir_all(service.coordinator.data()).unwrap();
-    let data = service.coordinator.data();
-    let restore = ["restore", backup.to_str().unwrap(), "--data-dir", data.to_str().unwrap()];
-    service.coordinator.drover(&restore).ok();
-    service.coordinator.restart();
+    service.coordinator.restore(backup.to_str().unwrap());
     eventually("it serves again", 30, || {
         service.coordinator.log().matches("network boot starts").count() == 2
     });
@@ -286,4 +293,56 @@ fn a_node_that_enrolled_under_another_name_keeps_its_disk() {
     coordinator.drover(&["node", "remove", "m1.example.com", "--yes"]).ok();
     service.boots_from_disk(M1);
     service.boots_from_disk("mac=52-54-00-00-00-0a&serial=");
+}
+
+#[test]
+fn a_listed_machine_gets_the_installer_only_on_request_and_for_a_named_disk() {
+    let service = Service::unasked();
+    let drover = |arguments: &[&str]| service.coordinator.drover(arguments);
+    assert!(!service.script(M1).contains("kernel"));
+    drover(&["nodes"]).ok().says(&["drover node approve m1"]);
+    drover(&["node", "approve", "--pool", "metal"]).exits(2).says(&["m1", "m2"]);
+
+    let config = service.files.path().join("boot/default/autoinstall.yaml");
+    std::fs::write(&config, "version: 1").unwrap();
+    drover(&["node", "approve", "m1", "--yes"]).exits(1).says(&["does not name the disk"]);
+    std::fs::write(&config, AUTOINSTALL).unwrap();
+    drover(&["node", "approve", "02:00:00:00:00:09", "--pool", "metal"]).exits(1).says(&["--disk"]);
+    drover(&["node", "approve", "m1", "--yes"]).ok();
+    service.seed(M1);
+    std::fs::write(&config, AUTOINSTALL.replace("serial: '*{disk}'", "size: smallest")).unwrap();
+    assert!(!service.script(M1).contains("kernel"));
+
+    std::fs::remove_file(&config).unwrap();
+    drover(&["node", "approve", "m1", "--yes"]).exits(1).says(&["pass {disk} to its installer"]);
+    std::fs::write(config.with_file_name("cmdline"), "target={disk}").unwrap();
+    assert!(service.script(M1).contains("target=SYSTEM1"));
+}
+
+#[test]
+fn a_serial_that_two_machines_show_installs_neither() {
+    let service = Service::unasked();
+    let twins = ["08", "09"].map(|end| format!("mac=02-00-00-00-00-{end}&serial=CZ%2B2%20B"));
+    twins.iter().for_each(|it| drop(service.script(it)));
+    service.coordinator.drover(&["node", "approve", "m2", "--yes"]).ok();
+    assert!(twins.iter().all(|it| !service.script(it).contains("kernel")));
+    service.coordinator.drover(&["nodes"]).ok().says(&["may be another machine"]);
+}
+
+#[test]
+fn whoever_takes_a_seed_gets_no_secret_before_an_apply() {
+    let service = Service::start();
+    let coordinator = &service.coordinator;
+    coordinator.spawn(&["secret", "set", "token"], "hunter2").wait().ok();
+    let spec = format!(
+        "{SPEC}\nrollout: {{soak: 0s}}\ndefaults: {{labels: {{a: b}}, host: {{files: [{{path: /srv/a, secret: token}}]}}}}"
+    );
+    coordinator.apply(&spec).ok();
+    let mut agent = Agent::new("m1");
+    RUNTIME.block_on(agent.join(&coordinator.address, &service.token(&service.seed(M1)))).unwrap();
+    agent.start();
+    coordinator.await_status(&["1 connected"]);
+    drover_tests::stays("it gets nothing", 1, || agent.label("a").is_none());
+    coordinator.apply(&spec).ok().says(&["came by network boot, from 127.0.0.1"]);
+    assert_eq!(agent.label("a").unwrap(), "b");
 }

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use drover_coordinator::store;
 use drover_proto::v1::{self, admin_client::AdminClient};
 use drover_tests::fleet::{self, RUNTIME};
 use drover_tests::{Coordinator, conformance};
+use nix::sys::signal::Signal;
 
 use crate::{connect, coordinator};
 
@@ -78,42 +78,52 @@ fn a_hundred_kills_at_random_moments_lose_no_acknowledged_revision() {
 }
 
 #[test]
-fn a_damaged_backup_or_a_used_store_is_refused() {
-    let coordinator = coordinator();
-    coordinator.apply(&fleet::spec("")).ok();
-    coordinator.drover(&["backup", "whole"]).ok().says(&["keep it secret"]);
-    let path = |name| coordinator.folder.path().join(name);
-    let whole = fs::read(path("whole")).unwrap();
-    assert_eq!(path("whole").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+fn a_database_that_is_missing_or_incomplete_is_refused_and_a_clean_stop_leaves_it_whole() {
+    let mut coordinator = coordinator();
+    let _agents = fleet::start(&coordinator, 1);
+    coordinator.apply(&fleet::spec("labels: {a: b}")).ok();
+    let copy = |from: &Coordinator, files: &[&str]| {
+        let copy = Coordinator::stopped("127.0.0.1", &[]);
+        fs::create_dir(copy.data()).unwrap();
+        for file in files {
+            fs::copy(from.data().join(file), copy.data().join(file)).unwrap();
+        }
+        copy
+    };
+    let refuses = |copy: &Coordinator, why: &str| {
+        let serve = ["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"];
+        copy.drover(&serve).exits(1).says(&[why]);
+    };
+    coordinator.kill();
+    let without_log = copy(&coordinator, &["drover.db"]);
+    (0..2).for_each(|_| refuses(&without_log, "drover.db-wal"));
+    let lost = copy(&coordinator, &["admin.yaml"]);
+    refuses(&lost, "missing or empty");
+    assert_eq!(
+        lost.credentials("data/admin.yaml").ca,
+        coordinator.credentials("data/admin.yaml").ca
+    );
 
-    let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
-    let newer =
-        String::from_utf8(whole.clone()).unwrap().replacen("backup 1", "backup 2", 1).into_bytes();
-    for (bytes, why) in [
-        (&whole[..whole.len() - 9], "cut short"),
-        (&flipped, "damaged"),
-        (b"", "not a file from"),
-        (&newer, "newer"),
-    ] {
-        fs::write(path("bad"), bytes).unwrap();
-        coordinator.drover(&["restore", "bad", "--data-dir", "new"]).exits(2).says(&[why]);
-        assert!(!path("new").exists());
+    coordinator.restart();
+    let running = coordinator.process.take().unwrap();
+    running.signal(Signal::SIGTERM);
+    running.wait().ok();
+    assert!(!coordinator.data().join("drover.db-wal").exists());
+    let mut whole = copy(&coordinator, &["drover.db"]);
+    whole.restart();
+    assert_eq!(whole.outcomes(), ["completed"]);
+
+    let cut = copy(&coordinator, &["drover.db"]);
+    let file = fs::File::options().write(true).open(cut.data().join("drover.db")).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 4096).unwrap();
+    refuses(&cut, "cut short");
+    for lost in ["config/%", "meta"] {
+        let holed = copy(&coordinator, &["drover.db"]);
+        let database = rusqlite::Connection::open(holed.data().join("drover.db")).unwrap();
+        database.execute("DELETE FROM entries WHERE key LIKE ?1", [lost]).unwrap();
+        drop(database);
+        refuses(&holed, "it is missing");
     }
-    coordinator
-        .drover(&["restore", "whole", "--data-dir", "data"])
-        .exits(1)
-        .says(&["another coordinator"]);
-    coordinator.drover(&["restore", "whole", "--data-dir", "new"]).ok();
-    coordinator
-        .drover(&["restore", "whole", "--data-dir", "new"])
-        .exits(1)
-        .says(&["already holds"]);
-
-    let mut restored = Coordinator::stopped("127.0.0.1", &[]);
-    fs::rename(path("new"), restored.data()).unwrap();
-    restored.restart();
-    assert_eq!(restored.json("history"), coordinator.json("history"));
 }
 
 #[test]

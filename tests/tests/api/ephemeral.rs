@@ -72,6 +72,11 @@ fn user_data_pins_an_agent_that_outlives_an_upgrade() {
         (config["write_files"][0]["content"].as_str().unwrap(), Digest::of(b"old"));
     assert!(settings.contains(&format!("\ndeb aarch64 {old}\n")), "{settings}");
     coordinator.drover(&["token", "list"]).ok().says(&["unlimited"]);
+    let listed = coordinator.drover(&["token", "list", "-o", "json"]).json();
+    assert!(
+        listed.as_array().unwrap().iter().any(|it| it["limits"]["maxNodes"] == 100),
+        "{listed}"
+    );
 
     std::fs::write(&deb, "new").unwrap();
     coordinator.restart();

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
+mod backups;
 mod boot;
 mod certificates;
 mod dashboard;
@@ -11,6 +12,7 @@ mod ephemeral;
 mod formats;
 mod habits;
 mod joining;
+mod limits;
 mod metrics;
 mod overload;
 

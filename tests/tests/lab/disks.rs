@@ -88,8 +88,10 @@ fn not_one_byte_of_an_occupied_disk_changes() {
             "",
         )
     };
-    cluster.apply(&mount(", publish: {storageClass: a}")).exits(1).says(&["adopt: true"]);
-    cluster.apply(&mount("")).ok().says(&["mounted as it is"]);
+    let before = own.checksum();
+    cluster.apply(&mount("")).exits(1).says(&["did not make", "adopt: true"]);
+    assert_eq!(own.checksum(), before);
+    cluster.apply(&mount(", adopt: true")).ok().says(&["mounted as it is"]);
     assert_eq!(on("n1", "cat /mnt/data/keep.txt"), "kept");
     wipe(own, None).exits(1).says(&["in use for /mnt/data"]);
 }

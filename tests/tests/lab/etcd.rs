@@ -13,6 +13,98 @@ fn serve(host: &str, options: &[String]) -> Coordinator {
     Coordinator::start(host, &options.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
+/// Another coordinator on the same etcd.
+fn beside(first: &Coordinator, with_key: bool) -> Coordinator {
+    let mut other = Coordinator::stopped(first.address.split_once(':').unwrap().0, &[]);
+    other.options.clone_from(&first.options);
+    std::fs::create_dir(other.data()).unwrap();
+    if with_key {
+        give_key(first, &other);
+    }
+    other.restart();
+    other
+}
+
+fn give_key(from: &Coordinator, to: &Coordinator) {
+    std::fs::copy(from.data().join("secrets.key"), to.data().join("secrets.key")).unwrap();
+}
+
+fn holds_a_key(etcd: &Etcd) -> bool {
+    let entries = RUNTIME.block_on(async { etcd.open("/drover/").await.peek("").await.unwrap() });
+    entries.iter().any(|it| String::from_utf8_lossy(&it.value).contains("PRIVATE KEY"))
+}
+
+#[test]
+fn an_earlier_releases_keys_are_sealed_once_all_can_open_them_and_a_failover_crosses_that() {
+    let etcd = Etcd::start(1, false, &[]);
+    let fixture = lab::repository("tests/fixtures/cluster-66d3f95");
+    let database =
+        rusqlite::Connection::open(format!("file:{}/drover.db?immutable=1", fixture.display()))
+            .unwrap();
+    let mut rows = database.prepare("SELECT key, value FROM entries").unwrap();
+    let entries = rows
+        .query_map([], |row| Ok(store::Entry { key: row.get(0)?, value: row.get(1)? }))
+        .unwrap();
+    RUNTIME.block_on(async {
+        let earlier = lead(&*etcd.open("/drover/").await).await;
+        earlier.commit(put(entries.map(Result::unwrap))).await.unwrap();
+        earlier.resign().await;
+    });
+    let mut first = Coordinator::stopped("127.0.0.1", &[]);
+    first.options = etcd.arguments();
+    std::fs::create_dir(first.data()).unwrap();
+    std::fs::copy(fixture.join("secrets.key"), first.data().join("secrets.key")).unwrap();
+    first.restart();
+    let second = beside(&first, false);
+    first.await_status(&[&format!("{} cannot open the vault", second.address)]);
+    drover_tests::stays("it is not shut out", 22, || holds_a_key(&etcd));
+
+    give_key(&first, &second);
+    eventually("the keys are sealed", 30, || !holds_a_key(&etcd));
+    let mut keyless = Coordinator::stopped("127.0.0.1", &[]);
+    let serve = ["serve", "--data-dir", "data", "--listen", "127.0.0.1:0", &etcd.arguments()[0]];
+    keyless.process = Some(keyless.spawn(&serve, ""));
+    first.kill();
+    eventually("the second leads", 30, || second.log().contains(" leading, at revision"));
+    second
+        .spawn(&["secret", "set", "token"], "a token\n")
+        .wait()
+        .ok()
+        .says(&["has that value already"]);
+    drop(second);
+    drover_tests::stays("one without the key never leads", 8, || {
+        !keyless.log().contains(" leading, at")
+    });
+    assert!(keyless.log().contains("secrets.key is missing"), "{}", keyless.log());
+    drop(keyless.process.take());
+}
+
+#[test]
+fn a_new_etcd_gets_no_key_and_others_history_in_it_is_kept() {
+    let etcd = Etcd::start(1, false, &[]);
+    let mut raw = RUNTIME.block_on(etcd_client::Client::connect(&etcd.urls, None)).unwrap();
+    let revision = RUNTIME
+        .block_on(raw.put("/registry/a", "theirs", None))
+        .unwrap()
+        .header()
+        .unwrap()
+        .revision();
+    let coordinator =
+        serve("127.0.0.1", &[etcd.arguments(), vec!["--etcd-compaction=1s".into()]].concat());
+    coordinator.apply(&fleet::spec("")).ok();
+    assert!(!holds_a_key(&etcd));
+    drover_tests::stays("their history is there", 4, || {
+        RUNTIME
+            .block_on(
+                raw.get(
+                    "/registry/a",
+                    Some(etcd_client::GetOptions::new().with_revision(revision)),
+                ),
+            )
+            .is_ok()
+    });
+}
+
 #[test]
 fn etcd_conforms_over_tls_with_a_member_down() {
     let mut etcd = Etcd::start(3, true, &[]);
@@ -130,7 +222,9 @@ fn a_rollout_survives_a_killed_leader_a_frozen_one_and_a_lost_quorum() {
     let options =
         [etcd.arguments(), vec![format!("--kubeconfig={}", Cluster::kubeconfig().display())]]
             .concat();
-    let mut all = [(); 3].map(|()| serve("10.77.0.1", &options));
+    let first = serve("10.77.0.1", &options);
+    let [second, third] = [(); 2].map(|()| beside(&first, true));
+    let mut all = [first, second, third];
     let servers = all.each_ref().map(|it| it.address.clone()).join(",");
     // This one is a standby, and sends the command on to the leader.
     let token = all[2].token(&["--uses", "5"]);

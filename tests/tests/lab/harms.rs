@@ -150,5 +150,5 @@ fn every_ordinary_change_completes_and_ends_no_pod() {
         kube::assert_node_works("n2", "app-n1");
         assert_eq!(kube::pods(), pods);
     });
-    cluster.apply(&cluster.spec("", "")).ok();
+    cluster.apply(&cluster.spec("", "drain: {evictUnmanaged: true}")).ok();
 }

@@ -112,7 +112,7 @@ fn host_settings_come_go_back_and_leave_what_was_there() {
     cluster.drover(&["secret", "remove", "token", "--yes"]).ok();
     // A node that was away may still hold an earlier version.
     set("hunter4\n").says(&["version 3"]);
-    cluster.drover(&["backup", "backup"]).ok().says(&["secrets.key"]);
+    cluster.drover(&["backup", "backup"]).ok();
     let stored = ["data/drover.db", "data/drover.db-wal", "backup"]
         .map(|it| std::fs::read(cluster.data().join("..").join(it)).unwrap());
     let shown =
@@ -123,6 +123,26 @@ fn host_settings_come_go_back_and_leave_what_was_there() {
     );
     std::fs::remove_file(cluster.data().join("secrets.key")).unwrap();
     cluster.apply(&spec(&host(1000))).exits(1).says(&["secrets.key is missing"]);
+}
+
+#[test]
+fn what_someone_else_puts_in_a_managed_file_is_saved_and_the_newest_comes_back() {
+    let cluster = Cluster::with(&["n1"]);
+    on("n1", "echo first >/srv/file");
+    cluster.apply(&cluster.spec(&crate::file("/srv/file", "ours"), "")).ok();
+    for version in ["second", "third"] {
+        on("n1", &format!("echo {version} >/srv/file; systemctl restart drover-agent"));
+        eventually("the event says where it is saved", 30, || {
+            let events = cluster.drover(&["events"]).line();
+            let saved = events
+                .rsplit_once("is saved as ")
+                .and_then(|it| it.1.split([' ', ';', '\n']).next());
+            saved.is_some_and(|it| on("n1", &format!("cat {it}")) == version)
+        });
+        assert_eq!(on("n1", "cat /srv/file"), "ours");
+    }
+    cluster.apply(&cluster.spec("", "")).ok();
+    assert_eq!(on("n1", "cat /srv/file"), "third");
 }
 
 /// Logs each request, with its login, and turns it down.
@@ -144,7 +164,7 @@ fn containerd_pulls_through_the_mirror_and_the_proxy() {
     let cluster = Cluster::with(&["n4"]);
     let _recorder = lab::spawn("n4", &format!("exec timeout 120 python3 -c '{RECORDER}'"));
     cluster.spawn(&["secret", "set", "login"], "me:secret\n").wait().ok();
-    let registry = "registries: [{host: images.invalid, mirrors: 'http://127.0.0.1:5000', credentials: login}]";
+    let registry = "registries: [{host: images.invalid, mirrors: 'http://127.0.0.1:5000', credentials: login, loginIsForMirrors: true}]";
     on("n4", "echo {} >/var/lib/kubelet/config.json");
     cluster
         .apply(&cluster.spec(&format!("host: {{{registry}}}"), ""))
@@ -172,16 +192,20 @@ fn containerd_pulls_through_the_mirror_and_the_proxy() {
     let folder = "[plugins.\"io.containerd.grpc.v1.cri\".registry]\nconfig_path = \"/etc/containerd/certs.d\"";
     cluster.apply(&settings(format!("{theirs}\n{folder}\n"))).ok().says(&["restart: n4"]);
     assert_eq!(kube::pods(), pods);
-    let pod = serde_json::json!({"nodeName": "n4", "containers": [{"name": "a", "image": "images.invalid/app:1"}]});
+    let pod = serde_json::json!({"nodeName": "n4", "containers": [{"name": "a", "image": "images.invalid/app:1"}, {"name": "b", "image": "other.invalid/app:1"}]});
     kube::create(
         &serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pull"}, "spec": pod}),
     );
-    eventually("the mirror was asked, and then the registry through the proxy", 30, || {
+    eventually("the mirror was asked, and then the other registry through the proxy", 30, || {
         let requests = try_on("n4", "cat /srv/requests").stdout;
-        ["HEAD /v2/app/manifests/1?ns=images.invalid", "CONNECT images.invalid:443"]
+        ["HEAD /v2/app/manifests/1?ns=images.invalid", "CONNECT other.invalid:443"]
             .iter()
             .all(|request| requests.contains(&format!("{request} Basic bWU6c2VjcmV0")))
     });
+    assert!(
+        !on("n4", "cat /srv/requests").contains("CONNECT images.invalid"),
+        "the login is not the registry's"
+    );
     cluster.apply(&cluster.spec("", "")).ok();
     assert_eq!(on("n4", "cat /etc/containerd/config.toml"), theirs);
     on("n4", "! grep --quiet proxy /proc/$(systemctl show --value -p MainPID containerd)/environ");

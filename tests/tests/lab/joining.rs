@@ -109,4 +109,9 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
         !tokens.contains("TWFkZSBieSBEcm92ZXIg"),
         "a token that says `Made by Drover ` is left"
     );
+
+    on("new2", "kubeadm reset --force; systemctl restart drover-agent");
+    kubectl(&["delete", "node", "new2"]).ok();
+    cluster.await_status(&["new2: cannot join", "was reset by hand"]);
+    kubectl(&["get", "node", "new2"]).exits(1);
 }

@@ -88,6 +88,18 @@ fn the_agent_is_upgraded_removed_and_purged_under_running_pods() {
 }
 
 #[test]
+fn a_change_on_trial_goes_with_the_package() {
+    let mut cluster = Cluster::with(&["n1"]);
+    let _reinstall = Reinstall("n1");
+    let _applying = cluster.start_apply(&cluster.spec(crate::MUTE, ""));
+    let is_on_trial = || lab::runs_with("n1", "--kube-api-content-type=text/nope");
+    eventually("the trial has begun", 60, is_on_trial);
+    cluster.kill();
+    removes("n1", "drover-agent", "dpkg --remove drover-agent");
+    assert!(!is_on_trial() && property("n1", "kubelet", "ActiveState") == "active");
+}
+
+#[test]
 fn an_agent_without_a_package_installs_its_own_unit() {
     let mut cluster = Cluster::with(&[]);
     lab(&["add", "new1", "21"]).ok();

@@ -257,3 +257,13 @@ fn host_settings_and_labels_that_steer_soak_and_keep_the_budget() {
     apply.wait().ok();
     assert!(THREE.iter().all(|node| on(node, "cat /srv/new") == "ours"));
 }
+
+#[test]
+fn the_right_to_make_a_proofs_pod_makes_no_privileged_one() {
+    let _turn = Cluster::with(&[]);
+    let config = format!("--kubeconfig={}", Cluster::kubeconfig().display());
+    let image = format!("--image={}", kube::IMAGE);
+    kubectl(&[&config, "--namespace=drover-system", "run", "root", "--privileged", &image])
+        .exits(1)
+        .says(&["violates PodSecurity"]);
+}

@@ -1,4 +1,3 @@
-use std::fs;
 use std::process::Command;
 
 use drover_tests::kube::{self, Cordons};
@@ -54,10 +53,7 @@ fn after_a_restore_nodes_that_are_ahead_are_held_until_an_admin_decides() {
     cluster.apply(&newer).ok();
     let (started, cordons) = (lab::invocations(&THREE), Cordons::watch());
 
-    cluster.kill();
-    fs::remove_dir_all(cluster.data()).unwrap();
-    cluster.drover(&["restore", "saved", "--data-dir", "data"]).ok();
-    cluster.restart();
+    cluster.restore("saved");
     cluster.await_status(&[
         "3 connected",
         "ahead of the restored spec: n1 (revision 2), n2 (revision 2), n3",

@@ -269,3 +269,12 @@ fn a_frozen_filesystem_stops_neither_the_agent_nor_a_revert() {
     assert_eq!(agent(), first_agent);
     on("n1", "umount /mnt/slow");
 }
+
+#[test]
+fn without_kubernetes_access_a_lower_limit_ends_no_pod() {
+    let cluster = Cluster::custom(&["n1"], Vec::new);
+    kube::workload("Deployment", "web", Some(3), kube::only_on(&["n1"]));
+    let (pods, started) = (kube::pods(), lab::invocation("n1"));
+    cluster.apply(&cluster.spec(&crate::max_pods(2), "")).exits(1).says(&["would admit 2"]);
+    assert_eq!((kube::pods(), lab::invocation("n1")), (pods, started));
+}

@@ -154,9 +154,14 @@ fn shared_and_discovered_folders_are_published_unless_they_hold_someones_files()
             "",
         )
     };
-    let no_volumes = json!([{"op": "remove", "path": "/rules/6"}]).to_string();
     let role = kube::get(&["clusterrole", "drover-coordinator"]);
-    assert_eq!(role["rules"][6]["resources"][0], "persistentvolumes");
+    let rule = role["rules"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .position(|it| it["resources"][0] == "persistentvolumes")
+        .unwrap();
+    let no_volumes = json!([{"op": "remove", "path": format!("/rules/{rule}")}]).to_string();
     kubectl(&["patch", "clusterrole", "drover-coordinator", "--type=json", "--patch", &no_volumes])
         .ok();
     let apply = cluster.spawn(&["apply", "--file", "-", "--yes"], &spec(""));

@@ -9,6 +9,10 @@ const DEFINITION: &str = "apiVersion: example.com/v1
 kind: Gadget
 metadata: {name: one, namespace: tools}
 ---
+apiVersion: example.com/v1
+kind: Gadget
+metadata: {name: database, namespace: tools}
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: gadgets.example.com}
@@ -76,12 +80,29 @@ pub fn add_ons_come_in_order_and_only_what_drover_made_goes(life: &mut Life) {
     );
     assert_eq!(kube::get(&["configmap", "theirs"])["data"]["a"], "b");
 
+    // As an operator would: the resource owns an object that owns a claim.
+    let mut owner = kube::get(&["--namespace", "tools", "gadget", "database"]);
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    for (kind, spec) in [("ConfigMap", None), ("PersistentVolumeClaim", Some(claim))] {
+        let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "database", "uid": owner["metadata"]["uid"]});
+        let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "database", "ownerReferences": [reference]}});
+        spec.into_iter().for_each(|it| object["spec"] = it);
+        let create = ["create", "--namespace", "tools", "--output", "json", "--filename", "-"];
+        owner = drover_tests::run(
+            std::process::Command::new("kubectl").args(create),
+            &object.to_string(),
+        )
+        .json();
+    }
+
     life.set("addons", "[]")
         .ok()
         .says(&["removed Deployment tools/helper", "Namespace tools has left the spec, and stays"]);
     assert!(
         !exists("deployment/helper") && !exists("gadget/one") && exists("crd/gadgets.example.com")
     );
+    assert!(exists("gadget/database") && exists("persistentvolumeclaim/database"));
     kubectl(&["get", "configmap", "theirs"]).ok();
 }
 

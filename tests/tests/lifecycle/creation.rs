@@ -56,7 +56,9 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
     let ca = || try_on("c1", "cat /etc/kubernetes/pki/ca.crt").stdout;
     let first_ca = ca();
     on("c1", "systemctl kill --signal KILL drover-agent");
-    eventually("it starts anew", 120, || ![first_ca.as_str(), ""].contains(&ca().as_str()));
+    eventually("it starts anew, once kubeadm has ended", 240, || {
+        ![first_ca.as_str(), ""].contains(&ca().as_str())
+    });
     life.fleet.apply(&life.spec()).ok();
     PLANES.into_iter().for_each(assert_etcd_is_tuned);
     life.fleet.fetch_kubeconfig();

@@ -29,7 +29,8 @@ pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
         reset(life, node).ok();
         on(
             node,
-            "test ! -e /etc/kubernetes/kubelet.conf -a ! -e /var/lib/etcd/member; ! pidof keepalived",
+            "test ! -e /etc/kubernetes/kubelet.conf -a ! -e /var/lib/etcd/member; ! pidof keepalived
+             test -z \"$(grep -rlas /registry/secrets /var/lib/etcd* /etc/kubernetes)\" -a ! -e /etc/kubernetes/drover",
         );
         life.fleet.machines.retain(|it| it != node);
         life.await_calm();

@@ -30,27 +30,29 @@ fn seaweedfs(life: &Life) -> Background {
         weed.args(["-master.volumeSizeLimitMB=64", "-volume.max=40", "-volume.minFreeSpace=0"]),
         "",
     );
-    eventually("the bucket is made", 90, || {
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--fail",
-            "--silent",
-            "--request",
-            "PUT",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-            "--user",
-            LOGIN,
-        ]);
-        run(
-            curl.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
-                .arg(format!("{S3}/backups")),
-            "",
-        )
-        .code
-            == Some(0)
-    });
+    eventually("the bucket is made", 90, || s3("", &["--request", "PUT"]).code == Some(0));
     server
+}
+
+fn s3(object: &str, arguments: &[&str]) -> Ran {
+    let mut curl = Command::new("curl");
+    curl.args(["--fail", "--silent", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", LOGIN]);
+    curl.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+    run(curl.args(arguments).arg(format!("{S3}/backups/{object}")), "")
+}
+
+fn assert_only_the_key_opens(life: &Life, start: &str, key: &str) {
+    let listing = s3("", &[]).line();
+    let object = listing.split(['<', '>']).find(|it| it.starts_with(start)).unwrap();
+    let file = life.fleet.folder.path().join("object");
+    s3(object, &["--output", file.to_str().unwrap()]).ok();
+    let marker = format!("configmaps/{NAMESPACE}/kept");
+    assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(&marker));
+    assert!(
+        run(Command::new("age").args(["--decrypt", "--identity", "-"]).arg(file), key)
+            .line()
+            .contains(&marker)
+    );
 }
 
 fn listed(life: &Life) -> Vec<Value> {
@@ -87,10 +89,15 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     life.fleet.spawn(&["secret", "set", "s3-login"], LOGIN).wait().ok();
     let etcd = |interval| {
         format!(
-            "{{{ETCD}, snapshots: {{interval: {interval}, keep: 1, s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-login}}}}}}"
+            "{{{ETCD}, snapshots: {{interval: {interval}, keep: 1, s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-login, key: snapshots}}}}}}"
         )
     };
     let before = PLANES.map(api_server);
+    life.set("etcd", &etcd("1s").replace(", key: snapshots", "")).exits(1).says(&["age-keygen"]);
+    let key = run(&mut Command::new("age-keygen"), "").line();
+    life.fleet.spawn(&["secret", "set", "snapshots"], &key).wait().ok();
+    let neighbours = "lab/scheduled-20200101-000000.0123456789ab.db.age";
+    s3(neighbours, &["--request", "PUT", "--data", "theirs"]).ok();
     life.set("etcd", &etcd("1s")).ok();
     eventually("two were taken on schedule", 120, || {
         life.fleet.log().matches("took the snapshot scheduled-").count() >= 2
@@ -109,6 +116,8 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     let all = listed(life);
     assert_eq!(all.len(), 2, "{all:?}");
     assert!(all.iter().all(|it| it["places"] == json!(["c1", "c2", "c3", "s3"])), "{all:?}");
+    assert_eq!(s3(neighbours, &[]).line(), "theirs");
+    assert_only_the_key_opens(life, "lab/by-hand.", &key);
     kubectl(&["delete", "configmap", "kept"]).ok();
     kubectl(&["create", "configmap", "later"]).ok();
 

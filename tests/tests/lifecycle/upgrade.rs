@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::*;
 
 const NODES: [&str; 4] = ["c1", "c2", "c3", "w1"];
+const FIND_UPGRADE: &str = "pgrep --full '^[^ ]*kubeadm upgrade apply'";
 
 pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life) {
     let [first, next] = blank::releases();
@@ -22,8 +23,6 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         "sed -n 's/.*image:.*etcd:\\([0-9.-]*\\).*/\\1/p' /etc/kubernetes/manifests/etcd.yaml",
     )
     .into();
-    let patch = json!({"data": {"ClusterConfiguration": config.to_string()}}).to_string();
-    kubectl(&[&["patch"], &settings[..], &["--patch", &patch]].concat()).ok();
 
     let anywhere = json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
     kube::workload("Deployment", "web", Some(4), json!({"tolerations": anywhere}));
@@ -49,11 +48,24 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/; s/bind-address=127.0.0.1/bind-address=0.0.0.0/",
     );
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane="]).ok();
-    eventually("the plan names both", 30, || {
+    on("w1", "echo 'podPidsLimit: 9000' >>/var/lib/kubelet/config.yaml");
+    // kubeadm would then start etcd on an empty folder.
+    let set_data_folder = |folder: &str| {
+        let mut config = config.clone();
+        config["etcd"]["local"]["dataDir"] = folder.into();
+        let patch = json!({"data": {"ClusterConfiguration": config.to_string()}}).to_string();
+        kubectl(&[&["patch"], &settings[..], &["--patch", &patch]].concat()).ok();
+    };
+    set_data_folder("/var/lib/elsewhere");
+    eventually("the plan names all", 30, || {
         let plan = life.fleet.plan(&life.spec()).exits(1).text();
         plan.contains("would drop --profiling, the value of --bind-address, which")
             && plan.contains("needs the upgrade; enroll w1")
+            && plan.contains("would reset podPidsLimit")
+            && plan.contains("the value of --data-dir")
     });
+    set_data_folder("/var/lib/etcd");
+    on("w1", "sed -i /podPidsLimit/d /var/lib/kubelet/config.yaml");
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
     edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/");
 
@@ -67,7 +79,7 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         lab::try_on("c1", "curl --silent --fail http://10.77.0.13:8001").code == Some(0)
     });
     life.fleet.drover(&["rollout", "resume"]).ok();
-    let (mut killed, mut order) = (false, Vec::new());
+    let (mut killed, mut restarted, mut order) = (false, false, Vec::new());
     eventually("the upgrade is complete", 1200, || {
         std::thread::sleep(std::time::Duration::from_secs(1));
         let pods = kubectl(&["get", "pods,nodes", "--output", "json", "--request-timeout", "3s"]);
@@ -91,11 +103,20 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
             life.fleet.restart();
             killed = true;
         }
+        if !restarted && order.len() == 2 && lab::try_on("c3", FIND_UPGRADE).code == Some(0) {
+            on(
+                "c3",
+                &format!(
+                    "pid=$({FIND_UPGRADE}); systemctl restart drover-agent; sleep 1; test -d /proc/$pid"
+                ),
+            );
+            restarted = true;
+        }
         let status = life.fleet.json("status");
         assert!(status["phase"] == "running" || status["phase"] == "completed", "{status}");
         status["phase"] == "completed" && status["kubernetes"]["pending"] == ""
     });
-    assert!(killed);
+    assert!(killed && restarted);
     assert_eq!(order, NODES);
     on("c1", &format!("test -s /var/lib/etcd-snapshots/before-{next}-*.db"));
     for node in PLANES {

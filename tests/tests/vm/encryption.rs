@@ -31,10 +31,10 @@ fn the_life_of_an_encrypted_disk() {
     assert!(shows_marker("PLAIN") && !shows_marker("SECRET"));
 
     opens_at_boot_without_drover(&mut machine);
-    warns_until_there_is_a_recovery_key(&machine);
     grows_with_its_disk();
     comes_back_after_it_was_pulled();
     is_closed_and_kept_while_out_of_the_spec(&machine);
+    its_key_outlives_the_node_and_the_coordinator(&mut machine);
 }
 
 fn opens_at_boot_without_drover(machine: &mut Machine) {
@@ -48,19 +48,50 @@ fn opens_at_boot_without_drover(machine: &mut Machine) {
     machine.start_drover();
 }
 
-fn warns_until_there_is_a_recovery_key(machine: &Machine) {
-    machine.await_status(&["recovery-key"]);
+fn its_key_outlives_the_node_and_the_coordinator(machine: &mut Machine) {
+    machine.await_status(&["no backup has the newest keys to encrypted disks"]);
+    machine.mount("").ok();
+    machine.drover(&["node", "remove", NODE, "--yes"]).ok();
+    machine.drover(&["backup", "saved"]).ok();
+    machine.restore("saved");
+    assert!(!machine.drover(&["status"]).line().contains("no backup"));
+
+    on("systemctl stop drover-agent; rm -r /var/lib/drover-agent /etc/drover");
+    on(&format!(
+        "drover-agent join --server {} --token {}",
+        machine.address,
+        machine.token(&["--node", NODE])
+    ));
+    machine.await_connected();
+    let adopting = SECRET.replace("true", "true, adopt: true");
+    machine.mount(&adopting).exits(1).says(&["has no key for it"]);
     machine.drover(&["disk", "recovery-key", NODE, "SECRET", "--out", "recovery"]).ok();
-    eventually("the warning is gone", 60, || {
-        !machine.drover(&["status"]).line().contains("recovery-key")
-    });
-    let file = machine.folder.path().join("recovery");
-    vm(&["copy", file.to_str().unwrap(), "/run/recovery"]).ok();
-    let disk = device("SECRET");
-    let own = format!("/etc/drover/keys/$(cryptsetup luksUUID {disk}).key");
-    let opens = |key| holds(&format!("cryptsetup open --test-passphrase --key-file {key} {disk}"));
-    assert!(opens("/run/recovery") && opens(&own) && !opens("/etc/hostname"));
-    assert!(!holds(&format!("cmp --silent /run/recovery {own}")));
+    machine.drover(&["events"]).ok().says(&["was given the key to the disk SECRET"]);
+    let own = on(&format!(
+        "mkdir -p /etc/drover/keys; echo /etc/drover/keys/$(cryptsetup luksUUID {}).key",
+        device("SECRET")
+    ));
+    vm(&["copy", machine.folder.path().join("recovery").to_str().unwrap(), &own]).ok();
+    machine.mount(&adopting).ok();
+    assert_marker("/mnt/secret");
+}
+
+#[test]
+fn an_encrypted_runtime_folder_leaves_no_original_in_the_clear() {
+    let mut machine = Machine::enrolled();
+    machine.add_disks("512M", &[("IMAGES", VIRTIO)]);
+    on("mkdir -p /var/lib/containerd/layer");
+    write_marker("/var/lib/containerd/layer");
+    machine
+        .mount("{path: /var/lib/containerd, disk: {serial: IMAGES}, format: ext4, encrypt: true}")
+        .ok();
+    assert_marker("/var/lib/containerd/layer");
+    assert_eq!(
+        on(
+            "mount --mkdir --bind /var/lib /run/beneath; find /run/beneath/containerd -name marker; umount /run/beneath"
+        ),
+        ""
+    );
 }
 
 fn grows_with_its_disk() {

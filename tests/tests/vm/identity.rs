@@ -1,9 +1,9 @@
-use drover_tests::vm::{Machine, NODE, device, mounted, on, vm, wait_until, write};
+use drover_tests::vm::{Machine, NODE, device, mounted, on, raw, vm, wait_until, write};
 
 use crate::{VIRTIO, assert_all_zeros, assert_marker, write_marker};
 
 #[test]
-fn s2_a_mount_follows_its_disk_when_a_blank_one_takes_the_kernel_name() {
+fn a_mount_follows_its_disk_when_a_blank_one_takes_the_kernel_name() {
     const DATA: &str = "{path: /mnt/data, disk: {serial: A1}, format: ext4}";
     let mut machine = Machine::enrolled();
     machine.add_disks("64M", &[("A1", "nvme")]);
@@ -97,4 +97,25 @@ fn disks_are_selected_by_what_lsblk_shows_and_folders_are_named_by_serial() {
     assert_eq!(listed["model"], "Spinner");
     assert_eq!(listed["sizeBytes"], 64 << 20);
     assert!(listed["wwid"].as_str().unwrap().ends_with("5000c500000000a1"), "{listed}");
+}
+
+#[test]
+fn a_copy_with_another_serial_is_not_mounted_at_boot() {
+    let mut machine = Machine::enrolled();
+    machine.add_disks("64M", &[("REAL", VIRTIO), ("REAL2", VIRTIO)]);
+    machine.mount("{path: /mnt/data, disk: {serial: REAL}, format: ext4}").ok();
+    write_marker("/mnt/data");
+    machine.stop_drover();
+    on(&format!("dd if={} of={} bs=1M conv=fsync", device("REAL"), device("REAL2")));
+    let before = std::fs::read(raw("REAL2")).unwrap();
+    vm(&["reboot"]).ok();
+    wait_until("[[ $(journalctl --boot --unit 'drover-check-*') == *'unplug that copy'* ]]");
+    on("! mountpoint -q /mnt/data");
+    machine.start_drover();
+    machine.await_status(&["is not the disk REAL"]);
+    assert!(std::fs::read(raw("REAL2")).unwrap() == before);
+    on(&format!("wipefs --all {}", device("REAL2")));
+    on("udevadm trigger --settle --subsystem-match=block");
+    wait_until("mountpoint -q /mnt/data");
+    assert_eq!(mounted("/mnt/data"), "ext4 on REAL");
 }

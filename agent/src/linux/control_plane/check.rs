@@ -67,7 +67,7 @@ pub async fn check(
     Ok(())
 }
 
-fn read_yaml(path: &str) -> Result<Value, HostError> {
+pub fn read_yaml(path: &str) -> Result<Value, HostError> {
     Ok(durable::read(Path::new(path))?
         .and_then(|it| serde_saphyr::from_str(&it).ok())
         .unwrap_or_default())

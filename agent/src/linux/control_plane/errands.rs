@@ -1,10 +1,11 @@
 //! What the coordinator asks of a node for the cluster as a whole.
 
-use drover_proto::v1::ErrandResult;
 use drover_proto::v1::cluster_errand::Task;
+use drover_proto::v1::{ClusterErrand, ErrandResult};
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::Component;
 
+use super::envelope::Keys;
 use super::etcd::Etcd;
 use super::s3::S3;
 use super::{api_server, certificates, kubeadm, pods, restore, snapshots};
@@ -14,7 +15,7 @@ use crate::linux::systemd::Systemd;
 pub async fn run_errand(
     systemd: &Systemd,
     confirmed: &NodeConfig,
-    task: Option<Task>,
+    ClusterErrand { task, snapshot_keys }: ClusterErrand,
 ) -> Result<ErrandResult, HostError> {
     let refused = |why: &str| HostError::Refused(why.into());
     confirmed
@@ -25,20 +26,24 @@ pub async fn run_errand(
     match task.ok_or(refused("this agent does not know that command; upgrade it"))? {
         Task::Found(order) => kubeadm::found(systemd, confirmed, &order).await?,
         Task::ShareCertificates(key) => kubeadm::share_certificates(confirmed, &key).await?,
-        Task::Reset(_) => kubeadm::reset(systemd).await?,
+        Task::Reset(_) => kubeadm::reset(systemd, confirmed).await?,
         Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
         // A cluster whose etcd is elsewhere has no members on its nodes.
         Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::find()?.is_none() => {}
         Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
         Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
-        Task::TakeSnapshot(order) => snapshots::take(confirmed, &order).await?,
+        Task::TakeSnapshot(order) => {
+            snapshots::take(confirmed, &order, Keys::keep(&snapshot_keys)?).await?
+        }
         Task::ListSnapshots(_) => result.snapshots = snapshots::local(),
         Task::ListBucket(_) => {
             if let Some(bucket) = S3::of(confirmed)? {
-                result.snapshots = bucket.list().await?;
+                result.snapshots = bucket.list().await?.into_iter().map(|it| it.snapshot).collect();
             }
         }
-        Task::FetchSnapshot(name) => snapshots::fetch(confirmed, &name).await?,
+        Task::FetchSnapshot(name) => {
+            snapshots::fetch(confirmed, &name, Keys::keep(&snapshot_keys)?).await?
+        }
         Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],
         Task::Seed(name) => restore::seed(&name).await?,
         Task::Admit(member) => result.members = restore::admit(&member).await?,

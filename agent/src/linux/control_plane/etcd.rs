@@ -1,6 +1,6 @@
 //! etcd's own tools, run from the image that this node's member uses.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Output;
 
 use drover_proto::v1::Member;
@@ -30,6 +30,13 @@ impl Etcd {
         self.0.flag(name).ok_or_else(|| HostError::Refused(format!("its etcd has no --{name}")))
     }
 
+    /// On the node. The manifest may mount it under another path.
+    pub fn data_folder(&self) -> Result<PathBuf, HostError> {
+        self.0
+            .host_path(self.flag("data-dir")?)
+            .ok_or(HostError::Refused("its etcd keeps its data in no folder of the node".into()))
+    }
+
     pub fn member(&self) -> Result<Member, HostError> {
         let (name, peer_url) =
             (self.flag("name")?.into(), self.flag("initial-advertise-peer-urls")?.into());
@@ -39,7 +46,7 @@ impl Etcd {
     async fn output(&self, arguments: &[&str]) -> Result<Output, HostError> {
         let mut ctr = Command::new("ctr");
         ctr.args(["--namespace", "k8s.io", "run", "--rm", "--net-host"]);
-        for folder in [PKI, snapshots::FOLDER, self.flag("data-dir")?]
+        for folder in [PKI, snapshots::FOLDER, &self.data_folder()?.to_string_lossy()]
             .iter()
             .filter(|it| Path::new(it).exists())
         {

@@ -1,44 +1,85 @@
 //! What someone has put into a manifest. An upgrade writes each manifest anew, without it.
 
+use std::path::Path;
+
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release};
 use tokio::process::Command;
 
+use super::check::read_yaml;
+use super::cluster_config::{self, KUBELET_CONFIG};
 use super::manifest::{self, FOLDER, Manifest};
 use super::overlay::{self, Overlay};
 use crate::linux::{HostError, program};
 
-/// Asks kubeadm what it would write for the release that runs now.
-pub async fn lost_in_upgrade(
-    candidate: &NodeConfig,
-    running: Release,
-) -> Result<Vec<String>, HostError> {
+/// Empty once a first try has replaced the kubeadm that made the manifests, since the next has other defaults.
+async fn diff(running: Release) -> Result<String, HostError> {
+    let own =
+        program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
+    if Path::new(super::upgrade::UNDER_WAY).exists() && own.trim() != format!("v{running}") {
+        return Ok(String::new());
+    }
     let mut kubeadm = Command::new("kubeadm");
     kubeadm.args(["upgrade", "diff", &format!("v{running}"), "--context-lines=10000"]);
     let ran = program::output(&mut kubeadm).await?;
     if !ran.status.success() {
         return Err(super::kubeadm::failure("upgrade diff", &ran));
     }
-    let (diff, mut problems) = (String::from_utf8_lossy(&ran.stdout), Vec::new());
+    Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
+}
+
+/// Compares the manifests with what kubeadm would write for the release that runs now.
+pub async fn lost_in_upgrade(
+    confirmed: &NodeConfig,
+    running: Release,
+) -> Result<Vec<String>, HostError> {
+    let (diff, mut problems) = (diff(running).await?, Vec::new());
     for component in Component::ALL {
         let path = manifest::path(FOLDER, component).display().to_string();
-        let (Some(live), Some(new)) = (Manifest::read(FOLDER, component)?, new_side(&diff, &path))
-        else {
-            continue;
+        let Some(live) = Manifest::read(FOLDER, component)?.map(|it| it.base()) else { continue };
+        let fresh = match (component, new_side(&diff, &path)) {
+            (Component::Etcd, _) => {
+                let (cluster, server) = (
+                    cluster_config::read("kubeadm-config", "ClusterConfiguration").await?,
+                    super::api_server()?,
+                );
+                cluster_config::fresh_etcd(
+                    &live,
+                    &cluster,
+                    server.as_ref().and_then(|it| it.flag("advertise-address")).unwrap_or_default(),
+                )
+            }
+            (_, None) => continue,
+            (_, Some(new)) => Manifest::parse(&new).ok_or_else(|| {
+                HostError::Refused(format!(
+                    "`kubeadm upgrade diff` shows no whole manifest for {path}"
+                ))
+            })?,
         };
-        let fresh = Manifest::parse(&new).ok_or_else(|| {
-            HostError::Refused(format!("`kubeadm upgrade diff` shows no whole manifest for {path}"))
-        })?;
-        let upgraded = fresh.with(&Overlay::wanted(candidate, component, None));
-        let lost = lost(&live.base(), &upgraded);
+        // As in kubeadm's patches, which leave out what the file has by itself.
+        let lost = lost(&live, &fresh.with(&Overlay::wanted(confirmed, component, Some(&live))));
         if !lost.is_empty() {
             problems.push(format!(
-                "the upgrade would drop {}, which only {path} has; put that in the spec or in the ConfigMap kubeadm-config, or take it out of the file",
+                "the upgrade would drop {}, which only {path} has; put that in the ConfigMap kubeadm-config, or move it from the file to the spec in an apply of its own",
                 lost.join(", ")
             ));
         }
     }
     Ok(problems)
+}
+
+/// Every node gets the cluster's kubelet config in place of its own.
+pub async fn lost_from_kubelet(candidate: &NodeConfig) -> Result<Option<String>, HostError> {
+    let (own, cluster) =
+        (read_yaml(KUBELET_CONFIG)?, cluster_config::read("kubelet-config", "kubelet").await?);
+    let lost = cluster_config::kubelet_differences(
+        &own,
+        &cluster,
+        &candidate.kubelet.config.clone().into(),
+    );
+    Ok((!lost.is_empty()).then(|| {
+        format!("the upgrade would reset {}, which only {KUBELET_CONFIG} has; put that in `kubelet.config`", lost.join(", "))
+    }))
 }
 
 /// Names only, since a value may be a secret.
@@ -58,9 +99,24 @@ fn lost(before: &Manifest, after: &Manifest) -> Vec<String> {
         let part = if values.is_empty() { "" } else { "the value of " };
         (!is_kept).then(|| format!("{part}--{name}"))
     };
-    let mounts = before.mounts().filter(|it| !after.has_mount(it));
+    let mounts = before
+        .mounts()
+        .filter(|it| !after.has_mount(it) || after.host_path(it) != before.host_path(it));
     let variables = before.variables().filter(|name| after.variables().all(|it| it != *name));
+    // What a site's own patches most often change.
+    let timings =
+        ["livenessProbe", "readinessProbe", "startupProbe"].into_iter().flat_map(|probe| {
+            ["failureThreshold", "initialDelaySeconds", "periodSeconds", "timeoutSeconds"]
+                .map(|it| format!("containers/0/{probe}/{it}"))
+        });
+    let fields = timings
+        .chain(["containers/0/resources", "containers/1", "initContainers"].map(String::from));
+    let differs = |field: &String| {
+        let [old, new] = [before, after].map(|it| it.0["spec"].pointer(&format!("/{field}")));
+        old.is_some() && old != new
+    };
     (flags(before.command()).filter_map(lost_flag))
+        .chain(fields.filter(differs).map(|it| it.replace("containers/0/", "its ")))
         .chain(mounts.map(|it| format!("the mount {it}")))
         .chain(variables.map(|it| format!("the variable {it}")))
         .collect()
@@ -95,7 +151,7 @@ mod tests {
     #[test]
     fn an_edit_is_lost_unless_the_spec_has_it() {
         let manifest = |container: &str| {
-            Manifest::parse(&format!("{{metadata: {{}}, spec: {{containers: [{container}]}}}}"))
+            Manifest::parse(&format!("{{metadata: {{}}, spec: {{containers: [{container}], volumes: [{{name: m, hostPath: {{path: /m}}}}]}}}}"))
                 .unwrap()
         };
         let fresh = manifest("{command: [a, --v=1, --on=true, '--authorization-mode=Node,RBAC']}");
@@ -116,5 +172,6 @@ mod tests {
         );
         let all = "{args: {v: 3, new: x, authorization-mode: Webhook}, env: {A: b}, binds: /m}";
         assert_eq!(lost_with(all), [""; 0]);
+        assert_eq!(lost_with(&all.replace("/m", "'/other:/m'")), ["the mount /m"]);
     }
 }

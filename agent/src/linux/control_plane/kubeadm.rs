@@ -1,7 +1,7 @@
 //! Has kubeadm make, join and reset a control plane.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Output;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
@@ -12,12 +12,16 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::attempt::{self, ETCD_DATA};
+use super::etcd::Etcd;
 use super::manifest::{FOLDER, Manifest};
 use super::overlay::Overlay;
-use super::{OWN_FOLDER, files, restore, vip};
+use super::{OWN_FOLDER, files, snapshots, vip};
 use crate::linux::systemd::Systemd;
 use crate::linux::{HostError, program, provision, settings};
 
+/// An upgrade leaves a copy of etcd's data here.
+const BACKUPS: &str = "/etc/kubernetes/tmp";
+const REPLACED: &str = "/etc/drover/replaced/etc/kubernetes";
 pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
 pub const PATCHES: &str = "/etc/kubernetes/drover/patches";
 const VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -29,7 +33,7 @@ pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), Ho
     kubeadm
         .args(arguments)
         .args(ignored_checks.iter().map(|it| format!("--ignore-preflight-errors={it}")));
-    let ran = program::long_output(&mut kubeadm).await?;
+    let ran = program::lasting_output(&kubeadm).await?;
     if ran.status.success() { Ok(()) } else { Err(failure(arguments[0], &ran)) }
 }
 
@@ -194,17 +198,36 @@ pub async fn join(
 }
 
 /// Another control plane has removed its etcd member already.
-pub async fn reset(systemd: &Systemd) -> Result<(), HostError> {
-    let had_etcd = Manifest::read(FOLDER, Component::Etcd)?.is_some() || restore::is_under_way();
+pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
+    // A reset that is run again finds no manifest.
+    let note = Path::new(OWN_FOLDER).join("etcd-data");
+    if let Some(etcd) = Etcd::find()? {
+        let folder = etcd.data_folder().unwrap_or(ETCD_DATA.into());
+        durable::write(&note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
+    }
+    let data = durable::read(&note)?.map(PathBuf::from);
     vip::remove(systemd).await?;
     run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;
-    let data = Path::new(ETCD_DATA).join("member");
-    for folder in [Path::new(OWN_FOLDER)]
-        .into_iter()
-        .chain(had_etcd.then_some(&*data))
+    // All of these hold the cluster's Secrets, or the keys to them.
+    let is_etcds = |it: &PathBuf| {
+        it.file_name().is_some_and(|it| {
+            ["member", "restoring"].iter().any(|start| it.to_string_lossy().starts_with(start))
+        })
+    };
+    let copies = data.iter().flat_map(|it| durable::children(it)).filter(is_etcds);
+    for folder in copies
+        .chain([snapshots::FOLDER, BACKUPS, REPLACED, OWN_FOLDER].map(PathBuf::from))
         .filter(|it| it.exists())
     {
-        fs::remove_dir_all(folder).map_err(FileError::on("remove", folder))?;
+        // The folder itself may be a mount.
+        let remove =
+            |it: PathBuf| if it.is_dir() { fs::remove_dir_all(it) } else { fs::remove_file(it) };
+        durable::children(&folder).try_for_each(remove).map_err(FileError::on("empty", &folder))?;
+        drop(fs::remove_dir(&folder));
     }
+    let mut of_host = config.clone();
+    of_host.secrets.retain(|name, _| config.host.iter().any(|it| it.secret() == Some(name)));
+    settings::secrets::keep_only(&of_host)?;
+    provision::forget_having_joined()?;
     provision::end()
 }

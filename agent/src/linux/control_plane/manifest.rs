@@ -41,7 +41,7 @@ impl Manifest {
         Ok(durable::write(&path(FOLDER, component), text.as_bytes(), PRIVATE).map(drop)?)
     }
 
-    fn container(&self) -> &Value {
+    pub fn container(&self) -> &Value {
         &self.0["spec"]["containers"][0]
     }
 
@@ -94,6 +94,25 @@ impl Manifest {
 
     pub fn has_mount(&self, at: &str) -> bool {
         self.mounts().any(|it| it == at)
+    }
+
+    /// Where `path` in the container is on the node.
+    pub fn host_path(&self, path: &str) -> Option<PathBuf> {
+        let mounts = self.container()["volumeMounts"].as_array()?.iter();
+        let inside = mounts.filter_map(|it| {
+            Some((it, Path::new(path).strip_prefix(it["mountPath"].as_str()?).ok()?))
+        });
+        let (mount, rest) = inside.min_by_key(|(_, rest)| rest.iter().count())?;
+        let volume =
+            self.0["spec"]["volumes"].as_array()?.iter().find(|it| it["name"] == mount["name"])?;
+        let below = Path::new(mount["subPath"].as_str().unwrap_or_default());
+        Some(
+            Path::new(volume["hostPath"]["path"].as_str()?)
+                .iter()
+                .chain(below)
+                .chain(rest)
+                .collect(),
+        )
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {

@@ -6,9 +6,11 @@
 mod attempt;
 mod certificates;
 mod check;
+mod cluster_config;
+mod envelope;
 mod errands;
 mod etcd;
-mod files;
+pub mod files;
 mod hand_edits;
 pub mod kubeadm;
 mod manifest;

@@ -20,7 +20,7 @@ use crate::linux::systemd::{Job, Systemd};
 use crate::linux::{HostError, kubelet, program};
 
 /// A file's change reaches the kubelet by inotify, but a container's start is announced to nobody.
-const POLL: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(500);
 /// From a container's first log line until its process must be there.
 const START: Duration = Duration::from_secs(3);
 /// The runtime makes the log before the process, and on a busy machine long before.

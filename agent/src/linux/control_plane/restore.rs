@@ -64,14 +64,13 @@ fn put_data_aside(etcd: &Etcd) -> Result<(), HostError> {
     if manifest::path(FOLDER, Component::Etcd).exists() {
         return Err(HostError::Refused("its etcd has not been stopped".into()));
     }
-    let data = Path::new(etcd.flag("data-dir")?);
+    let data = etcd.data_folder()?;
     Ok(shift(&data.join("member"), &data.join(format!("member-before-restore-{}", now().0)))?)
 }
 
 pub async fn seed(name: &str) -> Result<(), HostError> {
     let etcd = Etcd::local()?;
-    let (Member { name: own, peer_url, .. }, data) =
-        (etcd.member()?, Path::new(etcd.flag("data-dir")?));
+    let (Member { name: own, peer_url, .. }, data) = (etcd.member()?, etcd.data_folder()?);
     let fresh = data.join("restoring");
     if fresh.exists() {
         fs::remove_dir_all(&fresh).map_err(FileError::on("remove", &fresh))?;

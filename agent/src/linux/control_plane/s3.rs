@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_proto::v1::Snapshot;
 use drover_spec::kubernetes::Bucket;
 use drover_spec::{Digest, NodeConfig};
@@ -14,6 +15,8 @@ use crate::linux::settings::secrets;
 use crate::linux::tools::Tools;
 use crate::linux::{HostError, program};
 
+const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+const ENDINGS: &str = "/etc/kubernetes/drover/snapshot-endings";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct S3 {
@@ -22,6 +25,32 @@ pub struct S3 {
     /// A config file of curl's, since anyone can read a command line.
     login: NamedTempFile,
     ca: Option<NamedTempFile>,
+    /// What this cluster's objects end in, the newest last. Another cluster of the same name may have the same folder.
+    endings: Vec<String>,
+}
+
+pub struct Object {
+    pub snapshot: Snapshot,
+    key: String,
+}
+
+impl Object {
+    /// An earlier release uploaded it, in the clear and with no word of which cluster it is from.
+    pub fn is_plain(&self) -> bool {
+        self.key.ends_with(".db")
+    }
+}
+
+/// By the cluster's CA. Those from before a change of that are remembered.
+fn endings() -> Result<Vec<String>, FileError> {
+    let authority =
+        std::fs::read(CLUSTER_CA).map_err(FileError::on("read", CLUSTER_CA.as_ref()))?;
+    let present = format!(".{}.db.age", Digest::of(&authority).short());
+    let stored = durable::read(Path::new(ENDINGS))?.unwrap_or_default();
+    let all: Vec<_> =
+        stored.lines().filter(|it| *it != present).chain([&*present]).map(String::from).collect();
+    durable::write(Path::new(ENDINGS), all.join("\n").as_bytes(), PRIVATE)?;
+    Ok(all)
 }
 
 /// The text of each `<tag>` in S3's XML.
@@ -48,11 +77,11 @@ impl S3 {
             login.replace('\\', "\\\\").replace('"', "\\\"")
         ))?;
         let ca = bucket.ca.as_deref().map(private_file).transpose()?;
-        Ok(Some(S3 { bucket, tools: Tools::of(config)?, login, ca }))
+        Ok(Some(S3 { bucket, tools: Tools::of(config)?, login, ca, endings: endings()? }))
     }
 
     fn key(&self, name: &str) -> String {
-        format!("/{}/{name}.db", self.bucket.folder)
+        format!("/{}/{name}{}", self.bucket.folder, self.endings.last().map_or("", |it| it))
     }
 
     /// `rest` comes after the bucket in the URL. `sum` is the body's SHA-256, which the server checks.
@@ -97,15 +126,22 @@ impl S3 {
             .map(drop)
     }
 
-    pub async fn get(&self, name: &str, file: &Path) -> Result<(), HostError> {
-        self.request(&self.key(name), None, &["--output", &file.to_string_lossy()]).await.map(drop)
+    /// With no `object`, the server says what is wrong with that name.
+    pub async fn get(
+        &self,
+        name: &str,
+        object: Option<&Object>,
+        file: &Path,
+    ) -> Result<(), HostError> {
+        let key = object.map_or_else(|| self.key(name), |it| it.key.clone());
+        self.request(&key, None, &["--output", &file.to_string_lossy()]).await.map(drop)
     }
 
-    pub async fn delete(&self, name: &str) -> Result<(), HostError> {
-        self.request(&self.key(name), None, &["--request", "DELETE"]).await.map(drop)
+    pub async fn delete(&self, object: &Object) -> Result<(), HostError> {
+        self.request(&object.key, None, &["--request", "DELETE"]).await.map(drop)
     }
 
-    pub async fn list(&self) -> Result<Vec<Snapshot>, HostError> {
+    pub async fn list(&self) -> Result<Vec<Object>, HostError> {
         let (prefix, mut found, mut after) =
             (format!("{}/", self.bucket.folder), Vec::new(), String::new());
         loop {
@@ -122,14 +158,20 @@ impl S3 {
                 after = part("Key");
                 let name = after
                     .strip_prefix(&prefix)
-                    .and_then(|it| it.strip_suffix(".db"))
+                    .and_then(|it| {
+                        it.strip_suffix(".db")
+                            .or(self.endings.iter().find_map(|end| it.strip_suffix(end)))
+                    })
                     .filter(|it| !it.contains('/'));
                 let (size_bytes, time) = (part("Size").parse().unwrap_or(0), part("LastModified"));
-                found.extend(name.map(|name| Snapshot {
-                    name: name.into(),
-                    size_bytes,
-                    time,
-                    places: vec!["s3".into()],
+                found.extend(name.map(|name| Object {
+                    snapshot: Snapshot {
+                        name: name.into(),
+                        size_bytes,
+                        time,
+                        places: vec!["s3".into()],
+                    },
+                    key: format!("/{after}"),
                 }));
             }
             if elements(&page, "IsTruncated") != ["true"] || after == before {

@@ -9,9 +9,11 @@ use drover_proto::v1::{Snapshot, TakeSnapshot};
 use drover_spec::NodeConfig;
 use drover_spec::names::check_object_name;
 use ring::digest::{Context, SHA256};
+use tempfile::TempPath;
 
+use super::envelope::Keys;
 use super::etcd::Etcd;
-use super::s3::S3;
+use super::s3::{Object, S3};
 use crate::linux::HostError;
 
 /// Apart from the agent's own state, which goes when its package is purged.
@@ -24,8 +26,8 @@ pub fn path(name: &str) -> Result<PathBuf, HostError> {
     Ok(Path::new(FOLDER).join(format!("{name}.db")))
 }
 
-/// etcd ends a snapshot with the SHA-256 of all before it. Returns that of the whole file.
-fn checksum(path: &Path) -> io::Result<String> {
+/// etcd ends a snapshot with the SHA-256 of all before it.
+fn checksum(path: &Path) -> io::Result<()> {
     let (mut file, mut hash, mut buffer) =
         (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
     let size = file.metadata()?.len();
@@ -35,23 +37,55 @@ fn checksum(path: &Path) -> io::Result<String> {
     }
     let mut stated = Vec::new();
     file.read_to_end(&mut stated)?;
-    if hash.clone().finish().as_ref() != stated {
+    if hash.finish().as_ref() != stated {
         return Err(io::Error::other("it is damaged: its checksum does not hold"));
     }
-    hash.update(&stated);
-    file.sync_all().map(|()| hex::encode(hash.finish()))
+    file.sync_all()
 }
 
-async fn verify(etcd: &Etcd, path: &Path) -> Result<String, HostError> {
+async fn on_file<T: Send + 'static>(
+    action: &'static str,
+    path: &Path,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, HostError> {
+    Ok(tokio::task::spawn_blocking(work)
+        .await
+        .map_err(HostError::Task)?
+        .map_err(FileError::on(action, path))?)
+}
+
+async fn verify(etcd: &Etcd, path: &Path) -> Result<(), HostError> {
     let file = path.to_owned();
-    let sum =
-        tokio::task::spawn_blocking(move || checksum(&file)).await.map_err(HostError::Task)?;
-    let sum = sum.map_err(FileError::on("verify", path))?;
-    etcd.run(&["etcdutl", "snapshot", "status", &path.to_string_lossy()]).await.map(|_| sum)
+    on_file("verify", path, move || checksum(&file)).await?;
+    etcd.run(&["etcdutl", "snapshot", "status", &path.to_string_lossy()]).await.map(drop)
 }
 
-/// Takes it, or downloads it from `source`. Returns its SHA-256.
-async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
+async fn download(bucket: &S3, keys: Keys, name: &str, to: &Path) -> Result<(), HostError> {
+    let all = bucket.list().await?;
+    let object = all.iter().filter(|it| it.snapshot.name == name).min_by_key(|it| it.is_plain());
+    if object.is_some_and(Object::is_plain) {
+        return bucket.get(name, object, to).await;
+    }
+    let (sealed, plain) = (scratch()?, to.to_owned());
+    bucket.get(name, object, &sealed).await?;
+    on_file("decrypt", to, move || keys.decrypt(&sealed, &plain)).await
+}
+
+async fn upload(bucket: &S3, keys: Keys, name: &str) -> Result<(), HostError> {
+    let (plain, sealed) = (path(name)?, scratch()?);
+    let target = sealed.to_path_buf();
+    let sum = on_file("encrypt", &path(name)?, move || keys.encrypt(&plain, &target)).await?;
+    bucket.put(name, &sealed, &sum).await
+}
+
+/// Removed when it is dropped, or by the next one.
+fn scratch() -> Result<TempPath, FileError> {
+    let path = Path::new(FOLDER).join("encrypted");
+    TempPath::try_from_path(&path).map_err(FileError::on("use", &path))
+}
+
+/// Takes it, or downloads it from `source`.
+async fn obtain(name: &str, source: Option<(&S3, Keys)>) -> Result<(), HostError> {
     let (etcd, whole, partial) = (Etcd::local()?, path(name)?, Path::new(FOLDER).join("partial"));
     if whole.exists() {
         return verify(&etcd, &whole).await;
@@ -59,7 +93,7 @@ async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
     durable::create_private_folder(Path::new(FOLDER))?;
     let filled = async {
         match source {
-            Some(bucket) => bucket.get(name, &partial).await?,
+            Some((bucket, keys)) => download(bucket, keys, name, &partial).await?,
             None => {
                 // Unlike this, `snapshot save` waits for a member that is down.
                 etcd.ask(&["member", "list"]).await?;
@@ -69,9 +103,8 @@ async fn obtain(name: &str, source: Option<&S3>) -> Result<String, HostError> {
         }
         verify(&etcd, &partial).await
     };
-    let sum = filled.await.inspect_err(|_| drop(fs::remove_file(&partial)))?;
-    durable::rename(&partial, &whole)?;
-    Ok(sum)
+    filled.await.inspect_err(|_| drop(fs::remove_file(&partial)))?;
+    Ok(durable::rename(&partial, &whole)?)
 }
 
 /// Frees the name, and keeps an earlier one under the time when it was taken.
@@ -82,28 +115,34 @@ pub fn set_aside(name: &str) -> Result<(), HostError> {
 }
 
 pub async fn take_once(name: &str) -> Result<(), HostError> {
-    obtain(name, None).await.map(drop)
+    obtain(name, None).await
 }
 
-pub async fn take(config: &NodeConfig, order: &TakeSnapshot) -> Result<(), HostError> {
-    let sum = obtain(&order.name, None).await?;
-    for name in surplus(local(), order.keep) {
+pub async fn take(config: &NodeConfig, order: &TakeSnapshot, keys: Keys) -> Result<(), HostError> {
+    obtain(&order.name, None).await?;
+    let here = local();
+    for name in surplus(here.clone(), order.keep) {
         durable::remove(&path(&name)?)?;
     }
     if let Some(bucket) = S3::of(config)?.filter(|_| order.upload) {
-        bucket.put(&order.name, &path(&order.name)?, &sum).await?;
-        for name in surplus(bucket.list().await?, order.keep) {
-            bucket.delete(&name).await?;
+        upload(&bucket, keys, &order.name).await?;
+        // One in the clear is this cluster's if this node took one of that name.
+        let is_ours =
+            |it: &Object| !it.is_plain() || here.iter().any(|own| own.name == it.snapshot.name);
+        let ours: Vec<_> = bucket.list().await?.into_iter().filter(is_ours).collect();
+        let names = surplus(ours.iter().map(|it| it.snapshot.clone()).collect(), order.keep);
+        for object in ours.iter().filter(|it| names.contains(&it.snapshot.name)) {
+            bucket.delete(object).await?;
         }
     }
     Ok(())
 }
 
 /// Leaves a verified copy on this node.
-pub async fn fetch(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+pub async fn fetch(config: &NodeConfig, name: &str, keys: Keys) -> Result<(), HostError> {
     match (path(name)?.exists(), S3::of(config)?) {
         (false, None) => Err(HostError::Refused(format!("it has no snapshot {name}"))),
-        (_, bucket) => obtain(name, bucket.as_ref()).await.map(drop),
+        (_, bucket) => obtain(name, bucket.as_ref().map(|it| (it, keys))).await,
     }
 }
 

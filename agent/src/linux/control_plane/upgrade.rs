@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use drover_proto::durable::{self, PRIVATE};
+use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release};
@@ -14,7 +15,7 @@ use crate::host::Transition;
 use crate::linux::{HostError, provision};
 
 /// It lasts until the new kubelet runs, which the program on disk does not show.
-const UNDER_WAY: &str = "/var/lib/drover-agent/upgrading";
+pub(super) const UNDER_WAY: &str = "/var/lib/drover-agent/upgrading";
 
 /// A cluster that is being adopted is never upgraded by that.
 fn asked_for(confirmed: &NodeConfig, candidate: &NodeConfig) -> Option<Release> {
@@ -43,14 +44,20 @@ pub(super) async fn check(
             .problems
             .extend(found.obstacle_to(wanted).filter(|_| of_plane.is_some() || wanted < found));
         result.upgrades = is_due(wanted, kubelet, running);
-        // After a first try, the kubeadm that made the manifests may be gone.
-        if of_plane.is_some_and(|it| it < wanted) && !Path::new(UNDER_WAY).exists() {
-            match hand_edits::lost_in_upgrade(candidate, found).await {
-                Ok(problems) => result.problems.extend(problems),
-                Err(error) => result.notes.push(format!(
-                    "it is not known whether the upgrade drops edits that were made by hand: {error}"
-                )),
-            }
+        if result.upgrades {
+            let lost = async {
+                let mut lost = Vec::from_iter(hand_edits::lost_from_kubelet(candidate).await?);
+                if of_plane.is_some_and(|it| it < wanted) {
+                    lost.extend(hand_edits::lost_in_upgrade(confirmed, found).await?);
+                }
+                Ok(lost)
+            };
+            result.problems.extend(lost.await.unwrap_or_else(|error: HostError| {
+                vec![format!(
+                    "it is not known whether the upgrade drops edits that were made by hand: {}",
+                    error_chain(&error)
+                )]
+            }));
         }
     } else if found != wanted && of_plane.is_some() && confirmed.kubernetes.is_none() {
         result
@@ -58,6 +65,22 @@ pub(super) async fn check(
             .push(format!("it runs {found}; apply that `version` first, and then upgrade"));
     } else if found != wanted {
         result.notes.push(format!("it runs {found}, and stays so until `version` changes"));
+    }
+}
+
+/// A trial that is called off does not take back what kubeadm has done.
+pub fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
+    let reached = Path::new(UNDER_WAY)
+        .exists()
+        .then(api_server)
+        .transpose()?
+        .flatten()
+        .and_then(|it| it.release());
+    match reached.filter(|it| confirmed.version().is_some_and(|old| old < *it)) {
+        Some(release) => Err(HostError::Refused(format!(
+            "its upgrade to {release} has begun, and cannot be taken back; apply that `version`"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_proto::durable::FileError;
+use drover_proto::durable::{FileError, children};
 use drover_spec::{Digest, DiskId, Hardware};
 use nix::libc::O_EXCL;
 use nix::sys::stat::{major, minor};
@@ -27,6 +27,10 @@ pub struct Device {
     pub name: String,
     pub id: DiskId,
     pub hardware: Hardware,
+    /// All that it answers to. Which of them is its `id` depends on the disks beside it.
+    pub ids: Vec<DiskId>,
+    /// See [`unique_of`].
+    pub unique: String,
 }
 
 impl Device {
@@ -50,6 +54,12 @@ impl Device {
                 .or_else(|| unique(hardware, |it| &it.wwid))
                 .or_else(|| loop_id(name))
                 .unwrap_or_else(|| DiskId::KernelName(name.clone())),
+            ids: [&hardware.serial, &hardware.wwid]
+                .into_iter()
+                .filter_map(|it| DiskId::hardware(it))
+                .chain(loop_id(name))
+                .collect(),
+            unique: unique_of(name, hardware),
             name: name.clone(),
             hardware: hardware.clone(),
         };
@@ -62,6 +72,25 @@ impl Device {
 
     pub fn sysfs(&self) -> PathBuf {
         sysfs(&self.name)
+    }
+
+    /// How it is attached, if that is in a way by which disks come and go, or reach several machines.
+    pub fn attachment(&self) -> Option<&'static str> {
+        let real = fs::canonicalize(self.sysfs()).unwrap_or_default();
+        let goes_through =
+            |start: &str| real.iter().any(|it| it.to_string_lossy().starts_with(start));
+        // An NVMe namespace's `device` is its controller, or the subsystem that has those.
+        let below = self.sysfs().join("device");
+        let mut transports =
+            children(&below).chain([below.clone()]).map(|it| value(it.join("transport")));
+        if goes_through("usb") || value(self.sysfs().join("removable")) == "1" {
+            Some("removable")
+        } else {
+            let is_remote = goes_through("session")
+                || goes_through("rport-")
+                || transports.any(|it| ["tcp", "rdma", "fc", "loop"].contains(&&*it));
+            is_remote.then_some("remote")
+        }
     }
 
     pub async fn read<T: Send + 'static>(
@@ -128,6 +157,12 @@ fn is_disk(name: &str) -> bool {
 fn loop_id(name: &str) -> Option<DiskId> {
     let file = Some(value(sysfs(name).join("loop/backing_file"))).filter(|it| !it.is_empty())?;
     DiskId::hardware(&format!("loop-{}", Digest::of(file.as_bytes()).short()))
+}
+
+/// What the same disk is known by on another node. Empty if there is nothing to go by.
+pub fn unique_of(name: &str, hardware: &Hardware) -> String {
+    let of_loop = || Some(format!("{} {}", loop_id(name)?.name(""), hardware.size));
+    hardware.unique().or_else(of_loop).unwrap_or_default()
 }
 
 /// `major:minor`, if `path` is a block device.

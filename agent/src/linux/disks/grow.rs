@@ -10,6 +10,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use super::{device, luks};
+use crate::linux::mounts::identity;
 use crate::linux::mounts::table::{Entry, Table};
 use crate::linux::{HostError, program};
 
@@ -50,6 +51,9 @@ impl Growth {
         let mut fitted = self.0.lock().await;
         if size <= *fitted.get(&disk.uuid).unwrap_or(&disk.size) || entry.read_only {
             return Ok(None);
+        }
+        if let Some(doubt) = identity::doubt(point).await {
+            return Err(HostError::Refused(format!("{} is not grown: {doubt}", point.path)));
         }
         let (program, target) = match &*disk.fs_type {
             "ext4" => ("resize2fs", &entry.source),

@@ -20,23 +20,25 @@ pub fn key_file(uuid: &str) -> PathBuf {
     Path::new(KEYS).join(format!("{uuid}.key"))
 }
 
-fn recovery_note(uuid: &str) -> PathBuf {
-    key_file(uuid).with_extension("has-recovery-key")
-}
-
 /// `uuid` may be any text from a disk.
 pub fn has_key(uuid: &str) -> bool {
     !uuid.contains('/') && key_file(uuid).is_file()
 }
 
-pub fn has_recovery_key(uuid: &str) -> bool {
-    recovery_note(uuid).exists()
+/// The UUIDs that there are keys to.
+pub fn keys() -> Vec<String> {
+    let uuid = |file: PathBuf| Some(file.file_name()?.to_str()?.strip_suffix(".key")?.to_owned());
+    let mut all: Vec<_> = durable::children(Path::new(KEYS)).filter_map(uuid).collect();
+    all.sort();
+    all
 }
 
 /// Text with no newline, so that a person can also type it as a passphrase.
-fn new_key() -> Result<String, HostError> {
+pub fn make_key(uuid: &str) -> Result<(), HostError> {
     let bytes = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| HostError::Random)?;
-    Ok(hex::encode(bytes.expose()))
+    durable::create_private_folder(Path::new(KEYS))?;
+    Ok(durable::write(&key_file(uuid), hex::encode(bytes.expose()).as_bytes(), PRIVATE)
+        .map(drop)?)
 }
 
 fn cryptsetup(action: &str, uuid: &str) -> Command {
@@ -45,13 +47,14 @@ fn cryptsetup(action: &str, uuid: &str) -> Command {
     command
 }
 
-/// The key is safely stored before anything depends on it, and is never replaced.
+/// It makes no key, since the vault must have that first.
 pub async fn create(device: &Path, uuid: &str, label: &str) -> Result<(), HostError> {
     if !has_key(uuid) {
-        durable::create_private_folder(Path::new(KEYS))?;
-        durable::write(&key_file(uuid), new_key()?.as_bytes(), PRIVATE)?;
+        return Err(HostError::Refused(format!(
+            "{} is gone; run `drover apply` again",
+            key_file(uuid).display()
+        )));
     }
-    durable::remove(&recovery_note(uuid))?;
     let mut format = cryptsetup("luksFormat", uuid);
     format.args(["--type", "luks2", "--uuid", uuid, "--label", label]).args(QUICK_DERIVATION);
     program::work(format.arg(device)).await
@@ -90,13 +93,4 @@ pub async fn close_unfinished(disks: &[ChosenDisk]) -> Result<(), HostError> {
 
 pub async fn fill_disk(disk: &ChosenDisk) -> Result<(), HostError> {
     program::work(cryptsetup("resize", &disk.uuid).arg(disk.mapping())).await
-}
-
-pub async fn add_recovery_key(device: &Path, uuid: &str) -> Result<String, HostError> {
-    let key = new_key()?;
-    let file = program::private_file(&key)?;
-    let mut add = cryptsetup("luksAddKey", uuid);
-    program::work(add.args(QUICK_DERIVATION).arg(device).arg(file.path())).await?;
-    durable::write(&recovery_note(uuid), b"", PRIVATE)?;
-    Ok(key)
 }

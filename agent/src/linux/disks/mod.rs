@@ -10,27 +10,39 @@ mod format;
 pub mod grow;
 pub mod luks;
 mod mark;
+mod others;
 mod usage;
 mod wipe;
 
-use drover_proto::v1::{CheckResult, DiskStatus};
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, PRIVATE};
+use drover_proto::v1::{CheckResult, DiskStatus, Reservations};
 use drover_spec::quantity::format_size;
-use drover_spec::{ChosenDisk, NodeConfig};
+use drover_spec::{ChosenDisk, Digest, DiskOrigin, NodeConfig};
 use futures::future::{join_all, try_join_all};
 pub use wipe::wipe;
 
 use self::choose::Step;
 use self::contents::Contents;
 use self::device::Device;
-pub use self::device::hardware;
+pub use self::device::{hardware, unique_of};
+use self::others::Others;
 use self::usage::{Use, Users};
+use super::mounts::table::Table;
 use super::{HostError, program};
+
+/// One empty file for each filesystem that this node has made. A label would also be on another node's.
+const MADE: &str = "/etc/drover/made";
 
 #[derive(Clone, Debug)]
 struct Disk {
     device: Device,
     contents: Contents,
     in_use: Option<Use>,
+    /// Why a selector has to name it.
+    doubt: Option<String>,
+    was_made_here: bool,
 }
 
 impl Disk {
@@ -57,27 +69,41 @@ impl Disk {
 }
 
 /// It opens each disk exclusively for a moment, so nothing of Drover's may format or mount meanwhile.
-async fn survey() -> Result<Vec<Disk>, HostError> {
+async fn survey(told: &Reservations) -> Result<Vec<Disk>, HostError> {
     let users = Users::find().await?;
     let devices = Device::all();
+    let others = Others::new(told, &devices, &Table::read()?);
     let look = async |device: &Device| {
         let contents = Contents::of(device).await;
         let readable = !matches!(contents, Contents::Unreadable(_));
         let in_use = (users.of(device))
+            .or_else(|| others.claim_on(device).map(Use::Reserved))
             .or_else(|| usage::other_path(device, &devices))
             .or_else(|| readable.then(|| usage::claimed(device))?);
-        Disk { device: device.clone(), contents, in_use }
+        let (doubt, was_made_here) = (others.doubt_about(device), made(contents.uuid()).exists());
+        Disk { device: device.clone(), contents, in_use, doubt, was_made_here }
     };
     Ok(join_all(devices.iter().map(look)).await)
+}
+
+fn made(uuid: &str) -> PathBuf {
+    Path::new(MADE).join(Digest::of(uuid.as_bytes()).to_string())
+}
+
+/// The repair does this too, for the disks of an earlier release.
+pub fn note_as_made(config: &NodeConfig) -> Result<(), HostError> {
+    let mut own = config.disks.iter().filter(|it| it.origin != DiskOrigin::Foreign);
+    Ok(own.try_for_each(|it| durable::write(&made(&it.uuid), b"", PRIVATE).map(drop))?)
 }
 
 /// Returns the candidate with the disks that it should have.
 pub async fn check(
     confirmed: &NodeConfig,
     candidate: &NodeConfig,
+    told: &Reservations,
     result: &mut CheckResult,
 ) -> Result<NodeConfig, HostError> {
-    let choice = choose::choose(confirmed, candidate, &survey().await?);
+    let choice = choose::choose(confirmed, candidate, &survey(told).await?);
     let chosen = candidate.with_disks(&choice.disks);
     let mut tools = Vec::new();
     for disk in chosen.disks_to_format(confirmed) {
@@ -96,15 +122,17 @@ pub async fn check(
 }
 
 /// Leaves a filesystem on each disk that is new in `candidate`. If one is in doubt, it writes to none.
-pub async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(), HostError> {
-    let is_new = |disk: &&ChosenDisk| {
-        !disk.retired && !confirmed.disks.iter().any(|had| had.uuid == disk.uuid)
-    };
-    let new: Vec<_> = candidate.disks.iter().filter(is_new).collect();
+pub async fn prepare(
+    confirmed: &NodeConfig,
+    candidate: &NodeConfig,
+    told: &Reservations,
+) -> Result<(), HostError> {
+    let new: Vec<_> = candidate.new_disks(confirmed).collect();
     if new.is_empty() {
         return Ok(());
     }
-    let disks = survey().await?;
+    note_as_made(candidate)?;
+    let disks = survey(told).await?;
     let steps: Result<Vec<_>, _> = new.iter().map(|chosen| choose::step(chosen, &disks)).collect();
     let work = new.iter().zip(steps.map_err(HostError::Refused)?).map(async |(chosen, step)| {
         let (disk, outcome) = match step {
@@ -118,8 +146,8 @@ pub async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(
     try_join_all(work).await.map(drop)
 }
 
-pub async fn list(config: &NodeConfig) -> Result<Vec<DiskStatus>, HostError> {
-    let disks = survey().await?;
+pub async fn list(config: &NodeConfig, told: &Reservations) -> Result<Vec<DiskStatus>, HostError> {
+    let disks = survey(told).await?;
     let place = |chosen: &ChosenDisk| {
         let mount = config.mounts.iter().find(|mount| mount.path == chosen.mount);
         mount.filter(|_| !chosen.retired).map(|mount| mount.path_of(chosen)).unwrap_or_default()
@@ -144,7 +172,12 @@ pub async fn list(config: &NodeConfig) -> Result<Vec<DiskStatus>, HostError> {
             rotational: hardware.rotational,
             holds: disk.contents.to_string(),
             eligible: reason.is_none(),
-            reason: reason.unwrap_or_else(|| "is blank".into()),
+            reason: reason.unwrap_or_else(|| match &disk.doubt {
+                Some(doubt) => {
+                    format!("is blank and {doubt}, so only its `serial` or `wwid` selects it")
+                }
+                None => "is blank".into(),
+            }),
             mount: chosen.map(place).unwrap_or_default(),
         }
     });
@@ -163,11 +196,25 @@ pub async fn list(config: &NodeConfig) -> Result<Vec<DiskStatus>, HostError> {
     Ok(present.chain(missing).collect())
 }
 
-pub async fn add_recovery_key(uuid: &str) -> Result<String, HostError> {
-    let disks = survey().await?;
-    let opens = |disk: &&Disk| matches!(&disk.contents, Contents::Luks { uuid: found, has_key: true, .. } if found == uuid);
-    let disk = disks.iter().find(opens).ok_or_else(|| {
-        HostError::Refused(format!("no encrypted disk with the UUID {uuid} and a key is here"))
-    })?;
-    luks::add_recovery_key(&disk.device.path(), uuid).await
+/// For the vault. A disk that is still to be formatted gets its key now.
+pub async fn key_to(confirmed: &NodeConfig, uuid: &str) -> Result<String, HostError> {
+    let refused =
+        |why: &str| Err(HostError::Refused(format!("{why} the disk with the UUID {uuid}")));
+    let disks = survey(&Reservations::default()).await?;
+    let present = disks
+        .iter()
+        .find(|disk| matches!(&disk.contents, Contents::Luks { uuid: found, .. } if found == uuid));
+    match (present, luks::has_key(uuid)) {
+        (Some(disk), true) if !luks::opens(&disk.device.path(), uuid).await? => {
+            return refused("its key does not open");
+        }
+        (_, true) => {}
+        (None, false)
+            if confirmed.disks.iter().all(|it| it.uuid != uuid) && !uuid.contains('/') =>
+        {
+            luks::make_key(uuid)?
+        }
+        (_, false) => return refused("it has no key to"),
+    }
+    Ok(durable::read(&luks::key_file(uuid))?.unwrap_or_default())
 }

@@ -29,6 +29,8 @@ pub enum Use {
     AlsoAt(String),
     /// Another mount namespace, or a program such as a virtual machine.
     Claimed(String),
+    /// By the cluster or another node, as the rest of a sentence.
+    Reserved(String),
 }
 
 /// By `major:minor`.
@@ -124,6 +126,7 @@ impl fmt::Display for Use {
             Use::HeldBy(holder) => write!(f, "is in use by {holder}"),
             Use::Writer(process) => write!(f, "is open for writing in {process}"),
             Use::AlsoAt(name) => write!(f, "has the WWID of {name}, and may be another path to it"),
+            Use::Reserved(how) => f.write_str(how),
             Use::ReadOnly => f.write_str("is read-only"),
             Use::Claimed(error) => write!(f, "is in use: it does not open exclusively ({error})"),
         }
@@ -144,6 +147,8 @@ mod tests {
                 name: name.into(),
                 id: DiskId::KernelName(name.into()),
                 hardware: hardware.clone(),
+                ids: Vec::new(),
+                unique: String::new(),
             };
             other_path(&device("sda"), &[device("sda"), device("sdb")])
         };

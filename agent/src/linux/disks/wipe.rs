@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use drover_proto::durable::children;
+use drover_proto::v1::Reservations;
 use drover_spec::{MountSource, NodeConfig};
 use tokio::process::Command;
 
@@ -17,8 +18,12 @@ use crate::linux::{HostError, program};
 /// Past the key slots of a LUKS2 header.
 const HEAD: u64 = 32 << 20;
 
-pub async fn wipe(config: &NodeConfig, identity: &str) -> Result<(), HostError> {
-    let disks = survey().await?;
+pub async fn wipe(
+    config: &NodeConfig,
+    identity: &str,
+    told: &Reservations,
+) -> Result<(), HostError> {
+    let disks = survey(told).await?;
     let Disk { device, .. } = target(config, identity, &disks).map_err(HostError::Refused)?;
     // Partitions first, or their signatures would be back with the next table of the same shape.
     let partitions = children(&device.sysfs()).filter(|child| child.join("partition").exists());

@@ -100,8 +100,13 @@ impl KubeletManager {
     ) -> Result<(), HostError> {
         let Outlook { from, to, preview, unit, install, foreign, after, before } = outlook;
         let images = async { runtime.as_ref().ok()?.cri.image_folder().await };
-        let fit =
-            fit::judge(before, after, &machine::measure(install, to, images.await.as_deref()));
+        let machine = machine::measure(install, to, images.await.as_deref());
+        let fit = fit::judge(before, after, &machine);
+        result.shrinks = fit::shrinks(
+            &fit::judge(before, before, &machine).allocatable,
+            &fit.allocatable,
+            machine.pods,
+        );
         result.problems.extend(obstacles::lost_resolver(before, after, preview));
         (result.allocatable, result.crossed_thresholds) = (Some(fit.allocatable), fit.crossed);
         let may_restart = changes

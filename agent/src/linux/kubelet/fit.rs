@@ -30,6 +30,7 @@ pub struct Machine {
     pub image_bytes: Gauge,
     pub image_inodes: Gauge,
     pub pids: Gauge,
+    pub pods: u64,
     pub pod_pids: u64,
     /// The processes of the pod that has the most.
     pub busiest_pod: u64,
@@ -138,6 +139,22 @@ pub fn judge(before: &Config, after: &Config, machine: &Machine) -> Fit {
         realigns_memory: text(after, "memoryManagerPolicy") == "Static",
     };
     fit
+}
+
+/// What may end a running pod, as far as the node alone can tell. It does not know what they request.
+pub fn shrinks(before: &Allocatable, after: &Allocatable, pods: u64) -> Vec<String> {
+    let less = |what: &str| format!("its {pods} pods would have less {what}");
+    let found = [
+        (after.pods < pods, format!("it runs {pods} pods, and would admit {}", after.pods)),
+        (after.cpu_millis < before.cpu_millis, less("CPU")),
+        (after.memory_bytes < before.memory_bytes, less("memory")),
+        (after.storage_bytes < before.storage_bytes, less("ephemeral storage")),
+        (
+            before.unsafe_sysctls.iter().any(|it| !after.unsafe_sysctls.contains(it)),
+            less("leave to set sysctls"),
+        ),
+    ];
+    found.into_iter().filter(|it| it.0 && pods > 0).map(|it| it.1).collect()
 }
 
 fn text<'a>(config: &'a Config, field: &str) -> &'a str {

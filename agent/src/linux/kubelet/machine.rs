@@ -18,7 +18,7 @@ pub fn measure(install: &Install, config: &NodeConfig, images: Option<&str>) -> 
     let (total, free) = facts::memory();
     let root = install.root_dir();
     let images = images.map_or(root, Path::new);
-    let (pod_pids, busiest_pod) = pod_pids().unwrap_or_default();
+    let (pod_pids, each_pod) = pod_pids().unwrap_or_default();
     let ((node_bytes, node_inodes), (image_bytes, image_inodes)) =
         (filesystem(root), filesystem(images));
     let pids: u64 = ["kernel.pid_max", "kernel.threads-max"]
@@ -39,7 +39,8 @@ pub fn measure(install: &Install, config: &NodeConfig, images: Option<&str>) -> 
         image_bytes,
         image_inodes,
         pod_pids,
-        busiest_pod,
+        pods: each_pod.iter().filter(|it| **it > 0).count() as u64,
+        busiest_pod: each_pod.into_iter().max().unwrap_or(0),
         huge_pages,
         pids: Gauge { total: pids, free: pids.saturating_sub(tasks.unwrap_or(0)) },
     }
@@ -88,8 +89,8 @@ fn sysctl(config: &NodeConfig, name: &str) -> Option<u64> {
     config.sysctls().get(name).map_or_else(now, |it| (*it).into()).parse().ok()
 }
 
-/// The processes of all pods together, and of the pod that has the most.
-fn pod_pids() -> Option<(u64, u64)> {
+/// The processes of all pods together, and of each.
+fn pod_pids() -> Option<(u64, Vec<u64>)> {
     let count = |group: &Path| number(group.join("pids.current"));
     let groups = ["", "pids"]
         .into_iter()
@@ -98,7 +99,7 @@ fn pod_pids() -> Option<(u64, u64)> {
     let is_pod = |name: &str| name.starts_with("pod") || name.contains("-pod");
     let below = walkdir::WalkDir::new(group).max_depth(2).into_iter().flatten();
     let pods = below.filter(|it| is_pod(&it.file_name().to_string_lossy()));
-    Some((all, pods.filter_map(|it| count(it.path())).max().unwrap_or(0)))
+    Some((all, pods.filter_map(|it| count(it.path())).collect()))
 }
 
 /// Bytes by the size of a page, and how many more bytes that is than now.

@@ -104,6 +104,15 @@ impl KubeletManager {
         identity::api_server(&self.look().await.ok()??.1)
     }
 
+    /// The files that the machine boots with.
+    pub fn own_files() -> impl Iterator<Item = PathBuf> {
+        let own = walkdir::WalkDir::new(files::CONFIRMED)
+            .into_iter()
+            .flatten()
+            .filter(|it| it.file_type().is_file());
+        own.map(walkdir::DirEntry::into_path).chain([files::DROP_IN.into()])
+    }
+
     /// Where a restart writes.
     pub fn own_paths() -> [PathBuf; 4] {
         [files::CONFIRMED, files::CANDIDATE, files::DROP_IN, files::BOOT_CLEANUP].map(PathBuf::from)

@@ -55,6 +55,13 @@ impl Mounts {
         for mount in to.iter().filter(|mount| !is_among(mount, from)) {
             let path = Path::new(&mount.path);
             let mut problems = Vec::from_iter(source_problem(mount, to).await?);
+            if let MountSource::Bind { from } = &mount.source
+                && mount.is_runtime_folder()
+                && !super::may_hold_files(candidate, &mount.path)
+                && !confirmed.copied_folders(candidate).is_empty()
+            {
+                problems.extend(relocate::someones_files(Path::new(from)));
+            }
             if !from.iter().any(|old| old.path == mount.path) {
                 problems.extend(path_problem(mount, &table));
                 result.problems.extend(foreign_mount_below(&table, mount, from));

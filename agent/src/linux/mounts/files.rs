@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, PUBLIC};
 use drover_spec::MountPoint;
 
-use super::unit::{self, TARGETS, UNLOCK_PREFIX};
-use super::{CANDIDATE, CONFIRMED};
+use super::unit::{self, CHECK_PREFIX, TARGETS, UNLOCK_PREFIX};
+use super::{CANDIDATE, CONFIRMED, identity};
 use crate::linux::facts::has_udev;
 use crate::linux::systemd::syntax::mount_unit_name;
 use crate::linux::{HostError, MARK};
@@ -18,7 +18,8 @@ pub fn is_candidate(point: &MountPoint) -> bool {
 
 /// Whether the machine boots with exactly this at `path`.
 pub fn boots_with(path: &str, point: Option<&MountPoint>) -> bool {
-    let wanted = point.and_then(|point| unit::files(point, has_udev()).pop()).map(|(_, text)| text);
+    let wanted =
+        point.and_then(|point| unit::files(point, has_udev(), true).pop()).map(|(_, text)| text);
     fs::read_to_string(Path::new(CONFIRMED).join(mount_unit_name(path))).ok() == wanted
 }
 
@@ -27,10 +28,21 @@ pub fn write_candidate(point: &MountPoint) -> Result<Vec<PathBuf>, HostError> {
     Ok(write(CANDIDATE, point)?.into_iter().map(|(file, _)| file).collect())
 }
 
+/// For a mount that goes, and is not replaced.
+pub fn hide(point: &MountPoint) -> Result<(), HostError> {
+    let file = Path::new(CANDIDATE).join(mount_unit_name(&point.path));
+    Ok(durable::write(&file, unit::stand_in(&point.path).as_bytes(), PUBLIC).map(drop)?)
+}
+
+/// The files that the machine boots with.
+pub fn confirmed(point: &MountPoint) -> impl Iterator<Item = PathBuf> {
+    unit::files(point, false, true).into_iter().map(|(name, _)| Path::new(CONFIRMED).join(name))
+}
+
 /// Returns each file, and whether it changed.
 fn write(folder: &str, point: &MountPoint) -> Result<Vec<(PathBuf, bool)>, HostError> {
     let mut files = Vec::new();
-    for (name, text) in unit::files(point, has_udev()) {
+    for (name, text) in unit::files(point, has_udev(), folder == CONFIRMED) {
         let file = Path::new(folder).join(name);
         if file.exists() && !is_ours(&file) {
             return Err(HostError::NotOurs(file));
@@ -50,6 +62,10 @@ pub struct Settled {
 /// Leaves exactly `points` as the units that the machine boots with, and no candidates.
 pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     let (mut settled, mut wanted) = (Settled::default(), Vec::new());
+    let has_checks = points.iter().any(|it| identity::command(it).is_some());
+    if has_checks {
+        identity::install()?;
+    }
     for point in points {
         let written = write(CONFIRMED, point)?.into_iter();
         settled.rewritten.extend(written.filter_map(|(file, changed)| changed.then_some(file)));
@@ -62,7 +78,7 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
                 settled.rewritten.push(file.clone());
             }
         }
-        wanted.extend(unit::files(point, false).into_iter().map(|(name, _)| name));
+        wanted.extend(unit::files(point, false, true).into_iter().map(|(name, _)| name));
     }
     settled.rewritten.dedup();
     for name in our_units(CONFIRMED).filter(|name| !wanted.contains(name)) {
@@ -71,6 +87,9 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     }
     for name in our_units(CANDIDATE) {
         settled.removed |= durable::remove(&Path::new(CANDIDATE).join(name))?;
+    }
+    if !has_checks {
+        identity::uninstall()?;
     }
     Ok(settled)
 }
@@ -86,7 +105,9 @@ pub fn is_ours(file: &Path) -> bool {
 fn our_units(folder: &'static str) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(move |name| {
-        (name.ends_with(".mount") || name.starts_with(UNLOCK_PREFIX))
+        (name.ends_with(".mount")
+            || name.starts_with(UNLOCK_PREFIX)
+            || name.starts_with(CHECK_PREFIX))
             && is_ours(&Path::new(folder).join(name))
     })
 }

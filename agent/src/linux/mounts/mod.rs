@@ -2,14 +2,15 @@
 
 mod check;
 mod files;
-mod guard;
+pub mod guard;
+pub mod identity;
 mod relocate;
 mod required;
 pub mod table;
 mod unit;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use check::{find_device, unusable_folder};
@@ -68,7 +69,7 @@ impl Mounts {
                 let uuid = old.disk.as_ref().map(|disk| &disk.uuid);
                 change.candidate.disks.iter().any(|disk| disk.retired && Some(&disk.uuid) == uuid)
             };
-            match relocate::copy(folder).await {
+            match relocate::copy(folder, may_hold_files(&change.candidate, folder)).await {
                 // A dying disk must not be able to prevent its own replacement.
                 Err(error) if change.confirmed.mounts_behind(folder).iter().any(is_retired) => {
                     log::error!(
@@ -101,7 +102,14 @@ impl Mounts {
         for point in &fresh {
             units.extend(files::write_candidate(point)?);
         }
-        if !units.is_empty() {
+        let is_needed = |old: &MountPoint| {
+            to.iter().any(|new| rests_on(new, old)) && to.iter().all(|new| new.path != old.path)
+        };
+        let hidden: Vec<_> = going.iter().filter(|old| is_needed(old)).collect();
+        hidden.iter().try_for_each(|old| files::hide(old))?;
+        if !hidden.is_empty() {
+            self.systemd.reload().await?;
+        } else if !units.is_empty() {
             self.systemd.load(&units).await?;
         }
         self.remount(fresh).await?;
@@ -119,7 +127,29 @@ impl Mounts {
         let points = change.candidate.mount_points();
         self.settle(&points).await?;
         release_folders(&change.confirmed, &change.candidate)?;
-        Ok(relocate::end()?)
+        relocate::end()?;
+        let table = Table::read()?;
+        for folder in change
+            .confirmed
+            .copied_folders(&change.candidate)
+            .into_iter()
+            .filter(|it| table.has(it))
+        {
+            if change
+                .candidate
+                .mounts_behind(folder)
+                .iter()
+                .any(|it| it.disk.as_ref().is_some_and(|it| it.encrypted))
+            {
+                relocate::delete_original(folder).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The unit files that the machine boots with.
+    pub fn own_files(config: &NodeConfig) -> Vec<PathBuf> {
+        config.mount_points().iter().flat_map(files::confirmed).collect()
     }
 
     pub async fn revert(&self, change: &Transition) -> Result<(), HostError> {
@@ -142,7 +172,7 @@ impl Mounts {
             }
             relocate::release().await?;
         }
-        let begun = candidate.iter().any(files::is_candidate);
+        let begun = candidate.iter().chain(&confirmed).any(files::is_candidate);
         for point in
             candidate.iter().rev().filter(|it| begun && must_unmount(it, &candidate, &confirmed))
         {
@@ -240,13 +270,20 @@ impl Mounts {
         let mounted = async {
             if let Some(objection) = objection {
                 return Err(HostError::Refused(objection));
-            } else if guard::is_guarded(point) {
+            } else if !files::is_candidate(point)
+                && let Some(doubt) = identity::doubt(point).await
+            {
+                return Err(HostError::InDoubt { path: path.clone(), doubt });
+            }
+            guard::make_room(Path::new(path))?;
+            if guard::is_guarded(point) {
                 guard::seal(Path::new(path))?;
             }
             self.systemd.run(Job::Start, &mount_unit_name(path)).await
         };
         match (mounted.await, &point.disk) {
             (Ok(()), _) => Ok(format!("mounted {path} again")),
+            (Err(error @ HostError::InDoubt { .. }), _) => Err(error),
             (Err(cause), Some(disk)) if !files::is_candidate(point) => Err(HostError::DiskLost {
                 disk: disk.name().into(),
                 path: path.clone(),
@@ -318,12 +355,23 @@ fn must_unmount(point: &MountPoint, from: &[MountPoint], to: &[MountPoint]) -> b
         is_among(one, among)
             || (is_tmpfs(one) && among.iter().any(|it| it.shows_the_same_files(one)))
     };
-    let rests_on = |other: &MountPoint| {
-        Path::new(&point.path).starts_with(&other.path)
-            || matches!(&point.source, MountSource::Bind { from } if Path::new(from).starts_with(&other.path))
-    };
-    from.iter().any(|old| rests_on(old) && !stays(old, to))
-        || to.iter().any(|new| rests_on(new) && !stays(new, from))
+    from.iter().any(|old| rests_on(point, old) && !stays(old, to))
+        || to.iter().any(|new| rests_on(point, new) && !stays(new, from))
+}
+
+fn rests_on(point: &MountPoint, other: &MountPoint) -> bool {
+    Path::new(&point.path).starts_with(&other.path)
+        || matches!(&point.source, MountSource::Bind { from } if Path::new(from).starts_with(&other.path))
+}
+
+/// A disk was judged when it was chosen, and with no mount the folder goes back to where it came from.
+fn may_hold_files(config: &NodeConfig, folder: &str) -> bool {
+    let is_mounted = config.mount_points().iter().any(|it| it.path == folder);
+    !is_mounted
+        || config
+            .mounts
+            .iter()
+            .any(|it| it.path == folder && (it.adopt || it.disk_request().is_some()))
 }
 
 #[cfg(test)]

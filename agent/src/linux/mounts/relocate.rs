@@ -7,10 +7,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_proto::durable::FileError;
+use drover_proto::durable::{self, FileError, PUBLIC};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
+use super::guard::Beneath;
 use super::required::{CONTAINERD_FOLDER, SERVICES};
 use super::table::Table;
 use crate::linux::systemd::{Job, Systemd};
@@ -19,6 +20,8 @@ use crate::linux::{CONTAINERD, HostError, kubelet, program};
 /// Old filesystems stay in reach here. It exists from the start of a move until its trial has ended.
 const STAGE: &str = "/run/drover/move";
 const INCOMING: &str = ".drover-incoming";
+/// Says that the files beside it are a copy that Drover made.
+const COPY: &str = ".drover-copy";
 const PREVIOUS: &str = ".drover-previous-";
 const POD_GRACE: Duration = Duration::from_secs(10);
 const POD_PATIENCE: Duration = Duration::from_secs(40);
@@ -120,9 +123,13 @@ pub async fn hold(folder: &str) -> Result<(), HostError> {
 }
 
 /// Copies what [`hold`] kept into what `folder` shows now, and sets aside what was there.
-pub async fn copy(folder: &str) -> Result<(), HostError> {
+pub async fn copy(folder: &str, may_hold_files: bool) -> Result<(), HostError> {
     let (from, to) = (stage_of(folder), Path::new(folder));
     if !same_folder(&from, to) {
+        if let Some(problem) = someones_files(to).filter(|_| !may_hold_files) {
+            return Err(HostError::Refused(format!("mount {folder}: {problem}")));
+        }
+        durable::write(&to.join(COPY), b"", PUBLIC)?;
         let incoming = to.join(INCOMING);
         // Only ever a part of a copy, whose original is whole.
         let clear = async || program::work(Command::new("rm").arg("-rf").arg(&incoming)).await;
@@ -142,6 +149,35 @@ pub async fn copy(folder: &str) -> Result<(), HostError> {
         program::work(Command::new("sync").args(["--file-system", folder])).await?;
     }
     program::work(Command::new("umount").arg(from)).await
+}
+
+/// Why the files of a service may not take the place of what `folder` holds.
+pub fn someones_files(folder: &Path) -> Option<String> {
+    let found =
+        own_entries(folder).ok()?.into_iter().next().filter(|_| !folder.join(COPY).exists())?;
+    Some(format!(
+        "its filesystem holds files, such as {}; add `adopt: true` to have them set aside",
+        found.file_name()?.display()
+    ))
+}
+
+/// Deletes what an encrypted mount has taken the place of. The kubelet's own config and key stay, so that it
+/// can start when that disk is dead.
+pub async fn delete_original(folder: &'static str) -> Result<(), HostError> {
+    let delete = move || {
+        let beneath = Beneath::of(Path::new(folder))?;
+        let is_data = |it: &PathBuf| {
+            folder == CONTAINERD_FOLDER
+                || it
+                    .file_name()
+                    .is_some_and(|it| it == "pods" || it.to_string_lossy().starts_with(PREVIOUS))
+        };
+        let mut entries = durable::children(&beneath.path).filter(|it| it.is_dir()).filter(is_data);
+        entries
+            .try_for_each(fs::remove_dir_all)
+            .map_err(FileError::on("delete what is beneath", Path::new(folder)))
+    };
+    Ok(tokio::task::spawn_blocking(delete).await.map_err(HostError::Task)??)
 }
 
 /// As when the old mount was missing, and no new one takes its place.
@@ -170,8 +206,9 @@ fn swap_in(from: &Path, to: &Path) -> Result<(), FileError> {
 /// What belongs to the folder's service, and not to the filesystem or to an earlier move.
 fn own_entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     let entries: Result<Vec<_>, _> = fs::read_dir(folder).and_then(Iterator::collect);
-    let is_own =
-        |name: &str| name != "lost+found" && name != INCOMING && !name.starts_with(PREVIOUS);
+    let is_own = |name: &str| {
+        name != "lost+found" && name != INCOMING && name != COPY && !name.starts_with(PREVIOUS)
+    };
     let entries = entries.map_err(FileError::on("read", folder))?.into_iter();
     Ok(entries.filter(|it| is_own(&it.file_name().to_string_lossy())).map(|it| it.path()).collect())
 }

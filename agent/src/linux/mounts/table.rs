@@ -13,8 +13,18 @@ pub struct Entry {
     /// The folder of the filesystem that is mounted; not `/` for a bind mount.
     pub root: PathBuf,
     pub point: PathBuf,
+    pub kind: String,
     pub source: PathBuf,
     pub read_only: bool,
+}
+
+impl Entry {
+    /// The kubelet has made it, for a pod.
+    pub fn is_a_pods(&self) -> bool {
+        let is_the_kubelets =
+            |part: &str| part.starts_with("kubernetes.io") || part == "volume-subpaths";
+        self.point.iter().any(|part| is_the_kubelets(&part.to_string_lossy()))
+    }
 }
 
 pub struct Table(pub Vec<Entry>);
@@ -26,7 +36,7 @@ impl Table {
         Ok(Table::parse(&String::from_utf8_lossy(&bytes)))
     }
 
-    fn parse(text: &str) -> Table {
+    pub fn parse(text: &str) -> Table {
         // The kernel escapes only these four.
         let path = |field: &str| {
             PathBuf::from(
@@ -38,10 +48,11 @@ impl Table {
             )
         };
         let entry = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, _, device, root, point, options, .., source, _] => Some(Entry {
+            [_, _, device, root, point, options, .., kind, source, _] => Some(Entry {
                 device: device.into(),
                 root: path(root),
                 point: path(point),
+                kind: kind.into(),
                 source: path(source),
                 read_only: options.starts_with("ro"),
             }),
@@ -59,23 +70,20 @@ impl Table {
         self.0.iter().rfind(|entry| entry.point == Path::new(path))
     }
 
-    /// Whether the kubelet has bound something at or below `path` into a pod, as it does for a local volume.
-    pub fn backs_a_pod_volume(&self, path: &Path) -> bool {
+    /// The mount that `path` is on, and the folder of its filesystem that `path` is.
+    pub fn holder(&self, path: &Path) -> Option<(&Entry, PathBuf)> {
         let holders =
             self.0.iter().filter_map(|entry| Some((entry, path.strip_prefix(&entry.point).ok()?)));
-        let Some((holder, rest)) =
-            holders.max_by_key(|(entry, _)| entry.point.components().count())
-        else {
-            return false;
-        };
-        let inside = holder.root.join(rest);
-        self.0.iter().any(|entry| {
-            entry.device == holder.device
-                && entry.root.starts_with(&inside)
-                && entry
-                    .point
-                    .iter()
-                    .any(|part| part.to_string_lossy().starts_with("kubernetes.io~"))
+        let (holder, rest) = holders.max_by_key(|(entry, _)| entry.point.components().count())?;
+        Some((holder, holder.root.iter().chain(rest).collect()))
+    }
+
+    /// Whether the kubelet has bound something at or below `path` into a pod, as it does for a local volume.
+    pub fn backs_a_pod_volume(&self, path: &Path) -> bool {
+        self.holder(path).is_some_and(|(holder, inside)| {
+            self.0.iter().any(|it| {
+                it.device == holder.device && it.root.starts_with(&inside) && it.is_a_pods()
+            })
         })
     }
 }

@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
-use drover_spec::{ChosenDisk, MountPoint, MountSource};
+use drover_spec::{ChosenDisk, Digest, MountPoint, MountSource};
 
+use super::identity;
 use crate::linux::MARK;
 use crate::linux::disks::luks;
-use crate::linux::systemd::syntax::{literal, mount_unit_name, path_unit_name};
+use crate::linux::systemd::syntax::{join_words, literal, mount_unit_name, path_unit_name};
 
 pub const UNLOCK_PREFIX: &str = "drover-unlock-";
+pub const CHECK_PREFIX: &str = "drover-check-";
 /// What pulls mounts in at boot: local ones, and those that need the network.
 pub const TARGETS: [&str; 2] = ["local-fs.target", "remote-fs.target"];
 
@@ -24,11 +26,43 @@ pub fn target(point: &MountPoint) -> &'static str {
 }
 
 /// By name. With `udev`, a device is named by its link, which makes systemd wait for it at boot.
-pub fn files(point: &MountPoint, udev: bool) -> Vec<(String, String)> {
-    let unlock = point.disk.as_ref().filter(|disk| disk.encrypted).map(|it| unlock(it, udev));
-    let needs = unlock.as_ref().map(|(name, _)| format!("Requires={name}\nAfter={name}\n"));
+/// A trial has just looked at every disk, so only units that are `for_boot` check theirs.
+pub fn files(point: &MountPoint, udev: bool, for_boot: bool) -> Vec<(String, String)> {
+    let words = identity::command(point).filter(|_| for_boot);
+    let command = words.map(|all| {
+        join_words(&Vec::from_iter(all.iter().map(|it| literal(it).replace('$', "$$"))))
+    });
+    let first = match point.disk.as_ref().filter(|disk| disk.encrypted) {
+        Some(disk) => Some(unlock(disk, command.as_deref(), udev)),
+        None => command.map(|it| check(point, &it, udev)),
+    };
+    let needs = first.as_ref().map(|(name, _)| format!("Requires={name}\nAfter={name}\n"));
     let mount = (mount_unit_name(&point.path), text(point, &needs.unwrap_or_default(), udev));
-    unlock.into_iter().chain([mount]).collect()
+    first.into_iter().chain([mount]).collect()
+}
+
+/// Hides a mount's unit for the time of a trial. A mount below it would otherwise bring it back.
+pub fn stand_in(path: &str) -> String {
+    format!(
+        "{MARK}\n[Unit]\nConditionPathExists=!/\n\n[Mount]\nWhat=tmpfs\nWhere={}\nType=tmpfs\nOptions=nofail\n",
+        literal(path)
+    )
+}
+
+fn check(point: &MountPoint, command: &str, udev: bool) -> (String, String) {
+    let waits = match &point.source {
+        MountSource::Device { device, .. } if udev => format!(
+            "Requires={0}\nAfter={0}\n",
+            path_unit_name(&device_path(device, udev), "device")
+        ),
+        _ => String::new(),
+    };
+    let text = format!(
+        "{MARK}\n[Unit]\nDescription=Drover's check of the disk for {0}\nDefaultDependencies=no\nStartLimitIntervalSec=0\n\
+         ConditionPathIsMountPoint=!{0}\n{waits}\n[Service]\nType=oneshot\nExecStart={command}\n",
+        literal(&point.path)
+    );
+    (format!("{CHECK_PREFIX}{}.service", Digest::of(point.path.as_bytes()).short()), text)
 }
 
 fn text(point: &MountPoint, needs: &str, udev: bool) -> String {
@@ -59,7 +93,8 @@ fn text(point: &MountPoint, needs: &str, udev: bool) -> String {
 }
 
 /// A unit of Drover's own, since `/etc/crypttab` is someone else's file. It lasts as long as the mount.
-fn unlock(disk: &ChosenDisk, udev: bool) -> (String, String) {
+fn unlock(disk: &ChosenDisk, check: Option<&str>, udev: bool) -> (String, String) {
+    let check = check.map(|it| format!("ExecStartPre={it}\n")).unwrap_or_default();
     let (device, mapping) = (device_path(&format!("UUID={}", disk.uuid), udev), disk.mapping());
     let device_unit = path_unit_name(&device, "device");
     let waits =
@@ -67,7 +102,7 @@ fn unlock(disk: &ChosenDisk, udev: bool) -> (String, String) {
     let text = format!(
         "{MARK}\n[Unit]\nDescription=Drover encrypted disk {}\nDefaultDependencies=no\nStopWhenUnneeded=yes\n\
          Conflicts=umount.target\nBefore=umount.target\n{waits}\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
-         ExecStart=cryptsetup open --key-file {} {device} {mapping}\nExecStop=cryptsetup close --deferred {mapping}\n",
+         {check}ExecStart=cryptsetup open --key-file {} {device} {mapping}\nExecStop=cryptsetup close --deferred {mapping}\n",
         disk.name(),
         luks::key_file(&disk.uuid).display()
     );

@@ -30,6 +30,8 @@ const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 const LEFTOVERS: [&str; 3] =
     [CREDENTIALS, "/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
 const JOINING: &str = "/var/lib/drover-agent/joining";
+/// A machine that has this and no credentials was reset by someone who wanted it out.
+const HAS_JOINED: &str = "/var/lib/drover-agent/has-joined";
 pub const AS_CONTROL_PLANE: &[u8] = b"control-plane";
 const AS_WORKER: &[u8] = b"";
 const DISCOVERY: &str = "/run/drover/discovery.conf";
@@ -59,12 +61,24 @@ pub fn has_joined() -> bool {
         }
 }
 
+pub fn note_having_joined() -> Result<(), HostError> {
+    if has_joined() {
+        durable::write(Path::new(HAS_JOINED), b"", PRIVATE)?;
+    }
+    Ok(())
+}
+
+pub fn forget_having_joined() -> Result<(), HostError> {
+    Ok(durable::remove(Path::new(HAS_JOINED)).map(drop)?)
+}
+
 pub fn begin(kind: &[u8]) -> Result<(), HostError> {
     Ok(durable::write(Path::new(JOINING), kind, PRIVATE).map(drop)?)
 }
 
 pub fn end() -> Result<(), HostError> {
-    Ok(durable::remove(Path::new(JOINING)).map(drop)?)
+    durable::remove(Path::new(JOINING))?;
+    note_having_joined()
 }
 
 /// Runs the pre-install script, and leaves containerd running and the kubelet ready to be started.
@@ -77,6 +91,11 @@ pub async fn install(
         return Err(HostError::Refused(format!(
             "it has {CREDENTIALS} already, and no {}",
             kubelet::UNIT
+        )));
+    }
+    if Path::new(HAS_JOINED).exists() {
+        return Err(HostError::Refused(format!(
+            "it was in the cluster, and was reset by hand; to have it join again, delete {HAS_JOINED} on it"
         )));
     }
     let tools = Tools::of(config)?;

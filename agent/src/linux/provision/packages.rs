@@ -54,7 +54,7 @@ pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Resul
 async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
     let (full, kubernetes) =
         (release.to_string(), missing.iter().filter(|name| **name != "containerd"));
-    program::work(&mut apt(tools, "update")).await?;
+    program::lasting_work(&apt(tools, "update")).await?;
     let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
     if kubernetes.clone().next().is_some() && !offered.contains(&format!(" {full}-")) {
         let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
@@ -67,19 +67,19 @@ async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Resu
             format!("deb [signed-by={APT_KEY}] {repository} /\n").as_bytes(),
             PUBLIC,
         )?;
-        program::work(&mut apt(tools, "update")).await?;
+        program::lasting_work(&apt(tools, "update")).await?;
     }
     let pinned = missing
         .iter()
         .map(|&name| if name == "containerd" { name.into() } else { format!("{name}={full}-*") });
     let mut install = apt(tools, "install");
-    program::work(
+    program::lasting_work(
         install.args(["--allow-downgrades", "--allow-change-held-packages"]).args(pinned),
     )
     .await?;
     // An upgrade of the system must not take the kubelet past the control plane.
     for name in kubernetes {
-        program::work(Command::new("apt-mark").args(["hold", name])).await?;
+        program::lasting_work(Command::new("apt-mark").args(["hold", name])).await?;
     }
     Ok(())
 }
@@ -99,24 +99,26 @@ async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Resu
     let pinned = missing
         .iter()
         .map(|&name| if name == "containerd" { name.into() } else { format!("{name}-{full}") });
-    program::work(dnf(tools).arg("install").args(pinned)).await
+    program::lasting_work(dnf(tools).arg("install").args(pinned)).await
 }
 
 pub async fn install_tool(tools: &Tools, name: &str) -> Result<(), HostError> {
     if !program::is_installed("apt-get") {
-        return program::work(dnf(tools).args(["install", name])).await;
+        return program::lasting_work(dnf(tools).args(["install", name])).await;
     }
-    program::work(&mut apt(tools, "update")).await?;
-    program::work(apt(tools, "install").args(["--no-install-recommends", name])).await
+    program::lasting_work(&apt(tools, "update")).await?;
+    program::lasting_work(apt(tools, "install").args(["--no-install-recommends", name])).await
 }
 
 pub async fn install_files(tools: &Tools, files: &[&PathBuf]) -> Result<(), HostError> {
     match files {
         [] => Ok(()),
         _ if program::is_installed("apt-get") => {
-            program::work(apt(tools, "install").arg("--allow-change-held-packages").args(files))
-                .await
+            program::lasting_work(
+                apt(tools, "install").arg("--allow-change-held-packages").args(files),
+            )
+            .await
         }
-        _ => program::work(dnf(tools).arg("install").args(files)).await,
+        _ => program::lasting_work(dnf(tools).arg("install").args(files)).await,
     }
 }

@@ -137,7 +137,7 @@ async fn fetch_all(tools: &Tools, programs: &[Program]) -> Result<(), HostError>
         } else {
             command.arg(file);
         }
-        program::work(command.arg(into)).await?;
+        program::lasting_work(command.arg(into)).await?;
     }
     packages::install_files(tools, &files.iter().filter(is_package).collect::<Vec<_>>()).await?;
     // A power cut must not leave a program that answers with its version and is cut short.

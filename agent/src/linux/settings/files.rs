@@ -16,7 +16,7 @@ use super::ORIGINALS;
 use super::wanted::Files;
 use crate::linux::boot_undo::BootUndo;
 use crate::linux::mounts::unusable_folder;
-use crate::linux::{HostError, thread};
+use crate::linux::{HostError, MARK, replaced, thread};
 
 /// As the files were when the trial began.
 pub const UNDO: &str = "/etc/drover/undo";
@@ -94,6 +94,25 @@ fn put(
     Ok(changes)
 }
 
+/// Saves what is at `path` unless it is one of `known`, and makes it what comes back when the file leaves the spec.
+fn save_theirs(path: &Path, known: &[&[u8]]) -> Result<(), FileError> {
+    if fs::metadata(path).is_ok_and(|it| it.len() > LARGEST_ORIGINAL) {
+        return Err(FileError::on("keep a copy of", path)(std::io::ErrorKind::FileTooLarge.into()));
+    }
+    let Some(theirs) = fs::read(path).ok().filter(|it| !known.contains(&&it[..])) else {
+        return Ok(());
+    };
+    replaced::save(path, &theirs)?;
+    // One with Drover's first line may be an earlier agent's work.
+    if !theirs.starts_with(MARK.as_bytes()) {
+        let saved = Saved::of(ORIGINALS, path);
+        durable::create_private_folder(Path::new(ORIGINALS))?;
+        copy(path, &saved.copy)?;
+        durable::remove(&saved.absent)?;
+    }
+    Ok(())
+}
+
 pub fn check(path: &Path, result: &mut CheckResult) {
     let shown = path.display();
     let folder = path.ancestors().skip(1).find_map(|it| fs::canonicalize(it).ok());
@@ -141,7 +160,14 @@ pub fn originals(path: &Path) -> [PathBuf; 2] {
 }
 
 /// Returns the paths that changed.
-pub fn try_out(had: &BTreeSet<PathBuf>, wanted: &Files) -> Result<Vec<PathBuf>, FileError> {
+pub fn try_out(
+    had: &BTreeSet<PathBuf>,
+    before: &Files,
+    wanted: &Files,
+) -> Result<Vec<PathBuf>, FileError> {
+    for (path, (content, _)) in before.iter().filter(|(path, _)| !Saved::of(UNDO, path).exists()) {
+        save_theirs(path, &[content, wanted.get(path).map_or(content, |it| &it.0)])?;
+    }
     let gone: Vec<_> = had.iter().filter(|path| !wanted.contains_key(*path)).collect();
     let differing = wanted
         .iter()
@@ -186,14 +212,37 @@ pub async fn repair(wanted: Files) -> (Vec<PathBuf>, Result<(), HostError>) {
         if !path.exists() {
             Saved::of(ORIGINALS, path).save_once(path)?;
         }
+        save_theirs(path, &[&content])?;
         put(path, &content, mode, (0, 0))
     })
     .await
 }
 
-pub async fn undo(paths: BTreeSet<PathBuf>) -> (Vec<PathBuf>, Result<(), HostError>) {
-    for_each(paths.into_iter().map(|path| (path, ())), |path, ()| {
-        Saved::of(UNDO, path).restore(path)
+/// `tried` are the candidate's files.
+pub async fn undo(
+    paths: BTreeSet<PathBuf>,
+    mut tried: Files,
+) -> (Vec<PathBuf>, Result<(), HostError>) {
+    let paths: Vec<_> = paths
+        .into_iter()
+        .map(|path| (tried.remove(&path), path))
+        .map(|(ours, path)| (path, ours))
+        .collect();
+    for_each(paths, |path, ours| {
+        let saved = Saved::of(UNDO, path);
+        let is_theirs = |now: &Vec<u8>| {
+            ours.as_ref().is_some_and(|it| it.0 != *now)
+                && fs::read(&saved.copy).ok().as_ref() != Some(now)
+        };
+        // A full disk must not stop a revert.
+        if let Some(Err(error)) = fs::read(path)
+            .ok()
+            .filter(|it| saved.exists() && is_theirs(it))
+            .map(|it| replaced::save(path, &it))
+        {
+            log::error!("{error}");
+        }
+        saved.restore(path)
     })
     .await
 }

@@ -18,7 +18,7 @@ use crate::linux::{HostError, MARK, program};
 /// Sorts after `99-sysctl.conf`, and so wins.
 pub const SYSCTLS: &str = "/etc/sysctl.d/zz-drover.conf";
 pub const MODULES: &str = "/etc/modules-load.d/drover.conf";
-const GRUB_DROP_IN: &str = "/etc/default/grub.d/zz-drover.cfg";
+pub const GRUB_DROP_IN: &str = "/etc/default/grub.d/zz-drover.cfg";
 /// Lasts from a change of the arguments until the boot that is to bring them.
 const BOOT_PENDING: &str = "/run/drover/kernel-arguments-pending";
 
@@ -105,8 +105,23 @@ pub async fn check(
         result
             .problems
             .push("kernelArgs needs update-grub or grubby, and this node has neither".into());
+    } else if arguments(from) != arguments(to) && !program::is_installed("update-grub") {
+        let entries = program::stdout(Command::new("grubby").arg("--info=ALL")).await?;
+        result.problems.extend(taken_by_the_machine(&entries, &arguments(from), &arguments(to)).map(|name| {
+            format!("grubby would replace the machine's own kernel argument {name} for good; remove that first with `grubby --update-kernel=ALL --remove-args={name}`")
+        }));
     }
     Ok(())
+}
+
+/// A name that is new in `ours`, and that one of the boot entries in grubby's listing has.
+fn taken_by_the_machine<'a>(entries: &str, had: &str, ours: &'a str) -> Option<&'a str> {
+    fn names(words: &str) -> impl Iterator<Item = &str> {
+        words.split([' ', '"']).filter_map(|it| it.split('=').next()).filter(|it| !it.is_empty())
+    }
+    let theirs: Vec<_> =
+        entries.lines().filter_map(|it| it.strip_prefix("args=")).flat_map(names).collect();
+    names(ours).find(|name| theirs.contains(name) && !names(had).any(|it| it == *name))
 }
 
 /// None is ever unloaded: something may have begun to use it.
@@ -245,5 +260,18 @@ pub async fn set_arguments(from: &NodeConfig, to: &NodeConfig) -> Result<(), Hos
             .await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_argument_of_the_machines_own_is_found_in_any_entry() {
+        let entries = "index=0\nargs=\"ro hugepages=4\"\nindex=1\nargs=\"ro console=ttyS0\"\n";
+        let taken = |ours| super::taken_by_the_machine(entries, "hugepages=4", ours);
+        assert_eq!(
+            [taken("hugepages=8 index=1"), taken("hugepages=4 console=tty0")],
+            [None, Some("console")]
+        );
     }
 }

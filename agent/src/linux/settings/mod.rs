@@ -192,7 +192,11 @@ impl Settings {
         if is_same(confirmed, candidate) {
             return Ok(false);
         }
-        let changed = files::try_out(&wanted::paths(confirmed), &wanted_files(candidate)?)?;
+        let changed = files::try_out(
+            &wanted::paths(confirmed),
+            &wanted_files(confirmed).unwrap_or_default(),
+            &wanted_files(candidate)?,
+        )?;
         kernel::load_modules(confirmed, candidate).await?;
         kernel::set_sysctls(confirmed, candidate)?;
         kernel::try_arguments(confirmed, candidate).await?;
@@ -231,7 +235,8 @@ impl Settings {
         // First, since they may be what cuts the node off, and no file can hold them up.
         let sysctls = kernel::set_sysctls(candidate, confirmed);
         let paths = &wanted::paths(confirmed) | &wanted::paths(candidate);
-        let (changed, undone) = files::undo(paths.clone()).await;
+        let (changed, undone) =
+            files::undo(paths.clone(), wanted_files(candidate).unwrap_or_default()).await;
         let on_trial = Path::new(CONTAINERD_ON_TRIAL);
         let services = async {
             self.reload_for(&Vec::from_iter(paths)).await?;

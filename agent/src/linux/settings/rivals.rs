@@ -7,10 +7,10 @@ use drover_spec::host::{CONTAINERD_CONFIG, REGISTRIES, Registry};
 use drover_spec::{HostSetting, NodeConfig};
 
 use super::{ssh, wanted};
-use crate::linux::HostError;
 use crate::linux::facts::value;
 use crate::linux::preview::Preview;
 use crate::linux::runtime::containerd::Containerd;
+use crate::linux::{HostError, MARK};
 
 /// `preview` is what the change is about to write. Without one, what runs now is looked at too.
 pub async fn find(
@@ -25,6 +25,9 @@ pub async fn find(
             (HostSetting::Registry(it), Some(containerd)) if !it.files().is_empty() => {
                 let why = registry(it, containerd, preview.unwrap_or(&Preview::default())).await?;
                 why.map(|why| (Some("(not read)".into()), why))
+            }
+            (HostSetting::Registry(it), _) if it.files().is_empty() => {
+                foreign_mirrors(it, config).map(|why| (None, why))
             }
             (HostSetting::File { path, .. }, Some(containerd))
                 if path.starts_with("/etc/containerd/") =>
@@ -60,6 +63,31 @@ async fn registry(
     Ok(first
         .filter(|it| Path::new(it).exists())
         .map(|it| format!("containerd reads {it} instead; remove that")))
+}
+
+/// containerd would show the login to each mirror that the node has of its own.
+fn foreign_mirrors(registry: &Registry, config: &NodeConfig) -> Option<String> {
+    registry.credentials.as_ref()?;
+    let is_for_all = |it: &HostSetting| matches!(it, HostSetting::Registry(it) if it.host == "_default" && !it.usable_mirrors().is_empty());
+    if config.host.iter().any(is_for_all) {
+        return Some(format!(
+            "the login for {} would also go to the mirrors of `_default`; name the registries that those are for",
+            registry.host
+        ));
+    }
+    let files =
+        [&*registry.host, "_default"].map(|it| Path::new(REGISTRIES).join(it).join("hosts.toml"));
+    let file = files.into_iter().find(|it| it.exists())?;
+    let text = value(&file);
+    let has_mirrors =
+        !text.starts_with(MARK) && text.lines().any(|it| it.trim().starts_with("[host."));
+    has_mirrors.then(|| {
+        format!(
+            "the login for {} would also go to the mirrors in {}; remove them",
+            registry.host,
+            file.display()
+        )
+    })
 }
 
 /// Of a unit's environment files, the last one wins.

@@ -54,7 +54,8 @@ pub fn files<E>(
                 add(path.as_ref(), text.clone().into(), *mode)
             }
             HostSetting::File { path, content: Content::Secret(name), mode } => {
-                add(path.as_ref(), secret(config, name)?, *mode)
+                // A stored spec may still let others read it.
+                add(path.as_ref(), secret(config, name)?, *mode & !0o007)
             }
             HostSetting::Proxy(_) => {
                 let variables = proxy_variables(config, unproxied, secret)?;
@@ -89,10 +90,10 @@ pub fn files<E>(
     Ok(files)
 }
 
-/// The spec lets no quote or backslash into a URL. With no `server`, the registry itself is the last resort.
+/// The spec lets no quote or backslash into a URL.
 fn hosts_toml(registry: &Registry) -> String {
     let ca = if registry.ca.is_some() { "ca = \"ca.crt\"\n" } else { "" };
-    let mirror = |url: &String| {
+    let options = |url: &String| {
         // containerd adds `/v2` to a path that does not end in it, unless it is told that the path is whole.
         let is_whole = url
             .trim_end_matches('/')
@@ -102,11 +103,18 @@ fn hosts_toml(registry: &Registry) -> String {
             .windows(2)
             .any(|it| it[0] == "v2");
         let whole = if is_whole { "override_path = true\n" } else { "" };
-        format!("\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\n{whole}{ca}")
+        format!("capabilities = [\"pull\", \"resolve\"]\n{whole}{ca}")
     };
-    let mirrors: String = registry.mirrors.iter().map(mirror).collect();
+    let mirrors: String = registry
+        .usable_mirrors()
+        .iter()
+        .map(|url| format!("\n[host.\"{url}\"]\n{}", options(url)))
+        .collect();
+    // With no `server`, the registry itself is the last resort, and would be shown the mirrors' login.
+    let server = registry.mirrors.last().filter(|_| registry.login_is_for_mirrors);
+    let server = server.map_or(ca.into(), |url| format!("server = \"{url}\"\n{}", options(url)));
     // containerd 1.6 rejects a file with no `host` table.
-    format!("{MARK}\n{ca}{}", if mirrors.is_empty() { "\n[host]\n" } else { &mirrors })
+    format!("{MARK}\n{server}{}", if mirrors.is_empty() { "\n[host]\n" } else { &mirrors })
 }
 
 /// In both spellings: curl and apt read only the one, and other programs only the other.
@@ -139,6 +147,28 @@ pub fn proxy_variables<E>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_unsafe_part_of_a_stored_spec_is_not_acted_on() {
+        let (mirrors, credentials) = (vec!["https://mirror.example.com".into()], Some("a".into()));
+        let registry = Registry {
+            host: "docker.io".into(),
+            mirrors,
+            ca: None,
+            credentials,
+            login_is_for_mirrors: false,
+        };
+        assert!(!hosts_toml(&registry).contains("mirror"));
+        let file = HostSetting::File {
+            path: "/a".into(),
+            content: Content::Secret("a".into()),
+            mode: 0o644,
+        };
+        assert_eq!(
+            outline(&NodeConfig { host: vec![file], ..NodeConfig::default() })[Path::new("/a")].1,
+            0o640
+        );
+    }
 
     #[test]
     fn a_password_stays_one_piece_of_the_url_and_out_of_the_unit() {

@@ -11,6 +11,9 @@ use drover_spec::quantity::parse_bytes;
 use k8s_openapi::api::core::v1::PersistentVolume;
 pub use sync::delete;
 
+use super::selects::Selects;
+
+pub const ANYWHERE: &str = "";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const NODE_ANNOTATION: &str = "drover/node";
 const KEY_ANNOTATION: &str = "drover/volume";
@@ -25,12 +28,15 @@ pub enum Phase {
     Released(String),
 }
 
-/// Any local volume that is tied to one node, whoever made it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Any `local` or `hostPath` volume, whoever made it.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     pub name: String,
     pub resource_version: String,
+    /// [`ANYWHERE`] unless it is tied to one.
     pub hostname: String,
+    pub selects: Selects,
+    pub is_local: bool,
     pub path: String,
     pub storage_class: String,
     pub capacity: u64,
@@ -38,17 +44,27 @@ pub struct Volume {
     pub deleting: bool,
     /// The node that Drover made it for. Empty for someone else's.
     pub owner: String,
-    /// What its files are known by: the disk's UUID, or else the path.
+    /// What its files are known by: their filesystem and the folder in it. An older agent's are known by their path.
     pub key: String,
 }
 
 impl Volume {
     fn of(source: PersistentVolume) -> Option<Volume> {
         let (meta, spec) = (source.metadata, source.spec?);
-        let terms = spec.node_affinity?.required?.node_selector_terms;
-        let mut expressions = terms.into_iter().filter_map(|term| term.match_expressions).flatten();
-        let hostnames =
-            expressions.find(|it| it.key == HOSTNAME_LABEL && it.operator == "In")?.values?;
+        let terms = spec.node_affinity.and_then(|it| it.required).map(|it| it.node_selector_terms);
+        let only_host = || {
+            let [term] = terms.as_deref()? else { return None };
+            let named = term
+                .match_expressions
+                .iter()
+                .flatten()
+                .find(|it| it.key == HOSTNAME_LABEL && it.operator == "In")?;
+            named.values.as_ref().filter(|it| it.len() == 1)?.first().cloned()
+        };
+        let (hostname, selects) = match only_host() {
+            Some(hostname) => (hostname, Selects::default()),
+            None => (ANYWHERE.into(), Selects::by_terms(terms)),
+        };
         let claim = spec.claim_ref.map(|it| {
             format!("{}/{}", it.namespace.unwrap_or_default(), it.name.unwrap_or_default())
         });
@@ -62,8 +78,10 @@ impl Volume {
         Some(Volume {
             name: meta.name?,
             resource_version: meta.resource_version.unwrap_or_default(),
-            hostname: hostnames.into_iter().next()?,
-            path: spec.local?.path,
+            hostname,
+            selects,
+            is_local: spec.local.is_some(),
+            path: spec.local.map(|it| it.path).or(spec.host_path.map(|it| it.path))?,
             storage_class: spec.storage_class_name.unwrap_or_default(),
             capacity: capacity.unwrap_or(0),
             phase,

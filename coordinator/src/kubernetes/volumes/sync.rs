@@ -66,6 +66,10 @@ async fn record_claims(fleet: &mut Fleet, name: &str) -> Result<(), StoreError> 
     record.claims.extend(node.storage.unrecorded_claims.clone());
     for row in fleet.volume_work(name) {
         if let Some(Action::Record(claim)) = row.due {
+            // It takes the place of what an earlier release stored by the path.
+            if !row.key.starts_with('/') {
+                record.claims.remove(&row.view.path);
+            }
             record.claims.insert(row.key, claim);
         }
     }
@@ -98,6 +102,11 @@ async fn write(kubernetes: &Kubernetes, due: &[Row], hostname: &str) -> kube::Re
             }
             (Some(Action::Resize), _) => {
                 let patch = Patch::Merge(json!({"spec": {"capacity": capacity}}));
+                volumes.patch(&row.view.name, &PatchParams::default(), &patch).await.map(drop)
+            }
+            (Some(Action::Identify(key)), _) => {
+                let patch =
+                    Patch::Merge(json!({"metadata": {"annotations": {KEY_ANNOTATION: key}}}));
                 volumes.patch(&row.view.name, &PatchParams::default(), &patch).await.map(drop)
             }
             (Some(Action::Delete), Some(volume)) => delete(kubernetes, volume).await,

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use kube::Api;
 use kube::runtime::watcher::{self, Event};
 
-use super::{HOSTNAME_LABEL, View, Volume};
+use super::{ANYWHERE, HOSTNAME_LABEL, View, Volume};
 use crate::Coordinator;
 use crate::fleet::Fleet;
 use crate::kubernetes::watch::short_watches;
@@ -83,6 +83,8 @@ fn put(
     volume: Volume,
     exists: bool,
 ) {
+    // It may have been tied to a node since.
+    view.get_mut(ANYWHERE).map(|loose| loose.remove(&volume.name));
     let of_node = view.entry(volume.hostname.clone()).or_default();
     if exists {
         of_node.insert(volume.name.clone(), Arc::new(volume));
@@ -107,8 +109,9 @@ fn update(fleet: &mut Fleet, volume: Volume, exists: bool) {
     {
         node.storage.unrecorded_claims.insert(volume.key.clone(), claim.to_owned());
     }
+    let is_for_many = volume.hostname == ANYWHERE && volume.is_local;
     if let Ok(view) = &mut cache.volumes {
         put(view, volume, exists);
     }
-    fleet.refresh(&name);
+    if is_for_many { fleet.refresh_all() } else { fleet.refresh(&name) }
 }

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `leader` | The leader's address, on its lease. Every write is fenced on this key's creation. |
 //! | `step` | Names the last write, so that one whose answer was lost can be repeated safely. |
+//! | `coordinators/` | Each coordinator's word on whether it can open the vault. |
 //! | `data/` | The entries, in [`parts`]. |
 //! | `journal/`, `journal-complete` | A transaction too large for one request, while it is carried out. |
 
@@ -21,10 +22,11 @@ use drover_proto::text::error_chain;
 use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
 use tokio::time::timeout;
 
-use super::{Backend, Campaign, EtcdOptions, StoreError};
+use super::{Backend, Campaign, Entry, EtcdOptions, StoreError};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE: i64 = 256;
+const ROLL: &str = "coordinators/";
 
 #[derive(Clone)]
 pub struct Etcd {
@@ -125,6 +127,22 @@ impl Etcd {
         Ok(self.call(CALL_TIMEOUT, &call).await?)
     }
 
+    /// Whether no key lies before or after the prefix. A user who may not look is not alone either.
+    async fn is_alone(&self) -> bool {
+        let start = self.prefix.as_bytes();
+        for (from, to) in [(vec![0], start.to_vec()), ([start, &[0xff]].concat(), vec![0])] {
+            let (from, options) =
+                (&from, &GetOptions::new().with_range(to).with_limit(1).with_keys_only());
+            let found = self.retry(|mut client| async move {
+                client.get(from.clone(), Some(options.clone())).await
+            });
+            if !found.await.is_ok_and(|it| it.kvs().is_empty()) {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Every key that starts with `folder` and `prefix`, without `folder`, as of one moment.
     async fn range(
         &self,
@@ -172,8 +190,29 @@ impl Backend for Etcd {
         term::campaign(self, own_address).await
     }
 
-    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        let entries = parts::join(self.range(parts::DATA, key).await?)?;
-        Ok(entries.into_iter().find(|entry| entry.key == key).map(|entry| entry.value))
+    async fn peek(&self, prefix: &str) -> Result<Vec<Entry>, StoreError> {
+        parts::join(self.range(parts::DATA, prefix).await?)
+    }
+
+    async fn leader(&self) -> Result<Option<String>, StoreError> {
+        let key = &self.key(term::LEADER);
+        let present =
+            self.retry(|mut client| async move { client.get(key.as_str(), None).await }).await?;
+        Ok(present.kvs().first().map(|it| String::from_utf8_lossy(it.value()).into_owned()))
+    }
+
+    async fn roll(&self) -> Result<Vec<Entry>, StoreError> {
+        let entry = |(key, value): (Vec<u8>, _)| Entry {
+            key: String::from_utf8_lossy(&key).into_owned(),
+            value,
+        };
+        Ok(self.range(ROLL, "").await?.into_iter().map(entry).collect())
+    }
+
+    async fn sign(&self, address: &str, value: Vec<u8>) -> Result<(), StoreError> {
+        let (key, value) = (&self.key(&format!("{ROLL}{address}")), &value);
+        self.retry(|mut client| async move { client.put(key.as_str(), value.clone(), None).await })
+            .await
+            .map(drop)
     }
 }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{CALL_TIMEOUT, Etcd, parts};
-use crate::store::{Campaign, Entry, Store, StoreError, Transaction};
+use crate::store::{Backend, Campaign, Entry, Store, StoreError, Transaction};
 
 pub const LEADER: &str = "leader";
 pub const STEP: &str = "step";
@@ -33,12 +33,8 @@ pub struct Term {
 
 pub async fn campaign(etcd: &Etcd, own_address: &str) -> Result<Campaign, StoreError> {
     let key = etcd.key(LEADER);
-    let present = etcd.retry(|mut client| {
-        let key = key.clone();
-        async move { client.get(key, None).await }
-    });
-    if let Some(leader) = present.await?.kvs().first() {
-        return Ok(Campaign::Lost(String::from_utf8_lossy(leader.value()).into_owned()));
+    if let Some(leader) = etcd.leader().await? {
+        return Ok(Campaign::Lost(leader));
     }
     let asked = Instant::now();
     let lease = etcd
@@ -107,9 +103,18 @@ async fn renew(etcd: Etcd, lease: i64, sure_until: watch::Sender<Instant>) {
 
 /// etcd keeps every old value until it is told not to, and refuses writes at its quota.
 async fn compact(etcd: Etcd, mut mark: i64) {
-    let mut compacted = 0;
+    let (mut compacted, mut has_said) = (0, false);
     loop {
         sleep(etcd.compaction).await;
+        // A compaction is of all keys, and others may need their history.
+        if !etcd.is_alone().await {
+            if !std::mem::replace(&mut has_said, true) {
+                log::warn!(
+                    "others use this etcd, so Drover does not compact it; see that something does"
+                );
+            }
+            continue;
+        }
         let leader = &etcd.key(LEADER);
         // It fails if someone else has compacted further, which is as good.
         if mark > compacted

@@ -28,6 +28,32 @@ fn unset(key: String, span: Span) -> Item {
     Item { key: Key::Host(key), entry: None, span }
 }
 
+fn login_flaw(registry: &Registry) -> Option<(&'static str, &'static str)> {
+    let is_in_the_clear = |url: &String| {
+        let host = url.strip_prefix("http://").and_then(|it| it.split([':', '/']).next());
+        host.is_some_and(|it| !["127.0.0.1", "localhost"].contains(&it))
+    };
+    if registry.usable_mirrors() != registry.mirrors {
+        Some((
+            "would go to its mirrors too, so they are not used",
+            "remove `mirrors` or `credentials`; if the login is the mirrors' own, add `loginIsForMirrors: true`",
+        ))
+    } else if !registry.login_is_for_mirrors {
+        None
+    } else if registry.mirrors.is_empty() || registry.credentials.is_none() {
+        Some((
+            "is said to be for mirrors",
+            "give `mirrors` and `credentials`, or remove `loginIsForMirrors`",
+        ))
+    } else {
+        registry
+            .mirrors
+            .iter()
+            .any(is_in_the_clear)
+            .then_some(("would cross the network in the clear", "use https://"))
+    }
+}
+
 impl Reader<'_> {
     pub(super) fn host(&mut self, node: &Node) -> Option<Vec<Item>> {
         let record = self.record(node, "`host`", &keys::HOST)?;
@@ -190,6 +216,12 @@ impl Reader<'_> {
         let mode = record
             .get("mode")
             .map_or(Some(usual_mode), |it| self.parse(it, "`mode`", values::mode));
+        if let (Some(Content::Secret(_)), Some(written)) = (&content, record.get("mode"))
+            && mode.is_some_and(|it| it & 0o007 != 0)
+        {
+            let message = "with this `mode`, every user of the node could use the secret";
+            self.forbid(written.span, message, "end the mode in 0, such as 0600");
+        }
         Some(set(HostSetting::File { path: path?, content: content?, mode: mode? }, node.span))
     }
 
@@ -234,7 +266,11 @@ impl Reader<'_> {
         let mirrors = mirrors.iter().filter_map(&mut mirror).collect();
         let ca = record.get("ca").and_then(|node| self.certificate(node));
         let credentials = self.secret(&record, "credentials");
-        let registry = Registry { host: host?, mirrors, ca, credentials };
+        let login_is_for_mirrors = self.switch(&record, "loginIsForMirrors");
+        let registry = Registry { host: host?, mirrors, ca, credentials, login_is_for_mirrors };
+        if let Some((flaw, help)) = login_flaw(&registry) {
+            self.forbid(node.span, format!("the login for {} {flaw}", quote(&registry.host)), help);
+        }
         self.entry(HostSetting::Registry(registry), Some(&record), node.span)
     }
 

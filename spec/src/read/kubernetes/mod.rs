@@ -170,6 +170,7 @@ impl Reader<'_> {
         let bucket = self.required(&s3, "bucket", |it| parse_path(it, "._-"));
         let credentials =
             self.require(&s3, "credentials").and_then(|_| self.secret(&s3, "credentials"));
+        into.snapshot_key = self.secret(&s3, "key");
         into.control_plane.s3 = Some(Bucket {
             endpoint: endpoint.trim_end_matches('/').into(),
             folder: folder.unwrap_or(cluster.into()),

@@ -29,6 +29,17 @@ pub fn is_the_disk(chosen: &ChosenDisk, disk: &Disk) -> bool {
 }
 
 fn carries(disk: &Disk, chosen: &ChosenDisk) -> bool {
+    // A copy has the UUID, and another serial.
+    if matches!(chosen.id, DiskId::Hardware(_))
+        && !disk.device.ids.is_empty()
+        && !disk.device.ids.contains(&chosen.id)
+    {
+        return false;
+    }
+    has_uuid(disk, chosen)
+}
+
+fn has_uuid(disk: &Disk, chosen: &ChosenDisk) -> bool {
     let uuid = match &disk.contents {
         Contents::Unfinished { uuid } => uuid,
         contents => contents.uuid(),
@@ -42,8 +53,11 @@ pub fn step<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Step<'a>, Stri
     if !chosen.is_well_formed() {
         return Err(format!("the disk {name:?} has no UUID that it could be found by"));
     }
-    let disk = match disks.iter().filter(|disk| carries(disk, chosen)).collect::<Vec<_>>()[..] {
-        [disk] => disk,
+    let disk = match disks.iter().filter(|disk| has_uuid(disk, chosen)).collect::<Vec<_>>()[..] {
+        [disk] if carries(disk, chosen) => disk,
+        [copy] => {
+            return Err(format!("{} has the UUID of {name}, and is another disk", copy.title()));
+        }
         [] => (disks.iter())
             .find(|disk| disk.device.id == chosen.id && disk.device.hardware.size == chosen.size)
             .ok_or_else(|| {
@@ -54,7 +68,7 @@ pub fn step<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Step<'a>, Stri
     let title = disk.title();
     match (&disk.contents, disk.obstacle()) {
         (Contents::Luks { uuid, has_key: false, .. }, _) => Err(format!(
-            "{title} holds LUKS, and this node has no key for it; put its recovery key at {}",
+            "{title} holds LUKS, and this node has no key for it; put the one from `drover disk recovery-key` at {}",
             luks::key_file(uuid).display()
         )),
         (Contents::Filesystem { .. } | Contents::Luks { .. }, _) if carries(disk, chosen) => {
@@ -76,14 +90,22 @@ pub fn choose(confirmed: &NodeConfig, candidate: &NodeConfig, disks: &[Disk]) ->
     let mut mounts: Vec<_> =
         candidate.mounts.iter().filter_map(|it| Some((it, it.disk_request()?))).collect();
     for (mount, request) in &mounts {
-        for chosen in candidate.disks.iter().filter(|chosen| chosen.mount == mount.path) {
-            chooser.keep(mount, request, chosen);
-        }
+        // A coordinator that was restored, or that enrolled this node anew, may not know of these.
+        let is_still_retired = |old: &&ChosenDisk| {
+            old.retired
+                && (disks.iter().any(|it| carries(it, old))
+                    || !disks.iter().any(|it| is_the_disk(old, it)))
+        };
+        let retired: Vec<_> = confirmed.disks.iter().filter(is_still_retired).collect();
+        let is_among_them =
+            |it: &ChosenDisk| retired.iter().any(|old| (&old.id, &old.uuid) == (&it.id, &it.uuid));
+        let all =
+            candidate.disks.iter().filter(|it| !is_among_them(it)).chain(retired.iter().copied());
+        all.filter(|chosen| chosen.mount == mount.path)
+            .for_each(|chosen| chooser.keep(mount, request, chosen));
     }
     // A selector that names its disk gets it before one that would take any.
-    mounts.sort_by_key(|(_, it)| {
-        (it.selector.serial.is_none() && it.selector.wwid.is_none(), it.each)
-    });
+    mounts.sort_by_key(|(_, it)| (!it.selector.names_a_disk(), it.each));
     for (mount, request) in &mounts {
         chooser.fill(mount, request);
     }
@@ -124,6 +146,7 @@ impl Chooser<'_> {
             if let Ok(Step::Keep(disk) | Step::Format(disk)) = step(chosen, self.disks)
                 && selects(disk)
                 && disk.in_use.is_none()
+                && (disk.doubt.is_none() || request.selector.names_a_disk())
                 && mismatch(mount, request, chosen).is_none()
             {
                 self.take(chosen.clone());
@@ -175,9 +198,22 @@ impl Chooser<'_> {
             .filter(|disk| request.selector.matches(&disk.device.hardware))
             .filter(|disk| !self.choice.disks.iter().any(|chosen| self.has_taken(chosen, disk)))
             .partition(|disk| matches!(disk.in_use, Some(Use::System(_))));
-        let mut findings = Vec::new();
+        let (unnamed, free): (Vec<_>, Vec<_>) = free
+            .into_iter()
+            .partition(|disk| disk.doubt.is_some() && !request.selector.names_a_disk());
+        let passed_over =
+            |disk: &Disk| match (&disk.in_use, disk.doubt.as_deref().unwrap_or_default()) {
+                (Some(how), _) => format!("{} {how}", disk.title()),
+                (None, doubt) => {
+                    format!("{} {doubt}, so only its `serial` or `wwid` selects it", disk.title())
+                }
+            };
+        let mut findings: Vec<_> = unnamed.into_iter().map(passed_over).collect();
+        if !free.is_empty() {
+            self.choice.notes.append(&mut findings);
+        }
         match free[..] {
-            [] if own > 0 => {}
+            [] if own > 0 || !findings.is_empty() => {}
             [] if system.is_empty() => findings
                 .push(format!("no free disk matches {}; see `drover disks`", request.selector)),
             [] => findings.push(format!("only the system's own disk matches: {}", titles(&system))),
@@ -254,7 +290,16 @@ impl Chooser<'_> {
         let chosen =
             had.map_or(fresh, |had| ChosenDisk { mount: mount.path.clone(), ..had.clone() });
         step(&chosen, self.disks)?;
-        mismatch(mount, request, &chosen).map_or(Ok(chosen), |it| Err(format!("{title} {it}")))
+        let is_someones = label.is_some() && had.is_none() && !disk.was_made_here && !mount.adopt;
+        let unasked = is_someones.then(|| {
+            format!(
+                "holds {} that this node did not make; add `adopt: true` to use it",
+                disk.contents
+            )
+        });
+        mismatch(mount, request, &chosen)
+            .or(unasked)
+            .map_or(Ok(chosen), |it| Err(format!("{title} {it}")))
     }
 }
 

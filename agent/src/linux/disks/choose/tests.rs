@@ -14,7 +14,14 @@ fn config(mounts: &str) -> NodeConfig {
 fn disk(serial: &str, contents: Contents) -> Disk {
     let hardware = Hardware { serial: serial.into(), size: 1 << 30, ..Hardware::default() };
     let id = DiskId::hardware(serial).unwrap_or(DiskId::KernelName("vdb".into()));
-    Disk { device: Device { name: "vdb".into(), id, hardware }, contents, in_use: None }
+    let device = Device {
+        name: "vdb".into(),
+        id,
+        hardware,
+        ids: Vec::from_iter(DiskId::hardware(serial)),
+        unique: String::new(),
+    };
+    Disk { device, contents, in_use: None, doubt: None, was_made_here: true }
 }
 
 fn ext4(uuid: &str, label: &str) -> Contents {
@@ -117,6 +124,38 @@ fn a_copied_or_hostile_uuid_is_refused() {
         let disks = [disk("A", ext4("a1", "")), disk("", ext4(second, ""))];
         let choice = choose(&NodeConfig::default(), &config(EACH), &disks);
         assert!(choice.problems[0].contains(words), "{:?}", choice.problems);
+    }
+}
+
+#[test]
+fn a_filesystem_from_elsewhere_needs_adopt_whatever_its_label() {
+    let disks = [Disk { was_made_here: false, ..disk("A", ext4("a1", &format::label("/mnt/a"))) }];
+    assert!(
+        choose(&NodeConfig::default(), &config(ONE), &disks).problems[0].contains("adopt: true")
+    );
+    assert_eq!(in_force(&ONE.replace("ext4", "ext4, adopt: true"), &disks).disks.len(), 1);
+}
+
+#[test]
+fn a_remote_or_removable_disk_is_chosen_only_by_name() {
+    let disks = [
+        Disk { doubt: Some("is removable".into()), ..disk("USB", Contents::Blank) },
+        disk("A", Contents::Blank),
+    ];
+    let chosen = |mounts: &str, disks| choose(&NodeConfig::default(), &config(mounts), disks);
+    assert_eq!(names(&chosen(EACH, &disks)), ["/mnt/a A"]);
+    assert!(chosen(ONE, &disks[..1]).problems[0].contains("only its `serial`"));
+    assert_eq!(names(&chosen(&ONE.replace("minSize: 1Gi", "serial: USB"), &disks)), ["/mnt/a USB"]);
+}
+
+#[test]
+fn a_disk_stays_retired_when_the_coordinator_has_forgotten_that() {
+    let disks = [disk("A", ext4("a1", ""))];
+    let earlier = in_force(ONE, &disks);
+    let mut have = earlier.clone();
+    have.disks[0].retired = true;
+    for forgetful in [earlier, config(ONE)] {
+        assert_eq!(choose(&have, &forgetful, &disks).disks, have.disks);
     }
 }
 

@@ -1,18 +1,24 @@
 //! The folders that this node offers as PersistentVolumes. The coordinator publishes them.
 
+pub mod claims;
+mod place;
+
 use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use drover_proto::durable::FileError;
+use drover_proto::durable::{self, FileError};
+use drover_proto::text::error_chain;
 use drover_proto::v1::{CheckResult, OfferedVolume, StorageReport};
-use drover_spec::{MAX_VOLUMES, MountSource, NodeConfig, VolumeKind};
+use drover_spec::{MAX_VOLUMES, MountPoint, MountSource, NodeConfig, VolumeKind};
 use futures::future::join_all;
 
+use self::place::{Place, Uuids};
 use super::disks::{grow, luks};
+use super::mounts::guard::{self, Beneath};
 use super::mounts::table::Table;
 use super::mounts::unusable_folder;
 use super::{HostError, selinux};
@@ -20,44 +26,97 @@ use super::{HostError, selinux};
 const LOST_AND_FOUND: &str = "lost+found";
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// The paths that are being looked at. One whose server or disk hangs stays here, and holds one thread.
 #[derive(Default)]
-pub struct Volumes(Arc<Mutex<HashSet<String>>>);
+pub struct Volumes {
+    /// The paths that are being looked at. One whose server or disk hangs stays here, and holds one thread.
+    pending: Arc<Mutex<HashSet<String>>>,
+    uuids: Uuids,
+    /// The mounts whose bare folders this process has sealed.
+    guarded: Mutex<HashSet<String>>,
+}
 
 /// A volume's path, and how many volumes share its filesystem.
-type Place = (String, u32);
+type Folder = (String, u32);
 
 impl Volumes {
     pub async fn report(&self, config: &NodeConfig) -> Option<StorageReport> {
-        let encrypted = || config.disks.iter().filter(|disk| disk.encrypted && !disk.retired);
-        if !config.publishes() && encrypted().next().is_none() {
+        let keys = luks::keys();
+        if !config.publishes() && keys.is_empty() {
             return None;
         }
-        let places = places(config, &Table::read().ok()?);
-        let offers = join_all(places.into_iter().take(MAX_VOLUMES).map(|it| self.look(it))).await;
+        let (table, points) = (Table::read().ok()?, config.mount_points());
+        let folders = places(config, &table).into_iter().take(MAX_VOLUMES);
+        let looks =
+            folders.map(|it| tokio::time::timeout(PATIENCE, self.look(it, &points, &table)));
+        let volumes = join_all(looks).await.into_iter().flatten().flatten().collect();
         Some(StorageReport {
             config: config.digest().to_string(),
-            volumes: offers.into_iter().flatten().collect(),
-            without_recovery_key: encrypted()
-                .filter(|disk| !luks::has_recovery_key(&disk.uuid))
-                .map(|disk| disk.name().to_owned())
-                .collect(),
+            volumes,
+            keys,
+            ..Default::default()
         })
     }
 
-    async fn look(&self, (path, sharers): Place) -> Option<OfferedVolume> {
-        let pending = self.0.clone();
+    async fn look(
+        &self,
+        (path, sharers): Folder,
+        points: &[MountPoint],
+        table: &Table,
+    ) -> Option<OfferedVolume> {
+        let (pending, place) = (self.pending.clone(), Place::of(path.as_ref(), table)?);
         pending.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone()).then_some(())?;
+        let root = place.holder.point.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let offer = measure(&path, sharers);
+            let (offer, made) = (measure(&path, sharers), made_at(&root));
             pending.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
-            offer.ok()
+            offer.ok().map(|it| (it, made))
         });
-        tokio::time::timeout(PATIENCE, task).await.ok()?.ok()?
+        let (offer, made) = task.await.ok()??;
+        let key = self.uuids.key(&place, made, points, table).await?;
+        let aliases = place.aliases(offer.path.as_ref(), table);
+        if table.has(&offer.path)
+            && self
+                .guarded
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(offer.path.clone())
+        {
+            // While such a mount is missing, its pod would write to the root disk.
+            let sealed = Beneath::of(offer.path.as_ref())
+                .and_then(|it| it.seal_if_bare(offer.path.as_ref()));
+            sealed.unwrap_or_else(|error| log::warn!("{}", error_chain(&error)));
+        }
+        Some(OfferedVolume {
+            claim: claims::of(&key),
+            key,
+            aliases,
+            is_remote: place.is_remote(),
+            ..offer
+        })
+    }
+
+    /// Gives back the bare folders of mounts that are no longer discovered.
+    pub fn release(&self, from: &NodeConfig, to: &NodeConfig) {
+        self.guarded.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        let gone = from.volumes.iter().filter(|old| {
+            old.kind == VolumeKind::Discover && to.volumes.iter().all(|it| it.path != old.path)
+        });
+        let is_guarded = |path: &Path| {
+            to.mount_points().iter().any(|it| guard::is_guarded(it) && path == Path::new(&it.path))
+        };
+        for folder in
+            gone.flat_map(|it| durable::children(it.path.as_ref())).filter(|it| !is_guarded(it))
+        {
+            Beneath::of(&folder).iter().for_each(|it| guard::unseal(&it.path));
+        }
     }
 }
 
-fn places(config: &NodeConfig, table: &Table) -> Vec<Place> {
+fn made_at(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.created().ok()
+}
+
+fn places(config: &NodeConfig, table: &Table) -> Vec<Folder> {
     let points = config.mount_points();
     let is_sound = |path: &str| {
         let mut under = points.iter().filter(|point| Path::new(path).starts_with(&point.path));
@@ -66,7 +125,7 @@ fn places(config: &NodeConfig, table: &Table) -> Vec<Place> {
             (entry, _) => entry.is_some(),
         })
     };
-    let mut places: Vec<Place> =
+    let mut places: Vec<Folder> =
         points.iter().filter(|point| point.published).map(|it| (it.path.clone(), 1)).collect();
     for set in &config.volumes {
         match set.kind {
@@ -94,7 +153,7 @@ fn measure(path: &str, sharers: u32) -> io::Result<OfferedVolume> {
     // In whole MiB, since the size of a ZFS or btrfs filesystem never rests.
     let capacity_bytes = bytes >> 20 << 20;
     let holds_files = entries(Path::new(path))?.next().transpose()?.is_some();
-    Ok(OfferedVolume { path: path.to_owned(), capacity_bytes, holds_files })
+    Ok(OfferedVolume { path: path.to_owned(), capacity_bytes, holds_files, ..Default::default() })
 }
 
 /// With what is in `lost+found`, but not that folder itself.
@@ -147,12 +206,23 @@ pub async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(
 }
 
 /// Deletes a volume's files. Only `drover volume recycle` leads here.
-pub async fn empty(config: &NodeConfig, path: &str) -> Result<(), HostError> {
+pub async fn empty(
+    config: &NodeConfig,
+    OfferedVolume { path, key, .. }: &OfferedVolume,
+) -> Result<(), HostError> {
     let (table, folder) = (Table::read()?, PathBuf::from(path));
     let refuse =
         |why: &str| Err(HostError::Refused(format!("{path} {why}, so nothing is deleted")));
     if !places(config, &table).iter().any(|(place, _)| place == path) || measure(path, 1).is_err() {
         return refuse("is not a volume that this node offers now");
+    }
+    let found = async {
+        Uuids::default()
+            .key(&Place::of(&folder, &table)?, None, &config.mount_points(), &table)
+            .await
+    };
+    if found.await.as_ref() != Some(key) {
+        return refuse("has another filesystem than the claim had");
     } else if table.backs_a_pod_volume(&folder) {
         return refuse("is still in use by a pod");
     } else if table.0.iter().any(|it| it.point.starts_with(&folder) && it.point != folder) {
@@ -172,7 +242,8 @@ pub async fn empty(config: &NodeConfig, path: &str) -> Result<(), HostError> {
         Ok(nix::unistd::syncfs(fs::File::open(&folder)?)?)
     };
     let deleted = tokio::task::spawn_blocking(delete).await.map_err(HostError::Task)?;
-    Ok(deleted.map_err(FileError::on("empty", Path::new(path)))?)
+    deleted.map_err(FileError::on("empty", Path::new(path)))?;
+    Ok(claims::forget(key)?)
 }
 
 #[cfg(test)]

@@ -1,0 +1,43 @@
+#!/bin/sh
+# Written by Drover. Edits are undone; change the cluster spec instead.
+# Usage: check-disk TAG [IDENTITY]
+# Fails unless TAG, such as UUID=..., leads to one disk only, and that disk has IDENTITY.
+# A copy of a disk has its UUID and its label too, and systemd would mount whichever it saw last.
+
+tag=$1 identity=${2:-} found='' count=0
+
+# As Drover spells a serial or a WWID.
+spell() {
+  LC_ALL=C tr -cs 'A-Za-z0-9._-' ' ' | sed 's/^ //; s/ $//; s/ /_/g' | tail -c 48 | sed 's/^[.-]*//'
+}
+
+names() {
+  for folder in "$1" "$1"/slaves/*; do
+    for file in serial device/serial wwid device/wwid; do
+      spell <"$folder/$file"
+      echo
+    done
+    tail -c +5 "$folder/device/vpd_pg80" | spell
+    echo
+  done
+  printf 'loop-%.12s\n' "$(printf %s "$(cat "$1/loop/backing_file")" | sha256sum)"
+}
+
+[ ! -e /run/udev/control ] || udevadm settle --timeout 10
+for device in $(blkid --cache-file /dev/null --output device --match-token "$tag"); do
+  sysfs=/sys/class/block/$(basename "$(readlink -f "$device")")
+  # The paths to a multipath disk show what it holds.
+  [ -z "$(ls "$sysfs/holders" 2>/dev/null)" ] || continue
+  if [ -n "$identity" ] && ! names "$sysfs" 2>/dev/null | grep -qxF -- "$identity"; then
+    echo "$device has $tag and is not the disk $identity; unplug that copy" >&2
+    exit 1
+  fi
+  # The disks of one btrfs filesystem differ in this.
+  part=$(blkid --cache-file /dev/null --output value --match-tag UUID_SUB "$device")
+  case "$found " in *" [$part] "*) count=2 ;; esac
+  found="$found $device [$part]"
+done
+if [ "$count" -gt 1 ]; then
+  echo "several disks have $tag:$(echo "$found" | sed 's/ \[[^]]*\]//g'); unplug the copy" >&2
+  exit 1
+fi
