@@ -1,4 +1,5 @@
 # Every large blank SSD becomes an encrypted local PersistentVolume. `drover plan` names each disk first.
+# Remote and removable disks are left out. Run `drover backup` afterwards, to save the disks' keys.
 apiVersion: drover/v1
 kind: Cluster
 name: prod

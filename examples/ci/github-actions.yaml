@@ -1,9 +1,10 @@
 # Plans on a pull request, and applies on merge. Copy it to .github/workflows/.
 #
 # It needs a runner that has `drover` and reaches the coordinator, and the secret DROVER_CREDENTIALS, which
-# holds the file from `drover user add ci --role admin`. A plan needs an admin too, since it has each
-# node's kubelet check the new flags. So whoever can push a branch can get root on every node, unless
-# the secret is in environments that need a reviewer.
+# holds the file from `drover user add ci --role admin --ttl 1y`. Without --ttl it would end after 90 days,
+# since the job cannot store a renewal. A plan needs an admin too, since it has each node's kubelet check
+# the new flags. So whoever can push a branch can get root on every node, unless the secret is in
+# environments that need a reviewer.
 name: Nodes
 on:
   pull_request:
