@@ -82,6 +82,42 @@ fn holder() -> &'static str {
     holders[0]
 }
 
+/// Its name, the earlier stages that it needs besides `creation`, and its code.
+type Stage = (&'static str, &'static [&'static str], fn(&mut Life));
+
+const STAGES: [Stage; 13] = [
+    ("creation", &[], creation::one_apply_makes_a_cluster_that_runs_a_pod),
+    ("failover", &[], creation::the_address_outlives_its_holder),
+    ("bad-flag", &[], components::a_bad_flag_stops_at_the_first_control_plane),
+    ("add-ons", &[], addons::add_ons_come_in_order_and_only_what_drover_made_goes),
+    ("api-service", &[], addons::an_api_service_becomes_available_and_goes),
+    ("encryption", &[], components::a_secret_leaves_etcds_bytes),
+    ("restore", &[], snapshots::a_deleted_object_comes_back_from_the_bucket),
+    ("upgrade", &["encryption"], upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
+    ("webhook", &[], components::every_api_server_asks_the_webhook_about_tokens),
+    ("shrinking", &[], shrinking::nodes_leave_down_to_the_last_control_plane),
+    ("expiry", &["shrinking"], components::a_certificate_near_its_end_is_renewed_unasked),
+    (
+        "renewal",
+        &["encryption", "shrinking"],
+        components::certificates_are_renewed_and_a_key_is_rotated,
+    ),
+    ("lockout", &["shrinking"], components::a_change_that_locks_the_kubelet_out_is_taken_back),
+];
+
+/// All of them, or those in `DROVER_STAGES` with what they need.
+fn chosen_stages() -> Vec<Stage> {
+    let Ok(asked) = std::env::var("DROVER_STAGES") else { return STAGES.into() };
+    let mut names = vec!["creation"];
+    for name in asked.split(',') {
+        let stage = STAGES.iter().find(|it| it.0 == name);
+        let (name, needs, _) = stage.unwrap_or_else(|| panic!("there is no stage `{name}`"));
+        names.push(name);
+        names.extend(*needs);
+    }
+    STAGES.into_iter().filter(|it| names.contains(&it.0)).collect()
+}
+
 #[test]
 fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
     let [release, _] = blank::releases();
@@ -93,23 +129,7 @@ fn a_cluster_is_created_changed_restored_upgraded_and_shrunk() {
         rest: String::new(),
         programs: String::new(),
     };
-    type Stage = (&'static str, fn(&mut Life));
-    let stages: [Stage; 13] = [
-        ("creation", creation::one_apply_makes_a_cluster_that_runs_a_pod),
-        ("failover", creation::the_address_outlives_its_holder),
-        ("bad flag", components::a_bad_flag_stops_at_the_first_control_plane),
-        ("add-ons", addons::add_ons_come_in_order_and_only_what_drover_made_goes),
-        ("APIService", addons::an_api_service_becomes_available_and_goes),
-        ("encryption", components::a_secret_leaves_etcds_bytes),
-        ("restore", snapshots::a_deleted_object_comes_back_from_the_bucket),
-        ("upgrade", upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
-        ("webhook", components::every_api_server_asks_the_webhook_about_tokens),
-        ("shrinking", shrinking::nodes_leave_down_to_the_last_control_plane),
-        ("expiry", components::a_certificate_near_its_end_is_renewed_unasked),
-        ("renewal", components::certificates_are_renewed_and_a_key_is_rotated),
-        ("lockout", components::a_change_that_locks_the_kubelet_out_is_taken_back),
-    ];
-    for (name, stage) in stages {
+    for (name, _, stage) in chosen_stages() {
         let began = Instant::now();
         stage(&mut life);
         life.await_calm();
