@@ -74,7 +74,9 @@ fn huge_pages_that_came_after_the_kubelets_start_need_a_drain() {
     assert_eq!(kube::get(&["pod", "large"])["status"]["phase"], "Running");
     on("n1", "systemctl restart kubelet");
     eventually("the kubelet does what the plan foresaw", 60, || {
-        kube::get(&["pod", "large"])["status"]["reason"] == "OutOfmemory"
+        let refusals = kube::get(&["events", "--field-selector", "reason=OutOfmemory"]);
+        refusals.to_string().contains("large")
+            && kube::get(&["pod", "large"])["status"]["phase"] != "Running"
     });
 }
 

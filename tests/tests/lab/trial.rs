@@ -67,10 +67,22 @@ fn a_fatal_value_touches_only_the_canary_and_is_taken_back() {
 fn a_failure_on_a_later_node_rolls_back_every_node_that_was_reached() {
     let cluster = Cluster::with(&THREE);
     cluster.apply(&cluster.spec(&format!("labels: {{rev: one}}, {}", max_pods(90)), "")).ok();
-    let _squatter = lab::spawn("n3", "exec timeout 120 python3 -m http.server 10299");
+    // It takes the port only as the kubelet restarts, so no check can foresee it.
+    let drop_in = "/run/systemd/system/kubelet.service.d/squatter.conf";
+    let squat = "systemd-run --unit squatter systemd-socket-activate --listen 10299 true";
+    let lines = format!("[Service]\nExecStartPre=-{squat}\nExecStartPre=sleep 1");
+    lab::on(
+        "n3",
+        &format!("echo '{lines}' | install -D /dev/stdin {drop_in}; systemctl daemon-reload"),
+    );
     let arguments = "{max-pods: 80, read-only-port: 10299}";
     let spec = cluster.spec(&format!("labels: {{rev: two}}, kubelet: {{args: {arguments}}}"), "");
-    cluster.apply(&spec).exits(1).says(&["n2 has revision 2", "n3: the kubelet died"]);
+    let apply = cluster.apply(&spec);
+    lab::on(
+        "n3",
+        &format!("rm {drop_in}; systemctl daemon-reload; systemctl stop squatter || true"),
+    );
+    apply.exits(1).says(&["n2 has revision 2", "n3: the kubelet died"]);
     for node in THREE {
         assert_eq!(kube::configz(node)["maxPods"], 90);
         assert_eq!(kube::label(node, "rev").unwrap(), "one");

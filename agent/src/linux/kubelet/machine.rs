@@ -114,7 +114,8 @@ fn huge_pages(config: &NodeConfig) -> (HashMap<u64, u64>, u64) {
     // The sysctl is about pages of the default size.
     let usual =
         facts::value("/proc/meminfo").lines().find_map(|it| kib(it.strip_prefix("Hugepagesize:")?));
-    let Some((size, count)) = usual.zip(sysctl(config, "vm.nr_hugepages")) else {
+    let wanted = config.sysctls().get("vm.nr_hugepages").and_then(|it| it.parse::<u64>().ok());
+    let Some((size, count)) = usual.zip(wanted) else {
         return (pools, 0);
     };
     let bytes = size.saturating_mul(count);
