@@ -5,7 +5,7 @@ use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, lab, on, try_on};
 use drover_tests::{Cluster, eventually, stays};
 
-use crate::FATAL;
+use crate::{FATAL, MUTE};
 
 fn kubelet_runs(node: &str) -> bool {
     try_on(node, "systemctl is-active kubelet").code == Some(0)
@@ -159,4 +159,17 @@ fn no_mount_hides_files_or_follows_a_link() {
     }
     on("n1", "test ! -e /etc/x");
     apply(&format!("mounts: [{}]", tmpfs("/mnt/empty"))).ok();
+}
+
+#[test]
+fn a_plan_does_not_take_a_mount_on_trial_for_someone_elses() {
+    let cluster = Cluster::with(&["n1"]);
+    let mount = "mounts: [{path: /mnt/a, tmpfs: {}}]";
+    let apply = cluster.start_apply(&cluster.spec(&format!("{mount}, {MUTE}"), ""));
+    cluster.await_status(&["n1: waits for the new kubelet to renew its Lease"]);
+    assert!(!lab::mounted("n1", "/mnt/a").is_empty());
+    cluster.plan(&cluster.spec(mount, "")).ok();
+    cluster.drover(&["rollback", "--yes"]).ok();
+    apply.wait().exits(1);
+    assert_eq!(lab::mounted("n1", "/mnt/a"), "");
 }

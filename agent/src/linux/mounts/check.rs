@@ -8,7 +8,7 @@ use drover_spec::quantity::format_bytes;
 use drover_spec::{MountPoint, MountSource, NodeConfig};
 use tokio::process::Command;
 
-use super::files::is_ours;
+use super::files::{is_on_trial, is_ours};
 use super::table::Table;
 use super::{Mounts, is_among, must_unmount, relocate};
 use crate::linux::systemd::syntax::{fits_on_a_line, mount_unit_name};
@@ -62,7 +62,9 @@ impl Mounts {
             {
                 problems.extend(relocate::someones_files(Path::new(from)));
             }
-            if !from.iter().any(|old| old.path == mount.path) {
+            // A plan may come while an earlier revision's mount is on trial there.
+            let is_tried_now = table.has(&mount.path) && is_on_trial(path);
+            if !is_tried_now && !from.iter().any(|old| old.path == mount.path) {
                 problems.extend(path_problem(mount, &table));
                 result.problems.extend(foreign_mount_below(&table, mount, from));
                 let in_use = !mount.is_runtime_folder() && table.backs_a_pod_volume(path);
@@ -95,7 +97,9 @@ fn foreign_mount_below(table: &Table, mount: &MountPoint, ours: &[MountPoint]) -
         return None;
     }
     let is_ours = |point: &Path| {
-        point == Path::new(&mount.path) || ours.iter().any(|own| point == Path::new(&own.path))
+        point == Path::new(&mount.path)
+            || is_on_trial(point)
+            || ours.iter().any(|own| point == Path::new(&own.path))
     };
     let other = table
         .0

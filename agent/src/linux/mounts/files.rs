@@ -16,6 +16,12 @@ pub fn is_candidate(point: &MountPoint) -> bool {
     Path::new(CANDIDATE).join(mount_unit_name(&point.path)).exists()
 }
 
+/// Whether the unit for this path is one that Drover wrote for a trial.
+pub fn is_on_trial(path: &Path) -> bool {
+    let unit = Path::new(CANDIDATE).join(mount_unit_name(&path.to_string_lossy()));
+    unit.exists() && is_ours(&unit)
+}
+
 /// Whether the machine boots with exactly this at `path`.
 pub fn boots_with(path: &str, point: Option<&MountPoint>) -> bool {
     let wanted =
