@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_engine::Backoff;
 use drover_proto::channel::{self, DialError, Patience};
-use drover_proto::credentials::{self, CredentialError, Holder};
+use drover_proto::credentials::{self, CredentialError, Credentials, Holder};
 use drover_proto::text::error_chain;
 use drover_proto::v1::agent_client::AgentClient;
 use drover_proto::v1::{self, errand::Task, from_agent, to_agent};
@@ -18,10 +19,12 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::daemon::{Link, Snapshot, unreadable};
 use crate::host::Host;
+use crate::results::Results;
 use crate::state::{Identity, StateError, Store};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const REDIAL: Backoff = Backoff { first: FIRST_DELAY, longest: LONGEST_DELAY };
 const FACTS_INTERVAL: Duration = Duration::from_secs(60);
 const LONGEST_RENEWAL_RETRY: Duration = Duration::from_secs(60);
 
@@ -59,10 +62,11 @@ pub struct Connection<H> {
 
 impl<H: Host> Connection<H> {
     pub async fn run(mut self) {
-        let mut delay = FIRST_DELAY;
+        let results = Results::open(self.store.clone());
+        let mut failures: u32 = 0;
         loop {
             let began = Instant::now();
-            let Err(error) = self.session().await else { continue };
+            let Err(error) = self.session(&results).await else { continue };
             if matches!(&error, ConnectionError::Call(it) if it.metadata().contains_key(drover_proto::REMOVED))
                 && let Err(error) = self.store.note_removal(&self.identity)
             {
@@ -74,14 +78,14 @@ impl<H: Host> Connection<H> {
             }
             let was_up =
                 began.elapsed() > LONGEST_DELAY && !matches!(error, ConnectionError::Dial(_));
-            delay = if was_up { FIRST_DELAY } else { (delay * 2).min(LONGEST_DELAY) };
+            failures = if was_up { 0 } else { failures.saturating_add(1) };
             // Jitter keeps a fleet from returning all at once.
-            sleep(delay.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
+            sleep(REDIAL.after(failures).mul_f64(0.25 + 0.75 * fastrand::f64())).await;
         }
     }
 
     /// Ends well only after a renewal, since a connection keeps the certificate that it began with.
-    async fn session(&mut self) -> Result<(), ConnectionError> {
+    async fn session(&mut self, results: &Results) -> Result<(), ConnectionError> {
         let holder = Holder::from_pem(&self.identity.credentials.certificate)?;
         let mut client =
             match Box::pin(channel::dial(&self.identity.credentials, Patience::AGENT)).await {
@@ -107,9 +111,7 @@ impl<H: Host> Connection<H> {
             confirmed_config: snapshot.confirmed.to_json(),
             confirmed_revision: snapshot.revision,
             trusted: trusted.iter().map(ToString::to_string).collect(),
-            runs_errands: true,
-            proves: true,
-            guards_data: true,
+            protocol: drover_proto::AGENT_PROTOCOL,
             was_removed: self.store.was_removed(&self.identity),
         }))
         .await?;
@@ -128,7 +130,7 @@ impl<H: Host> Connection<H> {
             let reply = tokio::select! {
                 message = incoming.message() => {
                     let message = message.map_err(ConnectionError::Call)?.ok_or(ConnectionError::Closed)?;
-                    self.receive(message, &mut answers, &mut renewal).await?
+                    self.receive(message, results, &mut answers, &mut renewal).await?
                 }
                 Ok(()) = self.link.snapshots.changed() => {
                     Some(from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone()))
@@ -155,6 +157,7 @@ impl<H: Host> Connection<H> {
     async fn receive(
         &self,
         message: v1::ToAgent,
+        results: &Results,
         answers: &mut JoinSet<from_agent::Message>,
         renewal: &mut Instant,
     ) -> Result<Option<from_agent::Message>, ConnectionError> {
@@ -188,27 +191,18 @@ impl<H: Host> Connection<H> {
                     from_agent::Message::Checked(v1::CheckResult { id: check.id, ..result })
                 });
             }
-            Some(to_agent::Message::Errand(v1::Errand { id, task })) => {
-                let (host, confirmed) =
-                    (self.host.clone(), self.link.snapshots.borrow().confirmed.clone());
+            Some(to_agent::Message::Errand(v1::Errand { id, key, task })) => {
+                let confirmed = self.link.snapshots.borrow().confirmed.clone();
                 let credentials = self.identity.credentials.clone();
+                let work = run_errand(self.host.clone(), confirmed, credentials, task);
+                let results = results.clone();
                 // A task of its own, so that a lost connection does not leave a disk half wiped.
                 let errand = tokio::spawn(async move {
-                    let task = task.ok_or("this agent does not know that command; upgrade it")?;
-                    if !matches!(task, Task::TryConnections(_)) {
-                        return host.errand(&confirmed, task).await;
-                    }
-                    let dial = Box::pin(channel::dial(&credentials, Patience::COMMAND));
-                    let (dialled, result) = tokio::join!(dial, host.errand(&confirmed, task));
-                    let mut result = result?;
-                    result.connections.get_or_insert_default().coordinator_error =
-                        dialled.err().map(|error| error_chain(&error)).unwrap_or_default();
-                    Ok(result)
+                    let work = Box::pin(async { work.await.unwrap_or_else(failure) });
+                    if key.is_empty() { work.await } else { results.once(key, work).await }
                 });
                 answers.spawn(async move {
-                    let result = errand.await.unwrap_or_else(|error| Err(error.to_string()));
-                    let result = result
-                        .unwrap_or_else(|error| v1::ErrandResult { error, ..Default::default() });
+                    let result = errand.await.unwrap_or_else(|error| failure(error.to_string()));
                     from_agent::Message::ErrandDone(v1::ErrandResult { id, ..result })
                 });
             }
@@ -255,4 +249,26 @@ impl<H: Host> Connection<H> {
         log::info!("renewed the certificate until {}", holder.not_after);
         Ok(())
     }
+}
+
+fn failure(error: String) -> v1::ErrandResult {
+    v1::ErrandResult { error, ..Default::default() }
+}
+
+async fn run_errand(
+    host: Arc<impl Host>,
+    confirmed: NodeConfig,
+    credentials: Credentials,
+    task: Option<Task>,
+) -> Result<v1::ErrandResult, String> {
+    let task = task.ok_or("this agent does not know that command; upgrade it")?;
+    if !matches!(task, Task::TryConnections(_)) {
+        return host.errand(&confirmed, task).await;
+    }
+    let dial = Box::pin(channel::dial(&credentials, Patience::COMMAND));
+    let (dialled, result) = tokio::join!(dial, host.errand(&confirmed, task));
+    let mut result = result?;
+    result.connections.get_or_insert_default().coordinator_error =
+        dialled.err().map(|error| error_chain(&error)).unwrap_or_default();
+    Ok(result)
 }

@@ -11,5 +11,6 @@ pub mod daemon;
 pub mod host;
 pub mod join;
 pub mod linux;
+mod results;
 pub mod state;
 pub mod status;

@@ -9,6 +9,7 @@ use drover_engine::message::{Generation, Version};
 use drover_engine::trial::Ledger;
 use drover_proto::credentials::{self, CredentialError, Credentials};
 use drover_proto::durable::{self, FileError};
+use drover_proto::v1::Member;
 use drover_spec::{Digest, NodeConfig};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ const FORMAT: u32 = 1;
 const SAVE_PATIENCE: Duration = Duration::from_secs(10);
 const IDENTITY: &str = "identity.json";
 const TRIAL: &str = "trial.json";
+const RESULTS: &str = "results.json";
 /// Names an enrollment whose node was removed.
 const REMOVED: &str = "removed";
 const PENDING_KEY: &str = "pending.key";
@@ -67,6 +69,14 @@ impl Trial {
             in_maintenance: false,
         }
     }
+}
+
+/// How an errand with a key ended.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct KeptResult {
+    pub key: String,
+    pub error: String,
+    pub members: Vec<Member>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -165,6 +175,14 @@ impl Store {
 
     pub fn save_trial(&self, trial: &Trial) -> Result<(), StateError> {
         self.write(TRIAL, trial)
+    }
+
+    pub(crate) fn results(&self) -> Result<Vec<KeptResult>, StateError> {
+        Ok(self.read(RESULTS)?.unwrap_or_default())
+    }
+
+    pub(crate) fn save_results(&self, results: &[KeptResult]) -> Result<(), StateError> {
+        self.write(RESULTS, &results)
     }
 
     /// Gives up on a filesystem that hangs. A write that lands late is never overtaken by a newer one.

@@ -69,7 +69,7 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
         .kubernetes
         .as_ref()
         .is_some_and(|it| !(it.pending.is_empty() && it.failure.is_empty()));
-    let is_over = !applied.started && !follow::is_open(&status) && !is_unfinished;
+    let is_over = !applied.started && !status.typed_phase().is_open() && !is_unfinished;
     if options.no_wait || is_over {
         return match global.output {
             Output::Text if is_over => Ok(ExitCode::SUCCESS),

@@ -1,8 +1,10 @@
 //! Follows the coordinator's work to its end: a bar on a terminal, plain lines elsewhere.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use drover_proto::phase::{OperationPhase, RolloutPhase};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -12,6 +14,7 @@ use tonic::Code;
 use crate::args::{Global, Output};
 use crate::client::{self, Client};
 use crate::failure::{Failure, Outcome};
+use crate::operations;
 use crate::output::{count, say};
 use crate::show::{event_line, waiting_line};
 
@@ -22,6 +25,9 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const NOTABLE_WAIT: Duration = Duration::from_secs(2);
 /// After a pause or an abort, how long to let nodes come to rest before returning.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
+
+const ROLLOUT_GOES_ON: &str =
+    "the rollout goes on. See it with `drover status`, or stop it with `drover rollout abort`";
 
 /// A stream of updates that survives the coordinator's restarts.
 pub struct Watcher<'a> {
@@ -87,56 +93,114 @@ pub struct Start {
     pub rolling_back: bool,
 }
 
-pub fn is_open(status: &v1::Status) -> bool {
-    matches!(status.phase.as_str(), "running" | "rolling-back" | "paused")
-}
-
 /// The nodes have their settings, and the cluster as a whole is still being worked on.
 pub fn is_finishing(status: &v1::Status) -> bool {
     let is_busy = |it: &v1::ClusterStatus| !it.pending.is_empty() && it.failure.is_empty();
-    status.phase == "completed" && status.kubernetes.as_ref().is_some_and(is_busy)
+    status.typed_phase() == RolloutPhase::Completed
+        && status.kubernetes.as_ref().is_some_and(is_busy)
+}
+
+/// Follows the operations that are under way, and then the rollout.
+pub async fn everything(global: &Global, client: Client) -> Outcome {
+    let mut followed = BTreeSet::new();
+    let watcher = Watcher::open(global, client.clone(), v1::WatchRequest::default()).await?;
+    progress(watcher, ROLLOUT_GOES_ON, |update| {
+        let status = update.status.clone().unwrap_or_default();
+        followed.extend(status.operations.iter().map(|it| it.id));
+        let needs_a_person = status.typed_phase() == RolloutPhase::Paused && status.fault;
+        match status.operations.iter().any(|it| it.typed_phase().is_under_way()) && !needs_a_person
+        {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        }
+    })
+    .await?;
+    if followed.is_empty() {
+        return rollout(global, client, Start::default()).await;
+    }
+    // The coordinator may be another one by now.
+    let mut client = client::connect(global).await?;
+    let all = client.list_operations(v1::Query {}).await?.into_inner().operations;
+    let has_failed = |it: &&v1::Operation| {
+        matches!(it.typed_phase(), OperationPhase::Failed | OperationPhase::Failing)
+    };
+    match all.iter().filter(|it| followed.contains(&it.id)).find(has_failed) {
+        Some(failed) => Err(Failure::Failed(operations::line(failed))),
+        None => rollout(global, client, Start::default()).await,
+    }
+}
+
+/// Returns it once it is done.
+pub async fn operation(
+    global: &Global,
+    client: Client,
+    id: u64,
+    after: Option<u64>,
+) -> Outcome<v1::Operation> {
+    let request = v1::WatchRequest { after, operation: Some(id), ..Default::default() };
+    let goes_on = format!(
+        "the operation goes on. Follow it with `drover operation wait {id}`, or stop it with `drover operation cancel {id}`"
+    );
+    let watcher = Watcher::open(global, client, request).await?;
+    let last = progress(watcher, &goes_on, |update| match &update.operation {
+        Some(operation) if operation.typed_phase().is_under_way() => ControlFlow::Continue(()),
+        other => ControlFlow::Break(other.clone()),
+    });
+    let unknown =
+        || Failure::Failed(format!("there is no operation {id}; see `drover operations`"));
+    let last = last.await?.ok_or_else(unknown)?;
+    match last.typed_phase() {
+        OperationPhase::Done => Ok(last),
+        OperationPhase::Failed => Err(Failure::Failed(last.message)),
+        _ => Err(Failure::Failed(operations::line(&last))),
+    }
 }
 
 pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outcome {
     let request = v1::WatchRequest { after: start.after, ..Default::default() };
     let mut stopped_at = None;
-    let status = progress(Watcher::open(global, client, request).await?, |status, _| {
-        let followed = start.revision.get_or_insert(status.revision);
-        if status.continues != 0 && status.continues <= *followed {
-            *followed = status.revision;
-        }
-        let superseded = status.revision != *followed;
-        // A person's pause is waited out. A fault's needs a person, who is told by the exit.
-        let moving = (is_open(status) && !(status.phase == "paused" && status.fault))
-            || is_finishing(status);
-        stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
-        let at_rest = status.quiet || status.phase == "completed";
-        let ended = superseded
-            || stopped_at.is_some_and(|since| at_rest || since.elapsed() > SETTLE_PATIENCE);
-        if ended { ControlFlow::Break(status.clone()) } else { ControlFlow::Continue(()) }
-    })
-    .await?;
+    let status =
+        progress(Watcher::open(global, client, request).await?, ROLLOUT_GOES_ON, |update| {
+            let status = &update.status.clone().unwrap_or_default();
+            let phase = status.typed_phase();
+            let followed = start.revision.get_or_insert(status.revision);
+            if status.continues != 0 && status.continues <= *followed {
+                *followed = status.revision;
+            }
+            let superseded = status.revision != *followed;
+            // A person's pause is waited out. A fault's needs a person, who is told by the exit.
+            let moving = (phase.is_open() && !(phase == RolloutPhase::Paused && status.fault))
+                || is_finishing(status);
+            stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
+            let at_rest = status.quiet || phase == RolloutPhase::Completed;
+            let ended = superseded
+                || stopped_at.is_some_and(|since| at_rest || since.elapsed() > SETTLE_PATIENCE);
+            if ended { ControlFlow::Break(status.clone()) } else { ControlFlow::Continue(()) }
+        })
+        .await?;
     let v1::Status { revision, message, .. } = &status;
     let followed = start.revision.unwrap_or(*revision);
     let failure = status.kubernetes.as_ref().map_or("", |it| &it.failure);
-    let verdict = match status.phase.as_str() {
+    let verdict = match status.typed_phase() {
         _ if followed != *revision => {
             Err(format!("revision {followed} was superseded by revision {revision}"))
         }
-        "none" => Ok("Nothing has been applied yet.".to_owned()),
-        "completed" if !failure.is_empty() => Err(format!(
+        RolloutPhase::None => Ok("Nothing has been applied yet.".to_owned()),
+        RolloutPhase::Completed if !failure.is_empty() => Err(format!(
             "the nodes have revision {revision}, but {failure}. Drover keeps trying; see `drover status`"
         )),
-        "completed" => Ok(format!("Revision {revision} is complete.")),
-        "rolled-back" if start.rolling_back || (start.after.is_none() && !status.fault) => {
+        RolloutPhase::Completed => Ok(format!("Revision {revision} is complete.")),
+        RolloutPhase::RolledBack
+            if start.rolling_back || (start.after.is_none() && !status.fault) =>
+        {
             Ok(format!("Revision {revision} is rolled back."))
         }
-        "rolled-back" => Err(format!("revision {revision} was rolled back: {message}")),
-        "paused" => Err(format!(
+        RolloutPhase::RolledBack => Err(format!("revision {revision} was rolled back: {message}")),
+        RolloutPhase::Paused => Err(format!(
             "revision {revision} is paused: {message}. Go on with `drover rollout resume` or `drover rollout skip NODE`, \
              or back with `drover rollback`"
         )),
-        phase => Err(format!("revision {revision} was {phase}")),
+        _ => Err(format!("revision {revision} was {}", status.phase)),
     };
     if global.output == Output::Json && verdict.is_err() {
         global.output.print(&status, String::new)?;
@@ -153,16 +217,19 @@ pub async fn nodes(
     after: Option<u64>,
     done: &str,
 ) -> Outcome {
-    let request = v1::WatchRequest { after, tail: 0, nodes: names };
-    let nodes = progress(Watcher::open(global, client, request).await?, |status, nodes| {
-        let stuck = nodes.iter().any(|node| !node.last_error.is_empty()) && status.quiet;
-        if stuck || nodes.iter().all(|node| !node.busy) {
-            ControlFlow::Break(nodes.to_vec())
-        } else {
-            ControlFlow::Continue(())
-        }
-    })
-    .await?;
+    let request = v1::WatchRequest { after, nodes: names, ..Default::default() };
+    let nodes =
+        progress(Watcher::open(global, client, request).await?, ROLLOUT_GOES_ON, |update| {
+            let nodes = &update.nodes;
+            let is_quiet = update.status.as_ref().is_some_and(|it| it.quiet);
+            let stuck = nodes.iter().any(|node| !node.last_error.is_empty()) && is_quiet;
+            if stuck || nodes.iter().all(|node| !node.busy) {
+                ControlFlow::Break(nodes.to_vec())
+            } else {
+                ControlFlow::Continue(())
+            }
+        })
+        .await?;
     let failed = nodes.iter().filter(|node| !node.last_error.is_empty());
     let failed: Vec<_> = failed.map(|node| format!("{}: {}", node.name, node.last_error)).collect();
     if !failed.is_empty() {
@@ -171,52 +238,63 @@ pub async fn nodes(
     global.output.print(&nodes, || format!("{done} {}.", count(nodes.len(), "node")))
 }
 
-/// Shows events and waits until `judge` has seen enough. Ctrl-C only stops the watching.
+/// What the work is waiting for: in short, and as a line with advice.
+fn hold_up(update: &v1::Update) -> Option<(String, String)> {
+    let status = update.status.as_ref()?;
+    let of_operation = |it: &v1::Operation| (it.message.clone(), operations::line(it));
+    let of_node = |it: &v1::Waiting| (format!("{}: {}", it.node, it.reason), waiting_line(it));
+    let pending = status.kubernetes.as_ref().map(|it| &it.pending).filter(|it| !it.is_empty());
+    let (short, line) = (update.operation.as_ref().map(of_operation))
+        .or_else(|| status.waiting.as_ref().map(of_node))
+        .or_else(|| pending.map(|it| (it.clone(), it.clone())))
+        .or_else(|| status.operations.first().map(of_operation))?;
+    Some((one_line(&short), one_line(&line)))
+}
+
+/// Shows events and waits until `judge` has seen enough. Ctrl-C only stops the watching, and says what `goes_on`.
 async fn progress<T>(
     mut watcher: Watcher<'_>,
-    mut judge: impl FnMut(&v1::Status, &[v1::Node]) -> ControlFlow<T>,
+    goes_on: &str,
+    mut judge: impl FnMut(&v1::Update) -> ControlFlow<T>,
 ) -> Outcome<T> {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} in sync  {wide_msg}");
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    let (mut status, mut nodes) = (v1::Status::default(), Vec::new());
-    let (mut reason, mut said, mut notable_at) = (String::new(), String::new(), Instant::now());
+    let mut last = v1::Update::default();
+    let mut reason = String::new();
+    let mut said = String::new();
+    let mut notable_at = Instant::now();
     let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
     let outcome = 'watching: loop {
         let mut next = std::pin::pin!(watcher.next());
-        let update = loop {
+        last = loop {
             tokio::select! {
                 update = &mut next => break update?,
-                _ = &mut interrupt => break 'watching Err(Failure::Failed(
-                    "detached; the rollout goes on. See it with `drover status`, or stop it with `drover rollout abort`".into(),
-                )),
-                () = sleep_until(notable_at), if !status.phase.is_empty() => {
-                    if bar.is_hidden() && !reason.is_empty() && said != reason {
-                        say(&status.waiting.as_ref().map_or(reason.clone(), waiting_line));
+                _ = &mut interrupt => break 'watching Err(Failure::Failed(format!("detached; {goes_on}"))),
+                () = sleep_until(notable_at), if last.status.is_some() => {
+                    if let Some((_, line)) = hold_up(&last).filter(|_| bar.is_hidden() && said != reason) {
+                        say(&line);
                         said.clone_from(&reason);
                     }
                     notable_at = Instant::now() + NOTABLE_WAIT;
-                    if let ControlFlow::Break(result) = judge(&status, &nodes) {
+                    if let ControlFlow::Break(result) = judge(&last) {
                         break 'watching Ok(result);
                     }
                 }
             }
         };
-        bar.suspend(|| update.events.iter().for_each(|event| say(&event_line(event))));
-        (status, nodes) = (update.status.unwrap_or_default(), update.nodes);
-        let now = status
-            .waiting
-            .as_ref()
-            .map(|wait| one_line(&format!("{}: {}", wait.node, wait.reason)))
-            .or_else(|| Some(one_line(&status.kubernetes.as_ref()?.pending)))
-            .unwrap_or_default();
+        bar.suspend(|| last.events.iter().for_each(|event| say(&event_line(event))));
+        let now = hold_up(&last).map(|(short, _)| short).unwrap_or_default();
         if now != reason {
-            (reason, notable_at) = (now, Instant::now() + NOTABLE_WAIT);
+            reason = now;
+            notable_at = Instant::now() + NOTABLE_WAIT;
         }
-        bar.set_length(status.nodes.into());
-        bar.set_position(status.in_sync.into());
+        if let Some(status) = &last.status {
+            bar.set_length(status.nodes.into());
+            bar.set_position(status.in_sync.into());
+        }
         bar.set_message(reason.clone());
-        if let ControlFlow::Break(result) = judge(&status, &nodes) {
+        if let ControlFlow::Break(result) = judge(&last) {
             break Ok(result);
         }
     };

@@ -3,13 +3,14 @@
 use std::io;
 
 use drover_proto::credentials::{new_key, signing_request};
+use drover_proto::v1::operation_request::Work;
 use drover_proto::{kubeconfig, v1};
 use drover_spec::quantity::format_size;
 
 use crate::args::{Certs, Etcd, Global, Kubeconfig};
 use crate::failure::Outcome;
-use crate::output::{print_done, say, table};
-use crate::{client, follow};
+use crate::output::{say, table};
+use crate::{client, follow, operations};
 
 pub async fn kubeconfig(global: &Global, options: Kubeconfig) -> Outcome {
     let (mut client, key) = (client::connect(global).await?, new_key()?.serialize_pem());
@@ -28,8 +29,7 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
     match command {
         Etcd::Snapshot { name } => {
-            let request = v1::SnapshotRequest { name: name.unwrap_or_default() };
-            print_done(global, client.save_snapshot(request).await?.into_inner())
+            operations::run(global, client, Work::Snapshot(name.unwrap_or_default())).await
         }
         Etcd::List => {
             let list = client.list_snapshots(v1::Query {}).await?.into_inner();
@@ -44,10 +44,7 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
         }
         Etcd::Restore { name, consent } => {
             consent.ask(&format!("Take the cluster back to {name}? The API stops meanwhile, and every later change is undone."))?;
-            print_done(
-                global,
-                client.restore_snapshot(v1::SnapshotRequest { name }).await?.into_inner(),
-            )
+            operations::run(global, client, Work::Restore(name)).await
         }
     }
 }

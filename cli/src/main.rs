@@ -13,6 +13,7 @@ mod failure;
 mod follow;
 mod import;
 mod lifecycle;
+mod operations;
 mod output;
 mod plan_text;
 mod secret;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use drover_proto::v1;
+use drover_proto::v1::operation_request::Work;
 use drover_proto::v1::steer_request::Action;
 
 use crate::args::{Cli, Command, Global};
@@ -66,6 +68,8 @@ async fn run(command: Command, global: &Global) -> Outcome {
             change::apply(global, proposal, &options).await
         }
         Command::Rollout(command) => rollout(command, global).await,
+        Command::Operations { all } => operations::list(global, all).await,
+        Command::Operation(command) => operations::steer(command, global).await,
         Command::Nodes { selector } => show::nodes(global, selector).await,
         Command::Schema => args::Output::Json.print(&drover_spec::json_schema(), String::new),
         Command::Ui { listen } => ui::run(global, listen).await,
@@ -121,7 +125,7 @@ async fn rollout(command: args::Rollout, global: &Global) -> Outcome {
         args::Rollout::Abort => (Action::Abort, String::new()),
         args::Rollout::Skip { node } => (Action::Skip, node),
         args::Rollout::Wait { timeout } => {
-            let following = follow::rollout(global, client, follow::Start::default());
+            let following = follow::everything(global, client);
             let Some(timeout) = timeout else { return following.await };
             let too_long = |_| {
                 Failure::Failed(
@@ -144,7 +148,7 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
             consent.ask(&format!(
                 "Drain {node} and reset it? Its copy of etcd's data and its snapshots are deleted."
             ))?;
-            print_done(global, client.reset_node(v1::NodeRequest { node }).await?.into_inner())
+            operations::run(global, client, Work::Reset(node)).await
         }
         args::Node::Remove { node, reset: false, consent } => {
             consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
@@ -177,12 +181,16 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
             consent.ask(&format!(
                 "Take Drover's settings off {node}? That may restart its kubelet or drain it."
             ))?;
-            let done =
-                client.release_node(v1::NodeRequest { node: node.clone() }).await?.into_inner();
+            let started = operations::start(&mut client, Work::Release(node.clone())).await?;
             if no_wait {
-                return print_done(global, done);
+                let message = format!(
+                    "releasing {node}; follow it with `drover operation wait {}`",
+                    started.id
+                );
+                return print_done(global, v1::Done { message });
             }
-            output::say(&done.message);
+            follow::operation(global, client, started.id, Some(started.last_event)).await?;
+            let client = client::connect(global).await?;
             follow::nodes(global, client, vec![node], None, "Released").await
         }
         args::Node::Reboot { node, pool, consent, no_wait } => {

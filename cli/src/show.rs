@@ -65,6 +65,9 @@ pub async fn status(global: &Global) -> Outcome {
         facts_table(
             rows.into_iter()
                 .chain(status.kubernetes.iter().flat_map(cluster_rows))
+                .chain(
+                    status.operations.iter().map(|it| ("Operation", crate::operations::line(it))),
+                )
                 .chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))),
         )
     })

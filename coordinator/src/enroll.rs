@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::message::{Generation, Version};
-use drover_engine::planner::NodeState;
+use drover_engine::planner::{Management, NodeState};
 use drover_proto::text::{error_chain, one_line};
 use drover_proto::{now, v1};
 use drover_spec::names::check_node_name;
 use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
 
-use crate::fleet::records::{FormerNode, Management, NodeRecord, TokenRecord};
+use crate::fleet::records::{FormerNode, NodeRecord, TokenRecord};
 use crate::fleet::{Batch, DROVER, Fleet, Node, timestamp};
 use crate::pki::RequestedKey;
 use crate::tokens::UNLIMITED;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::Time;
-use drover_engine::planner::Cluster;
+use drover_engine::planner::{Cluster, Management};
 use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_spec::Digest;
 
 use crate::Coordinator;
-use crate::fleet::records::Management;
 use crate::fleet::{Batch, DROVER, Fleet, Node};
 
 const INTERVAL: Duration = Duration::from_secs(2);

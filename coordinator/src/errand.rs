@@ -15,6 +15,16 @@ const WORK_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 impl Coordinator {
     pub(crate) async fn errand(&self, name: &str, task: Task) -> Result<v1::ErrandResult, Error> {
+        self.errand_once(name, "", task).await
+    }
+
+    /// The agent does it once for each `key`, and answers with that result from then on.
+    pub(crate) async fn errand_once(
+        &self,
+        name: &str,
+        key: &str,
+        task: Task,
+    ) -> Result<v1::ErrandResult, Error> {
         let patience = match task {
             Task::TellTime(_) | Task::TellDisks(_) => Duration::from_secs(5),
             Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => {
@@ -23,18 +33,19 @@ impl Coordinator {
             Task::ListDisks(_) | Task::Describe(_) => LOOK_PATIENCE,
             _ => WORK_PATIENCE,
         };
-        let refused = |why: &str| Error::Refused(format!("{name}: {}", one_line(why)));
+        let unanswered = |why| Error::Unanswered { node: name.into(), why };
         let mut fleet = self.fleet.lock().await;
         let session = fleet.nodes.get_mut(name).and_then(|node| node.session.as_mut());
-        let answer = session
-            .ok_or("its agent is offline")
-            .and_then(|it| it.errand(task))
-            .map_err(refused)?;
+        let session = session.ok_or_else(|| unanswered("its agent is offline"))?;
+        let answer = session.errand(key, task);
+        let answer = answer.ok_or_else(|| unanswered("its agent is not reading; try again"))?;
         drop(fleet);
         match timeout(patience, answer).await {
             Ok(Ok(result)) if result.error.is_empty() => Ok(result),
-            Ok(Ok(result)) => Err(refused(&result.error)),
-            _ => Err(refused("its agent did not answer, and may still be at it; look again later")),
+            Ok(Ok(result)) => Err(Error::Agent { node: name.into(), why: one_line(&result.error) }),
+            _ => Err(unanswered(
+                "its agent did not answer, and may still be at it; look again later",
+            )),
         }
     }
 }

@@ -15,6 +15,12 @@ pub enum Error {
     /// The request does not fit the present state.
     #[error("{0}")]
     Refused(String),
+    /// The node's agent has tried, and failed.
+    #[error("{node}: {why}")]
+    Agent { node: String, why: String },
+    /// The node's agent may not have heard, or may still be at it. Asking again can help.
+    #[error("{node}: {why}")]
+    Unanswered { node: String, why: &'static str },
     #[error("{0}")]
     Denied(String),
     #[error(
@@ -54,7 +60,9 @@ impl From<Error> for Status {
         let message = error_chain(&error);
         match error {
             Error::Invalid(_) => Status::invalid_argument(message),
-            Error::Refused(_) => Status::failed_precondition(message),
+            Error::Refused(_) | Error::Agent { .. } | Error::Unanswered { .. } => {
+                Status::failed_precondition(message)
+            }
             Error::Denied(_) => Status::permission_denied(message),
             Error::Removed(_) => {
                 let mut status = Status::permission_denied(message);

@@ -22,6 +22,7 @@ mod kubernetes;
 mod lifecycle;
 mod listener;
 mod metrics;
+mod operations;
 mod pki;
 mod plan;
 mod proof;
@@ -59,8 +60,6 @@ struct Coordinator {
     authority: watch::Sender<Arc<pki::Authority>>,
     /// From the start, or once the cluster of a `kubernetes` section has given it credentials.
     kubernetes: SetOnce<Arc<kubernetes::Kubernetes>>,
-    /// Held by whatever changes etcd's members or reads all of its data.
-    etcd_turn: Mutex<()>,
     vault: Arc<vault::Vault>,
     /// Asks the executor to run the planner.
     wake: Notify,

@@ -281,7 +281,6 @@ impl Process {
             ended: false.into(),
             authority: self.authority.clone(),
             kubernetes: SetOnce::new_with(self.kubernetes.clone()),
-            etcd_turn: Mutex::default(),
             vault: self.vault.clone(),
             wake: Notify::new(),
             ticked: watch::channel(()).0,

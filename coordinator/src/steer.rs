@@ -1,12 +1,12 @@
 //! An operator's commands that are not an apply.
 
-use drover_engine::planner::{Cordon, NodeState, RolloutState, Setback, Skip, Stage};
+use drover_engine::operation::{self, Operation, Work};
+use drover_engine::planner::{Cordon, RolloutState, Skip};
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
-use crate::fleet::Batch;
-use crate::fleet::policy_of;
-use crate::fleet::records::{Management, Outcome};
+use crate::fleet::records::Outcome;
+use crate::fleet::{Batch, Fleet, call_off_reboot};
 use crate::kubernetes::sync;
 use crate::{Coordinator, Error};
 
@@ -16,15 +16,22 @@ impl Coordinator {
         let mut batch = Batch::default();
         let mut rollout = fleet.rollout.clone();
         let revision = rollout.revision;
+        let called_off = format!("{actor} called its reboot off");
+        let steered = steer_operations(&fleet, &mut batch, request.action());
         if request.action() == Action::Abort {
+            for reboot in fleet.operations.open().filter(|it| matches!(it.work, Work::Reboot(_))) {
+                let outcome = operation::Outcome::CalledOff(format!("{actor} called it off"));
+                batch.operations.push((reboot.id, Some(reboot.ended(outcome, now()))));
+            }
             for (name, node) in &fleet.nodes {
                 let mut record = node.record.clone();
                 batch.nodes.extend(
-                    call_off_reboot(&mut record.state, actor).then(|| (name.clone(), Some(record))),
+                    call_off_reboot(&mut record.state, &called_off)
+                        .then(|| (name.clone(), Some(record))),
                 );
             }
         }
-        let message = match request.action() {
+        let mut message = match request.action() {
             Action::Unspecified => {
                 return Err(Error::Invalid("the coordinator does not know this action".into()));
             }
@@ -32,7 +39,7 @@ impl Coordinator {
                 let node = fleet.node(&request.node)?;
                 let is_up = node.session.is_some() && node.seen.health().is_available();
                 let mut record = node.record.clone();
-                call_off_reboot(&mut record.state, actor);
+                call_off_reboot(&mut record.state, &called_off);
                 record.state.skip =
                     Some(if is_up { Skip::UntilNextApply } else { Skip::UntilBack });
                 batch.nodes.push((request.node.clone(), Some(record)));
@@ -45,6 +52,15 @@ impl Coordinator {
             }
             Action::Abort if !rollout.is_open() && !batch.nodes.is_empty() => {
                 format!("called off {} reboot(s)", batch.nodes.len())
+            }
+            Action::Pause if steered > 0 && (!rollout.is_open() || rollout.is_paused()) => {
+                format!("paused {steered} operation(s); a step that cannot be undone will finish")
+            }
+            Action::Resume if steered > 0 && !rollout.is_paused() => {
+                format!("resumed {steered} operation(s)")
+            }
+            Action::Pause if !rollout.is_open() && fleet.operations.open().any(|it| it.paused) => {
+                return Ok("the operations are paused already".into());
             }
             _ if !rollout.is_open() => {
                 let last = if revision == 0 {
@@ -78,6 +94,9 @@ impl Coordinator {
             }
         };
         batch.rollout = Some(rollout).filter(|rollout| *rollout != fleet.rollout);
+        if batch.rollout.is_some() && steered > 0 {
+            message += &format!("; the same goes for {steered} operation(s)");
+        }
         batch.note(actor, "", &message);
         fleet.commit(batch).await?;
         Ok(message)
@@ -112,95 +131,20 @@ impl Coordinator {
         }
         Ok(message)
     }
-
-    pub async fn release_node(&self, actor: &str, name: &str) -> Result<String, Error> {
-        let mut fleet = self.fleet.lock().await;
-        if fleet.node(name)?.goal.maintenance {
-            return Err(Error::Refused(format!(
-                "{name} is in maintenance, where Drover leaves it alone; take it off that list first"
-            )));
-        }
-        let mut record = fleet.node(name)?.record.clone();
-        (record.management, record.state.skip, record.state.setback) =
-            (Management::Released, None, None);
-        let mut batch = Batch::default();
-        let message =
-            format!("released {name}; take it out of the spec, or the next apply manages it again");
-        batch.note(actor, "", &message);
-        batch.nodes.push((name.to_owned(), Some(record)));
-        fleet.commit(batch).await?;
-        Ok(message)
-    }
-
-    pub async fn reboot_nodes(
-        &self,
-        actor: &str,
-        request: v1::RebootRequest,
-    ) -> Result<v1::RebootResponse, Error> {
-        let mut fleet = self.fleet.lock().await;
-        if fleet.cluster.is_none() {
-            return Err(Error::Refused(
-                "a reboot needs a drain, and the coordinator has no Kubernetes access".into(),
-            ));
-        }
-        let names: Vec<String> = if request.pool.is_empty() {
-            if fleet.node(&request.node)?.goal.maintenance {
-                return Err(Error::Refused(format!(
-                    "{} is in maintenance, where Drover leaves it alone",
-                    request.node
-                )));
-            }
-            vec![request.node]
-        } else {
-            let pool = fleet
-                .governing_spec()
-                .and_then(|spec| spec.pools.iter().position(|it| it.name == request.pool));
-            let pool = pool.ok_or_else(|| {
-                Error::Refused(format!("the spec has no pool named {:?}", request.pool))
-            })?;
-            let members = fleet.nodes.iter().filter(|(_, node)| node.goal.pool == Some(pool));
-            let present = members
-                .filter(|(_, node)| !node.goal.maintenance && node.record.state.skip.is_none());
-            present.map(|(name, _)| name.clone()).collect()
-        };
-        let (mut batch, last_event) = (Batch::default(), fleet.last_event());
-        for name in &names {
-            let node = fleet.node(name)?;
-            let policy =
-                policy_of(fleet.governing_spec().map(|spec| &**spec), node.goal.pool).drain;
-            let pods = fleet.cluster.iter().flat_map(|cache| cache.pods(name));
-            if let Some(blocker) = pods
-                .filter(|pod| pod.is_evicted_by_drain())
-                .find_map(|pod| pod.blocks_drain(&policy))
-            {
-                return Err(Error::Refused(format!(
-                    "{name} cannot be drained, so nothing is rebooted: {blocker}"
-                )));
-            }
-            let mut record = node.record.clone();
-            (record.state.reboot_due, record.state.skip, record.state.setback) = (true, None, None);
-            batch.nodes.push((name.clone(), Some(record)));
-            batch.note(actor, name, "is to be rebooted");
-        }
-        fleet.commit(batch).await?;
-        Ok(v1::RebootResponse { nodes: names, last_event })
-    }
 }
 
-/// Returns whether there was one that had not got past its drain.
-fn call_off_reboot(state: &mut NodeState, actor: &str) -> bool {
-    let in_time = state.reboot_due
-        && state.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
-    if in_time {
-        let why = format!("{actor} called its reboot off");
-        state.setback = Some(Setback {
-            config: state.have.config,
-            at: now(),
-            why,
-            attempts: 0,
-            retry_at: Some(now()),
-        });
-        state.reboot_due = false;
+/// Pauses or resumes the operations that a person may be waiting for. Returns how many that changes.
+fn steer_operations(fleet: &Fleet, batch: &mut Batch, action: Action) -> usize {
+    let before = batch.operations.len();
+    for operation in fleet.operations.open().filter(|it| !it.work.is_routine()) {
+        let next = match action {
+            Action::Pause if !operation.paused => Operation { paused: true, ..operation.clone() },
+            Action::Resume if operation.paused || operation.is_resting() => {
+                operation.resumed(fleet.rollout.revision, now())
+            }
+            _ => continue,
+        };
+        fleet.update_operation(batch, next);
     }
-    in_time
+    batch.operations.len() - before
 }

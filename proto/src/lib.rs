@@ -9,6 +9,7 @@ pub mod durable;
 pub mod finding;
 pub mod kubeconfig;
 pub mod logging;
+pub mod phase;
 mod pinning;
 pub mod text;
 pub mod token;
@@ -42,3 +43,6 @@ pub const MAX_ADMIN_MESSAGE: usize = 256 << 20;
 pub fn now() -> drover_engine::Time {
     drover_engine::Time(jiff::Timestamp::now().as_millisecond())
 }
+
+/// An agent that says less in its hello keeps its settings, and is refused what it could not do safely.
+pub const AGENT_PROTOCOL: u32 = 1;

@@ -1,5 +1,6 @@
 //! Fails on a change to the protos that would break an older agent, command or script.
-//! `released.txt` lists what has been released. Lines are added with `RELEASE_PROTOS=1`, and never removed.
+//! `released.txt` lists what has been released. Lines are added with `RELEASE_PROTOS=1`. One is removed only
+//! by hand, with its number reserved and its upgrade step in the changelog.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -63,6 +63,8 @@ pub struct FakeHost {
     /// It then reports no kubelet, whatever it has been asked to do.
     pub is_blank: AtomicBool,
     pub installs: AtomicU32,
+    /// No renewal changes it.
+    pub certificates_expire: Mutex<Option<Time>>,
     pub macs: Mutex<Vec<String>>,
     pub addresses: Mutex<Vec<String>>,
     /// An install lasts while this is held.
@@ -111,7 +113,8 @@ impl Host for FakeHost {
             return Ok(KubeletView::of(Kubelet::Dormant));
         }
         let invocation = self.restarts.load(Ordering::SeqCst).to_string();
-        Ok(KubeletView::of(Kubelet::Running { invocation, started: Time(0) }))
+        let view = KubeletView::of(Kubelet::Running { invocation, started: Time(0) });
+        Ok(KubeletView { certificates_expire: *self.certificates_expire.lock().unwrap(), ..view })
     }
 
     async fn kubelet_changed(&self) {
@@ -187,6 +190,7 @@ impl Agent {
             clock_error_ms: 0.into(),
             is_blank: false.into(),
             installs: 0.into(),
+            certificates_expire: Mutex::default(),
             macs: Mutex::default(),
             addresses: Mutex::default(),
             installer: tokio::sync::Mutex::default(),

@@ -15,6 +15,7 @@ mod preview;
 mod program;
 mod proof;
 mod provision;
+mod reading;
 mod replaced;
 mod runtime;
 mod selinux;
@@ -201,11 +202,13 @@ impl Linux {
             Task::Recycle(_) | Task::TellDisks(_) | Task::Describe(_) | Task::TellTime(_) => None,
             Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => None,
             Task::Cluster(ClusterErrand { task: Some(cluster_errand::Task::Grant(_)), .. }) => None,
-            Task::Install(_) | Task::Join(_) | Task::Cluster(_) => Some(self.joining.lock().await),
+            Task::Install(_) | Task::Join(_) | Task::Cluster(_) | Task::Recall(_) => {
+                Some(self.joining.lock().await)
+            }
             _ => Some(self.disks.lock().await),
         };
         let founds = |it: &ClusterErrand| matches!(it.task, Some(cluster_errand::Task::Found(_)));
-        if matches!(&task, Task::Install(_) | Task::Join(_))
+        if matches!(&task, Task::Install(_) | Task::Join(_) | Task::Recall(_))
             || matches!(&task, Task::Cluster(it) if founds(it))
         {
             // The kubeadm of an earlier try may have outlived its agent.
@@ -240,11 +243,7 @@ impl Linux {
             Task::AddRecoveryKey(uuid) => {
                 result.recovery_key = disks::key_to(confirmed, &uuid).await?
             }
-            Task::EmptyVolume(_) => {
-                return Err(HostError::Refused(
-                    "the coordinator is older than this agent; upgrade it".into(),
-                ));
-            }
+            Task::Recall(_) => result.never_begun = true,
             Task::Recycle(volume) => volumes::empty(confirmed, &volume).await?,
             Task::Install(version) => {
                 provision::install(&self.systemd, confirmed, &version).await?

@@ -22,6 +22,9 @@ drover rollout resume
 drover rollout abort
 drover rollout skip worker-7
 drover rollout wait --timeout 30m
+drover operations
+drover operation wait 12
+drover operation cancel 12
 drover nodes -l tier=gpu
 drover nodes -l 'topology.kubernetes.io/zone in (a,b),!spot' -o json
 drover status --context staging

@@ -95,9 +95,18 @@ pub enum Command {
         #[command(flatten)]
         options: ApplyOptions,
     },
-    /// Steer the rollout
+    /// Steer the rollout and the operations under way
     #[command(subcommand)]
     Rollout(Rollout),
+    /// List the joins, resets, reboots, releases, snapshots and restores under way, and what each waits for
+    Operations {
+        /// Also list the last hundred that have ended
+        #[arg(long)]
+        all: bool,
+    },
+    /// Follow or call off one operation
+    #[command(subcommand)]
+    Operation(Operation),
     /// List the enrolled nodes
     Nodes {
         /// Only those whose labels match, as in kubectl
@@ -219,13 +228,13 @@ pub struct ApplyOptions {
 
 #[derive(Subcommand)]
 pub enum Rollout {
-    /// Start no more nodes; trials that have begun finish
+    /// Start no more nodes and pause the operations; trials, and steps that cannot be undone, finish
     Pause,
     /// Go on, and try failed nodes again
     Resume,
     /// End the rollout, call off reboots, and leave every node as it is
     Abort,
-    /// Follow the rollout to its end
+    /// Follow the rollout and the operations to their end
     Wait {
         /// Give up, with status 1, after this long
         #[arg(long, value_parser = humantime::parse_duration)]
@@ -233,6 +242,14 @@ pub enum Rollout {
     },
     /// Go on without this node
     Skip { node: String },
+}
+
+#[derive(Subcommand)]
+pub enum Operation {
+    /// Follow it to its end
+    Wait { id: u64 },
+    /// Call it off, unless it is in a step that cannot be undone
+    Cancel { id: u64 },
 }
 
 #[derive(Subcommand)]

@@ -1,5 +1,6 @@
 //! The few states that the dashboard tells apart. Each has a word and a sign as well as a colour.
 
+use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
 use maud::{Markup, html};
 
@@ -44,11 +45,11 @@ impl State {
     }
 
     pub fn of_rollout(phase: &str) -> State {
-        match phase {
-            "completed" => State::Settled,
-            "running" => State::Changing,
-            "paused" => State::Waiting,
-            "rolling-back" | "rolled-back" => State::Trouble,
+        match RolloutPhase::named(phase) {
+            RolloutPhase::Completed => State::Settled,
+            RolloutPhase::Running => State::Changing,
+            RolloutPhase::Paused => State::Waiting,
+            RolloutPhase::RollingBack | RolloutPhase::RolledBack => State::Trouble,
             _ => State::Aside,
         }
     }

@@ -32,6 +32,7 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/ListNodes", Access::Reader),
     ("/drover.v1.Admin/SelectNodes", Access::Reader),
     ("/drover.v1.Admin/DiffRevision", Access::Reader),
+    ("/drover.v1.Admin/ListOperations", Access::Reader),
     ("/drover.v1.Admin/ListEvents", Access::Reader),
     ("/drover.v1.Admin/Diagnose", Access::Reader),
     ("/drover.v1.Admin/Identify", Access::Reader),
@@ -61,7 +62,7 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/AllowUser", Access::Admin),
     ("/drover.v1.Admin/Steer", Access::Admin),
     ("/drover.v1.Admin/RemoveNode", Access::Admin),
-    ("/drover.v1.Admin/ReleaseNode", Access::Admin),
+    ("/drover.v1.Admin/StartOperation", Access::Admin),
     ("/drover.v1.Admin/RebootNodes", Access::Admin),
     ("/drover.v1.Admin/Backup", Access::Admin),
     ("/drover.v1.Admin/AddUser", Access::Admin),
@@ -74,10 +75,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/AddRecoveryKey", Access::Admin),
     ("/drover.v1.Admin/RecycleVolume", Access::Admin),
     ("/drover.v1.Admin/GrantKubernetes", Access::Admin),
-    ("/drover.v1.Admin/ResetNode", Access::Admin),
+    ("/drover.v1.Admin/CancelOperation", Access::Admin),
     ("/drover.v1.Admin/RenewCertificates", Access::Admin),
-    ("/drover.v1.Admin/SaveSnapshot", Access::Admin),
-    ("/drover.v1.Admin/RestoreSnapshot", Access::Admin),
     ("/drover.v1.Admin/SetSecret", Access::Admin),
     ("/drover.v1.Admin/RemoveSecret", Access::Admin),
 ];
@@ -86,7 +85,7 @@ fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), S
     let path = if path.starts_with(AGENT_PATH) { AGENT_PATH } else { path };
     let (_, access) = ACCESS.iter().find(|(known, _)| *known == path).ok_or_else(|| {
         Status::unimplemented(
-            "this coordinator does not have that call; it may be older than the caller",
+            "this coordinator does not have that call; give it and the `drover` command the same version",
         )
     })?;
     if *access == Access::Anyone {

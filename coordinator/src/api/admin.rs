@@ -95,10 +95,25 @@ impl admin_server::Admin for Api {
         self.change(|it| async move { it.remove_node(&actor, &request.node).await.map(done) }).await
     }
 
-    async fn release_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+    async fn start_operation(
+        &self,
+        request: Request<v1::OperationRequest>,
+    ) -> Reply<v1::OperationStarted> {
         let (actor, request) = open(request)?;
-        self.change(|it| async move { it.release_node(&actor, &request.node).await.map(done) })
+        self.change(|it| async move { it.start_operation(&actor, request).await }).await
+    }
+
+    async fn cancel_operation(&self, request: Request<v1::OperationId>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.cancel_operation(&actor, request.id).await.map(done) })
             .await
+    }
+
+    async fn list_operations(&self, _: Request<v1::Query>) -> Reply<v1::OperationList> {
+        let coordinator = self.leader()?;
+        let fleet = coordinator.fleet.lock().await;
+        let operations = fleet.operations.all().map(|it| fleet.operations.view(it)).collect();
+        Ok(Response::new(v1::OperationList { operations }))
     }
 
     async fn reboot_nodes(&self, request: Request<v1::RebootRequest>) -> Reply<v1::RebootResponse> {
@@ -249,30 +264,13 @@ impl admin_server::Admin for Api {
         self.change(|it| async move { it.grant_kubernetes(&actor, request).await }).await
     }
 
-    async fn reset_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.reset_node(&actor, &request.node).await.map(done) }).await
-    }
-
     async fn renew_certificates(&self, request: Request<v1::Query>) -> Reply<v1::ApplyResponse> {
         let (actor, _) = open(request)?;
         self.change(|it| async move { it.renew_certificates(&actor).await }).await
     }
 
-    async fn save_snapshot(&self, request: Request<v1::SnapshotRequest>) -> Reply<v1::Done> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.save_snapshot(&actor, request.name).await.map(done) })
-            .await
-    }
-
     async fn list_snapshots(&self, _: Request<v1::Query>) -> Reply<v1::SnapshotList> {
         Ok(Response::new(self.leader()?.list_snapshots().await?))
-    }
-
-    async fn restore_snapshot(&self, request: Request<v1::SnapshotRequest>) -> Reply<v1::Done> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.restore_snapshot(&actor, request.name).await.map(done) })
-            .await
     }
 
     type BackupStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::Chunk, Status>>>;
@@ -327,8 +325,13 @@ async fn watch(
             .nodes
             .iter()
             .filter_map(|name| Some(fleet.node_view(name, fleet.nodes.get(name)?)));
-        let state =
-            v1::Update { status: Some(fleet.status()), events: Vec::new(), nodes: nodes.collect() };
+        let operation = request.operation.and_then(|id| fleet.operations.get(id));
+        let state = v1::Update {
+            status: Some(fleet.status()),
+            events: Vec::new(),
+            nodes: nodes.collect(),
+            operation: operation.map(|it| fleet.operations.view(it)),
+        };
         drop(fleet);
         let is_news = sent.replace(state.clone()).as_ref() != Some(&state) || !events.is_empty();
         if is_news && updates.send(Ok(v1::Update { events, ..state })).await.is_err() {

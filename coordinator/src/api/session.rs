@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use drover_engine::message::{Progress, Report, Version};
-use drover_engine::planner::NodeState;
+use drover_engine::planner::{Management, NodeState};
 use drover_proto::credentials::Holder;
 use drover_proto::now;
 use drover_proto::text::{error_chain, one_line};
@@ -19,7 +19,7 @@ use tonic::{Status, Streaming};
 
 use super::agent::{charge, own_node};
 use crate::enroll::tidy;
-use crate::fleet::records::{Management, NodeRecord};
+use crate::fleet::records::NodeRecord;
 use crate::fleet::{Batch, DROVER, Fleet, Session, allowance};
 use crate::{Coordinator, Error};
 
@@ -89,8 +89,7 @@ pub(super) async fn open(
     let (outgoing, stream) = mpsc::channel(QUEUE);
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
     let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
-    session.errands = hello.runs_errands.then(Default::default);
-    (session.proves, session.guards_data) = (hello.proves, hello.guards_data);
+    session.is_current = hello.protocol >= drover_proto::AGENT_PROTOCOL;
     session.trusted =
         hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
     tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));

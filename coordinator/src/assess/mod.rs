@@ -102,7 +102,7 @@ impl<'a> Case<'a> {
             surroundings: fleet.cluster.as_ref().map(|cache| &cache.surroundings),
             policy: pool.map_or(&DEFAULT_POLICY, |pool| &pool.rollout),
             provisions: pool.is_some_and(|pool| pool.provision.is_some()),
-            agent_proves: node.session.as_ref().is_none_or(|session| session.proves),
+            agent_proves: node.session.as_ref().is_none_or(|session| session.is_current),
             new_disk_problem: fleet.new_disk_problem(name, node, want),
         }
     }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_engine::message::Version;
+use drover_engine::planner::Management;
 use drover_spec::{Cluster, Digest, NodeConfig, Placement, Pool, RolloutPolicy};
 
-use super::records::{Management, NodeRecord};
+use super::records::NodeRecord;
 use super::{Fleet, Node};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,17 +74,6 @@ impl Resolver {
         }
         Some(Version { revision: self.revision, config })
     }
-
-    pub fn want(&self, management: Management, resolved: Option<Version>) -> Option<Version> {
-        match management {
-            Management::Waiting | Management::Held => None,
-            Management::Released => {
-                Some(Version { revision: 0, config: NodeConfig::default().digest() })
-            }
-            Management::Managed { since, had } if self.revision < since.max(1) => Some(had),
-            Management::Managed { .. } => resolved,
-        }
-    }
 }
 
 impl Fleet {
@@ -117,15 +107,14 @@ impl Fleet {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let record = &node.record;
         let resolved = resolver.resolve(name, record, &mut self.configs);
-        let follows = self.rollout.goal().is_some() || record.management == Management::Released;
         // Always the newest list: a rollback must not put a machine back to work under a technician.
         let newest = self.specs.get(&self.rollout.revision);
         node.goal = Goal {
             pool: governing.place(name, record).map(|at| at.pool),
             resolved,
-            want: resolver.want(record.management, resolved).filter(|_| follows),
+            want: record.management.want(self.rollout.goal(), resolved),
             maintenance: record.management != Management::Held
-                && (record.leaving
+                && (self.operations.keeps_drained(name)
                     || newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name)))),
         };
     }

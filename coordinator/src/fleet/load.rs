@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use drover_engine::planner::{NodeState, Rollout, RolloutState};
+use drover_engine::operation::{Operation, Outcome, Reset, Work};
+use drover_engine::planner::{Management, NodeState, Rollout, RolloutState};
 use drover_proto::now;
 use drover_spec::{NodeConfig, Source};
 use serde::de::DeserializeOwned;
 
 use super::persist::*;
-use super::records::{FORMAT, Management, Meta, NodeRecord, Revision, refuse_newer};
+use super::records::{FORMAT, Meta, NodeRecord, Revision, refuse_newer};
 use super::{DROVER, Fleet, Node};
 use crate::boot::Lobby;
 use crate::kubernetes::cache::Cache;
@@ -64,6 +65,7 @@ impl Fleet {
                 .await?
                 .map(|(name, record)| (name, Node::new(record)))
                 .collect(),
+            operations: Default::default(),
             machines: all(&*store, MACHINES).await?.collect(),
             former: all(&*store, FORMER).await?.collect(),
             seals_trust: trust.is_sealed(),
@@ -115,20 +117,44 @@ impl Fleet {
         }
         fleet.lifecycle.record =
             all(&*fleet.store, LIFECYCLE).await?.next().map(|it| it.1).unwrap_or_default();
-        fleet.lifecycle.record.end_restore();
+        if std::mem::take(&mut fleet.lifecycle.record.restoring) {
+            fleet.lifecycle.record.forget_what_a_restore_undoes();
+        }
+        let operations = all::<Operation>(&*fleet.store, OPERATIONS).await?;
+        fleet.operations.absorb(operations.map(|(_, it)| (it.id, Some(it))).collect());
         // Until its credentials are back, the cluster is out of reach, which is not the same as no access.
         if fleet.lifecycle.record.exists && fleet.control_planes().next().is_some() {
             fleet.cluster.get_or_insert_with(Cache::default);
         }
-        let batch = fleet.without_borrowed_addresses();
-        if !batch.nodes.is_empty() {
-            fleet.commit(batch).await?;
-        }
-        fleet.aim_all();
+        // Before any other batch, since each ends the mark of a restore.
         if fleet.meta.restored {
+            fleet.aim_all();
             fleet.commit(fleet.hold_everything()).await?;
         }
+        // The resets first, since storing a node's record drops their mark.
+        for migration in [Fleet::unfinished_resets, Fleet::without_borrowed_addresses] {
+            let batch = migration(&fleet);
+            if !batch.nodes.is_empty() {
+                fleet.commit(batch).await?;
+            }
+        }
+        fleet.aim_all();
         Ok((fleet, trust))
+    }
+
+    /// No one expects a reset from before an upgrade to go on by itself, so each starts paused.
+    fn unfinished_resets(&self) -> Batch {
+        let mut batch = Batch::default();
+        for (name, node) in self.nodes.iter().filter(|(_, node)| node.record.leaving) {
+            let reset = Reset::draining(name);
+            self.start_operation(&mut batch, DROVER, Work::Reset(reset));
+            let record = NodeRecord { leaving: false, ..node.record.clone() };
+            batch.nodes.push((name.clone(), Some(record)));
+        }
+        for operation in batch.operations.iter_mut().filter_map(|(_, it)| it.as_mut()) {
+            operation.paused = true;
+        }
+        batch
     }
 
     /// The world has moved on since the backup, so none of the work that it records goes on.
@@ -136,6 +162,10 @@ impl Fleet {
         let mut batch = Batch::default();
         batch.warn(DROVER, "", "restored from a backup; every node is held until the next apply");
         self.keep_all_hardware(&mut batch);
+        for operation in self.operations.open() {
+            let outcome = Outcome::CalledOff("it was under way when the backup was taken".into());
+            batch.operations.push((operation.id, Some(operation.ended(outcome, now()))));
+        }
         batch.rollout = self
             .rollout
             .is_open()
@@ -144,7 +174,12 @@ impl Fleet {
             let state = NodeState::new(node.record.state.generation, node.record.state.have);
             batch.nodes.push((
                 name.clone(),
-                Some(NodeRecord { management: Management::Held, state, ..node.record.clone() }),
+                Some(NodeRecord {
+                    management: Management::Held,
+                    state,
+                    leaving: false,
+                    ..node.record.clone()
+                }),
             ));
         }
         batch

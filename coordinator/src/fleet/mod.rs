@@ -4,6 +4,7 @@ pub mod allowance;
 mod goal;
 mod load;
 mod node;
+mod operations;
 mod persist;
 pub mod records;
 mod views;
@@ -13,15 +14,16 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use drover_engine::Time;
-use drover_engine::planner::{self, Labels, Rollout, Wait};
+use drover_engine::planner::{self, Labels, Management, Rollout, Wait};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, NodeConfig};
 pub use goal::policy_of;
 pub use goal::{Goal, Resolver};
 pub use load::peek;
-pub use node::{Answer, Node, Session};
+pub use node::{Answer, Joining, Node, Session};
+pub use operations::call_off_reboot;
 pub use persist::{AUTHORITY, Batch, LIFECYCLE, META, SECRETS, TOKENS};
-use records::{FormerNode, Management, Meta, NodeRecord, Revision, TokenRecord};
+use records::{FormerNode, Meta, NodeRecord, Revision, TokenRecord};
 pub use views::is_in_sync;
 use volumes::Standing;
 
@@ -45,6 +47,7 @@ pub struct Fleet {
     pub configs: HashMap<Digest, Arc<NodeConfig>>,
     stored_configs: HashSet<Digest>,
     pub nodes: BTreeMap<String, Node>,
+    pub operations: operations::Operations,
     pub former: BTreeMap<String, FormerNode>,
     pub tokens: HashMap<Digest, TokenRecord>,
     pub machines: BTreeMap<String, Machine>,

@@ -19,7 +19,6 @@ use super::Goal;
 use super::allowance::Allowance;
 use super::records::NodeRecord;
 use super::volumes::Storage;
-use crate::provision::Joining;
 
 /// Plans for specs that were never applied must not pile up.
 const MAX_CHECKS: usize = 4;
@@ -56,6 +55,17 @@ pub struct Node {
     pub prover: Option<Box<crate::proof::Prover>>,
 }
 
+/// How the node's join goes, as of the executor's last pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Joining {
+    #[default]
+    No,
+    Waiting(String),
+    Doing(String),
+    /// It is tried again, and at once after an apply or an outage of the API.
+    Failed(String),
+}
+
 /// Keeping the Node's labels, taints and cordon in step.
 #[derive(Default)]
 pub struct Sync {
@@ -80,11 +90,9 @@ pub struct Session {
     pub trusted: Vec<Digest>,
     pub pong: Arc<Notify>,
     checks: HashMap<Digest, Check>,
-    /// `None` if the agent is too old for them.
-    pub errands: Option<HashMap<u64, oneshot::Sender<v1::ErrandResult>>>,
-    /// The agent knows the errands of the proof.
-    pub proves: bool,
-    pub guards_data: bool,
+    errands: HashMap<u64, oneshot::Sender<v1::ErrandResult>>,
+    /// The agent speaks this coordinator's protocol, and not only an earlier one.
+    pub is_current: bool,
     reserved: Option<Box<v1::Reservations>>,
     told_claims: BTreeMap<String, String>,
     requests_sent: u64,
@@ -114,9 +122,8 @@ impl Session {
             trusted,
             pong,
             checks,
-            errands: None,
-            proves: false,
-            guards_data: false,
+            errands: HashMap::new(),
+            is_current: false,
             reserved: None,
             told_claims: BTreeMap::new(),
             requests_sent: 0,
@@ -186,22 +193,22 @@ impl Session {
         }
     }
 
-    /// The answer closes if the agent goes away.
+    /// `None` if the agent is not reading. The answer closes if it goes away.
     pub fn errand(
         &mut self,
+        key: &str,
         task: v1::errand::Task,
-    ) -> Result<oneshot::Receiver<v1::ErrandResult>, &'static str> {
+    ) -> Option<oneshot::Receiver<v1::ErrandResult>> {
         self.requests_sent += 1;
-        let (id, (sender, answer)) = (self.requests_sent, oneshot::channel());
-        let errands = self.errands.as_mut().ok_or("its agent is too old for this; upgrade it")?;
-        errands.retain(|_, asker| !asker.is_closed());
-        errands.insert(id, sender);
-        let sent = self.send(to_agent::Message::Errand(v1::Errand { id, task: Some(task) }));
-        sent.then_some(answer).ok_or("its agent is not reading; try again")
+        let (sender, answer) = oneshot::channel();
+        self.errands.retain(|_, asker| !asker.is_closed());
+        self.errands.insert(self.requests_sent, sender);
+        let errand = v1::Errand { id: self.requests_sent, key: key.into(), task: Some(task) };
+        self.send(to_agent::Message::Errand(errand)).then_some(answer)
     }
 
     pub fn end_errand(&mut self, result: v1::ErrandResult) {
-        if let Some(asker) = self.errands.as_mut().and_then(|errands| errands.remove(&result.id)) {
+        if let Some(asker) = self.errands.remove(&result.id) {
             drop(asker.send(result));
         }
     }
@@ -275,9 +282,9 @@ impl Node {
         }
     }
 
-    /// Its agent is connected, and knows what the fleet's disks and keys need.
-    pub fn guards_data(&self) -> bool {
-        self.session.as_ref().is_some_and(|it| it.guards_data)
+    /// Its agent is connected, and knows the proof and what the fleet's disks and keys need.
+    pub fn has_current_agent(&self) -> bool {
+        self.session.as_ref().is_some_and(|it| it.is_current)
     }
 
     pub fn is_publishing(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use drover_engine::operation::Operation;
 use drover_engine::planner::Rollout;
 use drover_proto::text::one_line;
 use drover_proto::{now, v1};
@@ -25,6 +26,7 @@ pub const AUTHORITY: &str = "authority";
 pub(super) const ROLLOUT: &str = "rollout";
 pub const LIFECYCLE: &str = "lifecycle";
 pub(super) const NODES: &str = "node/";
+pub(super) const OPERATIONS: &str = "operation/";
 pub(super) const MACHINES: &str = "machine/";
 pub(super) const FORMER: &str = "former/";
 pub const TOKENS: &str = "token/";
@@ -39,6 +41,7 @@ pub(super) const EVENTS: &str = "event/";
 pub struct Batch {
     pub rollout: Option<Rollout>,
     pub nodes: Vec<(String, Option<NodeRecord>)>,
+    pub operations: Vec<(u64, Option<Operation>)>,
     pub former: Vec<(String, Option<FormerNode>)>,
     pub machines: Vec<(String, Option<Machine>)>,
     pub tokens: Vec<(Digest, Option<TokenRecord>)>,
@@ -75,6 +78,7 @@ impl Fleet {
     /// Must run to its end once it has begun: call it from a task that nobody cancels.
     pub async fn commit(&mut self, mut batch: Batch) -> Result<(), StoreError> {
         self.record_outcome(&mut batch);
+        self.tidy_operations(&mut batch);
         for (event, number) in batch.events.iter_mut().zip(self.last_event() + 1..) {
             event.number = number;
         }
@@ -159,6 +163,7 @@ impl Fleet {
                 .flat_map(|&it| [numbered(REVISIONS, it), numbered(SPECS, it)]),
         );
         let changes = keyed(NODES, &batch.nodes)
+            .chain(keyed(OPERATIONS, &batch.operations))
             .chain(keyed(FORMER, &batch.former))
             .chain(keyed(MACHINES, &batch.machines))
             .chain(keyed(TOKENS, &batch.tokens))
@@ -222,8 +227,8 @@ impl Fleet {
             };
             match self.nodes.get_mut(&name).filter(|node| node.record.key == record.key) {
                 Some(node)
-                    if (node.record.management, &node.record.disks, node.record.leaving)
-                        == (record.management, &record.disks, record.leaving) =>
+                    if node.record.management == record.management
+                        && node.record.disks == record.disks =>
                 {
                     node.set_record(record)
                 }
@@ -237,6 +242,10 @@ impl Fleet {
                     self.aim(&name);
                 }
             }
+            self.refresh(&name);
+        }
+        for name in self.operations.absorb(batch.operations) {
+            self.aim(&name);
             self.refresh(&name);
         }
         if new_aim {

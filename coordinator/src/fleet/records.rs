@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use drover_engine::Time;
-use drover_engine::message::Version;
-use drover_engine::planner::{Direction, NodeState, Rollout, RolloutState};
+use drover_engine::planner::{Direction, Management, NodeState, Rollout, RolloutState};
+use drover_proto::phase::RolloutPhase;
 use drover_proto::v1::Facts;
 use drover_spec::{Digest, NodeIdentity};
 use ipnet::IpNet;
@@ -60,8 +60,8 @@ pub struct NodeRecord {
     /// By a volume's key, the claim that had it. Recycling the volume ends the entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, String>,
-    /// It is kept drained, as in maintenance, until it has been reset.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// Format 1's mark of a reset that was cut short. Opening the store makes that an operation.
+    #[serde(default, skip_serializing)]
     pub leaving: bool,
     /// Where it enrolled from, if its token came by network boot, which anyone there could have asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,19 +80,6 @@ impl NodeRecord {
     pub fn identity<'a>(&'a self, name: &'a str) -> NodeIdentity<'a> {
         NodeIdentity { name, addresses: &self.addresses, token_pool: self.token_pool.as_deref() }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Management {
-    /// Left as it is until an apply lists it.
-    Waiting,
-    /// It follows revisions from `since` on. A rollback to before that gives it back what it `had`.
-    Managed { since: u64, had: Version },
-    /// It gives up Drover's settings, and stays so until an apply lists it.
-    Released,
-    /// The record is from a backup. Not even its cordon is touched until an admin applies a spec.
-    Held,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -184,15 +171,16 @@ impl Outcome {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Outcome::Running => "running",
-            Outcome::Paused => "paused",
-            Outcome::RollingBack => "rolling-back",
-            Outcome::Completed => "completed",
-            Outcome::RolledBack => "rolled-back",
-            Outcome::Aborted => "aborted",
-            Outcome::Superseded => "superseded",
-        }
+        let phase = match self {
+            Outcome::Running => RolloutPhase::Running,
+            Outcome::Paused => RolloutPhase::Paused,
+            Outcome::RollingBack => RolloutPhase::RollingBack,
+            Outcome::Completed => RolloutPhase::Completed,
+            Outcome::RolledBack => RolloutPhase::RolledBack,
+            Outcome::Aborted => RolloutPhase::Aborted,
+            Outcome::Superseded => RolloutPhase::Superseded,
+        };
+        phase.as_str()
     }
 }
 

@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use drover_engine::message::Progress;
-use drover_engine::planner::{Agent, Cordon, Health, Labels, Reason, Stage, Step, Wait};
+use drover_engine::planner::{
+    Agent, Cordon, Health, Labels, Management, Reason, Stage, Step, Wait,
+};
+use drover_proto::phase::RolloutPhase;
 use drover_proto::text::some_of;
 use drover_proto::{now, v1};
 
-use super::records::{Management, Outcome, Revision, cause_of};
-use super::{Fleet, Node, timestamp};
+use super::records::{Outcome, Revision, cause_of};
+use super::{Fleet, Joining, Node, timestamp};
 use crate::kubernetes::selector::Selector;
-use crate::provision::Joining;
 use crate::{Error, kubernetes, lifecycle};
 
 const MAX_WARNINGS: usize = 20;
+const MAX_OPERATIONS: usize = 20;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 impl Fleet {
@@ -25,7 +28,8 @@ impl Fleet {
             node.goal.want.filter(|want| want.config == state.have.config && state.job().is_none());
         let (problem, reason) = (problem(node), node.wait.as_ref().map(|it| &it.reason));
         let trouble = matches!(reason, Some(Reason::Setback(_) | Reason::Refused(_)))
-            || (problem.is_some() && !matches!(node.joining, Joining::Doing(_)));
+            || (problem.is_some()
+                && !matches!(node.joining, Joining::Doing(_) | Joining::Waiting(_)));
         let message = match (problem, reason) {
             (Some(problem), _) => problem,
             (None, Some(reason)) => reason.to_string(),
@@ -81,7 +85,7 @@ impl Fleet {
         self.events.iter().rev().filter(is_asked_for).take(request.tail as usize).cloned().collect()
     }
 
-    pub fn phase(&self, node: &Node) -> (&'static str, &'static str) {
+    pub fn phase<'a>(&self, node: &'a Node) -> (&'static str, &'a str) {
         let state = &node.record.state;
         let reverting = node
             .seen
@@ -100,7 +104,9 @@ impl Fleet {
             Step::Working { stage: Stage::Publishing, .. } => "labelling",
             Step::Working { stage: Stage::Rebooting { .. }, .. } => "rebooting",
             Step::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
-            Step::Idle if let Joining::Doing(what) = node.joining => return ("joining", what),
+            Step::Idle if let Joining::Doing(what) | Joining::Waiting(what) = &node.joining => {
+                return ("joining", what);
+            }
             Step::Idle if node.joining != Joining::No => "joining",
             Step::Idle => match (node.record.management, node.goal.pool, &node.wait) {
                 (_, _, Some(_)) => "waiting",
@@ -139,7 +145,7 @@ impl Fleet {
             cluster: self.governing_spec().map(|spec| spec.name.clone()).unwrap_or_default(),
             revision: self.rollout.revision,
             phase: if self.rollout.revision == 0 {
-                "none"
+                RolloutPhase::None.as_str()
             } else {
                 Outcome::of(&self.rollout).as_str()
             }
@@ -157,6 +163,10 @@ impl Fleet {
                 .get(&self.rollout.revision)
                 .and_then(|it| it.continues)
                 .unwrap_or(0),
+            operations: (self.operations.open().filter(|it| !it.work.is_routine()))
+                .take(MAX_OPERATIONS)
+                .map(|it| self.operations.view(it))
+                .collect(),
             quiet: self.nodes.values().all(is_quiet),
         }
     }
@@ -193,7 +203,9 @@ impl Fleet {
             faults.map(|it| format!("the spec stays in force, and would be refused now: {it}")),
         );
         warnings.extend(self.short_pools());
-        warnings.extend(self.lifecycle.upkeep_failure.clone());
+        warnings.extend(self.lifecycle.renewal_failure.clone());
+        let routine = self.operations.open().filter(|it| it.work.is_routine());
+        warnings.extend(routine.filter_map(|it| it.last_failure.clone()));
         let expiry =
             lifecycle::upkeep::first_expiry(self).filter(|it| lifecycle::upkeep::is_near(*it));
         warnings.extend(expiry.map(|it| {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_engine::planner::Management;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1::{self, StorageReport};
 use drover_spec::{MAX_DISKS, MAX_VOLUMES, overlap};
 
-use super::records::Management;
 use super::{Fleet, Node};
 use crate::kubernetes::volumes::decide::{self, Row, Situation, WITHHELD};
 use crate::kubernetes::volumes::{ANYWHERE, HOSTNAME_LABEL, Volume};

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use drover_spec::Digest;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
@@ -26,8 +27,14 @@ pub struct ClusterInfo {
     pub ca: String,
 }
 
-/// `id.secret`
-pub struct BootstrapToken(String, String);
+/// A token's public half follows from its join, so that any coordinator can delete it.
+fn token_id(key: &str) -> String {
+    Digest::of(key.as_bytes()).to_string().chars().take(6).collect()
+}
+
+fn token_object(key: &str) -> String {
+    format!("bootstrap-token-{}", token_id(key))
+}
 
 fn explain(error: kube::Error) -> String {
     let help = match code(&error) {
@@ -94,22 +101,23 @@ impl Kubernetes {
         Api::namespaced(self.client.clone(), "kube-system")
     }
 
-    pub async fn create_token(&self, node: &str) -> Result<BootstrapToken, String> {
-        let random = pki::random::<22>().map_err(|error| error.to_string())?;
-        let mut id: String =
+    /// Returns `id.secret`. `key` names the join, whose earlier token it replaces.
+    pub async fn create_token(&self, key: &str, node: &str) -> Result<String, String> {
+        self.delete_token(key).await;
+        let random = pki::random::<16>().map_err(|error| error.to_string())?;
+        let secret: String =
             random.iter().filter_map(|byte| char::from_digit(u32::from(*byte) % 36, 36)).collect();
-        let secret = id.split_off(6);
-        let token = BootstrapToken(id, secret);
+        let token = format!("{}.{secret}", token_id(key));
         let data = [
-            ("token-id", token.0.clone()),
-            ("token-secret", token.1.clone()),
+            ("token-id", token_id(key)),
+            ("token-secret", secret),
             ("description", format!("Made by Drover for {node}")),
             ("expiration", timestamp(drover_proto::now() + TOKEN_LIFE)),
             ("usage-bootstrap-authentication", "true".into()),
             ("auth-extra-groups", GROUP.into()),
         ];
         let object = Secret {
-            metadata: ObjectMeta { name: Some(token.object_name()), ..ObjectMeta::default() },
+            metadata: ObjectMeta { name: Some(token_object(key)), ..ObjectMeta::default() },
             type_: Some("bootstrap.kubernetes.io/token".into()),
             string_data: Some(
                 data.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
@@ -120,22 +128,19 @@ impl Kubernetes {
         patiently(|| secrets.create(&params, &object)).await.map(|_| token)
     }
 
-    pub async fn delete_token(&self, token: &BootstrapToken) {
-        if let Err(error) =
-            self.secrets().delete(&token.object_name(), &DeleteParams::default()).await
-        {
-            log::warn!("{} stays until it expires: {}", token.object_name(), describe(&error));
+    pub async fn delete_token(&self, key: &str) {
+        let name = token_object(key);
+        let secrets = self.secrets();
+        let params = DeleteParams::default();
+        let delete = || async {
+            match secrets.delete(&name, &params).await {
+                Err(error) if code(&error) != Some(404) => Err(error),
+                _ => Ok(()),
+            }
+        };
+        if let Err(why) = patiently(delete).await {
+            log::warn!("{name} may stay until it expires: {why}");
         }
-    }
-}
-
-impl BootstrapToken {
-    fn object_name(&self) -> String {
-        format!("bootstrap-token-{}", self.0)
-    }
-
-    pub fn reveal(&self) -> String {
-        format!("{}.{}", self.0, self.1)
     }
 }
 

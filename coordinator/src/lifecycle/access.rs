@@ -46,7 +46,7 @@ impl Coordinator {
     }
 
     /// For one piece of work. It is never stored.
-    pub(super) async fn as_admin(&self) -> Result<(Kubernetes, v1::KubernetesAccess), Error> {
+    pub(crate) async fn as_admin(&self) -> Result<(Kubernetes, v1::KubernetesAccess), Error> {
         let key = new_key()?.serialize_pem();
         let (user, signing_request) = ("drover-coordinator".into(), signing_request(&key)?);
         let grant =

@@ -19,7 +19,6 @@ pub fn look(coordinator: &Coordinator, fleet: &mut Fleet) {
     if !fleet.rollout.is_open() && known.is_none_or(|(of, _)| of != revision) {
         fleet.lifecycle.objects_digest = decide::objects_digest(&spec).map(|it| (revision, it));
     }
-    fleet.lifecycle.turn = decide::turn(fleet);
     // Without the vault's key nothing can be said of the keyring, and the status warns of that.
     let keyring = coordinator.keyring(fleet, &spec);
     let connected = coordinator.kubernetes.initialized();

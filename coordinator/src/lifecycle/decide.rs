@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use drover_engine::operation::Entry;
+use drover_engine::planner::Scope;
 use drover_proto::v1;
 use drover_spec::kubernetes::{KEYRING, Keyring, Kubernetes, Release};
 use drover_spec::{Cluster, Digest, OnFailure, Pool, Role, RolloutPolicy};
 use serde_json::json;
 
-use crate::fleet::{Fleet, Node, timestamp};
-use crate::provision::{self, Joining};
+use crate::fleet::{Fleet, Joining, Node, timestamp};
 
 /// An API server takes half a minute to end, and each component has to start again.
 const TIME_FOR_COMPONENTS: Duration = Duration::from_secs(120);
@@ -18,17 +19,6 @@ const TIME_FOR_UPGRADE: Duration = Duration::from_secs(30 * 60);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 /// Without credentials, trying is the only way to see that the API is back.
 const LONGEST_RETRY_TO_CONNECT: Duration = Duration::from_secs(3);
-
-/// Who may join now.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Turn {
-    Founder(String),
-    ControlPlane(String),
-    #[default]
-    Workers,
-    Nobody(&'static str),
-    Refused(String),
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Chore {
@@ -83,7 +73,7 @@ pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> 
     let record = &fleet.lifecycle.record;
     if record.exists
         || fleet.cluster.is_some()
-        || planes.iter().any(|(_, node, _)| node.has_joined())
+        || planes.iter().any(|(_, node, _)| node.seen.has_joined())
     {
         return Ok(None);
     }
@@ -96,10 +86,13 @@ pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> 
     // Any of these could be the control plane of a cluster that is only out of sight.
     let listed: usize =
         spec.pools.iter().filter(|it| is_control(it)).map(|it| it.nodes.len()).sum();
-    let why = if let Some((name, ..)) = members(fleet, spec).find(|(_, node, _)| node.has_joined())
+    let why = if let Some((name, ..)) =
+        members(fleet, spec).find(|(_, node, _)| node.seen.has_joined())
     {
         format!("{name} is in a cluster already; enroll that cluster's control planes")
-    } else if planes.len() < listed.max(1) || planes.iter().any(|(_, node, _)| !node.is_dormant()) {
+    } else if planes.len() < listed.max(1)
+        || planes.iter().any(|(_, node, _)| !node.seen.is_dormant())
+    {
         "every control-plane node must be enrolled and connected first".into()
     } else if !has_version {
         format!("it needs a `version` of {} or later", Release::OLDEST_DRIVEN)
@@ -111,29 +104,19 @@ pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> 
     Err(format!("the cluster cannot be created: {why}"))
 }
 
-pub fn turn(fleet: &Fleet) -> Turn {
+pub fn entry(fleet: &Fleet) -> Entry {
     let Some((spec, section)) = fleet.governing_spec().zip(fleet.section()) else {
-        return Turn::Workers;
+        return Entry::Open;
     };
     let lacks_keys = section.encryption_key.is_some() && !spec.secrets().contains_key(KEYRING);
-    match (founder(fleet, spec), &fleet.cluster) {
-        (Err(why), _) => Turn::Refused(why),
-        (Ok(Some(_)), _) if lacks_keys => Turn::Nobody("waits for the keys that encrypt Secrets"),
-        (Ok(Some(name)), _) => Turn::Founder(name),
-        (Ok(None), Some(cache)) if cache.outage().is_none() => {
-            if is_upgrading(fleet) {
-                return Turn::Nobody("waits for the upgrade to end");
-            }
-            let is_next = |(_, node): &(&String, &Node)| {
-                provision::due(Some(spec), node).is_some_and(is_control)
-            };
-            fleet
-                .nodes
-                .iter()
-                .find(is_next)
-                .map_or(Turn::Workers, |(name, _)| Turn::ControlPlane(name.clone()))
-        }
-        (Ok(None), _) => Turn::Nobody("waits for the Kubernetes API"),
+    let sees_api = fleet.cluster.is_some() && fleet.outage().is_none();
+    match founder(fleet, spec) {
+        Err(why) => Entry::Refused(why),
+        Ok(Some(_)) if lacks_keys => Entry::Closed("the keys that encrypt Secrets"),
+        Ok(Some(name)) => Entry::Founder(name),
+        Ok(None) if !sees_api => Entry::Closed("the Kubernetes API"),
+        Ok(None) if is_upgrading(fleet) => Entry::Closed("the upgrade to end"),
+        Ok(None) => Entry::Open,
     }
 }
 
@@ -217,10 +200,14 @@ fn key_step(wanted: Option<u32>, keyring: Option<&Keyring>, is_new_cluster: bool
 pub fn chore(fleet: &Fleet, keyring: Option<&Keyring>, connected: bool) -> Option<Chore> {
     let (spec, state) = (fleet.governing_spec()?, &fleet.lifecycle);
     let may_connect = spec.kubernetes.is_some() || fleet.cluster.is_some();
-    if !connected && may_connect && fleet.control_planes().any(|(_, node)| node.has_joined()) {
+    if !connected && may_connect && fleet.control_planes().any(|(_, node)| node.seen.has_joined()) {
         return Some(Chore::Connect);
     }
-    if fleet.rollout.is_open() || fleet.rollout.goal().is_none() || fleet.on_hold().next().is_some()
+    let is_restoring = fleet.operations.claims().iter().any(|it| it.scope == Scope::Cluster);
+    if is_restoring
+        || fleet.rollout.is_open()
+        || fleet.rollout.goal().is_none()
+        || fleet.on_hold().next().is_some()
     {
         return None;
     }
@@ -230,7 +217,7 @@ pub fn chore(fleet: &Fleet, keyring: Option<&Keyring>, connected: bool) -> Optio
         let mut planes = members(fleet, spec).filter(|(.., pool)| is_control(pool));
         let all_have_it = planes.all(|(_, node, _)| {
             let has = fleet.config(node.record.state.have.config).secrets.get(KEYRING).copied();
-            has == pinned && node.has_joined() && !node.seen.has_drifted()
+            has == pinned && node.seen.has_joined() && !node.seen.has_drifted()
         });
         // A keyring that was rolled back is left to the next apply.
         if pinned == fleet.secrets.get(KEYRING).map(|it| it.newest())
@@ -244,7 +231,10 @@ pub fn chore(fleet: &Fleet, keyring: Option<&Keyring>, connected: bool) -> Optio
         }
     }
     // Add-ons may need every node that is on its way.
-    let is_joining = fleet.nodes.values().any(|node| matches!(node.joining, Joining::Doing(_)));
+    let is_joining = fleet
+        .nodes
+        .values()
+        .any(|node| matches!(node.joining, Joining::Doing(_) | Joining::Waiting(_)));
     let wanted = state
         .objects_digest
         .map(|(_, digest)| digest)
@@ -263,10 +253,8 @@ pub fn status(fleet: &Fleet) -> Option<v1::ClusterStatus> {
     for (name, node) in fleet.nodes.iter().filter(|_| spec.kubernetes.is_some()) {
         match &node.joining {
             Joining::No => {}
-            Joining::Doing(what) if pending.is_none() || !what.starts_with("waits") => {
-                pending = Some(format!("{name} {what}"))
-            }
-            Joining::Doing(_) => {}
+            Joining::Doing(what) => pending = Some(format!("{name} {what}")),
+            Joining::Waiting(what) => drop(pending.get_or_insert_with(|| format!("{name} {what}"))),
             Joining::Failed(why) => drop(failure.get_or_insert_with(|| format!("{name} {why}"))),
         }
     }

@@ -1,8 +1,8 @@
 //! The cluster as a whole: the spec's `kubernetes` section and its `apiServices`.
 //!
 //! What changes a node is in its config, and goes through the planner and the trial like all else. A new
-//! key or a renewal becomes such a change by a revision that Drover makes itself. The rest is here:
-//! [`decide`] says what is due, and [`chores`] and [`upkeep`] do it.
+//! key or a renewal becomes such a change by a revision that Drover makes itself. Joins, resets, snapshots
+//! and restores are operations. The rest is here: [`decide`] says what is due, and [`chores`] and [`upkeep`] do it.
 
 mod access;
 pub mod chores;
@@ -10,15 +10,13 @@ pub mod decide;
 mod encryption;
 mod objects;
 pub mod review;
-mod shrink;
 mod snapshot_keys;
-mod snapshots;
+pub mod snapshots;
 pub mod upkeep;
 
 use std::collections::BTreeSet;
 
 use drover_engine::Time;
-use drover_engine::message::Kubelet;
 use drover_proto::v1::cluster_errand::Task;
 use drover_proto::v1::{self, errand};
 use drover_spec::kubernetes::Kubernetes;
@@ -39,6 +37,8 @@ pub struct Record {
     pub exists: bool,
     pub renewal: u64,
     pub renewed: Time,
+    /// The first expiry when that renewal began.
+    pub renewed_before: Option<Time>,
     pub last_snapshot: Option<Time>,
     /// The version of the keyring after which every Secret was written again.
     pub rewritten: u64,
@@ -49,18 +49,18 @@ pub struct Record {
     /// The APIServices among them that came with an add-on.
     pub of_addons: BTreeSet<ObjectName>,
     pub proxy_fields: BTreeSet<String>,
-    /// Stored before a snapshot is restored, since this coordinator may not see the end of that.
+    /// Format 1's mark of a restore that was cut short. It is only read.
+    #[serde(skip_serializing)]
     pub restoring: bool,
     /// When the last backup with the vault's key was taken.
     pub backed_up: Time,
 }
 
 impl Record {
-    /// However it ended, what Drover has done in the cluster since the snapshot may be gone.
-    pub fn end_restore(&mut self) {
-        if std::mem::take(&mut self.restoring) {
-            (self.applied, self.rewritten) = (None, 0);
-        }
+    /// What Drover has done in the cluster since the snapshot may be gone, and is done again.
+    pub fn forget_what_a_restore_undoes(&mut self) {
+        self.applied = None;
+        self.rewritten = 0;
     }
 }
 
@@ -68,13 +68,10 @@ impl Record {
 #[derive(Default)]
 pub struct State {
     pub record: Record,
-    pub turn: decide::Turn,
     pub chore: Option<decide::Chore>,
     /// With the revision that it is about.
     pub failure: Option<(u64, String)>,
-    pub upkeep_failure: Option<String>,
-    /// The newest scheduled snapshot, and when it was first tried.
-    pub owed_snapshot: Option<(String, Time)>,
+    pub renewal_failure: Option<String>,
     pub api_services: Vec<v1::ApiServiceStatus>,
     /// By revision, since add-ons are too large to digest in every pass.
     pub objects_digest: Option<(u64, Digest)>,
@@ -82,36 +79,25 @@ pub struct State {
     pub last_backup: Option<(Digest, Time)>,
 }
 
-impl Node {
-    pub fn is_dormant(&self) -> bool {
-        self.seen.report().is_some_and(|report| report.kubelet == Kubelet::Dormant)
-    }
-
-    /// Its agent is connected, and its kubelet is in a cluster.
-    pub fn has_joined(&self) -> bool {
-        self.seen.report().is_some() && !self.is_dormant()
-    }
-}
-
 impl Fleet {
     pub fn section(&self) -> Option<&Kubernetes> {
         self.governing_spec()?.kubernetes.as_ref()
     }
 
-    fn require_section(&self) -> Result<(&Cluster, &Kubernetes), Error> {
+    pub fn require_section(&self) -> Result<(&Cluster, &Kubernetes), Error> {
         self.governing_spec().map(|it| &**it).zip(self.section()).ok_or(Error::Refused(
             "the spec has no `kubernetes` section; apply one that has".into(),
         ))
     }
 
-    /// The nodes whose confirmed settings are a control plane's, whether or not they have joined.
+    /// Its confirmed settings are a control plane's, whether or not it has joined.
+    pub fn is_control_plane(&self, node: &Node) -> bool {
+        let config = self.configs.get(&node.record.state.have.config);
+        config.is_some_and(|it| it.control_plane().is_some())
+    }
+
     pub fn control_planes(&self) -> impl Iterator<Item = (&String, &Node)> {
-        let is_one = |node: &Node| {
-            self.configs
-                .get(&node.record.state.have.config)
-                .is_some_and(|it| it.control_plane().is_some())
-        };
-        self.nodes.iter().filter(move |(_, node)| is_one(node))
+        self.nodes.iter().filter(|(_, node)| self.is_control_plane(node))
     }
 
     /// Names a control plane that is out of Drover's reach, and so cannot get what it `needs`.
@@ -130,9 +116,9 @@ impl Fleet {
     }
 
     /// Those that can be asked for something, the healthy ones first.
-    fn working_control_planes(&self) -> Vec<String> {
+    pub fn working_control_planes(&self) -> Vec<String> {
         let mut found: Vec<_> =
-            self.control_planes().filter(|(_, node)| node.has_joined()).collect();
+            self.control_planes().filter(|(_, node)| node.seen.has_joined()).collect();
         found.sort_by_key(|(_, node)| {
             (!node.seen.health().is_available(), node.record.state.job().is_some())
         });
@@ -142,6 +128,16 @@ impl Fleet {
 
 impl Coordinator {
     pub(crate) async fn ask(&self, node: &str, task: Task) -> Result<v1::ErrandResult, Error> {
+        self.ask_once(node, "", task).await
+    }
+
+    /// See [`Coordinator::errand_once`].
+    pub(crate) async fn ask_once(
+        &self,
+        node: &str,
+        key: &str,
+        task: Task,
+    ) -> Result<v1::ErrandResult, Error> {
         let snapshot_keys = match task {
             // A snapshot on the node needs none, and an upload without them fails.
             Task::TakeSnapshot(_) | Task::FetchSnapshot(_) => {
@@ -149,8 +145,9 @@ impl Coordinator {
             }
             _ => String::new(),
         };
-        self.errand(
+        self.errand_once(
             node,
+            key,
             errand::Task::Cluster(v1::ClusterErrand { task: Some(task), snapshot_keys }),
         )
         .await

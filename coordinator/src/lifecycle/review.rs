@@ -64,7 +64,7 @@ fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::P
     }
     let (mut planes, mut workers, mut left) = (Vec::new(), Vec::new(), Vec::new());
     for (name, _, pool) in members(fleet, spec)
-        .filter(|(name, node, _)| node.is_dormant() && Some(*name) != first.as_ref())
+        .filter(|(name, node, _)| node.seen.is_dormant() && Some(*name) != first.as_ref())
     {
         match pool.roles == [Role::Etcd] {
             true => left.push(name),
@@ -94,8 +94,9 @@ fn skew(fleet: &Fleet, spec: &Cluster, version: Release) -> Vec<String> {
                 "an upgrade needs every control plane, and {name} is offline or in maintenance"
             ));
         }
-        let old = kubelet
-            .filter(|it| !node.is_dormant() && it.minor.saturating_add(MAX_SKEW) < version.minor)?;
+        let old = kubelet.filter(|it| {
+            !node.seen.is_dormant() && it.minor.saturating_add(MAX_SKEW) < version.minor
+        })?;
         Some(format!("{name} has the kubelet {old}, which is too far behind {version}"))
     };
     members(fleet, spec).filter_map(obstacle).collect()

@@ -43,7 +43,7 @@ impl Coordinator {
     }
 
     /// Empty without a bucket. A key is in the vault before anything is encrypted to it.
-    pub(super) async fn snapshot_keys(&self) -> Result<String, Error> {
+    pub(crate) async fn snapshot_keys(&self) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
         let Some(section) = fleet.section().filter(|it| it.control_plane.s3.is_some()) else {
             return Ok(String::new());

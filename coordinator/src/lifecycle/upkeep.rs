@@ -1,4 +1,4 @@
-//! What time alone makes due: snapshots, renewals, and a look at the APIServices.
+//! What time alone makes due: renewals, and a look at the APIServices.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use drover_engine::Time;
 use drover_proto::{now, v1};
 use drover_spec::Cluster;
 
-use crate::fleet::{Batch, DROVER, Fleet};
+use crate::fleet::{Batch, DROVER, Fleet, Node};
 use crate::kubernetes::objects;
 use crate::{Coordinator, Error};
 
@@ -27,9 +27,28 @@ pub fn is_near(expiry: Time) -> bool {
 
 pub fn renewal_advice(fleet: &Fleet, expiry: Time) -> &'static str {
     match fleet.section() {
+        Some(_) if fleet.nodes.values().any(|it| is_beyond_kubeadm(fleet, it, expiry)) => {
+            "kubeadm could not renew it, so its CA is elsewhere; have that CA issue a new one"
+        }
         Some(_) if expiry > now() => "run `drover certs renew`",
         _ => "run `kubeadm certs renew all` on each control plane, and reboot it",
     }
+}
+
+/// The node has had the last renewal, and its certificate ends when it did before.
+fn is_beyond_kubeadm(fleet: &Fleet, node: &Node, expiry: Time) -> bool {
+    let record = &fleet.lifecycle.record;
+    let config = fleet.config(node.record.state.have.config);
+    node.certificates_expire == Some(expiry)
+        && record.renewed_before == Some(expiry)
+        && config.control_plane().is_some_and(|it| it.renewal == record.renewal)
+}
+
+/// A renewal restarts every control plane, so it needs one that it would reach and could help.
+fn would_gain_by_renewal(fleet: &Fleet, node: &Node) -> bool {
+    let is_left_out = node.goal.maintenance || node.record.state.skip.is_some();
+    let expiry = node.certificates_expire.filter(|it| is_near(*it));
+    !is_left_out && expiry.is_some_and(|it| !is_beyond_kubeadm(fleet, node, it))
 }
 
 pub async fn run(coordinator: Arc<Coordinator>) {
@@ -40,15 +59,11 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         if now() < next_try {
             continue;
         }
-        let (renewal, snapshot) =
-            (renew_if_due(&coordinator).await, snapshot_if_due(&coordinator).await);
-        let failure =
-            [("the scheduled snapshot", snapshot), ("renewing the certificates", renewal)]
-                .into_iter()
-                .find_map(|(what, outcome)| Some(format!("{what} failed: {}", outcome.err()?)));
+        let failure = renew_if_due(&coordinator).await.err();
+        let failure = failure.map(|error| format!("renewing the certificates failed: {error}"));
         next_try = if failure.is_some() { now() + RETRY } else { now() };
         let mut fleet = coordinator.fleet.lock().await;
-        if std::mem::replace(&mut fleet.lifecycle.upkeep_failure, failure.clone()) != failure {
+        if std::mem::replace(&mut fleet.lifecycle.renewal_failure, failure.clone()) != failure {
             let mut batch = Batch::default();
             failure.iter().for_each(|why| batch.warn(DROVER, "", why));
             fleet.commit(batch).await.unwrap_or_else(|error| log::error!("{error}"));
@@ -59,26 +74,12 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 
 async fn renew_if_due(coordinator: &Coordinator) -> Result<(), Error> {
     let fleet = coordinator.fleet.lock().await;
-    let is_due = first_expiry(&fleet).is_some_and(is_near)
+    let is_due = fleet.nodes.values().any(|node| would_gain_by_renewal(&fleet, node))
         && fleet.section().is_some()
         && !fleet.rollout.is_open()
         && now().since(fleet.lifecycle.record.renewed) > DAY;
     drop(fleet);
     if is_due { coordinator.renew_certificates(DROVER).await.map(drop) } else { Ok(()) }
-}
-
-async fn snapshot_if_due(coordinator: &Coordinator) -> Result<(), Error> {
-    let fleet = coordinator.fleet.lock().await;
-    let Some(schedule) = fleet.section().and_then(|it| it.snapshots) else { return Ok(()) };
-    let is_due =
-        fleet.lifecycle.record.last_snapshot.is_none_or(|it| now().since(it) >= schedule.interval);
-    // Not while a control plane joins or changes.
-    let is_calm = fleet.cluster.is_some()
-        && fleet.lifecycle.turn == super::decide::Turn::Workers
-        && fleet.control_planes().all(|(_, node)| node.record.state.order().is_none())
-        && fleet.control_planes().next().is_some();
-    drop(fleet);
-    if is_due && is_calm { coordinator.take_scheduled_snapshot(schedule).await } else { Ok(()) }
 }
 
 impl Coordinator {
@@ -87,6 +88,7 @@ impl Coordinator {
         let mut spec = Cluster::clone(fleet.require_section()?.0);
         let mut record = fleet.lifecycle.record.clone();
         (record.renewal, record.renewed) = (record.renewal + 1, now());
+        record.renewed_before = first_expiry(&fleet);
         spec.pin_renewal(record.renewal);
         let last_event = fleet.last_event();
         let mut batch =

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::planner::{RolloutState, Skip};
+use drover_engine::operation::Work;
+use drover_engine::planner::{Management, RolloutState, Skip};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, Problem, Source};
@@ -16,7 +17,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use self::survey::Survey;
-use crate::fleet::records::{Management, Outcome, Revision};
+use crate::fleet::records::{Outcome, Revision};
 use crate::fleet::{Answer, Batch, Fleet, Resolver};
 use crate::kubernetes::watch::VIEW_PATIENCE;
 use crate::{Coordinator, Error};
@@ -252,6 +253,11 @@ fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), E
 
 fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batch {
     let (mut batch, current) = (Batch::default(), &fleet.rollout);
+    // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
+    let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
+    for operation in fleet.operations.open().filter(|it| it.paused && holds_nodes(&it.work)) {
+        fleet.update_operation(&mut batch, operation.resumed(current.revision, now()));
+    }
     let Intent::Spec { sources, cluster, meaning, copy_of } = intent else {
         let mut rollout = current.clone();
         rollout.turn_back(format!("rolled back by {author}"), false, now());

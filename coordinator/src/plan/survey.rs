@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::message::Version;
-use drover_engine::planner::{Assessment, Health, Skip};
+use drover_engine::planner::{Assessment, Health, Management, Skip};
 use drover_proto::v1;
 use drover_spec::{ChosenDisk, Cluster, Digest, Disruption, Gate, Placement, Pool, ProofSteps};
 
 use super::{Intent, forecast};
 use crate::assess::{self, Case, Impact};
-use crate::fleet::records::{Management, Outcome};
+use crate::fleet::records::Outcome;
 use crate::fleet::{Answer, Fleet, Resolver, zone_of};
 use crate::kubernetes::{CONTROL_PLANE_LABEL, WITHOUT_ACCESS};
 use crate::storage::impact::{chosen, name_blank_disks};
@@ -67,7 +67,11 @@ fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
         };
         let adopted =
             matches!(intent, Intent::Spec { .. }) && resolved.is_some() && !followed_before;
-        let want = if adopted { resolved } else { resolver.want(record.management, resolved) };
+        let want = if adopted {
+            resolved
+        } else {
+            record.management.want(Some(resolver.revision), resolved)
+        };
         let config = want.and_then(|want| fleet.configs.get(&want.config));
         aims.push(Aim {
             name: name.clone(),

@@ -52,7 +52,7 @@ pub(super) fn others<'a>(
 ) -> impl Iterator<Item = (&'a String, &'a Node)> {
     fleet.nodes.iter().filter(move |(name, other)| {
         *name != node
-            && other.session.as_ref().is_some_and(|it| it.proves)
+            && other.has_current_agent()
             && other.seen.health() == Health::Healthy
             && other.record.state.job().is_none()
             && !other.goal.maintenance

@@ -33,7 +33,7 @@ impl Fleet {
             .goal
             .want
             .and_then(|it| self.configs.get(&it.config))
-            .filter(|_| node.guards_data());
+            .filter(|_| node.has_current_agent());
         let disks =
             have.disks.iter().chain(want.into_iter().flat_map(|it| it.disks_to_format(&have)));
         let chosen =

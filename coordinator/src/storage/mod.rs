@@ -81,7 +81,7 @@ impl Coordinator {
             .find(|it| it.identity == request.disk)
             .map(|it| it.uuid);
         let fleet = self.fleet.lock().await;
-        if !fleet.node(name)?.guards_data() {
+        if !fleet.node(name)?.has_current_agent() {
             return Err(Error::Refused(format!("{name}: {}", impact::OLD_AGENT)));
         } else if let Some(other) = uuid.and_then(|it| fleet.other_user(name, &it)) {
             return Err(Error::Refused(format!(
@@ -136,7 +136,7 @@ impl Coordinator {
         // Its PersistentVolume is about to go, and the record is then all that keeps the files back.
         if let Some(why) = &row.obstacle {
             return Err(Error::Refused(format!("{volume} is not recycled: {why}")));
-        } else if !fleet.node(node)?.guards_data() {
+        } else if !fleet.node(node)?.has_current_agent() {
             return Err(Error::Refused(format!(
                 "{node}: its agent is offline, or too old to tell what is at {path}"
             )));

@@ -54,7 +54,7 @@ impl Fleet {
     pub fn new_disk_problem(&self, name: &str, node: &Node, want: &NodeConfig) -> Option<String> {
         let have = self.config(node.record.state.have.config);
         want.new_disks(&have).find_map(|disk| {
-            if node.session.is_some() && !node.guards_data() {
+            if node.session.is_some() && !node.has_current_agent() {
                 Some(super::impact::OLD_AGENT.into())
             } else if disk.encrypted
                 && let Some(why) =
@@ -107,13 +107,13 @@ impl Fleet {
             ..Default::default()
         };
         let Some(cache) = &self.cluster else {
-            return v1::Reservations { lacks_access: !node.is_dormant(), ..found };
+            return v1::Reservations { lacks_access: !node.seen.is_dormant(), ..found };
         };
         match (self.volumes_reaching(name), cache.outage()) {
             (Ok(volumes), None) => {
                 found.paths.extend(volumes.iter().map(|it| (it.path.clone(), it.name.clone())))
             }
-            _ if node.is_dormant() && self.section().is_some() && !node.had_node => {}
+            _ if node.seen.is_dormant() && self.section().is_some() && !node.had_node => {}
             (_, Some(why)) => found.unknown = why,
             (Err(why), _) => found.unknown = why.into(),
         }
@@ -150,8 +150,12 @@ impl Coordinator {
     /// A disk that was attached a moment ago is not in any node's facts yet.
     pub(crate) async fn look_at_all_disks(&self) {
         let fleet = self.fleet.lock().await;
-        let names: Vec<_> =
-            fleet.nodes.iter().filter(|(_, it)| it.guards_data()).map(|it| it.0.clone()).collect();
+        let names: Vec<_> = fleet
+            .nodes
+            .iter()
+            .filter(|(_, it)| it.has_current_agent())
+            .map(|it| it.0.clone())
+            .collect();
         drop(fleet);
         let look = |name: String| async move {
             if let Ok(answer) = self.errand(&name, Task::TellDisks(v1::Ping {})).await {

@@ -94,8 +94,11 @@ impl<'a> Pass<'a> {
             let in_order = purpose == Purpose::Rollout;
             let closed_until = self.world.pools[pool].closed_until;
             let rival = disruptive.then(|| self.control_plane_in_the_way(index)).flatten();
+            let missed = disruptive.then(|| self.member_that_is_missed(index)).flatten();
+            let claim = self.claim_in_the_way(index, disruptive);
             let held = match &turn {
-                _ if self.rollout.is_paused() => Some(Reason::Paused),
+                _ if self.rollout.is_paused() || node.paused => Some(Reason::Paused),
+                _ if claim.is_some() => claim.map(Reason::Operation),
                 Turn::Held(reason) if in_order => Some(reason.clone()),
                 _ if keeps_windows && purpose != Purpose::Rollback && closed_until.is_some() => {
                     Some(Reason::Window)
@@ -104,6 +107,7 @@ impl<'a> Pass<'a> {
                     holders.get_or_insert_with(|| self.name_holders(pool, members)).clone(),
                 )),
                 _ if rival.is_some() => rival.map(Reason::Budget),
+                _ if missed.is_some() => missed.map(|it| Reason::Quorum(it.into())),
                 _ if disruptive && first_unchecked.is_some_and(|first| first < node.name) => {
                     Some(Reason::Order)
                 }

@@ -11,6 +11,7 @@ use super::observed::{Cordon, Health};
 const NAMED_HOLDERS: usize = 3;
 
 pub(super) enum SlotUse {
+    Claimed(Arc<str>),
     Changing,
     Cordoned,
     Unavailable(Health),
@@ -20,7 +21,9 @@ impl Pass<'_> {
     /// Why this node uses up one of its pool's slots, if it does.
     pub(super) fn slot_use(&self, index: usize) -> Option<SlotUse> {
         let (state, seen) = (&self.states[index], self.node(index).seen);
-        if self.is_left_out(index) {
+        if let Some(claim) = self.claim_on(index).filter(|_| seen.health() != Health::Dormant) {
+            Some(SlotUse::Claimed(claim.holder.clone()))
+        } else if self.is_left_out(index) {
             None
         } else if !seen.health().is_available() {
             Some(SlotUse::Unavailable(seen.health()))
@@ -31,19 +34,23 @@ impl Pass<'_> {
         }
     }
 
-    fn is_changing(&self, index: usize) -> bool {
+    pub(super) fn is_control_plane(&self, index: usize) -> bool {
+        self.world.pools[self.node(index).pool].is_control_plane
+    }
+
+    pub(super) fn is_changing(&self, index: usize) -> bool {
         self.states[index].job().is_some_and(|job| job.class > Disruption::Live || job.slot)
     }
 
     /// A control plane that is cordoned or NotReady may still vote in etcd, so it waits its turn too.
     pub(super) fn control_plane_in_the_way(&self, index: usize) -> Option<Arc<str>> {
-        let is_control = |index: usize| self.world.pools[self.node(index).pool].is_control_plane;
         let health = |index: usize| self.node(index).seen.health();
-        if !is_control(index) {
+        if !self.is_control_plane(index) {
             return None;
         }
-        let mut others = (0..self.states.len())
-            .filter(|&other| other != index && is_control(other) && !self.is_left_out(other));
+        let mut others = (0..self.states.len()).filter(|&other| {
+            other != index && self.is_control_plane(other) && !self.is_left_out(other)
+        });
         others.find_map(|other| {
             let why = match health(other) {
                 _ if self.is_changing(other) => "being changed".into(),
@@ -55,6 +62,25 @@ impl Pass<'_> {
             let name = self.node(other).name;
             Some(format!("the control planes' one slot is used up by {name} ({why})").into())
         })
+    }
+
+    /// A member that is down counts even if it is skipped or in maintenance, since etcd still counts it.
+    /// Returns its node, if etcd could not spare this one too.
+    pub(super) fn member_that_is_missed(&self, index: usize) -> Option<&str> {
+        let health = |index: usize| self.node(index).seen.health();
+        let votes = |index: usize| {
+            self.world.pools[self.node(index).pool].runs_etcd && health(index) != Health::Dormant
+        };
+        if !votes(index) || !health(index).is_available() {
+            return None;
+        }
+        let others: Vec<_> =
+            (0..self.states.len()).filter(|&it| it != index && votes(it)).collect();
+        let is_down = |it: &usize| !health(*it).is_available() || self.is_changing(*it);
+        let working = others.iter().filter(|it| !is_down(it)).count();
+        let members = others.len() + 1;
+        let down = others.into_iter().find(is_down)?;
+        (working <= members / 2).then(|| self.node(down).name)
     }
 
     /// Out of service already, so a change costs nothing more. A cordon in flight does not count.
@@ -72,6 +98,7 @@ impl Pass<'_> {
             .map(|(index, slot_use)| {
                 let name = self.node(*index).name;
                 match slot_use {
+                    SlotUse::Claimed(holder) => format!("{name} (in {holder})"),
                     SlotUse::Changing => format!("{name} (being changed)"),
                     SlotUse::Cordoned => format!("{name} (cordoned)"),
                     SlotUse::Unavailable(health) => format!("{name} ({health})"),

@@ -74,9 +74,13 @@ impl Pass<'_> {
         let called_off = job.purpose == Purpose::Upkeep
             && job.class == Disruption::Reboot
             && !self.states[index].reboot_due;
+        let is_claimed = self.claim_on_cluster().or(self.claim_on(index)).is_some();
+        let gives_way = self.rollout.is_paused() || node.paused || is_claimed;
+        // Another member of etcd may fail during a long drain.
+        let risks_quorum = || job.slot && self.member_that_is_missed(index).is_some();
         match stage {
             Stage::Draining | Stage::Baseline
-                if left_out || outdated || aborted || called_off || self.rollout.is_paused() =>
+                if left_out || outdated || aborted || called_off || gives_way || risks_quorum() =>
             {
                 self.stop_drain(index, job)
             }
@@ -248,6 +252,10 @@ impl Pass<'_> {
                 self.pause(index, &reason.to_string());
             }
             return Next::Stay(reason);
+        }
+        let claim = self.claim_on_cluster().or(self.claim_on(index));
+        if let Some(claim) = claim.filter(|_| job.class == Disruption::Reboot) {
+            return Next::Stay(Reason::Operation(claim.holder.clone()));
         }
         match (job.class, seen.report()) {
             (Disruption::Reboot, Some(report)) => {

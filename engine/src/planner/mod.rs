@@ -7,9 +7,11 @@
 mod admit;
 mod budget;
 mod canary;
+mod claim;
 mod heartbeat;
 mod job;
 mod maintenance;
+mod management;
 mod observed;
 mod proof;
 mod state;
@@ -19,7 +21,9 @@ mod watch;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+pub use claim::{Claim, Scope, obstacle_to_claim};
 use drover_spec::{OnFailure, RolloutPolicy};
+pub use management::Management;
 pub use observed::{
     Agent, Assessment, Cluster, Cordon, Drain, GateKind, GateResult, GateRun, Health, KubeNode,
     Labels, Observed, Pressure, ProofResult, ProofRun, Verdict,
@@ -41,14 +45,17 @@ pub struct World<'a> {
     /// In rollout order.
     pub pools: &'a [PoolView<'a>],
     pub nodes: &'a [NodeView<'a>],
+    /// What operations hold or wait for.
+    pub claims: &'a [Claim],
 }
 
 pub struct PoolView<'a> {
     pub name: &'a str,
     pub policy: &'a RolloutPolicy,
     pub budget: usize,
-    /// All such pools share one quorum, and so one slot.
+    /// All such pools share one slot.
     pub is_control_plane: bool,
+    pub runs_etcd: bool,
     /// Set while the pool is outside its rollout windows.
     pub closed_until: Option<Time>,
 }
@@ -62,6 +69,8 @@ pub struct NodeView<'a> {
     /// `None`: the node keeps what it has.
     pub want: Option<Version>,
     pub maintenance: bool,
+    /// The operation that has work for it is paused.
+    pub paused: bool,
     pub state: &'a NodeState,
     pub seen: &'a Observed,
 }
@@ -101,13 +110,7 @@ impl Decision {
 }
 
 pub fn plan(world: &World<'_>) -> Decision {
-    let mut pass = Pass {
-        world,
-        rollout: world.rollout.clone(),
-        states: world.nodes.iter().map(|node| Cow::Borrowed(node.state)).collect(),
-        decision: Decision::default(),
-        evidence: None,
-    };
+    let mut pass = Pass::new(world);
     for index in 0..world.nodes.len() {
         pass.advance(index);
         pass.watch(index);
@@ -130,6 +133,16 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
+    fn new(world: &'a World<'a>) -> Pass<'a> {
+        Pass {
+            world,
+            rollout: world.rollout.clone(),
+            states: world.nodes.iter().map(|node| Cow::Borrowed(node.state)).collect(),
+            decision: Decision::default(),
+            evidence: None,
+        }
+    }
+
     fn node(&self, index: usize) -> &'a NodeView<'a> {
         &self.world.nodes[index]
     }

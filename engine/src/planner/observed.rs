@@ -268,6 +268,16 @@ impl Observed {
         }
     }
 
+    /// Its agent is connected, and its kubelet is in no cluster.
+    pub fn is_dormant(&self) -> bool {
+        self.report().is_some_and(|report| report.kubelet == Kubelet::Dormant)
+    }
+
+    /// Its agent is connected, and its kubelet is in a cluster.
+    pub fn has_joined(&self) -> bool {
+        self.report().is_some() && !self.is_dormant()
+    }
+
     pub fn node(&self) -> Option<&KubeNode> {
         match &self.cluster {
             Cluster::Node(node) => Some(node),

@@ -29,6 +29,10 @@ pub enum Reason {
     Gate(String),
     /// Names the nodes that use the pool's slots, and why each does.
     Budget(Arc<str>),
+    /// Names the member of etcd that is down.
+    Quorum(Arc<str>),
+    /// Names the operation whose claim is in the way.
+    Operation(Arc<str>),
     Refused(String),
     Setback(String),
     Window,
@@ -56,7 +60,7 @@ impl Reason {
             | Reason::Unproven(_)
             | Reason::Reboot
             | Reason::Uncordon => 1,
-            Reason::Budget(_) => 2,
+            Reason::Budget(_) | Reason::Quorum(_) | Reason::Operation(_) => 2,
             Reason::Unhealthy(_) | Reason::Setback(_) => 3,
             Reason::Window | Reason::Soak | Reason::Check => 4,
             Reason::Offline => 5,
@@ -75,6 +79,8 @@ impl Reason {
             Reason::Budget(_) => {
                 "repair those nodes, leave them out with `drover rollout skip NODE`, or raise maxUnavailable".into()
             }
+            Reason::Quorum(down) => format!("bring {down} back, or take it out of etcd and `drover node remove` it"),
+            Reason::Operation(_) => "see `drover operations`".into(),
             Reason::Unhealthy(_) | Reason::Offline => format!("bring it back, or leave it out with {skip}"),
             Reason::Refused(_) | Reason::Setback(_) => format!("fix the cause and apply again, or {skip}"),
             Reason::Paused => "go on with `drover rollout resume`, or back with `drover rollback`".into(),
@@ -104,6 +110,10 @@ impl fmt::Display for Reason {
             Reason::Uncordon => f.write_str("waits for its cordon to come off"),
             Reason::Gate(why) => write!(f, "waits for a gate: {why}"),
             Reason::Budget(holders) => write!(f, "waits for a slot: {holders}"),
+            Reason::Quorum(down) => {
+                write!(f, "waits for {down}, without which etcd could lose its quorum")
+            }
+            Reason::Operation(holder) => write!(f, "waits for {holder}"),
             Reason::Refused(why) => write!(f, "cannot take the change: {why}"),
             Reason::Setback(why) => write!(f, "its last try failed: {why}"),
             Reason::Window => f.write_str("waits for the next rollout window"),

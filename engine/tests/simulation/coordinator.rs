@@ -5,8 +5,8 @@ use std::fmt::Write;
 use drover_engine::Time;
 use drover_engine::message::{Generation, Order, Report, Version};
 use drover_engine::planner::{
-    self, Agent, Assessment, Cluster, Cordon, Decision, Drain, GateRun, NodeState, NodeView,
-    Observed, PoolView, ProofRun, Rollout, RolloutState, World,
+    self, Agent, Assessment, Cluster, Cordon, Decision, Drain, GateRun, Management, NodeState,
+    NodeView, Observed, PoolView, ProofRun, Rollout, RolloutState, World,
 };
 use drover_spec::{Digest, Disruption, ProofSteps};
 
@@ -29,12 +29,6 @@ pub struct Store {
 pub struct Record {
     pub state: NodeState,
     pub management: Management,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Management {
-    Managed { since: u64, had: Version },
-    Released,
 }
 
 pub struct Coordinator {
@@ -135,11 +129,8 @@ impl Sim {
             let configs = &self.store.revisions[revision as usize].configs;
             Version { revision, config: configs[self.scenario.nodes[node].pool].digest }
         };
-        match (self.store.nodes[node].management, self.store.rollout.goal()) {
-            (Management::Released, _) => Some(resolve(0)),
-            (Management::Managed { since, had }, Some(goal)) if goal < since => Some(had),
-            (Management::Managed { .. }, goal) => goal.map(resolve),
-        }
+        let goal = self.store.rollout.goal();
+        self.store.nodes[node].management.want(goal, goal.map(resolve))
     }
 
     pub fn in_maintenance(&self, node: usize) -> bool {
@@ -219,6 +210,7 @@ impl Sim {
                 policy: &pool.policy,
                 budget: pool.budget,
                 is_control_plane: pool.name.starts_with("cp"),
+                runs_etcd: pool.name.starts_with("cp"),
                 closed_until: pool.closed_until(now),
             })
             .collect();
@@ -229,12 +221,20 @@ impl Sim {
                 zone: node.zone,
                 want: self.want(index),
                 maintenance: self.in_maintenance(index),
+                paused: false,
                 state: &self.store.nodes[index].state,
                 seen: &coordinator.nodes[index].seen,
             })
             .collect();
         let (awake_since, rollout) = (coordinator.awake_since, &self.store.rollout);
-        planner::plan(&World { now, awake_since, rollout, pools: &pools, nodes: &nodes })
+        planner::plan(&World {
+            now,
+            awake_since,
+            rollout,
+            pools: &pools,
+            nodes: &nodes,
+            claims: &[],
+        })
     }
 
     fn commit(&mut self, decision: Decision) {

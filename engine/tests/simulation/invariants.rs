@@ -4,13 +4,12 @@
 use drover_engine::Time;
 use drover_engine::message::{Progress, Report, Version};
 use drover_engine::planner::{
-    Cordon, Decision, Direction, Purpose, Reason, RolloutState, Stage, Step,
+    Cordon, Decision, Direction, Management, Purpose, Reason, RolloutState, Stage, Step,
 };
 use drover_engine::trial::{Phase, Work};
 use drover_spec::Digest;
 
 use crate::api::WATCH_LAG;
-use crate::coordinator::Management;
 use crate::host::Power;
 use crate::network::KEEPALIVE;
 use crate::scenario::Flaw;

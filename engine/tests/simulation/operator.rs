@@ -1,9 +1,8 @@
 //! An operator's commands, as the coordinator stores them.
 
-use drover_engine::planner::{Cordon, Rollout, RolloutState, Skip};
+use drover_engine::planner::{Cordon, Management, Rollout, RolloutState, Skip};
 use drover_spec::Disruption;
 
-use crate::coordinator::Management;
 use crate::scenario::{Config, Flaw, Revision};
 use crate::sim::Sim;
 

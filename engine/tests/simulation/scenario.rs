@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_engine::Time;
-use drover_spec::{Digest, Disruption, Gate, MaxUnavailable, OnFailure, RolloutPolicy};
+use drover_spec::{Digest, Disruption, Gate, MaxUnavailable, NodeConfig, OnFailure, RolloutPolicy};
 use fastrand::Rng;
 
 /// A pool with windows is open for the second half of each period.
@@ -74,7 +74,14 @@ pub struct Revision {
 
 impl Config {
     pub fn empty() -> Config {
-        Config { digest: Digest::of(b""), kubelet: 0, mounts: 0, kernel: 0, host: 0, flaw: None }
+        Config {
+            digest: NodeConfig::default().digest(),
+            kubelet: 0,
+            mounts: 0,
+            kernel: 0,
+            host: 0,
+            flaw: None,
+        }
     }
 
     /// `id` must be new.

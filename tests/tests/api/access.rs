@@ -25,15 +25,16 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             "Admin",
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
             | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots"
-            | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify",
+            | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify"
+            | "ListOperations",
         ) => &["viewer", "admin"],
         (
             "Admin",
-            "CreateToken" | "MakePlan" | "DescribeNodes" | "GrantKubernetes" | "ResetNode"
-            | "RenewCertificates" | "SaveSnapshot" | "RestoreSnapshot" | "Apply" | "Steer"
-            | "RemoveNode" | "ReleaseNode" | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser"
-            | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
-            | "RecycleVolume" | "SetSecret" | "RemoveSecret",
+            "CreateToken" | "MakePlan" | "DescribeNodes" | "GrantKubernetes" | "StartOperation"
+            | "RenewCertificates" | "Apply" | "Steer" | "RemoveNode" | "CancelOperation"
+            | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
+            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume"
+            | "SetSecret" | "RemoveSecret",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

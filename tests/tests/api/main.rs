@@ -11,9 +11,9 @@ mod durability;
 mod ephemeral;
 mod formats;
 mod habits;
-mod joining;
 mod limits;
 mod metrics;
+mod operations;
 mod overload;
 
 use drover_proto::channel::{Patience, dial};

@@ -17,6 +17,7 @@ mod kubelet;
 mod labels;
 mod main_job;
 mod mounts;
+mod operations;
 mod order;
 mod ownership;
 mod packages;

@@ -59,7 +59,16 @@ pub fn one_apply_makes_a_cluster_that_runs_a_pod(life: &mut Life) {
     eventually("it starts anew, once kubeadm has ended", 240, || {
         ![first_ca.as_str(), ""].contains(&ca().as_str())
     });
+    let is_joining = |node| try_on(node, "pgrep --full '^[^ ]*kubeadm join'").code == Some(0);
+    eventually("a second control plane joins", 240, || is_joining("c2") || is_joining("c3"));
+    life.fleet.restart();
+    life.fleet.await_connected();
+    eventually("all have joined", 400, || {
+        assert!(!(is_joining("c2") && is_joining("c3") && is_joining("c2")));
+        try_on("w1", "test -e /etc/kubernetes/kubelet.conf").code == Some(0)
+    });
     life.fleet.apply(&life.spec()).ok();
+    assert_eq!(["c2", "c3", "w1"].map(|it| kubeadm_runs(it, "join")), [1; 3]);
     PLANES.into_iter().for_each(assert_etcd_is_tuned);
     life.fleet.fetch_kubeconfig();
     assert!(kubectl(&["config", "view"]).line().contains(&format!("https://{VIP}:6443")));

@@ -75,6 +75,14 @@ fn assert_etcd_is_tuned(node: &str) {
     );
 }
 
+/// How often the node has begun to run that command of kubeadm's, since it booted.
+fn kubeadm_runs(node: &str, command: &str) -> usize {
+    let log = on(node, "journalctl --boot --identifier systemd --output cat");
+    let is_start =
+        |it: &&str| it.starts_with("Started") && it.contains(&format!("kubeadm {command}"));
+    log.lines().filter(is_start).count()
+}
+
 fn holder() -> &'static str {
     let holders: Vec<_> =
         PLANES.into_iter().filter(|it| on(it, "ip -brief address").contains(VIP)).collect();
@@ -92,7 +100,7 @@ const STAGES: [Stage; 13] = [
     ("add-ons", &[], addons::add_ons_come_in_order_and_only_what_drover_made_goes),
     ("api-service", &[], addons::an_api_service_becomes_available_and_goes),
     ("encryption", &[], components::a_secret_leaves_etcds_bytes),
-    ("restore", &[], snapshots::a_deleted_object_comes_back_from_the_bucket),
+    ("restore", &["encryption"], snapshots::a_deleted_object_comes_back_from_the_bucket),
     ("upgrade", &["encryption"], upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
     ("webhook", &[], components::every_api_server_asks_the_webhook_about_tokens),
     ("shrinking", &[], shrinking::nodes_leave_down_to_the_last_control_plane),

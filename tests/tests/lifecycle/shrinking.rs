@@ -2,6 +2,21 @@ use drover_tests::kube;
 
 use crate::*;
 
+fn kill_the_coordinator_in_a_reset(life: &mut Life, node: &str) {
+    // The agent's kubeadm waits for this lock.
+    on(node, "systemd-run --quiet --unit hold flock /run/drover/lasting.lock sleep 600");
+    let before = kubeadm_runs(node, "reset");
+    let reset = life.fleet.spawn(&["node", "remove", node, "--reset", "--yes"], "");
+    eventually("kubeadm is about to reset it", 180, || kubeadm_runs(node, "reset") > before);
+    life.fleet.restart();
+    life.fleet.await_connected();
+    let id = life.fleet.json("operations")[0]["id"].to_string();
+    life.fleet.drover(&["operation", "cancel", &id]).exits(1).says(&["cannot be undone"]);
+    on(node, "systemctl stop hold");
+    reset.wait().ok();
+    assert_eq!(kubeadm_runs(node, "reset"), before + 1);
+}
+
 pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
     let reset =
         |life: &Life, node| life.fleet.drover(&["node", "remove", node, "--reset", "--yes"]);
@@ -26,7 +41,11 @@ pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
             on("c1", "iptables --delete OUTPUT 1");
             life.await_calm();
         }
-        reset(life, node).ok();
+        if node == "c3" {
+            kill_the_coordinator_in_a_reset(life, node);
+        } else {
+            reset(life, node).ok();
+        }
         on(
             node,
             "test ! -e /etc/kubernetes/kubelet.conf -a ! -e /var/lib/etcd/member; ! pidof keepalived

@@ -59,29 +59,41 @@ fn listed(life: &Life) -> Vec<Value> {
     life.fleet.drover(&["etcd", "list", "--output", "json"]).json().as_array().unwrap().clone()
 }
 
-/// The coordinator dies, and with it a member that has put its data aside. Returns that member.
-fn cut_a_restore_short(life: &mut Life) -> &'static str {
+/// How many times the node has put its data aside.
+fn times_restored(node: &str) -> usize {
+    try_on(node, &format!("ls -d {ASIDE}")).stdout.lines().count()
+}
+
+fn kill_the_coordinator_in_a_restore(life: &mut Life) {
+    let restore = life.fleet.spawn(&["etcd", "restore", "by-hand", "--yes"], "");
+    eventually("a member has put its data aside", 180, || PLANES.map(times_restored) != [0; 3]);
+    life.fleet.restart();
+    restore.wait().ok();
+    assert_eq!(PLANES.map(times_restored), [1; 3]);
+}
+
+fn cut_a_members_power_in_a_restore(life: &mut Life) {
     let restore = life.fleet.spawn(&["etcd", "restore", "by-hand", "--yes"], "");
     let mut reached = Vec::new();
     eventually("a second member has put its data aside", 180, || {
-        let is_new = |node: &&str| {
-            !reached.contains(node) && try_on(node, &format!("test -d {ASIDE}")).code == Some(0)
-        };
-        let next = PLANES.into_iter().find(is_new);
+        let next = PLANES.into_iter().find(|it| !reached.contains(it) && times_restored(it) > 1);
         reached.extend(next);
         reached.len() == 2
     });
-    life.fleet.kill();
     lab(&["cut", reached[1]]).ok();
-    restore.wait().exits(1);
-    life.fleet.restart();
+    life.fleet.await_status(&[STOPPED]);
+    assert_eq!(api_server(reached[0]), "");
     lab(&["boot", reached[1]]).ok();
-    life.fleet.await_connected();
-    for node in PLANES {
-        life.fleet.await_status(&[&format!("{node}: {STOPPED}")]);
-        assert_eq!(api_server(node), "");
+    restore.wait().ok();
+}
+
+#[track_caller]
+fn assert_every_api_server_has_the_snapshot() {
+    for octet in 10..13 {
+        let server = format!("--server=https://10.77.0.{octet}:6443");
+        kubectl(&[&server, "get", "configmap", "kept"]).ok();
+        kubectl(&[&server, "get", "configmap", "later"]).exits(1).says(&["NotFound"]);
     }
-    reached[1]
 }
 
 pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
@@ -133,20 +145,19 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     for node in PLANES {
         on(node, "rm /var/lib/etcd-snapshots/*");
     }
-    let cut = cut_a_restore_short(life);
     let rewrites = |life: &Life| life.fleet.log().matches("Secret(s) again").count();
     let rewrites_before = rewrites(life);
-    life.fleet.drover(&["etcd", "restore", "by-hand", "--yes"]).ok();
+    kill_the_coordinator_in_a_restore(life);
     // This coordinator started while there was no API to get its credentials from.
     let status = life.fleet.json("status").to_string();
     assert!(!status.contains("not answered yet") && !status.contains("credentials"), "{status}");
     eventually("the restored Secrets are written again", 60, || rewrites(life) > rewrites_before);
-    for octet in 10..13 {
-        let server = format!("--server=https://10.77.0.{octet}:6443");
-        kubectl(&[&server, "get", "configmap", "kept"]).ok();
-        kubectl(&[&server, "get", "configmap", "later"]).exits(1).says(&["NotFound"]);
-    }
-    on(cut, &format!("set -- {ASIDE}; grep -rqa configmaps/{NAMESPACE}/later \"$1\""));
+    assert_every_api_server_has_the_snapshot();
+    on("c2", &format!("grep -rqa configmaps/{NAMESPACE}/later {ASIDE}"));
+
+    kubectl(&["create", "configmap", "later"]).ok();
+    cut_a_members_power_in_a_restore(life);
+    assert_every_api_server_has_the_snapshot();
     eventually("the status no longer tells of the restore", 60, || {
         !life.fleet.json("status").to_string().contains(STOPPED)
     });

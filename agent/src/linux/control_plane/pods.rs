@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::manifest::Manifest;
 use super::overlay::SETTINGS;
 use crate::linux::systemd::{Job, Systemd};
-use crate::linux::{HostError, kubelet, program};
+use crate::linux::{HostError, kubelet, program, reading};
 
 /// A file's change reaches the kubelet by inotify, but a container's start is announced to nobody.
 const POLL: Duration = Duration::from_millis(500);
@@ -119,7 +119,7 @@ pub async fn replace(component: Component, manifest: &Manifest) -> Result<(), Ho
                 return Err(HostError::Refused(format!(
                     "{} died: {}",
                     component.name(),
-                    last_words(&log).await
+                    last_words(&log)
                 )));
             }
             Some(_) => {}
@@ -133,12 +133,11 @@ fn time_to_start(log: &Path) -> Duration {
     if fs::metadata(log).is_ok_and(|it| it.len() > 0) { START } else { SILENT_START }
 }
 
-async fn last_words(log: &Path) -> String {
-    let tail =
-        program::stdout(Command::new("tail").arg("--lines=400").arg(log)).await.unwrap_or_default();
+fn last_words(log: &Path) -> String {
+    let tail = reading::last_lines(log, 400).unwrap_or_default();
     // Each line starts with a time, a stream and a tag.
     let lines: Vec<_> =
-        tail.lines().filter_map(|it| it.splitn(4, ' ').nth(3)).map(str::trim).collect();
+        tail.iter().filter_map(|it| it.splitn(4, ' ').nth(3)).map(str::trim).collect();
     // etcd prints its whole usage after the error.
     let of_flag =
         lines.iter().find(|it| it.starts_with("flag provided") || it.starts_with("invalid value"));

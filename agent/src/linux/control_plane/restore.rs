@@ -27,11 +27,11 @@ pub fn is_under_way() -> bool {
     Component::ALL.into_iter().any(is_stopped)
 }
 
-/// Only the coordinator can go on with a restore, and only when a person tells it to.
+/// Only the coordinator can go on with a restore.
 pub fn check_has_ended() -> Result<(), HostError> {
     if is_under_way() {
         return Err(HostError::Refused(
-            "its control plane is stopped for a restore; if that was cut short, run `drover etcd restore` again".into(),
+            "its control plane is stopped for a restore; if `drover operations` lists none, run `drover etcd restore` again".into(),
         ));
     }
     Ok(())

@@ -16,7 +16,6 @@ use drover_proto::v1::Join;
 use drover_spec::kubernetes::Release;
 use drover_spec::{HostSetting, NodeConfig};
 use serde_json::json;
-use tokio::process::Command;
 
 use super::control_plane::kubeadm;
 use super::systemd::{Job, Systemd};
@@ -154,7 +153,7 @@ async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), 
         true => format!("did not end in {}", humantime::format_duration(limit)),
         false => format!("failed ({status})"),
     };
-    let last = program::stdout(Command::new("tail").args(["--lines=2", SCRIPT_LOG])).await?;
+    let last = super::reading::last_lines(log, 2)?.join("\n");
     Err(HostError::Refused(format!(
         "the pre-install script {ending}: {}; see {SCRIPT_LOG}",
         last.trim()

@@ -155,8 +155,7 @@ async fn fetch(tools: &Tools, Program { url, sha256, .. }: &Program) -> Result<P
     durable::create_private_folder(&folder)?;
     let file = folder.join(name);
     tools.download(url, &file).await?;
-    let said = program::long_output(Command::new("sha256sum").arg(&file)).await?.stdout;
-    let found = String::from_utf8_lossy(&said).split(' ').next().unwrap_or_default().to_owned();
+    let found = crate::linux::reading::sha256(&file)?;
     if found != sha256.to_string() {
         durable::remove(&file)?;
         return Err(HostError::Refused(format!(

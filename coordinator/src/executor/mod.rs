@@ -1,23 +1,28 @@
-//! Runs the planner whenever something has changed, stores its decision, and then acts on what is stored.
+//! Runs the engine whenever something has changed, stores its decisions, and then acts on what is stored.
+
+mod effects;
+mod joining;
+mod operations;
+mod world;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::Time;
 use drover_engine::message::{Order, Version};
-use drover_engine::planner::{self, Cordon, Decision, Drain, NodeView, PoolView, Stage, World};
+use drover_engine::operation;
+use drover_engine::planner::{self, Cordon, Decision, Drain, Management, Stage};
 use drover_proto::now;
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
-use drover_spec::{ChosenDisk, RolloutPolicy};
+use drover_spec::ChosenDisk;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fleet::records::{Management, NodeRecord};
+use crate::fleet::records::NodeRecord;
 use crate::fleet::{Batch, DROVER, Fleet, Node, policy_of};
 use crate::kubernetes::{drain, gates, sync, volumes};
-use crate::provision::{self, Joining};
 use crate::store::StoreError;
 use crate::{Coordinator, assess, lifecycle, proof, storage, trust};
 
@@ -38,7 +43,10 @@ const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// Returns when memory can no longer be trusted to match the store.
 pub async fn run(coordinator: Arc<Coordinator>) {
+    // They end with the term.
+    let mut tasks = JoinSet::new();
     loop {
+        while tasks.try_join_next().is_some() {}
         let mut fleet = coordinator.fleet.lock().await;
         let outcome = settle(&mut fleet).await;
         if matches!(outcome, Err(StoreError::Conflict(_))) || !coordinator.is_leading() {
@@ -50,11 +58,10 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             log::error!("{trouble}");
         }
         fleet.trouble = trouble;
-        let pause = outcome.map_or(STORE_RETRY, |decision| {
-            let pause = decision
-                .wake_at
-                .map_or(LONGEST_SLEEP, |moment| moment.since(now()).min(LONGEST_SLEEP));
-            act(&coordinator, &mut fleet, decision);
+        let pause = outcome.map_or(STORE_RETRY, |(rollout, operations)| {
+            let moments = rollout.wake_at.into_iter().chain(operations.wake_at);
+            let pause = moments.map(|it| it.since(now())).fold(LONGEST_SLEEP, Duration::min);
+            act(&coordinator, &mut fleet, &mut tasks, rollout, operations);
             pause
         });
         let rest = rest(&fleet);
@@ -77,70 +84,35 @@ fn rest(fleet: &Fleet) -> Duration {
         .max(times(REST_PER_QUEUED_PATCH, queued).min(LONGEST_REST_FOR_PATCHES))
 }
 
-/// Plans and stores until the planner has nothing more to change, and returns that last decision.
-async fn settle(fleet: &mut Fleet) -> Result<Decision, StoreError> {
+/// Decides and stores until nothing more changes, and returns those last decisions. The planner and the
+/// operations take turns, so each sees what the other has claimed.
+async fn settle(fleet: &mut Fleet) -> Result<(Decision, operation::Decision), StoreError> {
     fleet.tell_reservations(|fleet, _, node| {
         let coming = node.goal.want.filter(|it| it.config != node.record.state.have.config);
         coming.and_then(|it| fleet.configs.get(&it.config)).is_some_and(|it| it.selects_disks())
     });
     loop {
-        let mut decision = decide(fleet);
+        let mut decision = world::with_world(fleet, planner::plan);
         if !decision.changes_nothing() {
             while !decision.changes_nothing() {
                 let batch = next_batch(fleet, &mut decision);
                 fleet.commit(batch).await?;
             }
-        } else if !assess_all(fleet, &decision.checks) {
-            return Ok(decision);
+            continue;
         }
+        if assess_all(fleet, &decision.checks) {
+            continue;
+        }
+        let mut batch = operations::start_due(fleet);
+        if batch.operations.is_empty() {
+            let of_operations = operations::decide(fleet, &decision.waits);
+            if of_operations.operations.is_empty() {
+                return Ok((decision, of_operations));
+            }
+            batch = operations::batch_of(fleet, of_operations);
+        }
+        fleet.commit(batch).await?;
     }
-}
-
-fn decide(fleet: &Fleet) -> Decision {
-    let pools = fleet.governing_spec().map_or(&[][..], |spec| &spec.pools);
-    // Nodes with no pool can still be released, rebooted or rolled back, one at a time.
-    let (no_pool, default_policy) = (pools.len(), RolloutPolicy::default());
-    let mut sizes = vec![0; pools.len() + 1];
-    let nodes: Vec<_> = (fleet.nodes.iter())
-        .map(|(name, node)| NodeView {
-            name,
-            pool: node.goal.pool.unwrap_or(no_pool),
-            zone: &node.zone,
-            want: node.goal.want,
-            maintenance: node.goal.maintenance,
-            state: &node.record.state,
-            seen: &node.seen,
-        })
-        .inspect(|node| sizes[node.pool] += 1)
-        .collect();
-    let closed_until = |policy: &RolloutPolicy| {
-        Some(Time(policy.closed_until(jiff::Timestamp::now())?.as_millisecond()))
-    };
-    let policies = lifecycle::decide::policies(fleet, pools);
-    let pools: Vec<_> = (pools.iter().zip(sizes).zip(&policies))
-        .map(|((pool, size), policy)| PoolView {
-            name: &pool.name,
-            policy,
-            budget: pool.budget(size),
-            is_control_plane: pool.is_control_plane(),
-            closed_until: closed_until(&pool.rollout),
-        })
-        .chain([PoolView {
-            name: "(none)",
-            policy: &default_policy,
-            budget: 1,
-            is_control_plane: false,
-            closed_until: None,
-        }])
-        .collect();
-    let world = World {
-        now: now(),
-        awake_since: fleet.awake_since,
-        rollout: &fleet.rollout,
-        pools: &pools,
-        nodes: &nodes,
-    };
-    planner::plan(&world)
 }
 
 /// Takes part of a decision, so that a change to every node never needs a second copy of the fleet.
@@ -226,7 +198,14 @@ fn new_proxies(fleet: &Fleet) -> HashMap<String, Vec<String>> {
 }
 
 /// Everything here follows from stored state, so a new coordinator does the same again.
-fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
+fn act(
+    coordinator: &Arc<Coordinator>,
+    fleet: &mut Fleet,
+    tasks: &mut JoinSet<()>,
+    decision: Decision,
+    of_operations: operation::Decision,
+) {
+    let mut joining = operations::act(coordinator, fleet, tasks, of_operations.activities);
     let headline = decision.headline().cloned();
     fleet.secrets_fault = coordinator.vault.check(&fleet.secrets).err().map(|it| it.to_string());
     fleet.headline =
@@ -273,21 +252,18 @@ fn act(coordinator: &Arc<Coordinator>, fleet: &mut Fleet, decision: Decision) {
         }
         if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
             node.sync.running = true;
-            tokio::spawn(sync::run(coordinator.clone(), name.clone()));
+            tasks.spawn(sync::run(coordinator.clone(), name.clone()));
         }
-        if node.joining == Joining::No && provision::due(spec.as_deref(), node).is_some() {
-            node.joining = Joining::Doing("is about to join the cluster");
-            tokio::spawn(provision::run(coordinator.clone(), name.clone()));
-        }
+        node.joining = joining.remove(name).unwrap_or_default();
         if let Some(session) = &mut node.session {
             session.tell_claims(&node.record.claims);
             if node.storage.keys_due && !std::mem::replace(&mut node.storage.fetching_keys, true) {
-                tokio::spawn(storage::keys::run(coordinator.clone(), name.clone()));
+                tasks.spawn(storage::keys::run(coordinator.clone(), name.clone()));
             }
         }
         if node.storage.due && !node.storage.running {
             node.storage.running = true;
-            tokio::spawn(volumes::sync::run(coordinator.clone(), name.clone()));
+            tasks.spawn(volumes::sync::run(coordinator.clone(), name.clone()));
         }
         if !node.record.state.is_draining() || node.seen.cordon() == Cordon::None {
             if node.drain.take().is_some() {

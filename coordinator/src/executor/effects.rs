@@ -1,0 +1,205 @@
+//! Carries out one effect of an operation. Those that change a node carry a key, under which its
+//! agent keeps the result.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use drover_engine::operation::{Answer, Effect, Member};
+use drover_proto::text::one_line;
+use drover_proto::v1::{self, Ping, cluster_errand::Task};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Api, DeleteParams};
+
+use super::joining;
+use crate::fleet::Fleet;
+use crate::kubernetes::{code, describe};
+use crate::{Coordinator, Error};
+
+/// The virtual address may be on its way to another node.
+const DELETE_TRIES: u32 = 10;
+const DELETE_PAUSE: Duration = Duration::from_secs(2);
+
+pub async fn perform(
+    coordinator: &Coordinator,
+    key: &str,
+    effect: Effect,
+) -> Result<Answer, Error> {
+    match effect {
+        Effect::Install { node, new_cluster } => {
+            joining::install(coordinator, key, &node, new_cluster).await?;
+        }
+        Effect::Found { node } => joining::found(coordinator, key, &node).await?,
+        Effect::Join { node, is_control_plane } => {
+            joining::join(coordinator, key, &node, is_control_plane).await?;
+        }
+        Effect::ListMembers { except } => {
+            let except = except.unwrap_or_default();
+            let (_, answer) = coordinator.ask_any(&except, Task::ListMembers(Ping {})).await?;
+            return Ok(placed(&*coordinator.fleet.lock().await, answer.members, &except));
+        }
+        Effect::CheckApi { without, peer_urls } => {
+            check_api(coordinator, &without, &peer_urls).await?;
+        }
+        Effect::RemoveMembers { of, peer_urls } => {
+            for url in peer_urls {
+                coordinator.ask_any(&of, Task::RemoveMember(url)).await?;
+            }
+        }
+        Effect::Erase { node } => {
+            coordinator.ask_once(&node, key, Task::Reset(Ping {})).await?;
+        }
+        Effect::DeleteNode { node } => delete_node(coordinator, &node).await?,
+        Effect::CheckName { name } => {
+            if coordinator.list_snapshots().await?.snapshots.iter().any(|it| it.name == name) {
+                return Err(Error::Refused(format!("the name {name} is taken; choose another")));
+            }
+        }
+        Effect::TakeSnapshot { node, name, keep, upload } => {
+            // Without the keys, the node's own copy is still worth having.
+            let keys = coordinator.snapshot_keys().await;
+            let order = v1::TakeSnapshot { name, keep, upload: upload && keys.is_ok() };
+            coordinator.ask_once(&node, key, Task::TakeSnapshot(order)).await?;
+            keys?;
+        }
+        Effect::FetchSnapshot { name } => {
+            return Ok(Answer::Node(coordinator.ask_any("", Task::FetchSnapshot(name)).await?.0));
+        }
+        Effect::Stop { nodes } => {
+            let answers = ask_all(coordinator, &nodes, key, Task::Stop(Ping {})).await?;
+            let members = nodes.into_iter().zip(answers).map(|(node, mut answer)| {
+                member(answer.members.pop().unwrap_or_default(), Some(node))
+            });
+            return Ok(Answer::Members(members.collect()));
+        }
+        Effect::Seed { node, name } => {
+            coordinator.ask_once(&node, key, Task::Seed(name)).await?;
+        }
+        Effect::Admit { seed, member } => {
+            let answer = coordinator.ask_once(&seed, key, Task::Admit(on_wire(member))).await?;
+            return Ok(placed(&*coordinator.fleet.lock().await, answer.members, ""));
+        }
+        Effect::Rejoin { node, members } => {
+            let members = v1::Members { members: members.into_iter().map(on_wire).collect() };
+            coordinator.ask_once(&node, key, Task::Rejoin(members)).await?;
+        }
+        Effect::Resume { nodes } => {
+            ask_all(coordinator, &nodes, key, Task::Resume(Ping {})).await?;
+        }
+    }
+    Ok(Answer::Done)
+}
+
+/// Waits for all, also when one fails, so that a next try meets none at work.
+async fn ask_all(
+    coordinator: &Coordinator,
+    nodes: &[String],
+    key: &str,
+    task: Task,
+) -> Result<Vec<v1::ErrandResult>, Error> {
+    let asked = nodes.iter().map(|node| coordinator.ask_once(node, key, task.clone()));
+    join_all(asked).await.into_iter().collect()
+}
+
+fn member(wire: v1::Member, node: Option<String>) -> Member {
+    let v1::Member { name, peer_url, healthy, learner } = wire;
+    Member { name: one_line(&name), peer_url: one_line(&peer_url), node, healthy, learner }
+}
+
+fn on_wire(Member { name, peer_url, healthy, learner, .. }: Member) -> v1::Member {
+    v1::Member { name, peer_url, healthy, learner }
+}
+
+/// The record of a dead machine may have a live one's address. So connected nodes are tried first, and then `subject`.
+fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Answer {
+    let mut all: Vec<_> = fleet.nodes.iter().collect();
+    all.sort_by_key(|(name, node)| (node.session.is_none(), *name != subject));
+    let nodes = || all.iter().map(|(name, node)| (*name, &node.record.facts.addresses[..]));
+    let place = |wire: v1::Member| {
+        let node = node_of(&wire, nodes()).cloned();
+        member(wire, node)
+    };
+    Answer::Members(members.into_iter().map(place).collect())
+}
+
+/// An adopted member may have another name than its node, and one that never started has none.
+fn node_of<'a>(
+    member: &v1::Member,
+    mut nodes: impl Iterator<Item = (&'a String, &'a [String])> + Clone,
+) -> Option<&'a String> {
+    let host = host_of(&member.peer_url).unwrap_or_default();
+    let by_name = nodes.clone().find(|(name, _)| **name == member.name);
+    by_name.or_else(|| nodes.find(|(_, addresses)| addresses.contains(&host))).map(|it| it.0)
+}
+
+fn host_of(url: &str) -> Option<String> {
+    Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).into())
+}
+
+async fn check_api(
+    coordinator: &Coordinator,
+    name: &str,
+    peer_urls: &[String],
+) -> Result<(), Error> {
+    match coordinator.ask_any(name, Task::CheckApiServer(Ping {})).await {
+        Ok(_) => {}
+        Err(lost @ Error::Unanswered { .. }) => return Err(lost),
+        Err(error) => {
+            return Err(Error::Refused(format!("without it, no API server would work: {error}")));
+        }
+    }
+    let server = coordinator.as_admin().await?.1.server;
+    if is_only_way_in(&server, peer_urls).await {
+        return Err(Error::Refused(format!(
+            "every node reaches the API at {server}, which is {name} itself; move that to another control plane first"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether `server` leads to these members' machine and no other. A floating address is never a member's.
+async fn is_only_way_in(server: &str, peer_urls: &[String]) -> bool {
+    let own: Vec<IpAddr> = peer_urls.iter().filter_map(|it| host_of(it)?.parse().ok()).collect();
+    let found = tokio::net::lookup_host((host_of(server).unwrap_or_default(), 0)).await;
+    found.is_ok_and(|mut all| all.all(|it| own.contains(&it.ip())))
+}
+
+async fn delete_node(coordinator: &Coordinator, name: &str) -> Result<(), Error> {
+    let mut tries = 1;
+    loop {
+        let nodes = Api::<Node>::all(coordinator.as_admin().await?.0.client);
+        match nodes.delete(name, &DeleteParams::default()).await {
+            Ok(_) => return Ok(()),
+            Err(error) if code(&error) == Some(404) => return Ok(()),
+            Err(error) if tries >= DELETE_TRIES => return Err(Error::Refused(describe(&error))),
+            Err(_) => tries += 1,
+        }
+        tokio::time::sleep(DELETE_PAUSE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_machine_behind_the_endpoint_stays() {
+        let own = ["https://127.0.0.1:2380".into(), "https://[::1]:2380".into()];
+        for server in ["https://127.0.0.1:6443", "https://[::1]:6443", "https://localhost:6443"] {
+            assert!(is_only_way_in(server, &own).await, "{server}");
+            assert!(!is_only_way_in(server, &["https://127.0.0.2:2380".into()]).await, "{server}");
+        }
+    }
+
+    #[test]
+    fn a_member_without_a_name_is_known_by_its_address() {
+        let name = "a".to_owned();
+        let addresses = ["10.0.0.1".into(), "fd00::1".into()];
+        let is_known = |url: &str| {
+            let member = v1::Member { peer_url: url.into(), ..Default::default() };
+            node_of(&member, [(&name, &addresses[..])].into_iter()).is_some()
+        };
+        assert!(is_known("https://10.0.0.1:2380") && is_known("https://[fd00::1]:2380"));
+        assert!(!is_known("https://10.0.0.11:2380"));
+    }
+}

@@ -1,0 +1,109 @@
+//! The effects of a join.
+
+use std::time::Duration;
+
+use drover_proto::v1::{self, Ping, cluster_errand, errand::Task};
+use drover_spec::Role;
+
+use crate::kubernetes::Kubernetes;
+use crate::kubernetes::bootstrap::ClusterInfo;
+use crate::{Coordinator, Error, pki};
+
+/// A coordinator that has just started may still be fetching its credentials.
+const TIME_FOR_ACCESS: Duration = Duration::from_secs(20);
+
+/// What a node's pool says about its join.
+struct Terms {
+    cluster: String,
+    runs_workloads: bool,
+    ignore_preflight_errors: Vec<String>,
+}
+
+pub async fn install(
+    coordinator: &Coordinator,
+    key: &str,
+    node: &str,
+    new_cluster: bool,
+) -> Result<(), Error> {
+    let planned = coordinator.fleet.lock().await.section().and_then(|it| it.version);
+    let version = match planned.filter(|_| new_cluster) {
+        Some(version) => version.to_string(),
+        None => access(coordinator).await?.cluster_info().await.map_err(Error::Refused)?.version,
+    };
+    coordinator.errand_once(node, key, Task::Install(version)).await.map(drop)
+}
+
+pub async fn found(coordinator: &Coordinator, key: &str, node: &str) -> Result<(), Error> {
+    let Terms { cluster, runs_workloads, ignore_preflight_errors } =
+        terms(coordinator, node).await?;
+    let order =
+        v1::Founding { cluster, node: node.into(), runs_workloads, ignore_preflight_errors };
+    coordinator.ask_once(node, key, cluster_errand::Task::Found(order)).await.map(drop)
+}
+
+pub async fn join(
+    coordinator: &Coordinator,
+    key: &str,
+    node: &str,
+    is_control_plane: bool,
+) -> Result<(), Error> {
+    // A new token or a new copy of the certificates would pull the ground from under a running kubeadm.
+    let outcome = match coordinator.errand_once(node, key, Task::Recall(Ping {})).await {
+        Ok(answer) if answer.never_begun => begin(coordinator, key, node, is_control_plane).await,
+        recalled => recalled.map(drop),
+    };
+    if !matches!(outcome, Err(Error::Unanswered { .. }))
+        && let Ok(kubernetes) = access(coordinator).await
+    {
+        kubernetes.delete_token(key).await;
+    }
+    outcome
+}
+
+async fn begin(
+    coordinator: &Coordinator,
+    key: &str,
+    node: &str,
+    is_control_plane: bool,
+) -> Result<(), Error> {
+    let terms = terms(coordinator, node).await?;
+    let kubernetes = access(coordinator).await?;
+    let mut certificate_key = String::new();
+    if is_control_plane {
+        certificate_key = hex::encode(pki::random::<32>()?);
+        let share = cluster_errand::Task::ShareCertificates(certificate_key.clone());
+        coordinator.ask_any(node, share).await?;
+    }
+    let ClusterInfo { server, ca, .. } = kubernetes.cluster_info().await.map_err(Error::Refused)?;
+    let join = v1::Join {
+        server,
+        ca,
+        token: kubernetes.create_token(key, node).await.map_err(Error::Refused)?,
+        node: node.into(),
+        ignore_preflight_errors: terms.ignore_preflight_errors,
+        certificate_key,
+        runs_workloads: terms.runs_workloads,
+        cgroup_driver: kubernetes.cgroup_driver().await,
+    };
+    coordinator.errand_once(node, key, Task::Join(join)).await.map(drop)
+}
+
+async fn terms(coordinator: &Coordinator, name: &str) -> Result<Terms, Error> {
+    let fleet = coordinator.fleet.lock().await;
+    let pool = fleet.pool_of(fleet.node(name)?);
+    let provision = pool.and_then(|it| it.provision.clone()).unwrap_or_default();
+    Ok(Terms {
+        cluster: fleet.governing_spec().map(|spec| spec.name.clone()).unwrap_or_default(),
+        runs_workloads: pool.is_some_and(|it| it.roles.contains(&Role::Worker)),
+        ignore_preflight_errors: provision.ignore_preflight_errors,
+    })
+}
+
+async fn access(coordinator: &Coordinator) -> Result<&Kubernetes, Error> {
+    let is_coming = coordinator.fleet.lock().await.cluster.is_some();
+    let patience = if is_coming { TIME_FOR_ACCESS } else { Duration::ZERO };
+    match tokio::time::timeout(patience, coordinator.kubernetes.wait()).await {
+        Ok(kubernetes) => Ok(kubernetes),
+        Err(_) => Err(Error::Refused("the coordinator has no Kubernetes access".into())),
+    }
+}

@@ -1,0 +1,159 @@
+//! The executor's pass over operations: starts those that are due, stores their steps, and begins their effects.
+
+use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::operation::{
+    self, Activity, Decision, Effect, Join, Operation, Reason, Role, Schedule, Snapshot, Work,
+};
+use drover_engine::planner::{Management, Wait};
+use drover_proto::now;
+use drover_proto::text::error_chain;
+use futures::FutureExt;
+use tokio::task::JoinSet;
+
+use super::effects;
+use super::world::with_world;
+use crate::fleet::{Batch, DROVER, Fleet, Joining, Node};
+use crate::lifecycle::{self, snapshots};
+use crate::{Coordinator, Error, provision};
+
+/// Before an effect whose answer was lost is asked for again.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// The operations that no one has to ask for.
+pub fn start_due(fleet: &Fleet) -> Batch {
+    let mut batch = Batch::default();
+    let spec = fleet.governing_spec().map(|it| &**it);
+    let joins = fleet.operations.open().filter(|it| matches!(it.work, Work::Join(_)));
+    let joining: HashSet<_> = joins.filter_map(|it| it.work.node()).collect();
+    for (name, node) in &fleet.nodes {
+        if let Some(pool) = provision::due(spec, node).filter(|_| !joining.contains(&**name)) {
+            let join = Join::new(name, lifecycle::decide::is_control(pool));
+            fleet.start_operation(&mut batch, DROVER, Work::Join(join));
+        }
+    }
+    if let Some(schedule) = due_snapshot(fleet) {
+        let snapshot = Snapshot::new(&snapshots::named(snapshots::SCHEDULED), Some(schedule));
+        fleet.start_operation(&mut batch, DROVER, Work::Snapshot(snapshot));
+    }
+    batch
+}
+
+fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
+    let schedule = fleet.section()?.snapshots?;
+    let last = fleet.operations.all().rev().find(|it| it.work.is_routine());
+    // One that was called off counts too, or it would start again at once.
+    let last_time = last.map(|it| it.began).max(fleet.lifecycle.record.last_snapshot);
+    let is_due = last.is_none_or(|it| !it.is_open())
+        && last_time.is_none_or(|it| now().since(it) >= schedule.interval)
+        && fleet.cluster.is_some()
+        && fleet.control_planes().next().is_some();
+    is_due.then(|| Schedule { keep: schedule.keep, next: now() + schedule.interval })
+}
+
+/// `waits` are those of a decision of the planner that changed nothing.
+pub fn decide(fleet: &Fleet, waits: &[(usize, Wait)]) -> Decision {
+    let open = fleet.operations.open();
+    let operations: Vec<_> = open.map(|it| (it, fleet.operations.answer_to(it))).collect();
+    if operations.is_empty() {
+        return Decision::default();
+    }
+    let roles: Vec<_> = fleet.nodes.values().map(|node| role(fleet, node)).collect();
+    with_world(fleet, |world| {
+        operation::decide(&operation::World {
+            fleet: world,
+            waits,
+            roles: &roles,
+            entry: &lifecycle::decide::entry(fleet),
+            api_is_out: fleet.outage().is_some(),
+            prevents_deletion: fleet.section().is_some_and(|it| it.prevents_deletion),
+            has_bucket: fleet.section().is_some_and(|it| it.control_plane.s3.is_some()),
+            has_schedule: fleet.section().is_some_and(|it| it.snapshots.is_some()),
+            operations: &operations,
+        })
+    })
+}
+
+fn role(fleet: &Fleet, node: &Node) -> Role {
+    let pool = provision::due(fleet.governing_spec().map(|it| &**it), node);
+    Role {
+        is_control_plane: fleet.is_control_plane(node),
+        can_upload: node.has_current_agent(),
+        is_released: node.record.management == Management::Released,
+        joining: match pool.map(|it| provision::shortfalls(it, &node.record.facts)) {
+            None => operation::Joining::NotDue,
+            Some(lacks) if lacks.is_empty() => operation::Joining::Due {
+                as_control_plane: pool.is_some_and(lifecycle::decide::is_control),
+            },
+            Some(lacks) => operation::Joining::Unfit(lacks.join("; ")),
+        },
+    }
+}
+
+pub fn batch_of(fleet: &Fleet, decision: Decision) -> Batch {
+    let mut batch = Batch::default();
+    for note in decision.notes {
+        let Some(operation) = fleet.operations.get(note.operation) else { continue };
+        let node = operation.work.node().unwrap_or_default();
+        if note.warning {
+            batch.warn(&operation.author, node, &note.text);
+        } else {
+            batch.note(&operation.author, node, &note.text);
+        }
+    }
+    for operation in decision.operations {
+        fleet.update_operation(&mut batch, operation);
+    }
+    batch
+}
+
+/// Returns how each node that is joining fares.
+pub fn act(
+    coordinator: &Arc<Coordinator>,
+    fleet: &mut Fleet,
+    tasks: &mut JoinSet<()>,
+    activities: Vec<(u64, Activity)>,
+) -> HashMap<String, Joining> {
+    let mut joining = HashMap::new();
+    for (id, activity) in &activities {
+        let Some(operation) = fleet.operations.get(*id).cloned() else { continue };
+        if let Work::Join(join) = &operation.work {
+            let state = match activity {
+                Activity::Doing(effect) => Joining::Doing(effect.to_string()),
+                Activity::Waiting(Reason::Failing(why)) => Joining::Failed(why.clone()),
+                Activity::Waiting(reason) => Joining::Waiting(reason.to_string()),
+            };
+            joining.insert(join.node.clone(), state);
+        }
+        if let Activity::Doing(effect) = activity
+            && fleet.operations.begin_effect(&operation)
+        {
+            tasks.spawn(run_effect(coordinator.clone(), operation, effect.clone()));
+        }
+    }
+    fleet.operations.set_activities(activities);
+    joining
+}
+
+async fn run_effect(coordinator: Arc<Coordinator>, operation: Operation, effect: Effect) {
+    let key = operation.effect_key();
+    let work = Box::pin(effects::perform(&coordinator, &key, effect));
+    let answer = match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(Ok(answer)) => Some(Ok(answer)),
+        Ok(Err(Error::Unanswered { .. })) => {
+            tokio::time::sleep(PAUSE).await;
+            None
+        }
+        // What is said of the operation names that node already.
+        Ok(Err(Error::Agent { node, why })) if operation.work.node() == Some(&node) => {
+            Some(Err(why))
+        }
+        Ok(Err(error)) => Some(Err(error_chain(&error))),
+        Err(_) => Some(Err("a task of the coordinator failed; see its log".into())),
+    };
+    coordinator.fleet.lock().await.operations.end_effect(&operation, answer);
+    coordinator.wake.notify_one();
+}

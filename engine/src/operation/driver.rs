@@ -1,0 +1,161 @@
+//! Moves each operation by at most one step.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::effect::Agents;
+use super::world::Context;
+use super::{Effect, Operation, Outcome, Reason, State, Step, Work, World};
+use crate::planner::{self, Claim, Scope};
+use crate::{Backoff, Time};
+
+const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(600) };
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// To be stored. Nothing may be acted on until a call returns none.
+    pub operations: Vec<Operation>,
+    pub notes: Vec<Note>,
+    /// By id, what each of the others is doing.
+    pub activities: Vec<(u64, Activity)>,
+    /// The next moment at which time alone changes the answer.
+    pub wake_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Doing(Effect),
+    Waiting(Reason),
+}
+
+/// Something that happened to an operation, for the record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub operation: u64,
+    pub warning: bool,
+    pub text: String,
+}
+
+enum Move {
+    Stay(Activity),
+    To(Box<Operation>),
+}
+
+pub fn decide(world: &World<'_>) -> Decision {
+    let positions: HashMap<_, _> =
+        world.fleet.nodes.iter().enumerate().map(|(index, node)| (node.name, index)).collect();
+    let operations = || world.operations.iter().map(|(operation, _)| *operation);
+    let mut granted: Vec<_> =
+        operations().filter(|it| it.granted).filter_map(Operation::claim).collect();
+    let on_cluster = operations()
+        .filter_map(|it| Some((it.id, it.claim()?)))
+        .find(|(_, claim)| claim.scope == Scope::Cluster);
+    let wake_at = Cell::new(None);
+    let mut decision = Decision::default();
+    for &(operation, answer) in world.operations {
+        let context =
+            Context { world, operation, answer, positions: &positions, wake_at: &wake_at };
+        let ahead = on_cluster.as_ref().filter(|(id, _)| *id != operation.id).map(|it| &it.1);
+        match advance(&context, &granted, ahead) {
+            Move::Stay(activity) => decision.activities.push((operation.id, activity)),
+            Move::To(next) => {
+                if next.granted && !operation.granted {
+                    granted.extend(next.claim());
+                }
+                decision.notes.extend(note(operation, &next));
+                decision.operations.push(*next);
+            }
+        }
+    }
+    decision.wake_at = wake_at.get();
+    decision
+}
+
+/// `ahead` is another operation's claim on the whole cluster.
+fn advance(context: &Context<'_>, granted: &[Claim], ahead: Option<&Claim>) -> Move {
+    let Context { world, operation, .. } = *context;
+    let procedure = operation.work.procedure();
+    let now = world.fleet.now;
+    let wait = |reason| Move::Stay(Activity::Waiting(reason));
+    if let Some(why) = procedure.moot(context) {
+        return Move::To(operation.ended(Outcome::CalledOff(why.into()), now).into());
+    }
+    if operation.paused && procedure.can_stop() {
+        return wait(Reason::Paused);
+    }
+    if let State::Resting { until, api_was_out } = operation.state {
+        let revision = world.fleet.rollout.revision;
+        let is_news = revision != operation.revision || (api_was_out && !world.api_is_out);
+        if !is_news && !context.reached(until) {
+            return wait(Reason::Failing(operation.last_failure.clone().unwrap_or_default()));
+        }
+        let failures = if is_news { 0 } else { operation.failures };
+        let state = State::Running;
+        let next = Operation { state, failures, revision, since: now, ..operation.clone() };
+        return Move::To(next.into());
+    }
+    // One that holds a claim goes on, since the other may be waiting for it.
+    if let Some(ahead) = ahead.filter(|_| !operation.granted && procedure.can_stop()) {
+        return wait(Reason::Claim(ahead.holder.clone()));
+    }
+    if let Some(scope) = procedure.scope().filter(|_| !operation.granted) {
+        let fleet = planner::World { claims: granted, ..*world.fleet };
+        return match planner::obstacle_to_claim(&fleet, &scope) {
+            Some(holder) => wait(Reason::Claim(holder)),
+            None => Move::To(Operation { granted: true, since: now, ..operation.clone() }.into()),
+        };
+    }
+    match procedure.step(context) {
+        Step::Wait(reason) => wait(reason),
+        Step::Do(effect) => match missing_agent(context, &effect) {
+            Some(reason) => wait(reason),
+            None => Move::Stay(Activity::Doing(effect)),
+        },
+        Step::Next(work) => Move::To(at_next_step(operation, work, now).into()),
+        Step::Retry(work, why) => {
+            let mut next = at_next_step(operation, work, now);
+            let until = now + RETRY.after(operation.failures);
+            next.state = State::Resting { until, api_was_out: world.api_is_out };
+            next.failures = operation.failures.saturating_add(1);
+            next.last_failure = Some(why);
+            Move::To(next.into())
+        }
+        Step::End(outcome) => Move::To(operation.ended(outcome, now).into()),
+    }
+}
+
+fn at_next_step(operation: &Operation, work: Work, now: Time) -> Operation {
+    let granted = operation.granted && work.procedure().scope().is_some();
+    let step = operation.step.wrapping_add(1);
+    Operation { work, granted, step, since: now, ..operation.clone() }
+}
+
+fn missing_agent(context: &Context<'_>, effect: &Effect) -> Option<Reason> {
+    match effect.agents() {
+        Agents::All(nodes) => {
+            nodes.iter().find(|it| !context.is_connected(it)).cloned().map(Reason::Offline)
+        }
+        Agents::AnyControlPlane { except } => {
+            let mut planes = context.control_planes();
+            let has_one =
+                planes.any(|it| except.is_none_or(|not| not != it) && context.has_joined(it));
+            (!has_one).then_some(Reason::NoControlPlane)
+        }
+    }
+}
+
+fn note(before: &Operation, after: &Operation) -> Option<Note> {
+    let (warning, text) = match &after.state {
+        // A join has said so already, and one that is no longer due is no news.
+        State::Ended(_) if matches!(after.work, Work::Join(_)) => return None,
+        State::Ended(Outcome::Done(text)) => (false, text.clone()),
+        State::Ended(Outcome::Failed(why)) => (true, why.clone()),
+        State::Ended(Outcome::CalledOff(why)) => (false, format!("{} ends: {why}", after.title())),
+        State::Resting { .. } if after.last_failure == before.last_failure => return None,
+        State::Resting { .. } => (true, after.last_failure.clone()?),
+        State::Running if after.step == before.step => return None,
+        State::Running => (false, after.work.procedure().announcement()?),
+    };
+    Some(Note { operation: after.id, warning, text })
+}

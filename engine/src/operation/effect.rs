@@ -1,0 +1,156 @@
+//! What operations have the executor do, and what it answers.
+
+use std::{fmt, slice};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// With `new_cluster`, the spec gives the version. Otherwise the cluster does.
+    Install {
+        node: String,
+        new_cluster: bool,
+    },
+    Found {
+        node: String,
+    },
+    Join {
+        node: String,
+        is_control_plane: bool,
+    },
+    /// Answered with [`Answer::Members`].
+    ListMembers {
+        except: Option<String>,
+    },
+    /// Fails unless the API would still be served, and reached, without this node.
+    CheckApi {
+        without: String,
+        peer_urls: Vec<String>,
+    },
+    RemoveMembers {
+        of: String,
+        peer_urls: Vec<String>,
+    },
+    Erase {
+        node: String,
+    },
+    DeleteNode {
+        node: String,
+    },
+    /// Fails if a snapshot has the name.
+    CheckName {
+        name: String,
+    },
+    TakeSnapshot {
+        node: String,
+        name: String,
+        keep: u32,
+        upload: bool,
+    },
+    /// Answered with the [`Answer::Node`] that has it, verified.
+    FetchSnapshot {
+        name: String,
+    },
+    /// Answered with each node's member, in the same order.
+    Stop {
+        nodes: Vec<String>,
+    },
+    Seed {
+        node: String,
+        name: String,
+    },
+    /// Answered with all members, the new one included.
+    Admit {
+        seed: String,
+        member: Member,
+    },
+    Rejoin {
+        node: String,
+        members: Vec<Member>,
+    },
+    Resume {
+        nodes: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    Node(String),
+    Members(Vec<Member>),
+}
+
+/// A member of etcd.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub name: String,
+    pub peer_url: String,
+    /// The enrolled node that it runs on.
+    pub node: Option<String>,
+    pub healthy: bool,
+    pub learner: bool,
+}
+
+/// Whose agents an effect needs.
+pub(super) enum Agents<'a> {
+    All(&'a [String]),
+    AnyControlPlane { except: Option<&'a String> },
+}
+
+impl Effect {
+    pub(super) fn agents(&self) -> Agents<'_> {
+        match self {
+            Effect::Install { node, .. }
+            | Effect::Found { node }
+            | Effect::Join { node, .. }
+            | Effect::Erase { node }
+            | Effect::TakeSnapshot { node, .. }
+            | Effect::Seed { node, .. }
+            | Effect::Admit { seed: node, .. }
+            | Effect::Rejoin { node, .. } => Agents::All(slice::from_ref(node)),
+            Effect::Stop { nodes } | Effect::Resume { nodes } => Agents::All(nodes),
+            Effect::ListMembers { except } => Agents::AnyControlPlane { except: except.as_ref() },
+            Effect::CheckApi { without: node, .. }
+            | Effect::RemoveMembers { of: node, .. }
+            | Effect::DeleteNode { node } => Agents::AnyControlPlane { except: Some(node) },
+            Effect::CheckName { .. } | Effect::FetchSnapshot { .. } => {
+                Agents::AnyControlPlane { except: None }
+            }
+        }
+    }
+}
+
+impl Answer {
+    pub(super) fn members(&self) -> &[Member] {
+        match self {
+            Answer::Members(members) => members,
+            Answer::Done | Answer::Node(_) => &[],
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Effect::Install { .. } => {
+                f.write_str("runs its pre-install script, and installs what it lacks")
+            }
+            Effect::Found { .. } => f.write_str("runs kubeadm init"),
+            Effect::Join { .. } => f.write_str("runs kubeadm join"),
+            Effect::ListMembers { .. } => f.write_str("looks at etcd's members"),
+            Effect::CheckApi { .. } => f.write_str("checks that another API server works"),
+            Effect::RemoveMembers { .. } => f.write_str("removes its member from etcd"),
+            Effect::Erase { .. } => f.write_str("runs kubeadm reset"),
+            Effect::DeleteNode { .. } => f.write_str("deletes its Node"),
+            Effect::CheckName { .. } => f.write_str("checks that the name is free"),
+            Effect::TakeSnapshot { node, .. } => write!(f, "takes it on {node}"),
+            Effect::FetchSnapshot { .. } => f.write_str("fetches and verifies the snapshot"),
+            Effect::Stop { .. } => f.write_str("stops the control planes"),
+            Effect::Seed { node, .. } => write!(f, "starts etcd from the snapshot on {node}"),
+            Effect::Admit { member, .. } => write!(f, "adds the member {} to etcd", member.name),
+            Effect::Rejoin { node, .. } => write!(f, "starts etcd on {node}"),
+            Effect::Resume { .. } => f.write_str("starts the control planes"),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Reboots that a person asked for. The planner does each as a job, and this follows them all.
+
+use serde::{Deserialize, Serialize};
+
+use super::world::Context;
+use super::{Outcome, Procedure, Reason, Step};
+use crate::planner::{NodeView, Purpose};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reboot {
+    pub nodes: Vec<String>,
+}
+
+fn is_owed(node: &NodeView<'_>) -> bool {
+    node.state.reboot_due || node.state.job().is_some_and(|job| job.purpose == Purpose::Upkeep)
+}
+
+impl Procedure for Reboot {
+    fn kind(&self) -> &'static str {
+        "reboot"
+    }
+
+    fn subject(&self) -> String {
+        match &self.nodes[..] {
+            [only] => only.clone(),
+            all => format!("{} nodes", all.len()),
+        }
+    }
+
+    fn step(&self, context: &Context<'_>) -> Step {
+        let nodes = || self.nodes.iter().filter_map(|name| context.node(name));
+        let failure = |node: &NodeView<'_>| {
+            let setback = node.state.setback.as_ref()?;
+            (setback.at >= context.operation.began)
+                .then(|| format!("{}: {}", node.name, setback.why))
+        };
+        let current = nodes().filter(|it| is_owed(it)).min_by_key(|it| it.state.job().is_none());
+        let Some(current) = current else {
+            return Step::End(match nodes().find_map(failure) {
+                Some(why) => Outcome::Failed(why),
+                None => Outcome::Done(format!("rebooted {}", self.subject())),
+            });
+        };
+        Step::Wait(match (failure(current), context.wait_of(current.name)) {
+            (Some(why), _) => Reason::Failing(why),
+            (None, Some(reason)) => Reason::Node(current.name.into(), reason.clone()),
+            (None, None) => Reason::For("the next node's turn"),
+        })
+    }
+
+    /// A node that has been told to reboot does so all the same.
+    fn can_stop(&self) -> bool {
+        true
+    }
+}

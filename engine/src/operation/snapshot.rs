@@ -1,0 +1,183 @@
+//! Each control plane takes a snapshot of etcd and keeps it, and one sends it to the bucket.
+//!
+//! It disturbs nothing and so claims nothing. A control plane that is stuck is left out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::world::Context;
+use super::{Effect, Outcome, Procedure, Reason, Step, Work};
+use crate::Time;
+
+/// How long a control plane's change may hold the snapshot up.
+const TIME_FOR_A_CHANGE: Duration = Duration::from_secs(180);
+/// For agents to find a coordinator that has just started.
+const TIME_TO_RECONNECT: Duration = Duration::from_secs(20);
+const BUCKET: &str = "s3";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub name: String,
+    /// `None` for one that a person asked for.
+    pub schedule: Option<Schedule>,
+    stage: Stage,
+    /// Where it is so far, and why it is not elsewhere.
+    places: Vec<String>,
+    errors: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    pub keep: u32,
+    /// When the next one is due. Until then a retry keeps its name, and so pushes no older one out.
+    pub next: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Stage {
+    Queued,
+    CheckingName,
+    /// Holds the control planes that are still to take it.
+    Choosing(Vec<String>),
+    Taking {
+        node: String,
+        upload: bool,
+        rest: Vec<String>,
+    },
+}
+
+impl Snapshot {
+    pub fn new(name: &str, schedule: Option<Schedule>) -> Snapshot {
+        Snapshot {
+            name: name.to_owned(),
+            schedule,
+            stage: Stage::Queued,
+            places: Vec::new(),
+            errors: Vec::new(),
+        }
+    }
+
+    fn next(&self, stage: Stage) -> Step {
+        Step::Next(Work::Snapshot(Snapshot { stage, ..self.clone() }))
+    }
+
+    fn owes_upload(&self, context: &Context<'_>) -> bool {
+        context.world.has_bucket && !self.places.iter().any(|it| it == BUCKET)
+    }
+
+    fn choose(&self, context: &Context<'_>, nodes: &[String]) -> Step {
+        let Some((node, rest)) = nodes.split_first() else { return self.finish(context) };
+        let rest = rest.to_vec();
+        let is_connected = context.is_connected(node);
+        if !is_connected && !context.reached(context.world.fleet.awake_since + TIME_TO_RECONNECT) {
+            return Step::Wait(Reason::Offline(node.clone()));
+        }
+        if !context.has_joined(node) {
+            return self.next(Stage::Choosing(rest));
+        }
+        let is_on_trial = context.node(node).is_some_and(|it| it.state.order().is_some());
+        if is_on_trial && !context.reached(context.clock_start() + TIME_FOR_A_CHANGE) {
+            return Step::Wait(Reason::Claim(format!("the change to {node}").into()));
+        }
+        if is_on_trial {
+            return self.next(Stage::Choosing(rest));
+        }
+        let upload =
+            self.owes_upload(context) && context.role(node).is_some_and(|it| it.can_upload);
+        self.next(Stage::Taking { node: node.clone(), upload, rest })
+    }
+
+    fn take(&self, context: &Context<'_>, node: String, upload: bool, rest: Vec<String>) -> Step {
+        let mut next = Snapshot { stage: Stage::Choosing(rest), ..self.clone() };
+        match context.answer {
+            None if context.is_connected(&node) => {
+                let keep = self.schedule.map_or(0, |it| it.keep);
+                return Step::Do(Effect::TakeSnapshot { node, name: next.name, keep, upload });
+            }
+            None if !context.reached(context.clock_start() + TIME_TO_RECONNECT) => {
+                return Step::Wait(Reason::Offline(node));
+            }
+            None => next.errors.push(format!("{node}: its agent went offline")),
+            Some(Ok(_)) => {
+                next.places.push(node);
+                next.places.extend(upload.then(|| BUCKET.to_owned()));
+            }
+            Some(Err(why)) => next.errors.push(why.clone()),
+        }
+        Step::Next(Work::Snapshot(next))
+    }
+
+    fn finish(&self, context: &Context<'_>) -> Step {
+        let why = if !self.errors.is_empty() {
+            self.errors.join("; ")
+        } else if self.places.is_empty() {
+            "no control plane is connected and at rest".into()
+        } else if self.owes_upload(context) {
+            "no control plane's agent can encrypt it for the bucket; upgrade them".into()
+        } else {
+            let took = if self.schedule.is_some() { "took" } else { "took and verified" };
+            let places = self.places.join(", ");
+            let done = format!("{took} the snapshot {}, on {places}", self.name);
+            return Step::End(Outcome::Done(done));
+        };
+        match self.schedule {
+            None => Step::End(Outcome::Failed(why)),
+            Some(schedule) => Step::Retry(
+                Work::Snapshot(Snapshot::new(&self.name, Some(schedule))),
+                format!("the scheduled snapshot failed: {why}"),
+            ),
+        }
+    }
+}
+
+fn an_earlier_one_runs(context: &Context<'_>) -> bool {
+    context.world.operations.iter().any(|(other, _)| {
+        let is_running = !other.is_resting() && !other.paused;
+        other.id < context.operation.id && is_running && matches!(other.work, Work::Snapshot(_))
+    })
+}
+
+impl Procedure for Snapshot {
+    fn kind(&self) -> &'static str {
+        "snapshot"
+    }
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn step(&self, context: &Context<'_>) -> Step {
+        let everywhere = || Stage::Choosing(context.control_planes().map(Into::into).collect());
+        match self.stage.clone() {
+            Stage::Queued if an_earlier_one_runs(context) => {
+                Step::Wait(Reason::For("an earlier snapshot"))
+            }
+            Stage::Queued if self.schedule.is_some() => self.next(everywhere()),
+            Stage::Queued => self.next(Stage::CheckingName),
+            Stage::CheckingName => match context.answer {
+                None => Step::Do(Effect::CheckName { name: self.name.clone() }),
+                Some(Ok(_)) => self.next(everywhere()),
+                Some(Err(why)) => Step::End(Outcome::Failed(why.clone())),
+            },
+            Stage::Choosing(nodes) => self.choose(context, &nodes),
+            Stage::Taking { node, upload, rest } => self.take(context, node, upload, rest),
+        }
+    }
+
+    fn can_stop(&self) -> bool {
+        true
+    }
+
+    fn moot(&self, context: &Context<'_>) -> Option<&'static str> {
+        let schedule = self.schedule.filter(|_| self.stage == Stage::Queued)?;
+        if !context.world.has_schedule {
+            return Some("the spec no longer schedules snapshots");
+        }
+        let is_retry = context.operation.failures > 0 && !context.operation.is_resting();
+        (is_retry && context.reached(schedule.next)).then_some("the next snapshot is due")
+    }
+}

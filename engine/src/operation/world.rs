@@ -1,0 +1,122 @@
+//! What operations can see.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::{Answer, Operation};
+use crate::Time;
+use crate::planner::{self, Agent, NodeView, Wait};
+
+/// An agent that has been away for less may only be looking for a new coordinator.
+const TIME_TO_RECONNECT: Duration = Duration::from_secs(45);
+
+pub struct World<'a> {
+    /// As the planner has just seen it.
+    pub fleet: &'a planner::World<'a>,
+    /// What the planner said that nodes wait for.
+    pub waits: &'a [(usize, Wait)],
+    /// One for each of the fleet's nodes.
+    pub roles: &'a [Role],
+    pub entry: &'a Entry,
+    pub api_is_out: bool,
+    pub prevents_deletion: bool,
+    pub has_bucket: bool,
+    pub has_schedule: bool,
+    /// The open ones, oldest first, each with the answer to its present step's effect.
+    pub operations: &'a [(&'a Operation, Option<&'a Result<Answer, String>>)],
+}
+
+/// A node's part in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Role {
+    /// Its confirmed settings are a control plane's.
+    pub is_control_plane: bool,
+    /// Its agent can encrypt a snapshot for the bucket.
+    pub can_upload: bool,
+    pub is_released: bool,
+    pub joining: Joining,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Joining {
+    #[default]
+    NotDue,
+    Due {
+        as_control_plane: bool,
+    },
+    /// It lacks what its pool requires.
+    Unfit(String),
+}
+
+/// Who may join the cluster now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// There is no cluster yet, and this node is to create it.
+    Founder(String),
+    Open,
+    /// Names what has to happen first.
+    Closed(&'static str),
+    Refused(String),
+}
+
+/// The world, for one operation.
+pub(super) struct Context<'a> {
+    pub world: &'a World<'a>,
+    pub operation: &'a Operation,
+    pub answer: Option<&'a Result<Answer, String>>,
+    pub positions: &'a HashMap<&'a str, usize>,
+    pub wake_at: &'a Cell<Option<Time>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn node(&self, name: &str) -> Option<&'a NodeView<'a>> {
+        self.world.fleet.nodes.get(*self.positions.get(name)?)
+    }
+
+    pub fn role(&self, name: &str) -> Option<&'a Role> {
+        self.world.roles.get(*self.positions.get(name)?)
+    }
+
+    pub fn is_connected(&self, name: &str) -> bool {
+        self.node(name).is_some_and(|node| node.seen.report().is_some())
+    }
+
+    /// Its agent has been away for long enough to be taken for dead.
+    pub fn is_gone(&self, name: &str) -> bool {
+        self.node(name).is_none_or(|node| match node.seen.agent {
+            Agent::Offline { since } => self.reached(since + TIME_TO_RECONNECT),
+            Agent::Connected { .. } => false,
+        })
+    }
+
+    pub fn has_joined(&self, name: &str) -> bool {
+        self.node(name).is_some_and(|node| node.seen.has_joined())
+    }
+
+    /// Whether or not they are connected, or have joined.
+    pub fn control_planes(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let nodes = self.world.fleet.nodes.iter().zip(self.world.roles);
+        nodes.filter(|(_, role)| role.is_control_plane).map(|(node, _)| node.name)
+    }
+
+    /// What the planner says that this node waits for.
+    pub fn wait_of(&self, name: &str) -> Option<&'a planner::Reason> {
+        let position = self.positions.get(name)?;
+        self.world.waits.iter().find(|(it, _)| it == position).map(|(_, wait)| &wait.reason)
+    }
+
+    /// When a timeout for this step starts to run. Time that nobody watched does not count.
+    pub fn clock_start(&self) -> Time {
+        self.operation.since.max(self.world.fleet.awake_since)
+    }
+
+    /// Whether `moment` has come. If not, the executor is woken then.
+    pub fn reached(&self, moment: Time) -> bool {
+        let reached = self.world.fleet.now >= moment;
+        if !reached {
+            self.wake_at.set(Some(self.wake_at.get().map_or(moment, |other| other.min(moment))));
+        }
+        reached
+    }
+}

@@ -1,0 +1,106 @@
+//! What operations take from the budget that rollouts use, and when they may have it.
+
+use std::sync::Arc;
+
+use super::observed::Health;
+use super::{Pass, World};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// This worker, and one of its pool's slots.
+    Worker(String),
+    /// This control plane, and the one slot that all control planes share.
+    ControlPlane(String),
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub scope: Scope,
+    /// Names the operation.
+    pub holder: Arc<str>,
+}
+
+impl Scope {
+    fn node(&self) -> Option<&str> {
+        match self {
+            Scope::Worker(name) | Scope::ControlPlane(name) => Some(name),
+            Scope::Cluster => None,
+        }
+    }
+}
+
+/// Why `scope` cannot be granted now, if it cannot. The world's claims must be those granted so far.
+pub fn obstacle_to_claim(world: &World<'_>, scope: &Scope) -> Option<Arc<str>> {
+    let pass = Pass::new(world);
+    let index = world.nodes.iter().position(|node| Some(node.name) == scope.node());
+    let rival = world.claims.iter().find(|other| match (&other.scope, scope) {
+        (Scope::Worker(_), _) | (Scope::ControlPlane(_), Scope::Worker(_)) => {
+            other.scope.node() == scope.node()
+        }
+        _ => true,
+    });
+    if let Some(rival) = rival {
+        return Some(rival.holder.clone());
+    }
+    // A dead node never ends its trial, and must not hold up its own removal.
+    if let Some(index) = index.filter(|&it| pass.has_order(it) && pass.is_connected(it)) {
+        return Some(format!("the change to {}", pass.node(index).name).into());
+    }
+    let mut other_planes =
+        (0..world.nodes.len()).filter(|&it| Some(it) != index && pass.is_control_plane(it));
+    let busy = match scope {
+        Scope::Worker(_) => return pass.lack_of_slot(index?),
+        Scope::ControlPlane(_) => other_planes.find(|&it| pass.is_being_disturbed(it)),
+        // A job that has got past its trial waits for the API, which may be what the claim is to repair.
+        Scope::Cluster => other_planes.find(|&it| pass.has_order(it)),
+    };
+    busy.map(|it| format!("the change to {}", pass.node(it).name).into())
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn claim_on(&self, index: usize) -> Option<&'a Claim> {
+        self.world.claims.iter().find(|it| it.scope.node() == Some(self.node(index).name))
+    }
+
+    pub(super) fn claim_on_cluster(&self) -> Option<&'a Claim> {
+        self.world.claims.iter().find(|it| it.scope == Scope::Cluster)
+    }
+
+    /// The operation that a new job on this node must wait for.
+    pub(super) fn claim_in_the_way(&self, index: usize, takes_slot: bool) -> Option<Arc<str>> {
+        let needs_the_slot = takes_slot
+            && self.is_control_plane(index)
+            && self.node(index).seen.health() != Health::Dormant;
+        let on_the_slot = (self.world.claims.iter())
+            .find(|it| needs_the_slot && matches!(it.scope, Scope::ControlPlane(_)));
+        let claim = self.claim_on_cluster().or(self.claim_on(index)).or(on_the_slot)?;
+        Some(claim.holder.clone())
+    }
+
+    fn has_order(&self, index: usize) -> bool {
+        self.states[index].order().is_some()
+    }
+
+    fn is_connected(&self, index: usize) -> bool {
+        self.node(index).seen.report().is_some()
+    }
+
+    fn is_being_disturbed(&self, index: usize) -> bool {
+        let is_given_up = self.is_left_out(index) && !self.is_connected(index);
+        self.is_changing(index) && !is_given_up && self.node(index).seen.health() != Health::Dormant
+    }
+
+    fn lack_of_slot(&self, index: usize) -> Option<Arc<str>> {
+        let node = self.node(index);
+        if node.maintenance || node.seen.health() == Health::Dormant || self.is_out(index) {
+            return None;
+        }
+        let others: Vec<_> = (0..self.states.len())
+            .filter(|&it| it != index && self.node(it).pool == node.pool)
+            .collect();
+        let used = others.iter().filter(|&&it| self.slot_use(it).is_some()).count();
+        (used >= self.world.pools[node.pool].budget)
+            .then(|| format!("a slot: {}", self.name_holders(node.pool, &others)).into())
+    }
+}

@@ -1,0 +1,34 @@
+//! Whether a node follows the spec, and so what it should have.
+
+use drover_spec::NodeConfig;
+use serde::{Deserialize, Serialize};
+
+use crate::message::Version;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Management {
+    /// Left as it is until an apply lists it.
+    Waiting,
+    /// It follows revisions from `since` on. A rollback to before that gives it back what it `had`.
+    Managed { since: u64, had: Version },
+    /// It gives up Drover's settings, and stays so until an apply lists it.
+    Released,
+    /// The record is from a backup. Not even its cordon is touched until an admin applies a spec.
+    Held,
+}
+
+impl Management {
+    /// What the node should have, or `None` if it keeps what it has. `goal` is the revision that
+    /// nodes follow, if any, and `resolved` is what that revision's spec gives this node.
+    pub fn want(self, goal: Option<u64>, resolved: Option<Version>) -> Option<Version> {
+        match self {
+            Management::Waiting | Management::Held => None,
+            Management::Released => {
+                Some(Version { revision: 0, config: NodeConfig::default().digest() })
+            }
+            Management::Managed { since, had } if goal? < since.max(1) => Some(had),
+            Management::Managed { .. } => resolved,
+        }
+    }
+}

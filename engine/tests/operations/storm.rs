@@ -1,0 +1,128 @@
+//! Faults and an operator's commands, and then the calm in which everything must end.
+
+use drover_engine::operation::{Outcome, Reset, Restore, Snapshot, Work};
+use drover_engine::planner::{Rollout, RolloutState, Skip};
+
+use crate::Sim;
+
+const STORM_TICKS: usize = 150;
+const CALM_TICKS: usize = 1_500;
+
+impl Sim {
+    pub fn storm(&mut self) {
+        for _ in 0..STORM_TICKS {
+            self.disturb();
+            if self.coordinator.is_some() {
+                self.command();
+            }
+            self.tick();
+        }
+    }
+
+    pub fn crash_coordinator(&mut self) {
+        if self.coordinator.take().is_some() && self.machines.iter().any(|it| it.is_busy()) {
+            self.record("crash in an effect");
+        }
+    }
+
+    fn disturb(&mut self) {
+        let index = self.rng.usize(..self.machines.len());
+        let machine = &mut self.machines[index];
+        match self.rng.u8(..40) {
+            0 => machine.cut_power(self.now),
+            1 => machine.is_linked = false,
+            2 => self.crash_coordinator(),
+            3..=14 => (machine.is_on, machine.is_linked) = (true, true),
+            _ => {}
+        }
+        if self.coordinator.is_none() && self.rng.bool() {
+            self.start_coordinator();
+        }
+        self.trace(self.machines.iter().map(|it| (it.is_on, it.is_linked)).collect::<Vec<_>>());
+    }
+
+    fn command(&mut self) {
+        let index = self.rng.usize(..self.machines.len());
+        let name = self.machines[index].name.clone();
+        let is_control_plane = self.machines[index].is_control_plane;
+        let has_other_plane =
+            (0..self.machines.len()).any(|it| it != index && self.is_working_plane(it));
+        let is_being_reset =
+            self.store.open().any(|it| matches!(&it.work, Work::Reset(it) if it.node == name));
+        let chosen =
+            self.rng.choice(self.store.open().map(|it| it.id as usize).collect::<Vec<_>>());
+        match (self.rng.u8(..60), chosen) {
+            (0..=2, _) => self.apply(),
+            (3 | 4, _) if self.store.is_enrolled[index] && has_other_plane && !is_being_reset => {
+                self.start_operation(Work::Reset(Reset::new(&name, is_control_plane)));
+            }
+            (5, _) => self.restore(),
+            (6, _) => self.start_operation(Work::Snapshot(Snapshot::new("a", None))),
+            (7..=14, _) if !self.machines[index].is_on => {
+                self.store.states[index].skip = Some(Skip::UntilBack);
+                self.store.is_given_up[index] |= self.store.states[index].order().is_some();
+            }
+            (15, Some(id)) => self.store.operations[id].paused = true,
+            (16 | 17, Some(id)) if self.store.operations[id].can_be_called_off() => {
+                self.call_off(id)
+            }
+            (18..=22, _) => self.resume(),
+            _ => {}
+        }
+    }
+
+    fn apply(&mut self) {
+        let rollout = &self.store.rollout;
+        self.store.rollout =
+            Rollout::start(rollout.revision + 1, rollout.last_completed(), self.now);
+    }
+
+    fn restore(&mut self) {
+        if !self.store.open().any(|it| matches!(it.work, Work::Restore(_))) {
+            self.start_operation(Work::Restore(Restore::new("a")));
+        }
+    }
+
+    fn call_off(&mut self, id: usize) {
+        self.record("called off");
+        let operation = &mut self.store.operations[id];
+        *operation = operation.ended(Outcome::CalledOff(String::new()), self.now);
+    }
+
+    fn resume(&mut self) {
+        if self.store.rollout.is_paused() {
+            self.store.rollout.resume(self.now);
+        }
+        for operation in self.store.operations.iter_mut().filter(|it| it.paused && it.is_open()) {
+            *operation = operation.resumed(self.store.rollout.revision, self.now);
+        }
+    }
+
+    /// The operator may only resume, and restore again where a restore has given up.
+    pub fn calm(&mut self) {
+        self.is_stormy = false;
+        self.start_coordinator();
+        for machine in &mut self.machines {
+            (machine.is_on, machine.is_linked) = (true, true);
+        }
+        for _ in 0..CALM_TICKS {
+            self.resume();
+            let mut machines = self.machines.iter().zip(&self.store.is_enrolled);
+            let is_stopped = machines.any(|(it, is_enrolled)| *is_enrolled && it.is_stopped);
+            if is_stopped {
+                self.restore();
+                let is_in_the_way = |work: &Work| matches!(work, Work::Reset(_));
+                let stuck = self.store.open().find(|it| it.is_resting() && is_in_the_way(&it.work));
+                if let Some(id) = stuck.map(|it| it.id as usize) {
+                    self.call_off(id);
+                }
+            }
+            self.tick();
+            let is_over = self.store.rollout.state == RolloutState::Done;
+            if is_over && !is_stopped && self.store.open().next().is_none() {
+                return;
+            }
+        }
+        panic!("ends: {:?} {}", self.store.rollout, self.coordinator.as_ref().unwrap().waits);
+    }
+}
