@@ -131,8 +131,7 @@ impl Pass<'_> {
             Some(Verdict::Done { .. }) => Ok(()),
             Some(Verdict::Failing { since: failing, step, why }) => {
                 let why = failure(step, &why);
-                // After a drain or an upgrade, DNS and kube-proxy may be starting anew.
-                let patience = PATIENCE * if job.class >= Disruption::Drain { 4 } else { 1 };
+                let patience = self.patience(index, job, step);
                 let in_view = self.node(index).seen.in_view_since();
                 if in_view.is_some_and(|it| self.reached(failing.max(it) + patience)) {
                     Err(Next::Go(Stage::Failing { why }))
@@ -142,6 +141,21 @@ impl Pass<'_> {
             }
             Some(Verdict::Waiting(what)) => Err(Next::Stay(Reason::Unproven(what))),
             None => Err(Next::Stay(Reason::Unproven("it has no result yet".into()))),
+        }
+    }
+
+    /// How long a step may fail after a good change.
+    fn patience(&self, index: usize, job: &Job, step: ProofStep) -> Duration {
+        let api_was_away = (job.restart && self.is_control_plane(index))
+            || self.node(index).seen.watched_since > job.before.at;
+        if api_was_away && matches!(step, ProofStep::Network | ProofStep::Dns) {
+            // kube-proxy and DNS back off for up to a minute before they ask the API again.
+            5 * PATIENCE
+        } else if job.class >= Disruption::Drain {
+            // They may be starting anew.
+            4 * PATIENCE
+        } else {
+            PATIENCE
         }
     }
 
