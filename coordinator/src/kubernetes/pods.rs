@@ -274,6 +274,14 @@ impl Pod {
                 .then(|| format!("a container of pod {} restarted", self.id())),
         }
     }
+
+    /// When a container that has been restarted since `before` had ended at the latest, on the node's clock.
+    /// The kubelet may tell of that much later, as it does after a boot.
+    pub fn exit_since(&self, before: &Pod) -> Option<Time> {
+        let is_new = self.restarts > before.restarts && self.last_exit != before.last_exit;
+        // It is given in whole seconds.
+        self.last_exit.filter(|_| is_new).map(|it| it + Duration::from_secs(1))
+    }
 }
 
 #[cfg(test)]
@@ -305,6 +313,18 @@ mod tests {
             pod(spec, json!({})).requests,
             Requests { cpu_millis: 1105, memory: 110, storage: 0 }
         );
+    }
+
+    #[test]
+    fn a_restart_is_dated_by_the_containers_end() {
+        let ended = |restarts: i32, at: &str| {
+            let last = json!({"terminated": {"exitCode": 255, "finishedAt": at}});
+            let container = json!({"name": "c", "image": "", "imageID": "", "ready": true, "restartCount": restarts, "lastState": last});
+            pod(json!({"containers": []}), json!({"containerStatuses": [container]}))
+        };
+        let before = ended(1, "1970-01-01T00:00:05Z");
+        assert_eq!(ended(2, "1970-01-01T00:00:09Z").exit_since(&before), Some(Time(10_000)));
+        assert_eq!(ended(2, "1970-01-01T00:00:05Z").exit_since(&before), None);
     }
 
     #[test]

@@ -92,6 +92,8 @@ fn host_settings_come_go_back_and_leave_what_was_there() {
     // The lab masks the unit that does this at boot.
     on("n1", "/lib/systemd/systemd-sysctl --prefix net.core; rm '/srv/new b%h'");
     assert_eq!(on("n1", SHOW), applied);
+    // The boot ended kube-proxy, which is told in whole seconds and must lie before the next change.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     cluster.drover(&["rollout", "abort"]).ok();
     on("n1", "systemctl start drover-agent");
     cluster.await_connected(&["n1"]);
