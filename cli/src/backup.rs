@@ -153,7 +153,8 @@ fn decrypt(file: Vec<u8>, identity: Option<&Path>) -> Outcome<Vec<u8>> {
         })?;
         let keys = IdentityFile::from_buffer(key_lines(path)?.join("\n").as_bytes())
             .ok()
-            .and_then(|it| it.into_identities().ok());
+            .and_then(|it| it.into_identities().ok())
+            .filter(|it| !it.is_empty());
         let keys = keys.ok_or_else(|| {
             bad("--identity takes a file of private keys, as `age-keygen` writes it")
         })?;
