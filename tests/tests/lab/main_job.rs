@@ -1,3 +1,4 @@
+use drover_tests::disk::Disk;
 use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, lab, on};
 use drover_tests::{Cluster, eventually};
@@ -96,7 +97,8 @@ fn one_apply_sets_everything_and_removing_it_gives_the_node_back() {
 #[test]
 fn a_node_boots_with_its_settings_and_mounts_without_the_agent() {
     let mut cluster = Cluster::with(&["n1"]);
-    let disk = lab(&["disk", "n1", "32M"]).line();
+    let plugged = Disk::blank("n1", 32);
+    let disk = &plugged.device;
     let uuid = on(
         "n1",
         &format!(
@@ -142,7 +144,8 @@ fn a_node_boots_with_its_settings_and_mounts_without_the_agent() {
 #[test]
 fn mounts_that_cannot_work_are_refused_and_a_busy_one_stays() {
     let cluster = Cluster::with(&["n1"]);
-    let blank = lab(&["disk", "n1", "16M"]).line();
+    let plugged = Disk::blank("n1", 16);
+    let blank = &plugged.device;
     on(
         "n1",
         "mkdir -p /mnt/theirs /srv/real; mount -t tmpfs none /mnt/theirs; ln -s /srv/real /mnt/link",

@@ -130,7 +130,8 @@ fn a_full_disk_on_the_coordinator_gives_a_clear_error_and_damages_nothing() {
 #[test]
 fn a_dead_disk_bars_neither_a_revert_nor_its_own_removal() {
     let cluster = Cluster::with(&["n1"]);
-    let disk = lab::lab(&["disk", "n1", "16M"]).line();
+    let plugged = drover_tests::disk::Disk::blank("n1", 16);
+    let disk = &plugged.device;
     on("n1", &format!("mkfs.ext4 -q -L dying {disk}"));
     let dying = "{path: /mnt/old, device: LABEL=dying}";
     cluster.apply(&cluster.spec(&format!("mounts: [{dying}]"), "")).ok();
