@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::host::{Host, KubeletView, Transition};
+use crate::host::{Host, KubeletView, Repair, Repairs, Transition};
 use crate::state::{Identity, StateError, Store, Trial};
 
 const DRIFT_INTERVAL: Duration = Duration::from_secs(15);
@@ -43,7 +43,7 @@ pub struct Link {
 enum Ended {
     With(Event),
     /// What was put back, and what overrides the settings all the same.
-    Repaired(Result<Vec<String>, String>, Vec<v1::Rival>),
+    Repaired(Repairs, Vec<v1::Rival>),
     /// What was left of a revert is done.
     Finished,
     Stuck(String),
@@ -57,7 +57,7 @@ pub struct Daemon<H> {
     storage: Option<v1::StorageReport>,
     trouble: String,
     rivals: Vec<v1::Rival>,
-    last_repairs: Vec<String>,
+    last_repairs: Vec<Repair>,
     /// Of the work that the ledger names now.
     failed_tries: u32,
     /// At most one task.
@@ -258,6 +258,7 @@ impl<H: Host> Daemon<H> {
             restart: attempt.restart,
             rebooted: attempt.boot != self.host.boot(),
         };
+        let known_rivals = self.rivals.clone();
         let stuck = |error: H::Error| Ended::Stuck(error_chain(&error));
         match self.trial.ledger.work() {
             Some(Work::Apply(attempt)) => {
@@ -285,16 +286,16 @@ impl<H: Host> Daemon<H> {
                 })
             }
             None if self.trial.in_maintenance => {
-                self.work.spawn(async { Ended::Repaired(Ok(Vec::new()), Vec::new()) })
+                self.work.spawn(async { Ended::Repaired(Repairs::default(), Vec::new()) })
             }
             None if self.trial.ledger.is_settled() => self.work.spawn(async move {
-                let repairs = host.repair(&confirmed).await.map_err(|it| error_chain(&it));
-                match host.rivals(&confirmed).await {
-                    Ok(rivals) => Ended::Repaired(repairs, rivals),
-                    Err(error) => {
-                        Ended::Stuck(repairs.err().unwrap_or_else(|| error_chain(&error)))
-                    }
-                }
+                let mut repairs = Repairs::default();
+                let repaired = host.repair(&confirmed).await.map(|it| repairs = it);
+                repairs.note_error(repaired);
+                let mut rivals = known_rivals;
+                let looked = host.rivals(&confirmed).await.map(|it| rivals = it);
+                repairs.note_error(looked);
+                Ended::Repaired(repairs, rivals)
             }),
             None => return,
         };
@@ -316,24 +317,16 @@ impl<H: Host> Daemon<H> {
             }
             Ended::Repaired(repairs, rivals) => {
                 self.rivals = rivals;
-                let earlier =
-                    std::mem::replace(&mut self.last_repairs, repairs.clone().unwrap_or_default());
-                // Where the other version was saved differs each time.
-                let deed =
-                    |repair: &String| repair.split(';').next().unwrap_or_default().to_owned();
-                let again = self
-                    .last_repairs
-                    .iter()
-                    .map(deed)
-                    .find(|it| earlier.iter().any(|old| deed(old) == *it));
-                let contest = again.map(|it| {
-                    format!(
-                        "something keeps undoing a setting: Drover {it}; find what, and stop it"
-                    )
-                });
-                self.set_trouble(repairs.as_ref().err().cloned().or(contest).unwrap_or_default());
+                let trouble = match repairs.done.iter().find(|it| self.last_repairs.contains(it)) {
+                    Some(again) if repairs.errors.is_empty() => format!(
+                        "something keeps undoing a setting: Drover {again}; find what, and stop it"
+                    ),
+                    _ => repairs.errors.join("; "),
+                };
+                self.set_trouble(trouble);
+                self.last_repairs.clone_from(&repairs.done);
                 self.next_work = Instant::now() + DRIFT_INTERVAL;
-                for repair in repairs.into_iter().flatten() {
+                for repair in repairs.notices() {
                     log::warn!("repaired drift: {repair}");
                     // A full queue means a long time offline; the journal still has the line.
                     let _ = self.notices.try_send(format!("repaired drift: {repair}"));

@@ -1,12 +1,15 @@
 //! What the daemon needs from the machine that it runs on.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::fmt;
+use std::path::PathBuf;
 
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
-use drover_proto::v1::{
-    CheckResult, ErrandResult, Facts, Rival, StorageReport, errand::Task, to_agent,
-};
+use drover_proto::text::error_chain;
+use drover_proto::v1::errand::Task;
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, Rival, StorageReport, to_agent};
 use drover_spec::NodeConfig;
 
 /// A change from the confirmed config to a candidate.
@@ -62,7 +65,7 @@ pub trait Host: Send + Sync + 'static {
     fn repair(
         &self,
         confirmed: &NodeConfig,
-    ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send;
+    ) -> impl Future<Output = Result<Repairs, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
     /// The confirmed settings that something else overrides, where no repair can win.
@@ -98,5 +101,60 @@ pub trait Host: Send + Sync + 'static {
 impl KubeletView {
     pub fn of(state: Kubelet) -> KubeletView {
         KubeletView { state, differs: false, certificates_expire: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Repair {
+    Rewrote(PathBuf),
+    /// What was done, as the rest of a sentence.
+    Other(String),
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Repair::Rewrote(path) => write!(f, "wrote {} again", path.display()),
+            Repair::Other(deed) => f.write_str(deed),
+        }
+    }
+}
+
+/// What one round of repairs put back, and what it could not.
+#[derive(Debug, Default)]
+pub struct Repairs {
+    pub done: Vec<Repair>,
+    pub errors: Vec<String>,
+    /// Where someone else's version of each rewritten file is kept.
+    saved: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Repairs {
+    pub fn note_rewritten(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.done.extend(paths.into_iter().map(Repair::Rewrote));
+    }
+
+    pub fn note_error(&mut self, outcome: Result<(), impl Error>) {
+        if let Err(error) = outcome {
+            self.errors.push(error_chain(&error));
+        }
+    }
+
+    pub fn note_saved(&mut self, path: PathBuf, copy: PathBuf) {
+        let repair = Repair::Rewrote(path.clone());
+        if !self.done.contains(&repair) {
+            self.done.push(repair);
+        }
+        self.saved.insert(path, copy);
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let notice = |repair: &Repair| match repair {
+            Repair::Rewrote(path) if let Some(copy) = self.saved.get(path) => {
+                format!("{repair}; what was there is saved as {}", copy.display())
+            }
+            _ => repair.to_string(),
+        };
+        self.done.iter().map(notice).collect()
     }
 }

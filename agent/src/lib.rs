@@ -1,7 +1,7 @@
 //! The node agent.
 //!
 //! - [`daemon`] runs the trial against a [`host::Host`]; [`connection`] links it to the coordinator.
-//! - [`linux`] is the real host, with one module per thing that it manages.
+//! - [`linux`] is the real host. It is made of `tasks` and `parts`, which stand on `sys`.
 //! - [`join`] enrolls, [`state`] is what is stored, and [`status`] explains the node to a person on it.
 //!
 //! The agent links no Kubernetes client and opens no port on the host.
@@ -11,6 +11,9 @@ pub mod daemon;
 pub mod host;
 pub mod join;
 pub mod linux;
+mod parts;
 mod results;
 pub mod state;
 pub mod status;
+mod sys;
+mod tasks;

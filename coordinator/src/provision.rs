@@ -2,7 +2,7 @@
 
 use drover_engine::planner::{Management, Step};
 use drover_proto::v1;
-use drover_spec::host::Requirements;
+use drover_spec::provision::Requirements;
 use drover_spec::{Cluster, Pool, Role};
 
 use crate::fleet::Node;

@@ -126,6 +126,14 @@ fn create_folder(folder: &Path) -> io::Result<()> {
     File::open(folder_of(folder))?.sync_all()
 }
 
+/// Removes every file in `folder` that is not among `needed`.
+pub fn keep_only(folder: &str, needed: &[PathBuf]) -> Result<(), FileError> {
+    for file in children(Path::new(folder)).filter(|file| !needed.contains(file)) {
+        remove(&file)?;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,12 +8,13 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::host::{Provision, Requirements};
-use crate::kubernetes::{ApiService, KEYRING, Kubernetes, Membership};
+use crate::kubernetes::{ApiService, Kubernetes, Membership};
 use crate::layer::{Layer, Merged};
-use crate::placement::{Index, Matcher};
+use crate::matcher::{Index, Matcher};
+use crate::names::KEYRING;
+use crate::provision::{Provision, Requirements};
 use crate::setting::Entry;
-use crate::{Digest, Location, NodeConfig, NodeIdentity, Placement, RolloutPolicy};
+use crate::{Digest, Location, Mac, NodeConfig, NodeIdentity, Placement, RolloutPolicy, Serial};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -246,5 +247,55 @@ impl fmt::Display for Role {
             Role::Etcd => "etcd",
             Role::Worker => "worker",
         })
+    }
+}
+
+impl Cluster {
+    /// The entries that give a `mac` or a `serial`, each with its pool and its name.
+    pub fn machines(&self) -> impl Iterator<Item = (&Pool, &str, Option<Mac>, Option<&Serial>)> {
+        let entries =
+            self.pools.iter().flat_map(|pool| pool.nodes.iter().map(move |it| (pool, it)));
+        entries.filter(|(_, node)| node.mac.is_some() || node.serial.is_some()).filter_map(
+            |(pool, node)| Some((pool, node.name.as_deref()?, node.mac, node.serial.as_ref())),
+        )
+    }
+
+    pub fn install_disk(&self, name: &str) -> Option<&str> {
+        let mut listed = self.pools.iter().flat_map(|pool| &pool.nodes);
+        listed.find(|it| it.name.as_deref() == Some(name))?.install_disk.as_deref()
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// The part of the spec's meaning that is about where machines come from. `None` if it has
+    /// none, so that such a spec keeps the digest that is stored for it.
+    pub(crate) fn supply(&self) -> Option<serde_json::Value> {
+        let pools = self.pools.iter().filter(|pool| pool.ephemeral || pool.size.is_some());
+        let pools: Vec<_> = pools.map(|pool| (&pool.name, pool.ephemeral, pool.size)).collect();
+        let mut machines: Vec<_> =
+            self.machines().map(|(_, name, mac, serial)| (name, mac, serial)).collect();
+        machines.sort();
+        let listed = self.pools.iter().flat_map(|pool| &pool.nodes);
+        let disks: BTreeMap<_, _> =
+            listed.filter_map(|it| it.name.as_ref().zip(it.install_disk.as_ref())).collect();
+        let supply = (!pools.is_empty() || !machines.is_empty())
+            .then(|| serde_json::json!([pools, machines]));
+        if disks.is_empty() { supply } else { Some(serde_json::json!([supply, disks])) }
+    }
+}
+
+impl Index {
+    pub fn of(pools: &[Pool]) -> Index {
+        let mut index = Index::default();
+        for (pool, Pool { nodes, .. }) in pools.iter().enumerate() {
+            for (listed, node) in nodes.iter().enumerate() {
+                let at = Placement { pool, listed: Some(listed) };
+                index.names.extend(node.name.clone().map(|name| (name, at)));
+                index.addresses.extend(node.address.map(|address| (address, at)));
+            }
+        }
+        index
     }
 }

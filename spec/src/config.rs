@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::host::{Proxy, Sysctl};
+use crate::kubernetes::{ControlPlane, Release};
 use crate::{ChosenDisk, Digest, HostSetting, Mount, Taint, VolumeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +81,11 @@ impl NodeConfig {
         Digest::of(self.to_json().as_bytes())
     }
 
+    /// Whether the two agree in `host`, and in the secrets that it may name.
+    pub fn has_same_host(&self, other: &NodeConfig) -> bool {
+        self.host == other.host && self.secrets == other.secrets
+    }
+
     pub fn to_json(&self) -> String {
         // Every map here has string keys, so serializing cannot fail.
         serde_json::to_string(self).unwrap_or_default()
@@ -94,5 +101,35 @@ impl NodeConfig {
             .into_iter()
             .map(|(key, entry)| (key.to_string(), entry.to_string()))
             .collect()
+    }
+}
+
+impl NodeConfig {
+    pub fn sysctls(&self) -> BTreeMap<&str, &str> {
+        let pairs = self.host.iter().filter_map(|setting| match setting {
+            HostSetting::Sysctl(Sysctl { name, value }) => Some((&**name, &**value)),
+            _ => None,
+        });
+        pairs.collect()
+    }
+
+    pub fn proxy(&self) -> Option<&Proxy> {
+        self.host
+            .iter()
+            .find_map(|it| if let HostSetting::Proxy(it) = it { Some(it) } else { None })
+    }
+
+    pub fn has_file(&self, wanted: &str) -> bool {
+        self.host.iter().any(|it| matches!(it, HostSetting::File(file) if file.path == wanted))
+    }
+}
+
+impl NodeConfig {
+    pub fn control_plane(&self) -> Option<&ControlPlane> {
+        self.kubernetes.as_ref()?.control_plane.as_deref()
+    }
+
+    pub fn version(&self) -> Option<Release> {
+        self.kubernetes.as_ref()?.version
     }
 }

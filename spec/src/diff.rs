@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::kubelet::{self, effective::CPU_STATE_FILE};
-use crate::kubernetes::KEYRING;
+use crate::kubelet::effective::CPU_STATE_FILE;
 use crate::mount::is_within;
+use crate::names::KEYRING;
 use crate::setting::{Entry, Key};
-use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect};
+use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect, kubelet};
 
 /// Each takes a node out of every load balancer, or out of the reckoning of whether a zone is down.
 const BALANCER_LABELS: [&str; 3] = [

@@ -1,13 +1,11 @@
 //! How a machine that boots from the network is recognised. Both values are its own claims.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::quote;
-use crate::{Cluster, Pool};
 
 const MAX_SERIAL: usize = 64;
 
@@ -98,41 +96,5 @@ impl fmt::Display for Mac {
 impl fmt::Display for Serial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
-    }
-}
-
-impl Cluster {
-    /// The entries that give a `mac` or a `serial`, each with its pool and its name.
-    pub fn machines(&self) -> impl Iterator<Item = (&Pool, &str, Option<Mac>, Option<&Serial>)> {
-        let entries =
-            self.pools.iter().flat_map(|pool| pool.nodes.iter().map(move |it| (pool, it)));
-        entries.filter(|(_, node)| node.mac.is_some() || node.serial.is_some()).filter_map(
-            |(pool, node)| Some((pool, node.name.as_deref()?, node.mac, node.serial.as_ref())),
-        )
-    }
-
-    pub fn install_disk(&self, name: &str) -> Option<&str> {
-        let mut listed = self.pools.iter().flat_map(|pool| &pool.nodes);
-        listed.find(|it| it.name.as_deref() == Some(name))?.install_disk.as_deref()
-    }
-
-    pub fn pool(&self, name: &str) -> Option<&Pool> {
-        self.pools.iter().find(|pool| pool.name == name)
-    }
-
-    /// The part of the spec's meaning that is about where machines come from. `None` if it has
-    /// none, so that such a spec keeps the digest that is stored for it.
-    pub(crate) fn supply(&self) -> Option<serde_json::Value> {
-        let pools = self.pools.iter().filter(|pool| pool.ephemeral || pool.size.is_some());
-        let pools: Vec<_> = pools.map(|pool| (&pool.name, pool.ephemeral, pool.size)).collect();
-        let mut machines: Vec<_> =
-            self.machines().map(|(_, name, mac, serial)| (name, mac, serial)).collect();
-        machines.sort();
-        let listed = self.pools.iter().flat_map(|pool| &pool.nodes);
-        let disks: BTreeMap<_, _> =
-            listed.filter_map(|it| it.name.as_ref().zip(it.install_disk.as_ref())).collect();
-        let supply = (!pools.is_empty() || !machines.is_empty())
-            .then(|| serde_json::json!([pools, machines]));
-        if disks.is_empty() { supply } else { Some(serde_json::json!([supply, disks])) }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::NodeConfig;
+use crate::location::Span;
 use crate::setting::{Entry, Key};
-use crate::source::Span;
 
 /// One setting as written. Without an entry, it removes what was inherited.
 #[derive(Debug)]

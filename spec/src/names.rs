@@ -2,6 +2,9 @@
 
 use crate::text::quote;
 
+/// The secret in which the coordinator keeps the keys that encrypt Secrets.
+pub const KEYRING: &str = "kubernetes-encryption";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} is not a valid {what}; {rule}", quote(.name))]
 pub struct NameError {
@@ -109,6 +112,27 @@ pub fn kubelet_may_set_label(key: &str) -> bool {
         || under("node.kubernetes.io")
         || under("kubelet.kubernetes.io")
         || WELL_KNOWN.contains(&key)
+}
+
+/// A sysctl's name, whether it was written with dots or as a path.
+pub(crate) fn dotted(name: &str) -> String {
+    let is_path = name.chars().find(|c| matches!(c, '.' | '/')) == Some('/');
+    if is_path { swap_separators(name) } else { name.to_owned() }
+}
+
+/// Between a sysctl's name and its path below `/proc/sys`, either way. A part may itself hold a dot.
+pub fn swap_separators(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c == '.' {
+                '/'
+            } else if c == '/' {
+                '.'
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 #[cfg(test)]

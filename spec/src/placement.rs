@@ -1,36 +1,10 @@
 //! Which pool a node belongs to: the one that lists it, else its token's, else the one that it matches.
 
-use std::collections::{BTreeSet, HashMap};
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 
-use ipnet::IpNet;
-use serde::{Serialize, Serializer};
-use wildmatch::WildMatch;
-
+use crate::matcher::{NodeIdentity, Placement};
 use crate::text::quote;
 use crate::{Cluster, ListedNode, Pool};
-
-#[derive(Clone, Copy, Debug)]
-pub struct NodeIdentity<'a> {
-    pub name: &'a str,
-    pub addresses: &'a [IpAddr],
-    /// The pool that its enrollment token was bound to.
-    pub token_pool: Option<&'a str>,
-}
-
-impl NodeIdentity<'_> {
-    /// A dual-stack socket reports an IPv4 peer as `::ffff:a.b.c.d`.
-    pub(crate) fn ips(&self) -> impl Iterator<Item = IpAddr> {
-        self.addresses.iter().map(IpAddr::to_canonical)
-    }
-}
-
-/// Indexes into [`Cluster::pools`] and [`Pool::nodes`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Placement {
-    pub pool: usize,
-    pub listed: Option<usize>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
@@ -44,46 +18,6 @@ pub enum PlacementError {
         second: String,
         second_pool: String,
     },
-}
-
-/// A pool's `match`. A node must meet one entry of each list that is not empty.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Matcher {
-    #[serde(serialize_with = "patterns")]
-    pub names: Vec<WildMatch>,
-    pub cidrs: BTreeSet<IpNet>,
-}
-
-fn patterns<S: Serializer>(names: &[WildMatch], serializer: S) -> Result<S::Ok, S::Error> {
-    names.iter().map(WildMatch::to_string).collect::<BTreeSet<_>>().serialize(serializer)
-}
-
-impl Matcher {
-    fn matches(&self, node: &NodeIdentity) -> bool {
-        (self.names.is_empty() || self.names.iter().any(|pattern| pattern.matches(node.name)))
-            && (self.cidrs.is_empty()
-                || node.ips().any(|ip| self.cidrs.iter().any(|cidr| cidr.contains(&ip))))
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Index {
-    names: HashMap<String, Placement>,
-    addresses: HashMap<IpAddr, Placement>,
-}
-
-impl Index {
-    pub fn of(pools: &[Pool]) -> Index {
-        let mut index = Index::default();
-        for (pool, Pool { nodes, .. }) in pools.iter().enumerate() {
-            for (listed, node) in nodes.iter().enumerate() {
-                let at = Placement { pool, listed: Some(listed) };
-                index.names.extend(node.name.clone().map(|name| (name, at)));
-                index.addresses.extend(node.address.map(|address| (address, at)));
-            }
-        }
-        index
-    }
 }
 
 impl Cluster {

@@ -6,9 +6,9 @@ use miette::{
     LabeledSpan, MietteError, MietteSpanContents, Severity, SourceCode, SourceSpan, SpanContents,
 };
 
-use crate::source::Span;
+use crate::location::Span;
 use crate::text::{is_control, printable};
-use crate::{Location, Source};
+use crate::{Location, MAX_SPEC_BYTES, Source};
 
 /// How many errors, and how many warnings, one run reports.
 pub const MAX_PROBLEMS: usize = 100;
@@ -182,4 +182,33 @@ impl SourceCode for Excerpt {
             found.line_count(),
         )))
     }
+}
+
+impl Source {
+    /// Decodes UTF-8, or UTF-16 that starts with a byte order mark.
+    pub fn from_bytes(name: String, bytes: &[u8]) -> Result<Source, Problem> {
+        if bytes.len() > MAX_SPEC_BYTES {
+            return Err(too_large().in_file(&name));
+        }
+        match encoding_rs::UTF_8.decode(bytes) {
+            (text, _, false) => Ok(Source { name, text: text.into_owned() }),
+            (text, _, true) => {
+                let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+                let source = Source { name, text: text.to_string() };
+                Err(not_text(&source, before.len()))
+            }
+        }
+    }
+}
+
+pub(crate) fn too_large() -> Problem {
+    Problem::error(format!("the spec is larger than {} MiB", MAX_SPEC_BYTES >> 20))
+        .with_help("move settings that nodes share to their pool, and pick nodes with `match`")
+}
+
+pub(crate) fn not_text(source: &Source, offset: usize) -> Problem {
+    let line = 1 + source.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    Problem::error("the file is not UTF-8 text")
+        .with_help("save it as UTF-8")
+        .at(source, Span { file: 0, start: offset, end: offset, line })
 }

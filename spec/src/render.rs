@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::host::Content;
 use crate::quantity::format_bytes;
+use crate::value::without_defaults;
 use crate::{
-    Cluster, HostSetting, Mount, MountSource, NodeConfig, Placement, Taint, VolumeKind, VolumeSet,
+    Cluster, Mount, MountSource, NodeConfig, Placement, Taint, VolumeKind, VolumeSet, host,
 };
 
 impl Cluster {
@@ -52,47 +52,10 @@ impl NodeConfig {
             written["volumes"] = self.volumes.iter().map(volume_set).collect();
         }
         if !self.host.is_empty() {
-            written["host"] = host(&self.host);
+            written["host"] = host::render(&self.host);
         }
         written
     }
-}
-
-fn host(settings: &[HostSetting]) -> Value {
-    let mut host = json!({});
-    for setting in settings {
-        let (key, value) = match setting {
-            HostSetting::Sysctl { name, value } => {
-                host["sysctl"][name] = json!(value);
-                continue;
-            }
-            HostSetting::KernelModule(name) => ("kernelModules", json!([name])),
-            HostSetting::KernelArgs(words) => ("kernelArgs", json!(words)),
-            HostSetting::SshKey { user, key } if user == "root" => ("sshKeys", json!([key])),
-            HostSetting::SshKey { user, key } => ("sshKeys", json!([{"user": user, "key": key}])),
-            HostSetting::File { path, content, mode } => {
-                let (Content::Text(value) | Content::Secret(value)) = content;
-                let source = if matches!(content, Content::Text(_)) { "content" } else { "secret" };
-                ("files", json!([{"path": path, source: value, "mode": format!("{mode:04o}")}]))
-            }
-            HostSetting::Proxy(proxy) => ("proxy", without_defaults(json!(proxy))),
-            HostSetting::Registry(registry) => {
-                ("registries", json!([without_defaults(json!(registry))]))
-            }
-            HostSetting::PreInstallScript { script, timeout } => {
-                let timeout = humantime::format_duration(*timeout).to_string();
-                ("preInstallScript", json!({"script": script, "timeout": timeout}))
-            }
-            HostSetting::Programs(all) => {
-                ("programs", all.iter().map(|it| without_defaults(json!(it))).collect())
-            }
-        };
-        match (&mut host[key], value) {
-            (Value::Array(earlier), Value::Array(more)) => earlier.extend(more),
-            (place, value) => *place = value,
-        }
-    }
-    host
 }
 
 fn mount(mount: &Mount) -> Value {
@@ -135,9 +98,4 @@ fn volume_set(set: &VolumeSet) -> Value {
     written["storageClass"] = json!(set.storage_class);
     written["adopt"] = json!(set.adopt.then_some(true));
     without_defaults(written)
-}
-
-fn without_defaults(mut map: Value) -> Value {
-    map.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| !value.is_null()));
-    map
 }

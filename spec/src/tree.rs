@@ -6,13 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_saphyr::granit_parser::{
-    self as yaml, ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag,
-};
+use serde_saphyr::granit_parser as yaml;
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
-pub use crate::source::Span;
+pub use crate::location::Span;
 use crate::text::quote;
-use crate::{MAX_PROBLEMS, MAX_SPEC_BYTES, Problem, Source, source};
+use crate::{MAX_PROBLEMS, MAX_SPEC_BYTES, Problem, Source, problem};
 
 pub const MAX_DEPTH: usize = 64;
 /// Keys, scalars, lists and maps as written.
@@ -129,11 +128,11 @@ fn build(
     dialect: Dialect,
 ) -> Result<Parsed, Problem> {
     if source.text.len() > MAX_SPEC_BYTES {
-        return Err(source::too_large().in_file(&source.name));
+        return Err(problem::too_large().in_file(&source.name));
     }
     // UTF-16 without its mark, or a file that was cut short by a crash.
     if let Some(offset) = source.text.find('\0') {
-        return Err(source::not_text(source, offset));
+        return Err(problem::not_text(source, offset));
     }
     let mut builder = Builder {
         source,

@@ -1,9 +1,14 @@
 //! The plain values that any part of a spec may hold.
 
 use std::net::IpAddr;
+use std::time::Duration;
+
+use serde_json::Value;
 
 use crate::quantity::QuantityError;
 use crate::text::{fold, quote, suggest};
+
+pub const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValueError {
@@ -63,4 +68,40 @@ pub(crate) fn parse_ip(text: &str) -> Result<IpAddr, ValueError> {
 pub(crate) fn has_host_and_port(authority: &http::uri::Authority) -> bool {
     !authority.host().is_empty()
         && (authority.as_str() == authority.host() || authority.port_u16().is_some())
+}
+
+/// Letters, digits and `others`, starting with a letter or a digit.
+pub fn word(
+    text: &str,
+    others: &str,
+    what: &'static str,
+    help: &str,
+) -> Result<String, ValueError> {
+    let fits = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+    if fits { Ok(text.to_owned()) } else { Err(invalid(text, what, help)) }
+}
+
+pub fn without_defaults(mut map: Value) -> Value {
+    map.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| !value.is_null()));
+    map
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err(invalid(text, "in range", "use at most 30 days, and a small `m` for minutes")),
+        Err(_) => {
+            Err(invalid(text, "a duration", "write a number with a unit, such as 30s, 5m or 1h30m"))
+        }
+    }
+}
+
+pub fn parse_timeout(text: &str) -> Result<Duration, ValueError> {
+    match parse_duration(text)? {
+        timeout if timeout < Duration::from_secs(1) => {
+            Err(invalid(text, "long enough", "use 1s or more"))
+        }
+        timeout => Ok(timeout),
+    }
 }

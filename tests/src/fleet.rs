@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use drover_agent::connection::Connection;
 use drover_agent::daemon::Daemon;
-use drover_agent::host::{Host, KubeletView, Transition};
+use drover_agent::host::{Host, KubeletView, Repairs, Transition};
 use drover_agent::join::{self, JoinError, Joined};
 use drover_agent::state::{Disk, Store};
 use drover_engine::Time;
@@ -143,8 +143,8 @@ impl Host for FakeHost {
         Ok(())
     }
 
-    async fn repair(&self, _: &NodeConfig) -> Result<Vec<String>, io::Error> {
-        Ok(Vec::new())
+    async fn repair(&self, _: &NodeConfig) -> Result<Repairs, io::Error> {
+        Ok(Repairs::default())
     }
 
     async fn errand(&self, _: &NodeConfig, task: Task) -> Result<ErrandResult, String> {

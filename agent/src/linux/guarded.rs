@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_proto::text::error_chain;
-use drover_proto::v1::{
-    CheckResult, ErrandResult, Facts, Rival, StorageReport, errand::Task, to_agent::Message,
-};
+use drover_proto::v1::errand::Task;
+use drover_proto::v1::to_agent::Message;
+use drover_proto::v1::{CheckResult, ErrandResult, Facts, Rival, StorageReport};
 use drover_spec::NodeConfig;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::timeout;
 
-use super::{HostError, Linux, thread};
-use crate::host::{Host, KubeletView, Transition};
+use super::Linux;
+use crate::host::{Host, KubeletView, Repairs, Transition};
+use crate::sys::error::HostError;
+use crate::sys::thread;
 
 const LOOK_PATIENCE: Duration = Duration::from_secs(10);
 /// Less than the coordinator waits for a plan.
@@ -117,7 +119,7 @@ impl Host for Guarded {
         if apply_hangs { Err(HostError::Hangs("a step of the change".into())) } else { Ok(()) }
     }
 
-    async fn repair(&self, confirmed: &NodeConfig) -> Result<Vec<String>, HostError> {
+    async fn repair(&self, confirmed: &NodeConfig) -> Result<Repairs, HostError> {
         let turn = self.turn().await.ok_or(HostError::Hangs("an earlier step".into()))?;
         let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
         thread::run(async move {

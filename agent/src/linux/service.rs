@@ -4,14 +4,27 @@ use std::path::Path;
 
 use drover_proto::durable::{self, FileError};
 
-use super::{HostError, Linux, OWN_UNIT};
+use super::Linux;
+use crate::sys::error::HostError;
+use crate::sys::systemd::Job;
 
 const PACKAGED_UNIT: &str = include_str!("../../../systemd/drover-agent.service");
 const UNIT: &str = "/usr/local/lib/systemd/system/drover-agent.service";
 /// A copy, since root must not run at every boot what lies in a user's `~/.cargo/bin`.
 const PROGRAM: &str = "/usr/local/bin/drover-agent";
+const OWN_UNIT: &str = "drover-agent.service";
 
 impl Linux {
+    /// Returns false if the unit is not installed.
+    pub async fn start_own_service(&self) -> Result<bool, HostError> {
+        if self.systemd.unit(OWN_UNIT).await?.is_none() {
+            return Ok(false);
+        }
+        self.systemd.enable(OWN_UNIT).await?;
+        self.systemd.run(Job::Restart, OWN_UNIT).await?;
+        Ok(true)
+    }
+
     /// Returns false, with nothing written, if the unit comes from somewhere else.
     pub async fn install_own_service(&self) -> Result<bool, HostError> {
         let present = self.systemd.unit(OWN_UNIT).await?;

@@ -248,7 +248,7 @@ pub fn impact(case: &Case<'_>) -> Impact {
 /// The script runs only before a join, and this node has joined.
 fn weigh_script(case: &Case<'_>, impact: &mut Impact) {
     let is_new = |it: &HostSetting| {
-        matches!(it, HostSetting::PreInstallScript { .. }) && !case.have.host.contains(it)
+        matches!(it, HostSetting::PreInstallScript(_)) && !case.have.host.contains(it)
     };
     match (case.want.host.iter().any(is_new), case.provisions) {
         (false, _) => {}

@@ -1,9 +1,9 @@
 //! The top level, pools and rollouts.
 
-use super::Shape::{Choice, Either, List, Map, Of, Switch};
+use crate::shape::{DURATION, NUMBER, SIZE, Section, TEXT, TEXTS, section};
+use crate::shape::Shape::{Choice, Either, List, Map, Of, Switch};
 use super::kubernetes::{API_SERVICE, KUBERNETES};
 use super::settings::{DEFAULTS, HOST_KEY, KUBELET_KEY, LABELS, MOUNTS, TAINTS, VOLUMES};
-use super::{DURATION, NUMBER, SIZE, Section, TEXT, TEXTS, section};
 
 pub const TOP: Section = section("Cluster", &[], &[
     ("apiVersion", Choice(&["drover/v1"]), "Needed in at least one file, like `kind` and `name`."),

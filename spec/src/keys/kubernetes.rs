@@ -1,7 +1,7 @@
 //! `kubernetes` and `apiServices`.
 
-use super::Shape::{self, Choice, Either, Foreign, List, Map, Of, Switch};
-use super::{DURATION, Key, NUMBER, PATH, SECRET, Section, TEXT, TEXTS, section};
+use crate::shape::{DURATION, Key, NUMBER, PATH, SECRET, Section, TEXT, TEXTS, section};
+use crate::shape::Shape::{Choice, Either, Foreign, List, Map, Of, Switch, self};
 
 pub const LEVELS: &[&str] = &["privileged", "baseline", "restricted"];
 pub const LIMITS: &[&str] = &["Server", "Namespace", "User", "SourceAndObject"];

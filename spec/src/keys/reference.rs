@@ -1,7 +1,7 @@
 //! Keeps `docs/reference/spec.md` current. `UPDATE_DOCS=1` writes it.
 
 use super::cluster::TOP;
-use super::{Section, Shape};
+use crate::shape::{Section, Shape};
 
 const HEAD: &str = "# Every key of the spec
 

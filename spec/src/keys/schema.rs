@@ -4,9 +4,9 @@
 use serde_json::{Map, Value, json};
 
 use super::cluster::TOP;
-use super::{Section, Shape};
 use crate::kubelet::catalog::{CONFIG, FLAGS};
 use crate::kubelet::types::Type;
+use crate::shape::{Section, Shape};
 use crate::text::fold;
 
 pub fn json_schema() -> Value {

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::types::Field;
 use super::types::Type::{self, *};
-
-/// A field's name, the flag that sets it (or ""), and its type.
-pub(crate) type Field = (&'static str, &'static str, Type);
 
 const I32: i64 = i32::MAX as i64;
 const INT: Type = Int(-I32 - 1, I32);

@@ -77,10 +77,10 @@ pub fn rules_between(before: &Config, after: &Config) -> BTreeSet<Rule> {
 
 /// Whether a kubelet with these `allowedUnsafeSysctls` admits a pod that sets `sysctl`.
 pub fn admits_sysctl(allowed: &[String], sysctl: &str) -> bool {
-    let sysctl = crate::host::dotted(sysctl);
-    let allows = |pattern: &String| match crate::host::dotted(pattern).strip_suffix('*') {
+    let sysctl = crate::names::dotted(sysctl);
+    let allows = |pattern: &String| match crate::names::dotted(pattern).strip_suffix('*') {
         Some(prefix) => sysctl.starts_with(prefix),
-        None => crate::host::dotted(pattern) == sysctl,
+        None => crate::names::dotted(pattern) == sysctl,
     };
     SAFE_SYSCTLS.contains(&&*sysctl) || allowed.iter().any(allows)
 }

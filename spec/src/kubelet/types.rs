@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::catalog::Field;
 use crate::quantity;
 use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip};
 
@@ -170,3 +169,6 @@ pub fn parse_cpu_list(text: &str) -> Result<Vec<u32>, ValueError> {
     }
     Ok(cpus)
 }
+
+/// A field's name, the flag that sets it (or ""), and its type.
+pub(crate) type Field = (&'static str, &'static str, Type);

@@ -7,15 +7,13 @@ mod release;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use control_plane::{Audit, Bind, Bucket, Component, ControlPlane, Tuning, Vip, Webhook};
-pub use release::Release;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::control_plane::{Audit, Bind, Bucket, Component, ControlPlane, Tuning, Vip, Webhook};
+pub use self::release::Release;
 use crate::Digest;
-
-/// The secret in which the coordinator keeps the keys that encrypt Secrets.
-pub const KEYRING: &str = "kubernetes-encryption";
+pub use crate::names::KEYRING;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -98,15 +96,5 @@ impl Kubernetes {
             Manifest::Unread(path) => Some(path.as_str()),
             _ => None,
         })
-    }
-}
-
-impl crate::NodeConfig {
-    pub fn control_plane(&self) -> Option<&ControlPlane> {
-        self.kubernetes.as_ref()?.control_plane.as_deref()
-    }
-
-    pub fn version(&self) -> Option<Release> {
-        self.kubernetes.as_ref()?.version
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Reader;
 use crate::kubelet::catalog::{DEFAULT_EVICTION_HARD, FLAGS};
 use crate::kubelet::flags::{flag_name, flag_pairs, flag_value, split_flag};
 use crate::kubelet::types::Type;
 use crate::layer::Item;
+use crate::reader::Reader;
 use crate::setting::{Entry, Key};
 use crate::text::{closest, quote};
 use crate::tree::{Node, Pair, Span};

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value};
 
-use super::Reader;
 use super::args::CARRIED;
 use crate::kubelet::catalog::CONFIG;
 use crate::kubelet::field_of_flag;
 use crate::kubelet::flags::flag_name;
 use crate::kubelet::types::Type;
 use crate::layer::Item;
+use crate::reader::Reader;
 use crate::setting::{Entry, Key};
 use crate::text::{closest, quote, suggest};
 use crate::tree::{Kind, Node, Pair, Span};

@@ -1,10 +1,9 @@
 //! The entries of `rollout.gates`.
 
-use super::{Reader, Record};
-use crate::keys;
+use crate::reader::{Reader, Record};
 use crate::tree::Node;
 use crate::value::{ValueError, invalid, parse_choice};
-use crate::{Gate, WorkloadKind, names};
+use crate::{Gate, WorkloadKind, keys, names};
 
 impl Reader<'_> {
     pub(super) fn gate(&mut self, node: &Node) -> Option<Gate> {

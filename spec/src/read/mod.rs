@@ -3,11 +3,10 @@
 mod args;
 mod fields;
 mod gates;
-mod host;
 mod kubernetes;
 mod mounts;
 mod pools;
-mod reader;
+mod provision;
 mod refused;
 mod resolved;
 mod rollout;
@@ -16,15 +15,13 @@ mod storage;
 mod supply;
 mod windows;
 
-use reader::{Reader, Record, Standing};
-
-use crate::keys;
-use crate::placement::Index;
+use self::settings::Sections;
+use crate::matcher::Index;
+use crate::reader::{Reader, Record, SPEC, Standing};
 use crate::text::quote;
 use crate::tree::{self, Node, Usage};
-use crate::{Cluster, MAX_SPEC_BYTES, Problem, RolloutPolicy, Source, names, source};
+use crate::{Cluster, MAX_SPEC_BYTES, Problem, RolloutPolicy, Source, keys, names, problem};
 
-const SPEC: &str = "the spec";
 const HEADER_HELP: &str =
     "a spec starts with `apiVersion: drover/v1`, `kind: Cluster` and a `name`";
 
@@ -47,7 +44,7 @@ pub fn load_stored(sources: &[Source]) -> Result<Cluster, Vec<Problem>> {
 
 fn read(sources: &[Source], standing: Standing) -> Result<Loaded, Vec<Problem>> {
     if sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SPEC_BYTES {
-        return Err(vec![source::too_large()]);
+        return Err(vec![problem::too_large()]);
     }
     let mut reader = Reader::new(sources, standing);
     let mut documents = Vec::new();
@@ -97,7 +94,8 @@ impl Reader<'_> {
         let defaults = self
             .once(&parts, "defaults")
             .and_then(|node| self.record(node, "`defaults`", &keys::DEFAULTS));
-        let defaults = defaults.map(|record| self.layer(&record)).unwrap_or_default();
+        let defaults =
+            defaults.map(|record| self.layer(&record, &mut Sections::new())).unwrap_or_default();
         let rollout = self.once(&parts, "rollout");
         let rollout = self.rollout(rollout, &RolloutPolicy::default());
         let maintenance = self

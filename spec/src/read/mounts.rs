@@ -1,13 +1,12 @@
 //! The entries of `mounts`.
 
-use super::{Reader, Record};
-use crate::keys;
 use crate::layer::Item;
+use crate::reader::{Reader, Record};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid};
-use crate::{Mount, MountSource, mount, quantity};
+use crate::{Mount, MountSource, keys, mount, quantity};
 
 const SOURCES: [&str; 5] = ["tmpfs", "bind", "device", "nfs", "disk"];
 /// Keys that mean something beside only one source.

@@ -6,21 +6,24 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use super::Reader;
-use crate::keys;
+use super::settings::Sections;
 use crate::layer::Layer;
-use crate::placement::Matcher;
+use crate::matcher::Matcher;
+use crate::reader::Reader;
 use crate::text::{fold, suggest};
 use crate::tree::{Node, Span};
 use crate::value::{ValueError, invalid, parse_ip};
-use crate::{ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, names};
+use crate::{
+    ListedNode, MAX_NODES, MAX_POOLS, Maintenance, Pool, Role, RolloutPolicy, keys, names,
+};
 
 /// Inheritance multiplies settings just as aliases do, so it has a limit of its own.
 const MAX_RESOLVED_WEIGHT: usize = 512 << 20;
 
-/// What the pools so far have claimed.
+/// What the pools so far have claimed, and the sections that they have read.
 #[derive(Default)]
 struct Claims {
+    sections: Sections,
     pools: HashMap<String, Span>,
     /// Names and addresses together, since either can be a node's id.
     nodes: HashMap<String, Span>,
@@ -102,7 +105,7 @@ impl Reader<'_> {
             rollout: self.rollout(record.get("rollout"), rollout),
             nodes,
             matcher: record.get("match").and_then(|node| self.matcher(node)),
-            layer: self.layer(&record),
+            layer: self.layer(&record, &mut claims.sections),
             provision: record.get("provision").and_then(|node| self.provision(node)),
             requires: record
                 .get("requires")
@@ -137,7 +140,7 @@ impl Reader<'_> {
             install_disk = record
                 .get("installDisk")
                 .and_then(|it| self.checked(it, "`installDisk`", crate::check_install_disk));
-            (record.get("name"), record.get("address"), self.layer(&record))
+            (record.get("name"), record.get("address"), self.layer(&record, &mut claims.sections))
         } else if node.as_str().is_some_and(looks_like_address) {
             (None, Some(node), Layer::default())
         } else {

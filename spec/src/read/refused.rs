@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Reader;
 use crate::kubelet::field_of_flag;
+use crate::reader::Reader;
 use crate::tree::Span;
 
 /// Why, and what to do instead.

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Reader;
+use crate::host::File;
 use crate::kubelet::effective::overridden;
 use crate::layer::{Item, Layer, Merged};
+use crate::reader::Reader;
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::{HostSetting, Pool};
@@ -74,7 +75,7 @@ impl Reader<'_> {
         let (mut files, mut registries) = (BTreeMap::new(), BTreeSet::new());
         for (item, entry) in merged.entries() {
             match entry {
-                Entry::Host(HostSetting::File { path, .. }) => {
+                Entry::Host(HostSetting::File(File { path, .. })) => {
                     files.insert(Path::new(path), item.span);
                 }
                 Entry::Host(HostSetting::Registry(registry)) => registries.extend(registry.files()),

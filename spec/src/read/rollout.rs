@@ -1,14 +1,11 @@
 //! `rollout`, for the cluster and for a pool.
 
-use std::time::Duration;
-
-use super::{Reader, Record};
-use crate::keys;
+use crate::reader::{Reader, Record};
 use crate::tree::Node;
-use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int};
-use crate::{MAX_NODES, MaxUnavailable, OnFailure, ProofStep, RolloutPolicy, names};
-
-const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
+use crate::value::{
+    ValueError, invalid, parse_bool, parse_choice, parse_duration, parse_int, parse_timeout,
+};
+use crate::{MAX_NODES, MaxUnavailable, OnFailure, ProofStep, RolloutPolicy, keys, names};
 
 impl Reader<'_> {
     /// `base` with the keys of `node` on top. Null gives a key its built-in default back.
@@ -134,25 +131,6 @@ fn parse_budget(text: &str) -> Result<MaxUnavailable, ValueError> {
     budget.map_err(|_| {
         invalid(text, "a number of nodes", format!("write 1 to {MAX_NODES}, or 1% to 100%"))
     })
-}
-
-pub(super) fn parse_duration(text: &str) -> Result<Duration, ValueError> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err(invalid(text, "in range", "use at most 30 days, and a small `m` for minutes")),
-        Err(_) => {
-            Err(invalid(text, "a duration", "write a number with a unit, such as 30s, 5m or 1h30m"))
-        }
-    }
-}
-
-pub(super) fn parse_timeout(text: &str) -> Result<Duration, ValueError> {
-    match parse_duration(text)? {
-        timeout if timeout < Duration::from_secs(1) => {
-            Err(invalid(text, "long enough", "use 1s or more"))
-        }
-        timeout => Ok(timeout),
-    }
 }
 
 fn parse_on_failure(text: &str) -> Result<OnFailure, ValueError> {

@@ -1,25 +1,28 @@
 //! The settings of one level, and the two simplest kinds: labels and taints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{Reader, Record};
-use crate::keys;
+use crate::host::{self, HostItem};
 use crate::layer::{Item, Layer};
+use crate::reader::{Reader, Record};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
-use crate::tree::{Node, Pair};
-use crate::{Taint, TaintEffect, names};
+use crate::tree::{Node, Pair, Span};
+use crate::{Taint, TaintEffect, keys, names};
+
+/// Sections already read, so that an anchor costs the same however many nodes use it.
+pub(super) type Sections = HashMap<(&'static str, Span), Arc<[Item]>>;
 
 impl Reader<'_> {
-    pub(super) fn layer(&mut self, record: &Record) -> Layer {
+    pub(super) fn layer(&mut self, record: &Record, sections: &mut Sections) -> Layer {
         let mut layer = Layer::default();
         for key in keys::DEFAULTS.names() {
             let Some(node) = record.get(key) else { continue };
             layer.weight += node.weight();
-            let section = self.sections.get(&(key, node.span)).cloned().unwrap_or_else(|| {
+            let section = sections.get(&(key, node.span)).cloned().unwrap_or_else(|| {
                 let section: Arc<[Item]> = self.section(key, node).unwrap_or_default().into();
-                self.sections.insert((key, node.span), section.clone());
+                sections.insert((key, node.span), section.clone());
                 section
             });
             layer.sections.push(section);
@@ -38,7 +41,14 @@ impl Reader<'_> {
             "mounts" => {
                 self.list(Some(node), &what).iter().filter_map(|node| self.mount(node)).collect()
             }
-            "host" => self.host(node)?,
+            "host" => {
+                let item = |(key, setting, span): HostItem| Item {
+                    key: Key::Host(key),
+                    entry: setting.map(Entry::Host),
+                    span,
+                };
+                host::read(self, node)?.into_iter().map(item).collect()
+            }
             "volumes" => self
                 .list(Some(node), &what)
                 .iter()
@@ -107,9 +117,5 @@ impl Reader<'_> {
             entry: (!remove).then_some(Entry::Taint(taint)),
             span: node.span,
         })
-    }
-
-    pub(super) fn is_removal(&mut self, record: &Record) -> bool {
-        self.switch(record, "remove")
     }
 }

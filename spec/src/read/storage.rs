@@ -3,24 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Reader, Record};
-use crate::keys;
 use crate::layer::{Item, Merged};
+use crate::reader::{Reader, Record};
 use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid, parse_bool, parse_int};
 use crate::{
-    DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, mount,
-    names, overlap, quantity,
+    DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, keys,
+    mount, names, overlap, quantity,
 };
 
 impl Reader<'_> {
-    pub(super) fn switch(&mut self, record: &Record, key: &str) -> bool {
-        let on = self.optional(record, key, parse_bool);
-        on.unwrap_or(false)
-    }
-
     pub(super) fn disk_request(&mut self, node: &Node, mount: &Record) -> Option<DiskRequest> {
         if node.as_str().is_some() {
             return self.fail(

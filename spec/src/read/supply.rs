@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::{Reader, Record};
+use crate::reader::{Reader, Record};
 use crate::tree::Span;
 use crate::value::{parse_bool, parse_int};
 use crate::{MAX_NODES, Role, Serial};

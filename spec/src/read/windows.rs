@@ -3,11 +3,10 @@
 use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-use super::Reader;
-use crate::Window;
-use crate::keys;
+use crate::reader::Reader;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid};
+use crate::{Window, keys};
 
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];

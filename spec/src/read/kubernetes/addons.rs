@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::keys;
 use crate::kubernetes::{Addon, Manifest};
-use crate::read::rollout::parse_timeout;
-use crate::read::{Reader, Record};
+use crate::reader::{Reader, Record};
 use crate::tree::{self, Node};
-use crate::{Source, names};
+use crate::value::parse_timeout;
+use crate::{Source, keys, names};
 
 const MAX_ADDONS: usize = 100;
 const TIMEOUT: Duration = Duration::from_secs(300);

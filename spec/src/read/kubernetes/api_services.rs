@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::keys;
 use crate::kubernetes::ApiService;
 use crate::names::{check_namespace, check_object_name};
-use crate::read::{Reader, Record};
+use crate::reader::{Reader, Record};
 use crate::tree::Node;
 use crate::value::{invalid, parse_bool, parse_int};
 

@@ -6,7 +6,7 @@ use crate::keys;
 use crate::kubelet::flags::{flag_name, split_flag};
 use crate::kubernetes::{Bind, Component, Kubernetes, Tuning, proxy};
 use crate::mount::clean_path;
-use crate::read::{Reader, Record};
+use crate::reader::{Reader, Record};
 use crate::text::{quote, suggest};
 use crate::tree::{Node, Span};
 use crate::value::{ValueError, invalid};

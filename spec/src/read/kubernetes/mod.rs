@@ -11,13 +11,14 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::pools::parse_cidr;
-use super::rollout::parse_timeout;
-use super::{Reader, Record};
-use crate::keys;
 use crate::kubernetes::{Bucket, Component, Kubernetes, Release, Schedule, Vip};
-use crate::names;
+use crate::reader::{Reader, Record};
+use crate::shape::Section;
 use crate::tree::Node;
-use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip};
+use crate::value::{
+    ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip, parse_timeout,
+};
+use crate::{keys, names};
 
 const API_PORT: u16 = 6443;
 const SCHEDULE: Schedule = Schedule { interval: Duration::from_secs(12 * 3600), keep: 6 };
@@ -98,7 +99,7 @@ impl Reader<'_> {
         &mut self,
         record: &Record<'n>,
         key: &'static str,
-        keys: &keys::Section,
+        keys: &Section,
     ) -> Option<Option<Record<'n>>> {
         let node = record.get(key)?;
         self.check_size(node, key)?;

@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use crate::keys;
 use crate::kubernetes::{Audit, ControlPlane, Webhook};
 use crate::mount::clean_path;
-use crate::read::rollout::parse_duration;
-use crate::read::{Reader, Record};
+use crate::reader::{Reader, Record};
 use crate::tree::{Kind, Node};
-use crate::value::{parse_bool, parse_choice};
+use crate::value::{parse_bool, parse_choice, parse_duration};
 
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
 

@@ -1,0 +1,180 @@
+//! The control plane's certificates, and client certificates from the cluster's CA.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_proto::credentials::{BACKDATING, der_of};
+use drover_proto::durable::{self, FileError, PRIVATE, PUBLIC};
+use drover_proto::v1::{Grant, KubernetesAccess};
+use drover_spec::kubernetes::ControlPlane;
+use rcgen::{
+    CertificateParams, CertificateSigningRequestParams, DnType, Issuer, SignatureAlgorithm,
+};
+use rustls::SignatureScheme;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::GeneralName;
+
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command;
+use crate::sys::kubeadm::manifest::{self, Manifest};
+
+const PKI: &str = "/etc/kubernetes/pki";
+const LEAVES: [&str; 6] = [
+    "apiserver.crt",
+    "apiserver-kubelet-client.crt",
+    "apiserver-etcd-client.crt",
+    "front-proxy-client.crt",
+    "etcd/server.crt",
+    "etcd/peer.crt",
+];
+/// kubeadm binds it to cluster-admin. Unlike `system:masters`, that binding can be taken away.
+const ADMINS: &str = "kubeadm:cluster-admins";
+
+fn text(name: &str) -> Result<String, HostError> {
+    durable::read(&Path::new(PKI).join(name))?
+        .ok_or(HostError::Refused(format!("there is no {PKI}/{name}")))
+}
+
+fn inspect<T>(name: &str, look: impl FnOnce(&X509Certificate) -> Option<T>) -> Option<T> {
+    look(&x509_parser::parse_x509_certificate(&der_of(&text(name).ok()?).ok()?).ok()?.1)
+}
+
+/// When the first of them ends.
+pub fn expiry() -> Option<Time> {
+    let ends = LEAVES
+        .iter()
+        .filter_map(|name| inspect(name, |it| Some(it.validity().not_after.timestamp())));
+    ends.min().map(|seconds| Time(seconds.saturating_mul(1000)))
+}
+
+pub async fn renew() -> Result<(), HostError> {
+    command::run(&["certs", "renew", "all"], &[]).await
+}
+
+fn served_names() -> Option<BTreeSet<String>> {
+    let name = |name: &GeneralName| match name {
+        GeneralName::DNSName(name) => Some((*name).to_owned()),
+        GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(*bytes)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from))
+            .ok()
+            .map(|it| it.to_string()),
+        _ => None,
+    };
+    inspect(LEAVES[0], |it| {
+        Some(
+            it.subject_alternative_name()
+                .ok()??
+                .value
+                .general_names
+                .iter()
+                .filter_map(name)
+                .collect(),
+        )
+    })
+}
+
+pub fn lacks_names(plane: &ControlPlane) -> bool {
+    !plane.cert_sans.is_empty()
+        && served_names().is_some_and(|names| !names.is_superset(&plane.cert_sans))
+}
+
+/// No name is ever taken away. The API server notices the new files by itself.
+pub async fn add_names(plane: &ControlPlane, running: &Manifest) -> Result<(), HostError> {
+    let Some(names) = served_names().filter(|_| lacks_names(plane)) else { return Ok(()) };
+    let scratch = tempfile::tempdir_in(PKI).map_err(FileError::on("write", Path::new(PKI)))?;
+    // kubeadm makes only what it does not find.
+    for name in ["ca.crt", "ca.key"] {
+        durable::link(&scratch.path().join(name), &Path::new(PKI).join(name))?;
+    }
+    let arguments = [
+        format!("--cert-dir={}", scratch.path().display()),
+        format!(
+            "--apiserver-cert-extra-sans={}",
+            Vec::from_iter(&names | &plane.cert_sans).join(",")
+        ),
+        format!(
+            "--apiserver-advertise-address={}",
+            running.flag("advertise-address").unwrap_or_default()
+        ),
+        format!("--service-cidr={}", running.flag("service-cluster-ip-range").unwrap_or_default()),
+        format!(
+            "--kubernetes-version={}",
+            running.release().map(|it| it.to_string()).unwrap_or_default()
+        ),
+    ];
+    let arguments = ["init", "phase", "certs", "apiserver"]
+        .into_iter()
+        .chain(arguments.iter().map(String::as_str));
+    command::run(&arguments.collect::<Vec<_>>(), &[]).await?;
+    // The certificate goes last: while it lacks the names, all of this is done again.
+    for (name, mode) in [("apiserver.key", PRIVATE), (LEAVES[0], PUBLIC)] {
+        let made = scratch.path().join(name);
+        durable::write(
+            &Path::new(PKI).join(name),
+            &fs::read(&made).map_err(FileError::on("read", &made))?,
+            mode,
+        )?;
+    }
+    Ok(())
+}
+
+/// rcgen reads only PKCS #8, and kubeadm writes its keys in the older forms.
+struct CaKey(Box<dyn rustls::sign::Signer>);
+
+impl rcgen::PublicKeyData for CaKey {
+    /// It would only identify a CA that has no key identifier of its own.
+    fn der_bytes(&self) -> &[u8] {
+        &[]
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        match self.0.scheme() {
+            SignatureScheme::ECDSA_NISTP256_SHA256 => &rcgen::PKCS_ECDSA_P256_SHA256,
+            SignatureScheme::ECDSA_NISTP384_SHA384 => &rcgen::PKCS_ECDSA_P384_SHA384,
+            _ => &rcgen::PKCS_RSA_SHA256,
+        }
+    }
+}
+
+impl rcgen::SigningKey for CaKey {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        self.0.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
+    }
+}
+
+/// Only the public key is taken from the request.
+pub fn grant(grant: &Grant) -> Result<KubernetesAccess, HostError> {
+    let (ca, key) = (text("ca.crt")?, text("ca.key")?);
+    let sign = || {
+        let key = rustls::crypto::ring::sign::any_supported_type(
+            &PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?,
+        );
+        let signer = key.ok()?.choose_scheme(&[
+            SignatureScheme::RSA_PKCS1_SHA256,
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+            SignatureScheme::ECDSA_NISTP384_SHA384,
+        ])?;
+        let issuer = Issuer::from_ca_cert_pem(&ca, CaKey(signer)).ok()?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name = rcgen::DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, ADMINS);
+        params.distinguished_name.push(DnType::CommonName, &*grant.user);
+        let now = std::time::SystemTime::now();
+        params.not_before = now.checked_sub(BACKDATING)?.into();
+        params.not_after = now.checked_add(Duration::from_secs(grant.life_seconds.into()))?.into();
+        params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth];
+        let public_key =
+            CertificateSigningRequestParams::from_pem(&grant.signing_request).ok()?.public_key;
+        Some(params.signed_by(&public_key, &issuer).ok()?.pem())
+    };
+    let certificate =
+        sign().ok_or(HostError::Refused("the cluster's CA cannot sign this request".into()))?;
+    Ok(KubernetesAccess { server: manifest::server()?, ca, certificate })
+}

@@ -1,0 +1,183 @@
+//! A new version: kubeadm first, then what it upgrades, then the kubelet. It cannot be undone, so it is
+//! safe to run again from the top.
+
+mod cluster_config;
+mod hand_edits;
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use drover_proto::durable::{self, PRIVATE};
+use drover_proto::text::error_chain;
+use drover_proto::v1::CheckResult;
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::{Component, Release};
+
+use self::hand_edits::UNDER_WAY;
+use super::part::{Applied, Check, Layer, Part};
+use crate::host::{Repairs, Transition};
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command::{self, PATCHES};
+use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
+use crate::sys::kubeadm::snapshot_files;
+use crate::sys::systemd::Systemd;
+use crate::sys::{kubelet, kubernetes_programs, membership, program};
+
+pub struct Upgrade(pub Systemd);
+
+impl Upgrade {
+    /// The installed kubelet's release. `None` if the config sets no version.
+    async fn kubelet_release(&self, config: &NodeConfig) -> Option<Release> {
+        config.version()?;
+        Release::parse(&kubelet::version(&self.0).await)
+    }
+}
+
+#[async_trait]
+impl Part for Upgrade {
+    fn layer(&self) -> Layer {
+        Layer::Services
+    }
+
+    async fn check(&self, check: &mut Check<'_>) -> Result<(), HostError> {
+        if check.candidate.kubernetes.is_some() && membership::has_joined() {
+            let kubelet = self.kubelet_release(check.candidate).await;
+            check_versions(
+                check.confirmed,
+                check.candidate,
+                kubelet,
+                api_server()?.as_ref(),
+                &mut check.result,
+            )
+            .await;
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, change: &Transition, _: &mut Applied) -> Result<(), HostError> {
+        upgrade(change, self.kubelet_release(&change.candidate).await).await
+    }
+
+    async fn verify(&self, change: &Transition) -> Result<(), HostError> {
+        let Some(release) = asked_for(&change.confirmed, &change.candidate) else { return Ok(()) };
+        if !Path::new(UNDER_WAY).exists() {
+            return Ok(());
+        }
+        if self.kubelet_release(&change.candidate).await != Some(release) {
+            return Err(HostError::Refused(format!(
+                "kubelet.service starts another program than the kubelet {release} that was installed; see `into`"
+            )));
+        }
+        durable::remove(Path::new(UNDER_WAY))?;
+        Ok(())
+    }
+
+    async fn finish_running(&self) {
+        program::await_lasting().await;
+    }
+
+    async fn repair(&self, confirmed: &NodeConfig, _: &mut Repairs) -> Result<(), HostError> {
+        check_is_whole(confirmed)
+    }
+}
+
+/// A cluster that is being adopted is never upgraded by that.
+fn asked_for(confirmed: &NodeConfig, candidate: &NodeConfig) -> Option<Release> {
+    candidate
+        .version()
+        .filter(|it| confirmed.kubernetes.is_some() && confirmed.version() != Some(*it))
+}
+
+fn is_due(wanted: Release, kubelet: Option<Release>, running: Option<&Manifest>) -> bool {
+    let is_behind =
+        [kubelet, running.and_then(Manifest::release)].into_iter().flatten().any(|it| it < wanted);
+    membership::has_joined() && (is_behind || Path::new(UNDER_WAY).exists())
+}
+
+async fn check_versions(
+    confirmed: &NodeConfig,
+    candidate: &NodeConfig,
+    kubelet: Option<Release>,
+    running: Option<&Manifest>,
+    result: &mut CheckResult,
+) {
+    let of_plane = running.and_then(Manifest::release);
+    let Some((wanted, found)) = candidate.version().zip(of_plane.or(kubelet)) else { return };
+    if asked_for(confirmed, candidate).is_some() {
+        result
+            .problems
+            .extend(found.obstacle_to(wanted).filter(|_| of_plane.is_some() || wanted < found));
+        result.upgrades = is_due(wanted, kubelet, running);
+        if result.upgrades {
+            let lost = async {
+                let mut lost = Vec::from_iter(hand_edits::lost_from_kubelet(candidate).await?);
+                if of_plane.is_some_and(|it| it < wanted) {
+                    lost.extend(hand_edits::lost_in_upgrade(confirmed, found).await?);
+                }
+                Ok(lost)
+            };
+            result.problems.extend(lost.await.unwrap_or_else(|error: HostError| {
+                vec![format!(
+                    "it is not known whether the upgrade drops edits that were made by hand: {}",
+                    error_chain(&error)
+                )]
+            }));
+        }
+    } else if found != wanted && of_plane.is_some() && confirmed.kubernetes.is_none() {
+        result
+            .problems
+            .push(format!("it runs {found}; apply that `version` first, and then upgrade"));
+    } else if found != wanted {
+        result.notes.push(format!("it runs {found}, and stays so until `version` changes"));
+    }
+}
+
+/// A trial that is called off does not take back what kubeadm has done.
+fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
+    let reached = Path::new(UNDER_WAY)
+        .exists()
+        .then(api_server)
+        .transpose()?
+        .flatten()
+        .and_then(|it| it.release());
+    match reached.filter(|it| confirmed.version().is_some_and(|old| old < *it)) {
+        Some(release) => Err(HostError::Refused(format!(
+            "its upgrade to {release} has begun, and cannot be taken back; apply that `version`"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Leaves the new kubelet installed, and the old one running.
+async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), HostError> {
+    let running = api_server()?;
+    let wanted = asked_for(&change.confirmed, &change.candidate);
+    let Some(release) = wanted.filter(|it| is_due(*it, kubelet, running.as_ref())) else {
+        return Ok(());
+    };
+    log::info!("upgrading to {release}");
+    durable::write(Path::new(UNDER_WAY), b"", PRIVATE)?;
+    let ignored = change.candidate.kubernetes.iter().flat_map(|it| &it.ignore_preflight_errors);
+    let ignored: Vec<_> = ignored.cloned().collect();
+    if Manifest::read(FOLDER, Component::Etcd)?.is_some() {
+        let name = format!("before-{release}");
+        // The last try may be weeks ago.
+        if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
+            snapshot_files::set_aside(&name)?;
+        }
+        snapshot_files::take_once(&name).await?;
+    }
+    kubernetes_programs::upgrade_program(&change.candidate, "kubeadm", release).await?;
+    // `upgrade apply` may be run on each control plane, so none has to know whether it is the first.
+    let version = format!("v{release}");
+    match running {
+        Some(_) => {
+            command::write_patches(&change.confirmed)?;
+            let arguments = ["upgrade", "apply", &version, "--yes", "--patches", PATCHES];
+            command::run(&arguments, &ignored).await?
+        }
+        None => command::run(&["upgrade", "node"], &ignored).await?,
+    }
+    kubernetes_programs::upgrade_program(&change.candidate, "kubelet", release).await?;
+    Ok(())
+}

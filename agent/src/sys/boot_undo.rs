@@ -1,0 +1,57 @@
+//! Has the machine put files back early in any boot, for as long as a trial lasts, with no agent.
+//!
+//! systemd-tmpfiles cannot do it: some releases copy before they remove, and none reloads the units.
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError, PUBLIC};
+
+use super::names::MARK;
+use super::systemd::syntax::{join_words, literal};
+
+pub const UNITS: &str = "/etc/systemd/system";
+
+pub struct BootUndo {
+    pub unit: &'static str,
+    /// Where a trial that an earlier agent began has its rules.
+    pub tmpfiles: &'static str,
+}
+
+impl BootUndo {
+    fn paths(&self) -> [PathBuf; 2] {
+        let units = Path::new(UNITS);
+        [units.join("sysinit.target.wants").join(self.unit), units.join(self.unit)]
+    }
+
+    /// Each path comes with the copy that replaces it, or with none if it is to go.
+    pub fn arm(&self, files: &[(PathBuf, Option<PathBuf>)]) -> Result<(), FileError> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let [link, unit] = self.paths();
+        durable::write(&unit, text(files).as_bytes(), PUBLIC)?;
+        durable::link(&link, &unit).map(drop)
+    }
+
+    pub fn disarm(&self) -> Result<(), FileError> {
+        let [link, unit] = self.paths();
+        [link, unit, self.tmpfiles.into()].iter().try_for_each(|it| durable::remove(it).map(drop))
+    }
+}
+
+fn text(files: &[(PathBuf, Option<PathBuf>)]) -> String {
+    let word = |path: &Path| join_words(&[literal(&path.to_string_lossy()).replace('$', "$$")]);
+    let step = |(path, copy): &(PathBuf, Option<PathBuf>)| match copy {
+        Some(copy) => {
+            format!("ExecStart=-cp -p -T --remove-destination {} {}\n", word(copy), word(path))
+        }
+        None => format!("ExecStart=-rm -f {}\n", word(path)),
+    };
+    // The reload runs the generators again, and drops the candidate's units and drop-ins.
+    format!(
+        "{MARK}\n[Unit]\nDescription=Take back a change that Drover had not confirmed\nDefaultDependencies=no\n\
+         After=local-fs.target\nBefore=sysinit.target systemd-tmpfiles-setup.service systemd-networkd.service\n\n\
+         [Service]\nType=oneshot\nRemainAfterExit=yes\n{}ExecStart=-systemctl daemon-reload\n",
+        files.iter().map(step).collect::<String>()
+    )
+}

@@ -1,0 +1,56 @@
+//! Whether what a mount names is surely its own disk. A script decides, since a boot needs no agent.
+
+use std::path::Path;
+
+use drover_proto::durable::{self, FileError, PUBLIC};
+use drover_proto::text::error_chain;
+use drover_spec::{DiskId, MountPoint, MountSource};
+use tokio::process::Command;
+
+use super::program;
+
+const SCRIPT: &str = "/etc/drover/check-disk";
+
+/// `None` for a mount whose source no copy can stand in for.
+pub fn command(point: &MountPoint) -> Option<Vec<String>> {
+    let (tag, identity) = match (&point.disk, &point.source) {
+        (Some(disk), _) => (
+            format!("UUID={}", disk.uuid),
+            if let DiskId::Hardware(name) = &disk.id { Some(name.clone()) } else { None },
+        ),
+        (None, MountSource::Device { device, .. }) => {
+            let by_link = |(folder, tag)| {
+                Some(format!(
+                    "{tag}={}",
+                    device.strip_prefix(folder).filter(|it: &&str| !it.contains('\\'))?
+                ))
+            };
+            let linked = [("/dev/disk/by-uuid/", "UUID"), ("/dev/disk/by-label/", "LABEL")]
+                .into_iter()
+                .find_map(by_link);
+            (linked.or((!device.starts_with('/')).then(|| device.clone()))?, None)
+        }
+        _ => return None,
+    };
+    Some(["/bin/sh".into(), SCRIPT.into(), tag].into_iter().chain(identity).collect())
+}
+
+pub fn install() -> Result<(), FileError> {
+    durable::write(Path::new(SCRIPT), include_bytes!("check-disk.sh"), PUBLIC).map(drop)
+}
+
+pub fn uninstall() -> Result<(), FileError> {
+    durable::remove(Path::new(SCRIPT)).map(drop)
+}
+
+/// In the script's words.
+pub async fn doubt(point: &MountPoint) -> Option<String> {
+    // A trial has no script yet, and its check has looked at the disks.
+    let words = command(point).filter(|_| Path::new(SCRIPT).exists())?;
+    match program::output(Command::new(words.first()?).args(&words[1..])).await {
+        Ok(ran) => {
+            (!ran.status.success()).then(|| String::from_utf8_lossy(&ran.stderr).trim().to_owned())
+        }
+        Err(error) => Some(error_chain(&error)),
+    }
+}

@@ -1,0 +1,190 @@
+//! The files that a config's `files`, `proxy` and `registries` come to. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_proto::durable::{PRIVATE, PUBLIC};
+use drover_spec::host::{Content, File, Registry};
+use drover_spec::{HostSetting, NodeConfig};
+use serde_json::{Map, json};
+
+use super::error::HostError;
+use super::names::{MARK, PROXY_ENVIRONMENT};
+use super::preview::{Coming, Preview};
+use super::systemd::syntax::assignment;
+use super::tools::{ReadSecret, proxy_variables};
+use super::{originals, secrets};
+
+/// Sorts after `http-proxy.conf` and its like, since the later environment file wins.
+pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/zz-drover-proxy.conf";
+/// The kubelet reads it, and hands the login to containerd with each pull.
+pub const PULL_CREDENTIALS: &str = "/var/lib/kubelet/config.json";
+
+/// Content and mode, by path.
+pub type Files = BTreeMap<PathBuf, (Vec<u8>, u32)>;
+
+pub fn paths(config: &NodeConfig) -> BTreeSet<PathBuf> {
+    outline(config).into_keys().collect()
+}
+
+/// The files with each secret's name and version in place of its value, which is enough to compare them.
+pub fn outline(config: &NodeConfig) -> Files {
+    let stand_in = |config: &NodeConfig, name: &str| {
+        Ok(format!("{name} {:?}", config.secrets.get(name)).into())
+    };
+    let Ok(files) = files::<Infallible>(config, &[], stand_in);
+    files
+}
+
+/// `unproxied` are the cluster's own ranges and names.
+pub fn files<E>(
+    config: &NodeConfig,
+    unproxied: &[String],
+    secret: ReadSecret<E>,
+) -> Result<Files, E> {
+    let (mut files, mut logins) = (Files::new(), Map::new());
+    let mut add =
+        |path: &Path, content: Vec<u8>, mode| drop(files.insert(path.to_owned(), (content, mode)));
+    for setting in &config.host {
+        match setting {
+            HostSetting::File(File { path, content: Content::Text(text), mode }) => {
+                add(path.as_ref(), text.clone().into(), *mode)
+            }
+            HostSetting::File(File { path, content: Content::Secret(name), mode }) => {
+                // A stored spec may still let others read it.
+                add(path.as_ref(), secret(config, name)?, *mode & !0o007)
+            }
+            HostSetting::Proxy(_) => {
+                let variables = proxy_variables(config, unproxied, secret)?;
+                let lines: String =
+                    variables.iter().map(|(name, value)| assignment(name, value)).collect();
+                add(PROXY_ENVIRONMENT.as_ref(), format!("{MARK}\n{lines}").into(), PRIVATE);
+                let drop_in = format!("{MARK}\n[Service]\nEnvironmentFile=-{PROXY_ENVIRONMENT}\n");
+                add(PROXY_DROP_IN.as_ref(), drop_in.into(), PUBLIC);
+            }
+            HostSetting::Registry(registry) => {
+                let texts = [hosts_toml(registry), registry.ca.clone().unwrap_or_default()];
+                for (path, text) in registry.files().iter().zip(texts) {
+                    add(path, text.into(), PUBLIC);
+                }
+                if let Some(name) = &registry.credentials {
+                    let auth = BASE64_STANDARD.encode(secret(config, name)?.trim_ascii_end());
+                    // The kubelet knows Docker Hub only by its old name.
+                    let host = if registry.host == "docker.io" {
+                        "index.docker.io"
+                    } else {
+                        &registry.host
+                    };
+                    logins.insert(host.to_owned(), json!({"auth": auth}));
+                }
+            }
+            // These have parts of their own, or matter only to a first install.
+            HostSetting::Sysctl(_)
+            | HostSetting::KernelModule(_)
+            | HostSetting::KernelArgs(_)
+            | HostSetting::SshKey(_)
+            | HostSetting::PreInstallScript(_)
+            | HostSetting::Programs(_) => {}
+        }
+    }
+    if !logins.is_empty() {
+        add(PULL_CREDENTIALS.as_ref(), json!({"auths": logins}).to_string().into(), PRIVATE);
+    }
+    Ok(files)
+}
+
+/// The spec lets no quote or backslash into a URL.
+fn hosts_toml(registry: &Registry) -> String {
+    let ca = if registry.ca.is_some() { "ca = \"ca.crt\"\n" } else { "" };
+    let options = |url: &String| {
+        // containerd adds `/v2` to a path that does not end in it, unless it is told that the path is whole.
+        let is_whole = url
+            .trim_end_matches('/')
+            .split('/')
+            .skip(3)
+            .collect::<Vec<_>>()
+            .windows(2)
+            .any(|it| it[0] == "v2");
+        let whole = if is_whole { "override_path = true\n" } else { "" };
+        format!("capabilities = [\"pull\", \"resolve\"]\n{whole}{ca}")
+    };
+    let mirrors: String = registry
+        .usable_mirrors()
+        .iter()
+        .map(|url| format!("\n[host.\"{url}\"]\n{}", options(url)))
+        .collect();
+    // With no `server`, the registry itself is the last resort, and would be shown the mirrors' login.
+    let server = registry.mirrors.last().filter(|_| registry.login_is_for_mirrors);
+    let server = server.map_or(ca.into(), |url| format!("server = \"{url}\"\n{}", options(url)));
+    // containerd 1.6 rejects a file with no `host` table.
+    format!("{MARK}\n{server}{}", if mirrors.is_empty() { "\n[host]\n" } else { &mirrors })
+}
+
+/// The files that differ between two configs, as `to` has them.
+pub fn preview(from: &NodeConfig, to: &NodeConfig) -> Preview {
+    if from.has_same_host(to) {
+        return Preview::default();
+    }
+    let (old, new) = (outline(from), outline(to));
+    let is_secret = |path: &Path| {
+        to.host.iter().any(|it| matches!(it, HostSetting::File(File { path: own, content: Content::Secret(_), .. }) if path == Path::new(own)))
+    };
+    let changed = old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path));
+    let coming = |path: &PathBuf| match new.get(path) {
+        Some(_) if is_secret(path) => Coming::Secret,
+        Some((content, _)) => Coming::Text(String::from_utf8_lossy(content).into_owned()),
+        None => Coming::Original(originals::original(path)),
+    };
+    Preview(changed.map(|path| (path.clone(), coming(path))).collect())
+}
+
+pub fn wanted(config: &NodeConfig) -> Result<Files, HostError> {
+    files(config, &secrets::unproxied(), secrets::read)
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_spec::host::Proxy;
+
+    use super::*;
+
+    #[test]
+    fn the_unsafe_part_of_a_stored_spec_is_not_acted_on() {
+        let (mirrors, credentials) = (vec!["https://mirror.example.com".into()], Some("a".into()));
+        let registry = Registry {
+            host: "docker.io".into(),
+            mirrors,
+            ca: None,
+            credentials,
+            login_is_for_mirrors: false,
+        };
+        assert!(!hosts_toml(&registry).contains("mirror"));
+        let file = HostSetting::File(File {
+            path: "/a".into(),
+            content: Content::Secret("a".into()),
+            mode: 0o644,
+        });
+        assert_eq!(
+            outline(&NodeConfig { host: vec![file], ..NodeConfig::default() })[Path::new("/a")].1,
+            0o640
+        );
+    }
+
+    #[test]
+    fn a_password_stays_one_piece_of_the_url_and_out_of_the_unit() {
+        let proxy = Proxy {
+            url: "http://proxy:3128".into(),
+            no_proxy: Vec::new(),
+            credentials: Some("a".into()),
+        };
+        let config = NodeConfig { host: vec![HostSetting::Proxy(proxy)], ..NodeConfig::default() };
+        let Ok(files) =
+            files::<Infallible>(&config, &[], |_, _| Ok(b"me:p@ss:\"$x\nY=1\r\n".to_vec()));
+        let (environment, mode) = &files[Path::new(PROXY_ENVIRONMENT)];
+        let line = "\nHTTPS_PROXY=\"http://me:p%40ss%3A%22%24x%0AY%3D1@proxy:3128\"\n";
+        assert!(String::from_utf8_lossy(environment).contains(line) && *mode == PRIVATE);
+        assert!(!String::from_utf8_lossy(&files[Path::new(PROXY_DROP_IN)].0).contains("me:"));
+    }
+}

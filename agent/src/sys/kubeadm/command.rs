@@ -1,0 +1,80 @@
+//! Runs kubeadm.
+
+use std::path::Path;
+use std::process::Output;
+
+use drover_proto::durable::{self, PRIVATE};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Component;
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::manifest::{FOLDER, Manifest};
+use super::overlay::Overlay;
+use crate::sys::error::HostError;
+use crate::sys::program;
+
+pub const PATCHES: &str = "/etc/kubernetes/drover/patches";
+/// In a file, since it may hold a key, and anyone can read a command line.
+const CONFIG: &str = "/run/drover/kubeadm.yaml";
+
+pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), HostError> {
+    let mut kubeadm = Command::new("kubeadm");
+    kubeadm
+        .args(arguments)
+        .args(ignored_checks.iter().map(|it| format!("--ignore-preflight-errors={it}")));
+    let ran = program::lasting_output(&kubeadm).await?;
+    if ran.status.success() { Ok(()) } else { Err(failure(arguments[0], &ran)) }
+}
+
+pub fn failure(command: &str, ran: &Output) -> HostError {
+    let words = errors(&String::from_utf8_lossy(&ran.stderr));
+    HostError::Tool { program: format!("kubeadm {command}"), status: ran.status, words }
+}
+
+/// The failed checks, each of which says what to fix; else its last word that is no boilerplate.
+fn errors(stderr: &str) -> String {
+    let lines = || stderr.lines().map(str::trim);
+    let checks: Vec<_> = lines().filter(|line| line.starts_with("[ERROR ")).collect();
+    if checks.is_empty() {
+        let start = lines().position(|line| line.starts_with("error"));
+        let words: Vec<_> =
+            lines().filter(|line| !line.is_empty() && !line.contains("stack trace")).collect();
+        let said = start
+            .map(|at| lines().skip(at).take(3).filter(|it| words.contains(it)).collect::<Vec<_>>());
+        return said.map_or(words.last().copied().unwrap_or_default().into(), |it| it.join(" "));
+    }
+    format!("{}; fix that, or name it in provision.ignorePreflightErrors", checks.join(" "))
+}
+
+pub async fn run_with(
+    arguments: &[&str],
+    documents: &[Value],
+    ignored_checks: &[String],
+) -> Result<(), HostError> {
+    let text: String = documents.iter().map(|it| format!("---\n{it}\n")).collect();
+    durable::write(Path::new(CONFIG), text.as_bytes(), PRIVATE)?;
+    let outcome = run(&[arguments, &["--config", CONFIG]].concat(), ignored_checks).await;
+    durable::remove(Path::new(CONFIG))?;
+    outcome
+}
+
+/// With these, what kubeadm writes has the overlay from its first start.
+pub fn write_patches(config: &NodeConfig) -> Result<(), HostError> {
+    durable::create_private_folder(Path::new(PATCHES))?;
+    let mut written = Vec::new();
+    for component in Component::ALL {
+        let base = Manifest::read(FOLDER, component)?.map(|it| it.base());
+        for (ending, patch) in Overlay::wanted(config, component, base.as_ref()).patches(component)
+        {
+            let path = Path::new(PATCHES).join(format!("{}{ending}", component.name()));
+            durable::write(&path, patch.to_string().as_bytes(), PRIVATE)?;
+            written.push(path);
+        }
+    }
+    Ok(durable::keep_only(PATCHES, &written)?)
+}
+
+pub fn ranges(all: &[impl ToString]) -> Option<String> {
+    (!all.is_empty()).then(|| all.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+}

@@ -1,0 +1,150 @@
+//! A static pod of kubeadm's, with or without Drover's overlay.
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, PRIVATE};
+use drover_spec::kubernetes::{Component, Release};
+use serde_json::{Value, json};
+
+use crate::sys::error::HostError;
+use crate::sys::membership;
+use crate::sys::reading::read_yaml;
+
+pub const FOLDER: &str = "/etc/kubernetes/manifests";
+pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
+pub const STOPPED: &str = "/etc/kubernetes/drover/stopped";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest(pub Value);
+
+pub fn path(folder: &str, component: Component) -> PathBuf {
+    Path::new(folder).join(format!("{}.yaml", component.name()))
+}
+
+impl Manifest {
+    pub fn read(folder: &str, component: Component) -> Result<Option<Manifest>, HostError> {
+        let path = path(folder, component);
+        let Some(text) = durable::read(&path)? else { return Ok(None) };
+        let unknown = || format!("{} is not as kubeadm writes it", path.display());
+        Manifest::parse(&text).map(Some).ok_or_else(|| HostError::Refused(unknown()))
+    }
+
+    pub fn parse(text: &str) -> Option<Manifest> {
+        let is_sound = |pod: &Value| {
+            pod["spec"]["containers"][0]["command"].is_array()
+                && pod["metadata"].is_object()
+                && matches!(pod["metadata"]["annotations"], Value::Object(_) | Value::Null)
+        };
+        serde_saphyr::from_str(text).ok().filter(is_sound).map(Manifest)
+    }
+
+    pub fn write(&self, component: Component) -> Result<(), HostError> {
+        let text =
+            serde_saphyr::to_string(&self.0).map_err(|it| HostError::Refused(it.to_string()))?;
+        Ok(durable::write(&path(FOLDER, component), text.as_bytes(), PRIVATE).map(drop)?)
+    }
+
+    pub fn container(&self) -> &Value {
+        &self.0["spec"]["containers"][0]
+    }
+
+    pub fn list(&mut self, key: &str) -> &mut Vec<Value> {
+        let place = match key {
+            "volumes" => &mut self.0["spec"][key],
+            _ => &mut self.0["spec"]["containers"][0][key],
+        };
+        loop {
+            match place {
+                Value::Array(items) => return items,
+                _ => *place = json!([]),
+            }
+        }
+    }
+
+    pub fn command(&self) -> impl Iterator<Item = &str> {
+        self.container()["command"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.command()
+            .filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
+            .last()
+    }
+
+    pub fn set_flag(&mut self, name: &str, value: &str) {
+        let (start, command) = (format!("--{name}="), self.list("command"));
+        command.retain(|word| !word.as_str().is_some_and(|it| it.starts_with(&start)));
+        command.push(json!(start + value));
+    }
+
+    pub fn image(&self) -> &str {
+        self.container()["image"].as_str().unwrap_or_default()
+    }
+
+    pub fn release(&self) -> Option<Release> {
+        Release::parse(self.image().split('@').next()?.rsplit(':').next()?)
+    }
+
+    fn each(&self, list: &str, key: &'static str) -> impl Iterator<Item = &str> {
+        let items = self.container()[list].as_array().into_iter().flatten();
+        items.filter_map(move |it| it[key].as_str())
+    }
+
+    /// By their paths in the container.
+    pub fn mounts(&self) -> impl Iterator<Item = &str> {
+        self.each("volumeMounts", "mountPath")
+    }
+
+    pub fn has_mount(&self, at: &str) -> bool {
+        self.mounts().any(|it| it == at)
+    }
+
+    /// Where `path` in the container is on the node.
+    pub fn host_path(&self, path: &str) -> Option<PathBuf> {
+        let mounts = self.container()["volumeMounts"].as_array()?.iter();
+        let inside = mounts.filter_map(|it| {
+            Some((it, Path::new(path).strip_prefix(it["mountPath"].as_str()?).ok()?))
+        });
+        let (mount, rest) = inside.min_by_key(|(_, rest)| rest.iter().count())?;
+        let volume =
+            self.0["spec"]["volumes"].as_array()?.iter().find(|it| it["name"] == mount["name"])?;
+        let below = Path::new(mount["subPath"].as_str().unwrap_or_default());
+        Some(
+            Path::new(volume["hostPath"]["path"].as_str()?)
+                .iter()
+                .chain(below)
+                .chain(rest)
+                .collect(),
+        )
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.each("env", "name")
+    }
+
+    /// Where the kubelet, too, asks whether it is ready.
+    pub fn health_url(&self) -> Option<String> {
+        let container = self.container();
+        let probe = ["readinessProbe", "livenessProbe"]
+            .iter()
+            .find_map(|it| container[it].get("httpGet"))?;
+        let mut ports = container["ports"].as_array().into_iter().flatten();
+        let port = ports
+            .find(|it| it["name"] == probe["port"])
+            .map_or(&probe["port"], |it| &it["containerPort"]);
+        let scheme = probe["scheme"].as_str().unwrap_or("http").to_ascii_lowercase();
+        let host = probe["host"].as_str().unwrap_or("127.0.0.1");
+        let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
+        Some(format!("{scheme}://{host}:{port}{}", probe["path"].as_str()?))
+    }
+}
+
+/// `None` unless this node runs one, and is done setting it up.
+pub fn api_server() -> Result<Option<Manifest>, HostError> {
+    if membership::is_under_way() { Ok(None) } else { Manifest::read(FOLDER, Component::ApiServer) }
+}
+
+/// Where the cluster's own kubeconfigs point.
+pub fn server() -> Result<String, HostError> {
+    Ok(read_yaml(ADMIN)?["clusters"][0]["cluster"]["server"].as_str().unwrap_or_default().into())
+}

@@ -1,0 +1,103 @@
+//! Snapshots of etcd on this node. A file gets its name only once it is verified.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError};
+use drover_proto::v1::Snapshot;
+use drover_spec::names::check_object_name;
+use ring::digest::{Context, SHA256};
+
+use super::etcd::{Etcd, SNAPSHOTS};
+use crate::sys::error::HostError;
+
+const HASH_BYTES: u64 = 32;
+
+pub fn path(name: &str) -> Result<PathBuf, HostError> {
+    check_object_name(name).map_err(|error| HostError::Refused(error.to_string()))?;
+    Ok(Path::new(SNAPSHOTS).join(format!("{name}.db")))
+}
+
+/// etcd ends a snapshot with the SHA-256 of all before it.
+fn checksum(path: &Path) -> io::Result<()> {
+    let (mut file, mut hash, mut buffer) =
+        (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    let size = file.metadata()?.len();
+    let mut content = (&mut file).take(size.saturating_sub(HASH_BYTES));
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hash.update(&buffer[..length]);
+    }
+    let mut stated = Vec::new();
+    file.read_to_end(&mut stated)?;
+    if hash.finish().as_ref() != stated {
+        return Err(io::Error::other("it is damaged: its checksum does not hold"));
+    }
+    file.sync_all()
+}
+
+pub async fn on_file<T: Send + 'static>(
+    action: &'static str,
+    path: &Path,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, HostError> {
+    Ok(tokio::task::spawn_blocking(work)
+        .await
+        .map_err(HostError::Task)?
+        .map_err(FileError::on(action, path))?)
+}
+
+async fn verify(etcd: &Etcd, path: &Path) -> Result<(), HostError> {
+    let file = path.to_owned();
+    on_file("verify", path, move || checksum(&file)).await?;
+    etcd.run(&["etcdutl", "snapshot", "status", &path.to_string_lossy()]).await
+}
+
+/// Has `fill` write [`partial`], unless the snapshot is there already. Either way it is verified.
+pub async fn obtain(
+    name: &str,
+    fill: impl Future<Output = Result<(), HostError>>,
+) -> Result<(), HostError> {
+    let etcd = Etcd::local()?;
+    let whole = path(name)?;
+    if whole.exists() {
+        return verify(&etcd, &whole).await;
+    }
+    durable::create_private_folder(Path::new(SNAPSHOTS))?;
+    let filled = async {
+        fill.await?;
+        verify(&etcd, &partial()).await
+    };
+    filled.await.inspect_err(|_| drop(fs::remove_file(partial())))?;
+    Ok(durable::rename(&partial(), &whole)?)
+}
+
+pub fn partial() -> PathBuf {
+    Path::new(SNAPSHOTS).join("partial")
+}
+
+pub async fn take_once(name: &str) -> Result<(), HostError> {
+    obtain(name, async { Etcd::local()?.save_snapshot(&partial()).await }).await
+}
+
+/// Frees the name, and keeps an earlier one under the time when it was taken.
+pub fn set_aside(name: &str) -> Result<(), HostError> {
+    let Some(old) = local().into_iter().find(|it| it.name == name) else { return Ok(()) };
+    let time: String = old.time.chars().filter(char::is_ascii_digit).collect();
+    Ok(durable::rename(&path(name)?, &path(&format!("{name}-{time}"))?)?)
+}
+
+pub fn local() -> Vec<Snapshot> {
+    let snapshot = |file: fs::DirEntry| {
+        let (name, about) =
+            (file.file_name().to_str()?.strip_suffix(".db")?.to_owned(), file.metadata().ok()?);
+        let time = jiff::Timestamp::try_from(about.modified().ok()?).ok()?;
+        Some(Snapshot {
+            name,
+            size_bytes: about.len(),
+            time: format!("{time:.0}"),
+            places: Vec::new(),
+        })
+    };
+    fs::read_dir(SNAPSHOTS).into_iter().flatten().flatten().filter_map(snapshot).collect()
+}

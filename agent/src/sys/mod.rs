@@ -1,0 +1,31 @@
+//! The ground floor: systemd, programs, HTTP, packages, files and devices. It knows of no part.
+
+pub mod bare_folder;
+pub mod boot_undo;
+pub mod device;
+pub mod disk_identity;
+pub mod error;
+pub mod facts;
+pub mod host_files;
+pub mod http;
+pub mod kubeadm;
+pub mod kubelet;
+pub mod kubernetes_programs;
+pub mod luks;
+pub mod membership;
+pub mod mount_table;
+pub mod names;
+pub mod originals;
+pub mod own_ca;
+pub mod packages;
+pub mod preview;
+pub mod program;
+pub mod reading;
+pub mod replaced;
+pub mod runtime;
+pub mod secrets;
+pub mod selinux;
+pub mod systemd;
+pub mod thread;
+pub mod tools;
+pub mod writable;

@@ -1,0 +1,134 @@
+//! The distribution's package manager: apt or dnf.
+
+use std::path::{Path, PathBuf};
+
+use drover_proto::durable::{self, FileError, PUBLIC};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Release;
+use tokio::process::Command;
+
+use super::error::HostError;
+use super::program;
+use super::tools::Tools;
+
+const APT_KEY: &str = "/etc/apt/keyrings/drover-kubernetes.asc";
+const APT_SOURCE: &str = "/etc/apt/sources.list.d/drover-kubernetes.list";
+const DNF_SOURCE: &str = "/etc/yum.repos.d/drover-kubernetes.repo";
+
+/// Kubernetes keeps one for each minor release.
+fn repository(release: Release, kind: &str) -> String {
+    format!("https://pkgs.k8s.io/core:/stable:/v{}/{kind}/", release.series())
+}
+
+/// At boot, cloud-init or unattended upgrades often hold the lock. Files in `/etc` are never replaced.
+fn apt(tools: &Tools, action: &str) -> Command {
+    let mut apt = tools.command("apt-get");
+    apt.args([
+        "--yes",
+        "--quiet",
+        "-o",
+        "DPkg::Lock::Timeout=300",
+        "-o",
+        "Dpkg::Options::=--force-confold",
+    ]);
+    apt.arg(action);
+    apt
+}
+
+fn dnf(tools: &Tools) -> Command {
+    let mut dnf = tools.command("dnf");
+    dnf.args(["--assumeyes", "--quiet", "--setopt=disable_excludes=all"]);
+    dnf
+}
+
+/// From the machine's own repositories, and from Kubernetes' if those lack the release.
+pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    log::info!("installing {} for Kubernetes {release}", missing.join(", "));
+    if program::is_installed("apt-get") {
+        install_debs(tools, release, missing).await
+    } else if program::is_installed("dnf") {
+        install_rpms(tools, release, missing).await
+    } else {
+        Err(HostError::Refused("this machine has neither apt nor dnf; use host.programs".into()))
+    }
+}
+
+async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    let (full, kubernetes) =
+        (release.to_string(), missing.iter().filter(|name| **name != "containerd"));
+    program::lasting_work(&apt(tools, "update")).await?;
+    let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
+    if kubernetes.clone().next().is_some() && !offered.contains(&format!(" {full}-")) {
+        let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
+        key.parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .map_err(FileError::on("write", key))?;
+        tools.download(&format!("{repository}Release.key"), key).await?;
+        durable::write(
+            Path::new(APT_SOURCE),
+            format!("deb [signed-by={APT_KEY}] {repository} /\n").as_bytes(),
+            PUBLIC,
+        )?;
+        program::lasting_work(&apt(tools, "update")).await?;
+    }
+    let pinned = missing
+        .iter()
+        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}={full}-*") });
+    let mut install = apt(tools, "install");
+    program::lasting_work(
+        install.args(["--allow-downgrades", "--allow-change-held-packages"]).args(pinned),
+    )
+    .await?;
+    // An upgrade of the system must not take the kubelet past the control plane.
+    for name in kubernetes {
+        program::lasting_work(Command::new("apt-mark").args(["hold", name])).await?;
+    }
+    Ok(())
+}
+
+async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
+    let full = release.to_string();
+    let offered =
+        program::long_output(dnf(tools).args(["list", &format!("kubeadm-{full}")])).await?;
+    if missing != ["containerd"] && !offered.status.success() {
+        let url = repository(release, "rpm");
+        let source = format!(
+            "[drover-kubernetes]\nname=Kubernetes\nbaseurl={url}\ngpgcheck=1\n\
+             gpgkey={url}repodata/repomd.xml.key\nexclude=kubelet kubeadm kubectl\n"
+        );
+        durable::write(Path::new(DNF_SOURCE), source.as_bytes(), PUBLIC)?;
+    }
+    let pinned = missing
+        .iter()
+        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}-{full}") });
+    program::lasting_work(dnf(tools).arg("install").args(pinned)).await
+}
+
+pub async fn install_package(tools: &Tools, name: &str) -> Result<(), HostError> {
+    if !program::is_installed("apt-get") {
+        return program::lasting_work(dnf(tools).args(["install", name])).await;
+    }
+    program::lasting_work(&apt(tools, "update")).await?;
+    program::lasting_work(apt(tools, "install").args(["--no-install-recommends", name])).await
+}
+
+pub async fn install_files(tools: &Tools, files: &[&PathBuf]) -> Result<(), HostError> {
+    match files {
+        [] => Ok(()),
+        _ if program::is_installed("apt-get") => {
+            program::lasting_work(
+                apt(tools, "install").arg("--allow-change-held-packages").args(files),
+            )
+            .await
+        }
+        _ => program::lasting_work(dnf(tools).arg("install").args(files)).await,
+    }
+}
+
+/// From the distribution, unless it is there.
+pub async fn install_tool(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+    let tools = Tools::of(config)?;
+    let outcome =
+        if program::is_installed(name) { Ok(()) } else { install_package(&tools, name).await };
+    outcome.map_err(|error| tools.masked(error))
+}

@@ -1,0 +1,78 @@
+//! A try at becoming a control plane. `kubeadm reset` empties etcd's folder, so it only ever follows a
+//! try of Drover's own that began with that folder empty.
+
+use std::fs;
+use std::path::Path;
+
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_spec::kubernetes::Component;
+use serde_json::json;
+
+use crate::parts::control_plane::vip;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command::{self, PATCHES};
+use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
+use crate::sys::membership::{self, AS_CONTROL_PLANE};
+use crate::sys::systemd::Systemd;
+
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+const CA: &str = "/etc/kubernetes/pki/ca.crt";
+/// The annotation that tells the manifests of a try from those that someone has made since.
+const MARK: &str = "drover/created";
+
+pub async fn make(work: impl Future<Output = Result<(), HostError>>) -> Result<(), HostError> {
+    let patch = json!({"metadata": {"annotations": {MARK: "true"}}}).to_string();
+    let path = |it: Component| Path::new(PATCHES).join(format!("{}2+merge.json", it.name()));
+    let patches = Component::ALL.map(path);
+    for path in &patches {
+        durable::write(path, patch.as_bytes(), PRIVATE)?;
+    }
+    membership::begin(AS_CONTROL_PLANE)?;
+    work.await?;
+    membership::end()?;
+    Ok(patches.iter().try_for_each(|path| durable::remove(path).map(drop))?)
+}
+
+fn was_redone_by_hand() -> bool {
+    Component::ALL.into_iter().any(|component| match Manifest::read(FOLDER, component) {
+        Ok(found) => found.is_some_and(|it| it.0["metadata"]["annotations"][MARK].is_null()),
+        // A power cut leaves an empty file, and an editor anything.
+        Err(_) => fs::metadata(manifest::path(FOLDER, component)).is_ok_and(|it| it.len() > 0),
+    })
+}
+
+fn is_kubeadms(manifest: &Path) -> bool {
+    Component::ALL.iter().any(|it| manifest.ends_with(format!("{}.yaml", it.name())))
+}
+
+/// Takes away what a try of Drover's own has left, and refuses to build on anything else.
+pub async fn clear_the_way(systemd: &Systemd) -> Result<(), HostError> {
+    if was_redone_by_hand() {
+        membership::end()?;
+    } else if membership::is_under_way_as_control_plane() {
+        return undo(systemd).await;
+    }
+    let data = durable::children(Path::new(ETCD_DATA)).filter(|it| !it.ends_with("lost+found"));
+    let manifests = durable::children(Path::new(FOLDER)).filter(|it| is_kubeadms(it));
+    match data.chain(manifests).chain([CA.into()]).find(|it| it.exists()) {
+        Some(theirs) => Err(HostError::Refused(format!(
+            "{} is left from another cluster; move it away, and run `kubeadm reset`",
+            theirs.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn undo(systemd: &Systemd) -> Result<(), HostError> {
+    // kubeadm removes other people's static pods too.
+    let mut theirs = Vec::new();
+    for path in durable::children(Path::new(FOLDER)).filter(|it| it.is_file() && !is_kubeadms(it)) {
+        theirs.push((fs::read(&path).map_err(FileError::on("read", &path))?, path));
+    }
+    vip::remove(systemd).await?;
+    let outcome = command::run(&["reset", "--force"], &[]).await;
+    for (content, path) in theirs {
+        durable::write(&path, &content, PRIVATE)?;
+    }
+    outcome.and_then(|()| membership::end())
+}

@@ -1,0 +1,61 @@
+//! What the coordinator asks of a node for the cluster as a whole.
+
+use drover_proto::v1::cluster_errand::Task;
+use drover_proto::v1::{ClusterErrand, ErrandResult};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Component;
+
+use super::envelope::Keys;
+use super::s3::S3;
+use super::{control_plane, restore, snapshots};
+use crate::parts::control_plane::certificates;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::etcd::Etcd;
+use crate::sys::kubeadm::manifest::api_server;
+use crate::sys::kubeadm::{pods, snapshot_files};
+use crate::sys::systemd::Systemd;
+
+pub async fn run(
+    systemd: &Systemd,
+    confirmed: &NodeConfig,
+    ClusterErrand { task, snapshot_keys }: ClusterErrand,
+) -> Result<ErrandResult, HostError> {
+    let refused = |why: &str| HostError::Refused(why.into());
+    confirmed
+        .kubernetes
+        .as_ref()
+        .ok_or(refused("it has no `kubernetes` settings yet; apply a spec with them"))?;
+    let mut result = ErrandResult::default();
+    match task.ok_or(refused("this agent does not know that command; upgrade it"))? {
+        Task::Found(order) => control_plane::found(systemd, confirmed, &order).await?,
+        Task::ShareCertificates(key) => control_plane::share_certificates(confirmed, &key).await?,
+        Task::Reset(_) => control_plane::reset(systemd, confirmed).await?,
+        Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
+        // A cluster whose etcd is elsewhere has no members on its nodes.
+        Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::find()?.is_none() => {}
+        Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
+        Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
+        Task::TakeSnapshot(order) => {
+            snapshots::take(confirmed, &order, Keys::keep(&snapshot_keys)?).await?
+        }
+        Task::ListSnapshots(_) => result.snapshots = snapshot_files::local(),
+        Task::ListBucket(_) => {
+            if let Some(bucket) = S3::of(confirmed)? {
+                result.snapshots = bucket.list().await?.into_iter().map(|it| it.snapshot).collect();
+            }
+        }
+        Task::FetchSnapshot(name) => {
+            snapshots::fetch(confirmed, &name, Keys::keep(&snapshot_keys)?).await?
+        }
+        Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],
+        Task::Seed(name) => restore::seed(&name).await?,
+        Task::Admit(member) => result.members = restore::admit(&member).await?,
+        Task::Rejoin(all) => restore::rejoin(&all.members).await?,
+        Task::Resume(_) => restore::resume().await?,
+        Task::CheckApiServer(_) => match api_server()? {
+            Some(manifest) if pods::is_ready(Component::ApiServer, &manifest).await => {}
+            _ => return Err(refused("its API server is not ready")),
+        },
+    }
+    Ok(result)
+}

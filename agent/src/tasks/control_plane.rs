@@ -1,0 +1,169 @@
+//! Has kubeadm make, join and reset a control plane.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::v1::{Founding, Join};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::ControlPlane;
+use serde_json::{Value, json};
+
+use super::attempt::{self, ETCD_DATA};
+use super::containerd_check;
+use crate::parts::control_plane::vip;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command::{PATCHES, ranges, run, run_with, write_patches};
+use crate::sys::kubeadm::etcd::{Etcd, SNAPSHOTS};
+use crate::sys::kubeadm::files;
+use crate::sys::systemd::Systemd;
+use crate::sys::{http, membership, secrets};
+
+/// An upgrade leaves a copy of etcd's data here.
+const BACKUPS: &str = "/etc/kubernetes/tmp";
+const REPLACED: &str = "/etc/drover/replaced/etc/kubernetes";
+const VERSION: &str = "kubeadm.k8s.io/v1beta4";
+const OWN_FOLDER: &str = "/etc/kubernetes/drover";
+
+fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
+    config
+        .control_plane()
+        .ok_or(HostError::Refused("its settings are not those of a control plane".into()))
+}
+
+/// What `init` and `join` share. Without `taints`, kubeadm keeps workloads off the node.
+fn local(kind: &str, node: &str, runs_workloads: bool) -> Value {
+    let registration = json!({"name": node, "taints": runs_workloads.then_some([0; 0])});
+    json!({"apiVersion": VERSION, "kind": kind, "nodeRegistration": registration, "patches": {"directory": PATCHES}})
+}
+
+/// kubeadm picks an address of the family that it is given.
+fn api_endpoint(plane: &ControlPlane) -> Value {
+    let is_ipv6 = plane.service_cidrs.first().is_some_and(|it| it.addr().is_ipv6());
+    json!({"advertiseAddress": if is_ipv6 { "::" } else { "0.0.0.0" }})
+}
+
+async fn prepare(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
+    attempt::clear_the_way(systemd).await?;
+    files::write(config, None)?;
+    write_patches(config)
+}
+
+pub async fn found(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: &Founding,
+) -> Result<(), HostError> {
+    let plane = plane_of(config)?;
+    if membership::has_joined() {
+        return Ok(());
+    }
+    containerd_check::check(config, "systemd", &order.ignore_preflight_errors).await?;
+    prepare(systemd, config).await?;
+    if let Some(endpoint) = &plane.endpoint
+        && is_api_server(endpoint).await
+    {
+        return Err(HostError::Refused(format!(
+            "a cluster answers at {endpoint} already; enroll its control planes"
+        )));
+    }
+    let mut init = local("InitConfiguration", &order.node, order.runs_workloads);
+    init["localAPIEndpoint"] = api_endpoint(plane);
+    // Each machine that joins gets a token of its own.
+    init["bootstrapTokens"] = json!([{"ttl": "1m"}]);
+    let cluster = json!({
+        "apiVersion": VERSION,
+        "kind": "ClusterConfiguration",
+        "clusterName": order.cluster,
+        "kubernetesVersion": config.version().map(|it| format!("v{it}")),
+        "controlPlaneEndpoint": plane.endpoint,
+        "imageRepository": plane.image_repository,
+        "networking": {
+            "podSubnet": ranges(&plane.pod_cidrs),
+            "serviceSubnet": ranges(&plane.service_cidrs),
+            "dnsDomain": plane.dns_domain,
+        },
+        "apiServer": {"certSANs": plane.cert_sans},
+        "proxy": {"disabled": plane.without_kube_proxy},
+        "dns": {"disabled": plane.without_core_dns},
+    });
+    let (documents, ignored) = ([init, cluster], &order.ignore_preflight_errors);
+    attempt::make(async {
+        vip::ensure(systemd, config).await?;
+        run_with(&["init", "--skip-token-print"], &documents, ignored).await
+    })
+    .await
+}
+
+/// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`.
+pub async fn share_certificates(config: &NodeConfig, key: &str) -> Result<(), HostError> {
+    let init = json!({"apiVersion": VERSION, "kind": "InitConfiguration", "certificateKey": key});
+    let version = crate::sys::kubeadm::manifest::api_server()?
+        .and_then(|it| it.release())
+        .or(config.version());
+    let cluster = json!({"apiVersion": VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version.map(|it| format!("v{it}"))});
+    let arguments =
+        ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
+    run_with(&arguments, &[init, cluster], &[]).await
+}
+
+/// `discovery` is a kubeconfig with the bootstrap token.
+pub async fn join(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: &Join,
+    discovery: &str,
+) -> Result<(), HostError> {
+    let mut join = local("JoinConfiguration", &order.node, order.runs_workloads);
+    join["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
+    join["controlPlane"] = json!({"certificateKey": order.certificate_key, "localAPIEndpoint": api_endpoint(plane_of(config)?)});
+    prepare(systemd, config).await?;
+    attempt::make(run_with(&["join"], &[join], &order.ignore_preflight_errors)).await?;
+    // It votes in etcd now, so a failure here is left to drift repair and resets nothing.
+    vip::ensure(systemd, config).await
+}
+
+/// Another control plane has removed its etcd member already.
+pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
+    // A reset that is run again finds no manifest.
+    let note = Path::new(OWN_FOLDER).join("etcd-data");
+    if let Some(etcd) = Etcd::find()? {
+        let folder = etcd.data_folder().unwrap_or(ETCD_DATA.into());
+        durable::write(&note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
+    }
+    let data = durable::read(&note)?.map(PathBuf::from);
+    vip::remove(systemd).await?;
+    run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;
+    // All of these hold the cluster's Secrets, or the keys to them.
+    let is_etcds = |it: &PathBuf| {
+        it.file_name().is_some_and(|it| {
+            ["member", "restoring"].iter().any(|start| it.to_string_lossy().starts_with(start))
+        })
+    };
+    let copies = data.iter().flat_map(|it| durable::children(it)).filter(is_etcds);
+    for folder in copies
+        .chain([SNAPSHOTS, BACKUPS, REPLACED, OWN_FOLDER].map(PathBuf::from))
+        .filter(|it| it.exists())
+    {
+        // The folder itself may be a mount.
+        let remove =
+            |it: PathBuf| if it.is_dir() { fs::remove_dir_all(it) } else { fs::remove_file(it) };
+        durable::children(&folder).try_for_each(remove).map_err(FileError::on("empty", &folder))?;
+        drop(fs::remove_dir(&folder));
+    }
+    let mut of_host = config.clone();
+    of_host.secrets.retain(|name, _| config.host.iter().any(|it| it.secret() == Some(name)));
+    secrets::keep_only(&of_host)?;
+    membership::forget_having_joined()?;
+    membership::end()
+}
+
+/// One that lets no stranger read its version answers with a Status.
+async fn is_api_server(endpoint: &str) -> bool {
+    let url = format!("https://{endpoint}/version");
+    let Ok(answer) = http::ask_health(&url, Duration::from_secs(1)).await else { return false };
+    let said: Value =
+        serde_json::from_slice(&answer.bytes().await.unwrap_or_default()).unwrap_or_default();
+    said["gitVersion"].is_string() || said["kind"] == "Status"
+}

@@ -1,0 +1,126 @@
+//! Turns a machine with no kubelet credentials into a Node. Each part is safe to run again.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::kubeconfig;
+use drover_proto::text::error_chain;
+use drover_proto::v1::Join;
+use drover_spec::host::Script;
+use drover_spec::{HostSetting, NodeConfig};
+use serde_json::json;
+
+use super::{containerd_check, control_plane};
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command;
+use crate::sys::kubernetes_programs;
+use crate::sys::membership::{
+    AS_WORKER, CREDENTIALS, HAS_JOINED, begin, end, has_joined, is_under_way,
+};
+use crate::sys::names::KUBELET;
+use crate::sys::systemd::{Job, Systemd};
+use crate::sys::tools::Tools;
+
+/// What a `kubeadm join` that failed leaves behind, and the next one refuses to find.
+const LEFTOVERS: [&str; 3] =
+    [CREDENTIALS, "/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
+const DISCOVERY: &str = "/run/drover/discovery.conf";
+const SCRIPT: &str = "/var/lib/drover-agent/pre-install";
+const SCRIPT_LOG: &str = "/var/lib/drover-agent/pre-install.log";
+const SCRIPT_DONE: &str = "/var/lib/drover-agent/pre-install.done";
+/// The status of `timeout` when it had to end its command, gently or not.
+const TIMED_OUT: [Option<i32>; 3] = [Some(124), Some(137), None];
+
+/// Runs the pre-install script, and leaves containerd running and the kubelet ready to be started.
+pub async fn install(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    version: &str,
+) -> Result<(), HostError> {
+    if has_joined() {
+        return Err(HostError::Refused(format!(
+            "it has {CREDENTIALS} already, and no {}",
+            KUBELET
+        )));
+    }
+    if Path::new(HAS_JOINED).exists() {
+        return Err(HostError::Refused(format!(
+            "it was in the cluster, and was reset by hand; to have it join again, delete {HAS_JOINED} on it"
+        )));
+    }
+    let tools = Tools::of(config)?;
+    let run = async {
+        for setting in &config.host {
+            if let HostSetting::PreInstallScript(Script { script, timeout }) = setting
+                && !Path::new(SCRIPT_DONE).exists()
+            {
+                run_script(&tools, script, *timeout).await?;
+            }
+        }
+        kubernetes_programs::install(systemd, &tools, config, version).await
+    };
+    run.await.map_err(|error| tools.masked(error))
+}
+
+async fn run_script(tools: &Tools, script: &str, limit: Duration) -> Result<(), HostError> {
+    let log = Path::new(SCRIPT_LOG);
+    let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
+    durable::write(Path::new(SCRIPT), format!("{shebang}{script}").as_bytes(), 0o700)?;
+    let opened = File::create(log).and_then(|file| Ok((file.try_clone()?, file)));
+    let (stdout, stderr) = opened.map_err(FileError::on("write", log))?;
+    log::info!("running the pre-install script; its output goes to {SCRIPT_LOG}");
+    // `timeout` ends the script's children too.
+    let mut command = tools.command("timeout");
+    command.args(["--kill-after=5", &limit.as_secs().to_string(), SCRIPT]).current_dir("/");
+    let status = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).status().await;
+    let status =
+        status.map_err(|source| HostError::Program { program: "timeout".into(), source })?;
+    if status.success() {
+        return Ok(durable::write(Path::new(SCRIPT_DONE), b"", PRIVATE).map(drop)?);
+    }
+    let ending = match TIMED_OUT.contains(&status.code()) {
+        true => format!("did not end in {}", humantime::format_duration(limit)),
+        false => format!("failed ({status})"),
+    };
+    let last = crate::sys::reading::last_lines(log, 2)?.join("\n");
+    Err(HostError::Refused(format!(
+        "the pre-install script {ending}: {}; see {SCRIPT_LOG}",
+        last.trim()
+    )))
+}
+
+pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result<(), HostError> {
+    if has_joined() {
+        return Ok(());
+    }
+    containerd_check::check(config, &join.cgroup_driver, &join.ignore_preflight_errors).await?;
+    // In a file, since anyone can read a command line. kubeadm bootstraps with the credentials in it.
+    let discovery = kubeconfig::of("join", &join.server, &join.ca, json!({"token": join.token}));
+    durable::write(Path::new(DISCOVERY), discovery.to_string().as_bytes(), PRIVATE)?;
+    let outcome = match join.certificate_key.is_empty() {
+        true => join_as_worker(systemd, join).await,
+        false => control_plane::join(systemd, config, join, DISCOVERY).await,
+    };
+    drop(fs::remove_file(DISCOVERY));
+    outcome.map_err(|error| {
+        HostError::Refused(error_chain(&error).replace(&join.token, "(the token)"))
+    })?;
+    end()
+}
+
+async fn join_as_worker(systemd: &Systemd, join: &Join) -> Result<(), HostError> {
+    if is_under_way() {
+        systemd.run(Job::Stop, KUBELET).await?;
+        LEFTOVERS.iter().try_for_each(|path| durable::remove(Path::new(path)).map(drop))?;
+    } else if let Some(theirs) = LEFTOVERS.iter().find(|path| Path::new(path).exists()) {
+        return Err(HostError::Refused(format!(
+            "{theirs} is left from another cluster; run `kubeadm reset`"
+        )));
+    }
+    begin(AS_WORKER)?;
+    let arguments = ["join", "--discovery-file", DISCOVERY, &format!("--node-name={}", join.node)];
+    command::run(&arguments, &join.ignore_preflight_errors).await
+}
