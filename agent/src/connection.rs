@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::daemon::{Link, Snapshot, unreadable};
 use crate::host::Host;
 use crate::results::Results;
-use crate::state::{Identity, StateError, Store};
+use crate::state::{Identity, StateError, StateFolder};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ pub enum ConnectionError {
 
 pub struct Connection<H> {
     pub host: Arc<H>,
-    pub store: Store,
+    pub store: StateFolder,
     pub identity: Identity,
     pub link: Link,
     /// `None` while connected; otherwise why not.

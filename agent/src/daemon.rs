@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::message::{Cause, Kubelet, Order, Report};
-use drover_engine::trial::{Attempt, Event, Moment, Phase, Work};
+use drover_engine::trial::{Attempt, Duty, Event, Moment, Phase};
 use drover_proto::text::error_chain;
 use drover_proto::v1::{self, to_agent};
 use drover_spec::NodeConfig;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::host::{Host, KubeletView, Repair, Repairs, Transition};
-use crate::state::{Identity, StateError, Store, Trial};
+use crate::state::{Identity, StateError, StateFolder, Trial};
 
 const DRIFT_INTERVAL: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(3);
@@ -51,7 +51,7 @@ enum Ended {
 
 pub struct Daemon<H> {
     host: Arc<H>,
-    store: Store,
+    store: StateFolder,
     trial: Trial,
     kubelet: KubeletView,
     storage: Option<v1::StorageReport>,
@@ -71,7 +71,7 @@ pub struct Daemon<H> {
 impl<H: Host> Daemon<H> {
     pub async fn start(
         host: Arc<H>,
-        store: Store,
+        store: StateFolder,
         identity: &Identity,
     ) -> Result<(Daemon<H>, Link), StateError> {
         let (order_sender, orders) = mpsc::channel(8);
@@ -130,7 +130,7 @@ impl<H: Host> Daemon<H> {
             tokio::select! {
                 Some(message) = self.orders.recv() => order = Some(message),
                 Some(result) = self.work.join_next() => {
-                    ended = Some(result.unwrap_or_else(|error| Ended::Stuck(error.to_string())));
+                    ended = Some(result.unwrap_or_else(|error| self.after_panic(&error)));
                 }
                 () = self.host.kubelet_changed() => {}
                 () = sleep(deadline.unwrap_or(DRIFT_INTERVAL).min(DRIFT_INTERVAL)) => {}
@@ -158,9 +158,19 @@ impl<H: Host> Daemon<H> {
             sleep_until(self.next_work).await;
             self.start_work();
             let ended = self.work.join_next().await?;
-            self.finish_work(ended.unwrap_or_else(|error| Ended::Stuck(error.to_string()))).await;
+            self.finish_work(ended.unwrap_or_else(|error| self.after_panic(&error))).await;
         }
         Some(self.trouble).filter(|it| !it.is_empty())
+    }
+
+    /// A candidate that makes the agent panic has failed. Other work is tried again.
+    fn after_panic(&self, error: &JoinError) -> Ended {
+        match self.trial.ledger.phase {
+            Phase::Applying(_) => {
+                Ended::With(Event::Failed(format!("a bug in the agent: {error}")))
+            }
+            _ => Ended::Stuck(error.to_string()),
+        }
     }
 
     async fn obey(&mut self, message: &to_agent::Message) {
@@ -260,12 +270,12 @@ impl<H: Host> Daemon<H> {
         };
         let known_rivals = self.rivals.clone();
         let stuck = |error: H::Error| Ended::Stuck(error_chain(&error));
-        match self.trial.ledger.work() {
-            Some(Work::Apply(attempt)) => {
+        match self.trial.ledger.duty() {
+            Some(Duty::Apply(attempt)) => {
                 let change = change(attempt);
                 self.work.spawn(async move { Ended::With(check_and_apply(&*host, &change).await) })
             }
-            Some(Work::Commit(attempt)) => {
+            Some(Duty::Commit(attempt)) => {
                 let change = change(attempt);
                 self.work.spawn(async move {
                     host.commit(&change)
@@ -273,7 +283,7 @@ impl<H: Host> Daemon<H> {
                         .map_or_else(stuck, |()| Ended::With(Event::Committed))
                 })
             }
-            Some(Work::Revert(attempt)) => {
+            Some(Duty::Revert(attempt)) => {
                 let change = change(attempt);
                 self.work.spawn(async move {
                     host.revert(&change).await.map_or_else(stuck, |()| Ended::With(Event::Reverted))

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Code;
 use tonic::transport::Channel;
 
-use crate::state::{Identity, StateError, Store};
+use crate::state::{Identity, StateError, StateFolder};
 
 /// A new machine's clock is usually set within minutes of its first boot.
 const CLOCK_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -54,7 +54,7 @@ pub enum JoinError {
     State(#[from] StateError),
 }
 
-pub async fn join(store: &Store, request: Request) -> Result<Joined, JoinError> {
+pub async fn join(store: &StateFolder, request: Request) -> Result<Joined, JoinError> {
     if let Some(identity) = working_identity(store, &request).await? {
         store.save_identity(&identity)?;
         return Ok(Joined::Already { node: identity.node });
@@ -101,7 +101,10 @@ pub async fn join(store: &Store, request: Request) -> Result<Joined, JoinError> 
 
 /// The stored identity, if it is this machine's, in this cluster, and not known to be revoked.
 /// First-boot scripts run again with tokens that have long expired.
-async fn working_identity(store: &Store, request: &Request) -> Result<Option<Identity>, JoinError> {
+async fn working_identity(
+    store: &StateFolder,
+    request: &Request,
+) -> Result<Option<Identity>, JoinError> {
     let mut identity = match store.identity() {
         Err(StateError::NotEnrolled) => return Ok(None),
         identity => identity?,

@@ -13,7 +13,7 @@ use drover_agent::host::Host;
 use drover_agent::join::{self, Joined};
 use drover_agent::linux::guarded::Guarded;
 use drover_agent::linux::{self, HostError, Linux};
-use drover_agent::state::{self, Store};
+use drover_agent::state::{self, StateFolder};
 use drover_agent::status;
 use drover_engine::message::Kubelet;
 use drover_proto::channel::{self, DialError};
@@ -34,7 +34,7 @@ async fn main() -> ExitCode {
     let command = Command::parse();
     channel::install_crypto();
     drover_proto::logging::init();
-    let store = Store::new(Path::new(state::FOLDER));
+    let store = StateFolder::new(Path::new(state::FOLDER));
     let outcome = match command {
         _ if !nix::unistd::geteuid().is_root() => {
             Err("drover-agent manages the machine; run it as root".into())
@@ -58,14 +58,14 @@ async fn main() -> ExitCode {
 
 /// An agent without state starts from the host's record. Taking an unreadable one for empty would
 /// undo every setting.
-async fn connect(store: &Store) -> Result<Linux, HostError> {
+async fn connect(store: &StateFolder) -> Result<Linux, HostError> {
     if matches!(store.trial(), Ok(None)) {
         linux::read_installed()?;
     }
     Linux::connect().await
 }
 
-async fn enroll(store: &Store, options: Join) -> Outcome {
+async fn enroll(store: &StateFolder, options: Join) -> Outcome {
     let token = match &options.token_file {
         Some(path) => {
             drover_spec::Source::from_bytes(
@@ -124,7 +124,7 @@ async fn install_service() -> Outcome {
     Ok(writeln!(io::stdout(), "Installed drover-agent.service. It runs on an enrolled machine.")?)
 }
 
-async fn end_trial(store: Store) -> Outcome {
+async fn end_trial(store: StateFolder) -> Outcome {
     if store.trial()?.is_none_or(|it| it.ledger.is_settled()) {
         return Ok(());
     }
@@ -137,7 +137,7 @@ async fn end_trial(store: Store) -> Outcome {
         .map_or(Ok(()), |why| Err(format!("{why}; a reboot takes the change back").into()))
 }
 
-async fn run(store: Store) -> Outcome {
+async fn run(store: StateFolder) -> Outcome {
     let identity = store.identity()?;
     let _lock = store.lock()?;
     let linux = Arc::new(connect(&store).await?);
@@ -156,7 +156,7 @@ async fn run(store: Store) -> Outcome {
     }
 }
 
-async fn show(store: &Store, output: Output) -> Outcome {
+async fn show(store: &StateFolder, output: Output) -> Outcome {
     let status = status::read(&connect(store).await?, store).await?;
     let written = match output {
         Output::Text => write!(io::stdout(), "{status}"),

@@ -6,21 +6,21 @@ use drover_proto::text::error_chain;
 use drover_proto::v1::ErrandResult;
 use tokio::sync::Mutex;
 
-use crate::state::{KeptResult, Store};
+use crate::state::{KeptResult, StateFolder};
 
 /// A coordinator only ever asks again for the present step of an operation.
 const KEPT: usize = 16;
 
 #[derive(Clone)]
 pub struct Results {
-    store: Store,
+    store: StateFolder,
     /// Oldest first. The lock is held for as long as an errand runs.
     known: Arc<Mutex<Vec<KeptResult>>>,
 }
 
 impl Results {
     /// Without the stored ones, an errand runs again, which each can bear.
-    pub fn open(store: Store) -> Results {
+    pub fn open(store: StateFolder) -> Results {
         let known = store.results().unwrap_or_else(|error| {
             log::warn!("{}", error_chain(&error));
             Vec::new()
@@ -70,7 +70,7 @@ mod tests {
     async fn a_result_outlives_the_agent_and_a_recall_leaves_none() {
         let folder = tempfile::tempdir().unwrap();
         let ask = async |result: ErrandResult| {
-            let results = Results::open(Store::new(folder.path()));
+            let results = Results::open(StateFolder::new(folder.path()));
             results.once("1-0-3".into(), async { result }).await
         };
         let failure = |error: &str| ErrandResult { error: error.into(), ..Default::default() };

@@ -128,19 +128,19 @@ impl Disk for RealDisk {
 }
 
 #[derive(Clone)]
-pub struct Store {
+pub struct StateFolder {
     folder: PathBuf,
     disk: Arc<dyn Disk>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Store {
-    pub fn new(folder: &Path) -> Store {
-        Store::on(Arc::new(RealDisk), folder)
+impl StateFolder {
+    pub fn new(folder: &Path) -> StateFolder {
+        StateFolder::on(Arc::new(RealDisk), folder)
     }
 
-    pub fn on(disk: Arc<dyn Disk>, folder: &Path) -> Store {
-        Store { folder: folder.to_owned(), disk, writing: Arc::default() }
+    pub fn on(disk: Arc<dyn Disk>, folder: &Path) -> StateFolder {
+        StateFolder { folder: folder.to_owned(), disk, writing: Arc::default() }
     }
 
     pub fn lock(&self) -> Result<File, StateError> {
@@ -238,7 +238,7 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_file_is_refused_whole() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::new(folder.path());
+        let store = StateFolder::new(folder.path());
         assert!(store.trial().unwrap().is_none());
         std::fs::write(folder.path().join(TRIAL), r#"{"format": 2, "state": {}}"#).unwrap();
         assert!(matches!(store.trial(), Err(StateError::Newer { found: 2, .. })));

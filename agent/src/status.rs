@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::daemon::Snapshot;
 use crate::host::Host;
-use crate::state::{StateError, Store, Trial};
+use crate::state::{StateError, StateFolder, Trial};
 
 const LIVE: &str = "/run/drover/agent.json";
 
@@ -63,7 +63,7 @@ pub async fn publish(
     }
 }
 
-pub async fn read(host: &impl Host, store: &Store) -> Result<Status, StateError> {
+pub async fn read(host: &impl Host, store: &StateFolder) -> Result<Status, StateError> {
     let identity = store.identity()?;
     let trial = store.trial()?.unwrap_or_else(|| Trial::first(&identity, host.installed()));
     let live = match store.lock() {

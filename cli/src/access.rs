@@ -8,9 +8,9 @@ use drover_proto::v1;
 use serde_json::json;
 
 use crate::args::{Ca, Force, Global, User};
-use crate::client;
 use crate::failure::{Failure, Outcome};
 use crate::output::{print_done, table};
+use crate::{client, context};
 
 pub async fn user(command: User, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
@@ -44,7 +44,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
             let issued =
                 client.renew_user(v1::RenewRequest { signing_request, in_passing: false }).await?;
             let path = client::config_path(global)?.canonicalize()?;
-            save(&path, client::read(&path)?.server, issued.into_inner(), key)?;
+            save(&path, context::read(&path)?.server, issued.into_inner(), key)?;
             print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
         }
         User::Revoke { name, consent } => {

@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use drover_proto::v1;
 
 use crate::args::{ApplyOptions, Global, Output};
-use crate::failure::{Failure, Outcome};
-use crate::output::say;
+use crate::failure::{Failure, Outcome, say};
 use crate::{client, follow, plan_text, spec_files};
 
 const HAS_CHANGES: u8 = 3;

@@ -4,18 +4,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use drover_proto::MAX_ADMIN_MESSAGE;
 use drover_proto::channel::{DialError, Patience, dial};
 use drover_proto::credentials::{Credentials, Holder, USER_LIFE, signing_request};
-use drover_proto::v1;
 use drover_proto::v1::admin_client::AdminClient;
-use drover_spec::Source;
+use drover_proto::{MAX_ADMIN_MESSAGE, v1};
 use tonic::transport::Channel;
 
 use crate::args::Global;
-use crate::context;
-use crate::failure::{Failure, Outcome};
-use crate::output::say;
+use crate::context::{self, read};
+use crate::failure::{Failure, Outcome, say};
 
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
 const ELECTION_POLL: Duration = Duration::from_millis(250);
@@ -90,21 +87,4 @@ pub fn config_path(global: &Global) -> Outcome<PathBuf> {
 pub fn credentials(global: &Global) -> Outcome<Credentials> {
     let stored = read(&config_path(global)?)?;
     Ok(Credentials { server: global.server.clone().unwrap_or(stored.server), ..stored })
-}
-
-pub fn read(path: &Path) -> Outcome<Credentials> {
-    let hint = "give a copy of admin.yaml from the coordinator's data folder to `drover context add`, --config or $DROVER_CONFIG";
-    let bytes = std::fs::read(path).map_err(|error| {
-        Failure::BadInput(format!("cannot read {}: {error}; {hint}", path.display()))
-    })?;
-    // The parser's own message would quote the file, and with it the key.
-    let parsed = Source::from_bytes(String::new(), &bytes)
-        .ok()
-        .and_then(|file| serde_saphyr::from_str(&file.text).ok());
-    parsed.ok_or_else(|| {
-        Failure::BadInput(format!(
-            "{} does not hold `server`, `ca`, `certificate` and `key`; {hint}",
-            path.display()
-        ))
-    })
 }

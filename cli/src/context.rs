@@ -4,16 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use drover_proto::credentials::Credentials;
 use drover_proto::durable::{self, PRIVATE};
 use drover_proto::v1::Done;
+use drover_spec::Source;
 use drover_spec::names::check_pool_name;
 use drover_spec::text::quote;
 use serde_json::json;
 
 use crate::args::{Context, Global};
-use crate::client;
-use crate::failure::{Failure, Outcome};
-use crate::output::{print_done, say, table};
+use crate::failure::{Failure, Outcome, say};
+use crate::output::{print_done, table};
 
 /// The one that is in use until another is chosen.
 const DEFAULT: &str = "default";
@@ -86,7 +87,7 @@ fn add(global: &Global, name: &str, file: &Path) -> Outcome<String> {
             "the context {name} exists already; remove it first"
         )));
     }
-    let mut credentials = client::read(file)?;
+    let mut credentials = read(file)?;
     credentials.server = global.server.clone().unwrap_or(credentials.server);
     durable::create_private_folder(&folder().join("contexts"))?;
     credentials.save(&target)?;
@@ -98,7 +99,7 @@ fn add(global: &Global, name: &str, file: &Path) -> Outcome<String> {
 
 fn list(global: &Global) -> Outcome {
     let current = current()?;
-    let server = |name: &str| Some(client::read(&path(name).ok()?).ok()?.server);
+    let server = |name: &str| Some(read(&path(name).ok()?).ok()?.server);
     let all: Vec<_> = names().into_iter().map(|it| (it == current, server(&it), it)).collect();
     let json = all
         .iter()
@@ -130,4 +131,21 @@ pub fn run(command: Context, global: &Global) -> Outcome {
         }
     };
     print_done(global, Done { message })
+}
+
+pub fn read(path: &Path) -> Outcome<Credentials> {
+    let hint = "give a copy of admin.yaml from the coordinator's data folder to `drover context add`, --config or $DROVER_CONFIG";
+    let bytes = std::fs::read(path).map_err(|error| {
+        Failure::BadInput(format!("cannot read {}: {error}; {hint}", path.display()))
+    })?;
+    // The parser's own message would quote the file, and with it the key.
+    let parsed = Source::from_bytes(String::new(), &bytes)
+        .ok()
+        .and_then(|file| serde_saphyr::from_str(&file.text).ok());
+    parsed.ok_or_else(|| {
+        Failure::BadInput(format!(
+            "{} does not hold `server`, `ca`, `certificate` and `key`; {hint}",
+            path.display()
+        ))
+    })
 }

@@ -6,8 +6,8 @@ use drover_spec::Digest;
 
 use crate::args::{CloudInit, Consent, Global, TokenLimits};
 use crate::client::{self, Client};
-use crate::failure::Outcome;
-use crate::output::{count, print_done, say, table};
+use crate::failure::{Outcome, say};
+use crate::output::{count, print_done, table};
 
 impl From<TokenLimits> for v1::TokenLimits {
     fn from(TokenLimits { max_nodes, network }: TokenLimits) -> v1::TokenLimits {

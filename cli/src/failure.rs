@@ -1,7 +1,8 @@
 //! How a command fails, and the exit status that says so.
 
+use std::fmt;
+use std::io::{self, Write};
 use std::process::ExitCode;
-use std::{fmt, io};
 
 use drover_proto::channel::{DialError, describe};
 use drover_proto::credentials::CredentialError;
@@ -28,7 +29,7 @@ impl Failure {
             Failure::BadInput(_) => 2,
             Failure::OutputClosed => return ExitCode::FAILURE,
         };
-        crate::output::say(&format!("error: {self}"));
+        crate::failure::say(&format!("error: {self}"));
         ExitCode::from(status)
     }
 }
@@ -96,4 +97,9 @@ impl From<io::Error> for Failure {
             _ => Failure::Failed(error.to_string()),
         }
     }
+}
+
+pub fn say(text: &str) {
+    // There is nowhere left to report that standard error is gone.
+    drop(writeln!(io::stderr(), "{text}"));
 }

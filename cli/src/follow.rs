@@ -8,19 +8,15 @@ use drover_proto::phase::{OperationPhase, RolloutPhase};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1;
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::time::{Instant, sleep, sleep_until};
-use tonic::Code;
+use tokio::time::{Instant, sleep_until};
 
 use crate::args::{Global, Output};
 use crate::client::{self, Client};
-use crate::failure::{Failure, Outcome};
-use crate::operations;
-use crate::output::{count, say};
-use crate::show::{event_line, waiting_line};
+use crate::failure::{Failure, Outcome, say};
+use crate::output::count;
+use crate::show::{self, event_line, waiting_line};
+use crate::watcher::Watcher;
 
-/// A coordinator that restarts picks the rollout up again, so its follower waits for it.
-const RECONNECT_PATIENCE: Duration = Duration::from_secs(300);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// Shorter waits are the normal course of things, and not worth a line.
 const NOTABLE_WAIT: Duration = Duration::from_secs(2);
 /// After a pause or an abort, how long to let nodes come to rest before returning.
@@ -28,61 +24,6 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
 
 const ROLLOUT_GOES_ON: &str =
     "the rollout goes on. See it with `drover status`, or stop it with `drover rollout abort`";
-
-/// A stream of updates that survives the coordinator's restarts.
-pub struct Watcher<'a> {
-    global: &'a Global,
-    request: v1::WatchRequest,
-    updates: tonic::Streaming<v1::Update>,
-}
-
-impl<'a> Watcher<'a> {
-    pub async fn open(
-        global: &'a Global,
-        mut client: Client,
-        request: v1::WatchRequest,
-    ) -> Outcome<Watcher<'a>> {
-        Ok(Watcher { global, updates: client.watch(request.clone()).await?.into_inner(), request })
-    }
-
-    pub async fn next(&mut self) -> Outcome<v1::Update> {
-        let mut lost = None;
-        loop {
-            match self.updates.message().await {
-                Ok(Some(update)) => {
-                    self.request.after =
-                        update.events.last().map(|event| event.number).or(self.request.after);
-                    return Ok(update);
-                }
-                Err(status)
-                    if matches!(status.code(), Code::PermissionDenied | Code::Unauthenticated) =>
-                {
-                    return Err(status.into());
-                }
-                Ok(None) | Err(_) => {}
-            }
-            let since = *lost.get_or_insert_with(|| {
-                say("Lost the coordinator; trying to reach it again. Nodes look after themselves meanwhile.");
-                Instant::now()
-            });
-            sleep(RECONNECT_PAUSE).await;
-            let reopen = async {
-                Watcher::open(
-                    self.global,
-                    client::connect(self.global).await?,
-                    self.request.clone(),
-                )
-                .await
-            };
-            match reopen.await {
-                Ok(watcher) => self.updates = watcher.updates,
-                Err(failure @ Failure::Denied(_)) => return Err(failure),
-                Err(failure) if since.elapsed() > RECONNECT_PATIENCE => return Err(failure),
-                Err(_) => {}
-            }
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Start {
@@ -125,7 +66,7 @@ pub async fn everything(global: &Global, client: Client) -> Outcome {
         matches!(it.typed_phase(), OperationPhase::Failed | OperationPhase::Failing)
     };
     match all.iter().filter(|it| followed.contains(&it.id)).find(has_failed) {
-        Some(failed) => Err(Failure::Failed(operations::line(failed))),
+        Some(failed) => Err(Failure::Failed(show::line(failed))),
         None => rollout(global, client, Start::default()).await,
     }
 }
@@ -152,7 +93,7 @@ pub async fn operation(
     match last.typed_phase() {
         OperationPhase::Done => Ok(last),
         OperationPhase::Failed => Err(Failure::Failed(last.message)),
-        _ => Err(Failure::Failed(operations::line(&last))),
+        _ => Err(Failure::Failed(show::line(&last))),
     }
 }
 
@@ -241,7 +182,7 @@ pub async fn nodes(
 /// What the work is waiting for: in short, and as a line with advice.
 fn hold_up(update: &v1::Update) -> Option<(String, String)> {
     let status = update.status.as_ref()?;
-    let of_operation = |it: &v1::Operation| (it.message.clone(), operations::line(it));
+    let of_operation = |it: &v1::Operation| (it.message.clone(), show::line(it));
     let of_node = |it: &v1::Waiting| (format!("{}: {}", it.node, it.reason), waiting_line(it));
     let pending = status.kubernetes.as_ref().map(|it| &it.pending).filter(|it| !it.is_empty());
     let (short, line) = (update.operation.as_ref().map(of_operation))

@@ -10,8 +10,8 @@ use drover_spec::{MAX_SPEC_BYTES, NodeConfig, Problem, Role};
 use crate::args::import::Format as Named;
 use crate::args::{Global, Import};
 use crate::client;
-use crate::failure::{Failure, Outcome};
-use crate::output::{count, say};
+use crate::failure::{Failure, Outcome, say};
+use crate::output::count;
 use crate::spec_files::{files, files_in, read_all, read_file};
 
 /// The files of values that Terraform reads unasked, in its order.

@@ -8,8 +8,8 @@ use drover_proto::{kubeconfig, v1};
 use drover_spec::quantity::format_size;
 
 use crate::args::{Certs, Etcd, Global, Kubeconfig};
-use crate::failure::Outcome;
-use crate::output::{say, table};
+use crate::failure::{Outcome, say};
+use crate::output::table;
 use crate::{client, follow, operations};
 
 pub async fn kubeconfig(global: &Global, options: Kubeconfig) -> Outcome {

@@ -21,6 +21,7 @@ mod show;
 mod spec_files;
 mod storage;
 mod ui;
+pub mod watcher;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,9 +31,9 @@ use drover_proto::v1;
 use drover_proto::v1::operation_request::Work;
 use drover_proto::v1::steer_request::Action;
 
-use crate::args::{Cli, Command, Global};
-use crate::failure::{Failure, Outcome};
-use crate::output::print_done;
+use self::args::{Cli, Command, Global};
+use self::failure::{Failure, Outcome};
+use self::output::print_done;
 
 #[tokio::main]
 async fn main() -> ExitCode {

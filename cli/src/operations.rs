@@ -1,13 +1,15 @@
 //! `operations` and `operation`, and the commands that start one.
 
 use drover_proto::phase::OperationPhase;
-use drover_proto::v1::{self, operation_request::Work};
+use drover_proto::v1;
+use drover_proto::v1::operation_request::Work;
 
 use crate::args::{self, Global};
 use crate::client::{self, Client};
 use crate::failure::Outcome;
 use crate::follow;
 use crate::output::{print_done, table};
+use crate::show::news;
 
 pub async fn list(global: &Global, all: bool) -> Outcome {
     let list = client::connect(global).await?.list_operations(v1::Query {}).await?;
@@ -48,17 +50,4 @@ pub async fn run(global: &Global, mut client: Client, work: Work) -> Outcome {
     let started = start(&mut client, work).await?;
     let done = follow::operation(global, client, started.id, Some(started.last_event)).await?;
     print_done(global, v1::Done { message: done.message })
-}
-
-/// Such as "operation 4 (reset cp-2): runs kubeadm reset".
-pub fn line(operation: &v1::Operation) -> String {
-    let v1::Operation { id, kind, subject, .. } = operation;
-    format!("operation {id} ({kind} {subject}): {}", news(operation))
-}
-
-fn news(operation: &v1::Operation) -> String {
-    match operation.advice.is_empty() {
-        true => operation.message.clone(),
-        false => format!("{}; {}", operation.message, operation.advice),
-    }
 }

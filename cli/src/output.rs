@@ -8,7 +8,7 @@ use drover_proto::text::one_line;
 use serde::Serialize;
 
 use crate::args::{Consent, Global, Output};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, say};
 
 impl Output {
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
@@ -19,11 +19,6 @@ impl Output {
         writeln!(io::stdout(), "{}", shown.trim_end())?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-pub fn say(text: &str) {
-    // There is nowhere left to report that standard error is gone.
-    drop(writeln!(io::stderr(), "{text}"));
 }
 
 /// Columns with no rules between them, and no header if `header` is empty.

@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use crate::args::{Global, Output};
 use crate::client;
 use crate::failure::Outcome;
-use crate::follow::Watcher;
 use crate::output::{table, yes_or_no};
+use crate::watcher::Watcher;
 
 pub async fn nodes(global: &Global, selector: Option<String>) -> Outcome {
     let mut client = client::connect(global).await?;
@@ -65,9 +65,7 @@ pub async fn status(global: &Global) -> Outcome {
         facts_table(
             rows.into_iter()
                 .chain(status.kubernetes.iter().flat_map(cluster_rows))
-                .chain(
-                    status.operations.iter().map(|it| ("Operation", crate::operations::line(it))),
-                )
+                .chain(status.operations.iter().map(|it| ("Operation", crate::show::line(it))))
                 .chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))),
         )
     })
@@ -238,4 +236,17 @@ fn facts_table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String 
             .filter(|(_, value)| !value.is_empty())
             .map(|(name, value)| [name.to_owned(), value]),
     )
+}
+
+/// Such as "operation 4 (reset cp-2): runs kubeadm reset".
+pub fn line(operation: &v1::Operation) -> String {
+    let v1::Operation { id, kind, subject, .. } = operation;
+    format!("operation {id} ({kind} {subject}): {}", news(operation))
+}
+
+pub fn news(operation: &v1::Operation) -> String {
+    match operation.advice.is_empty() {
+        true => operation.message.clone(),
+        false => format!("{}; {}", operation.message, operation.advice),
+    }
 }

@@ -10,8 +10,8 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde_json::json;
 
 use crate::args::Output;
-use crate::failure::{Failure, Outcome};
-use crate::output::{count, say};
+use crate::failure::{Failure, Outcome, say};
+use crate::output::count;
 
 const ENDINGS: [&str; 3] = [".yaml", ".yml", ".json"];
 

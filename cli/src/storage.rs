@@ -12,8 +12,8 @@ use serde_json::json;
 
 use crate::args::{Consent, Disk, DiskName, Global};
 use crate::client::{self, Client};
-use crate::failure::{Failure, Outcome};
-use crate::output::{print_done, prompt, say, table, yes_or_no};
+use crate::failure::{Failure, Outcome, say};
+use crate::output::{print_done, prompt, table, yes_or_no};
 
 pub async fn disks(global: &Global, node: Option<String>) -> Outcome {
     let request = v1::NodeRequest { node: node.unwrap_or_default() };

@@ -14,21 +14,25 @@ use drover_proto::v1::leadership_server::LeadershipServer;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify, SetOnce, watch};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
 
 use crate::api::access::Guard;
-use crate::api::{Api, Leadership};
-use crate::fleet::{AUTHORITY, Fleet, SECRETS, peek};
-use crate::folder::{self, ADMIN_FILE};
+use crate::api::{self, Api, Leadership, listener, metrics};
+use crate::boot;
+use crate::error::Error;
+use crate::executor::{self, roll};
 use crate::kubernetes::{self, Kubernetes};
-use crate::pki::{Authority, Trust};
+use crate::state::Fleet;
+use crate::state::load::peek;
+use crate::state::lock::FleetLock;
+use crate::state::persist::{AUTHORITY, SECRETS};
+use crate::store::folder::{self, ADMIN_FILE};
 use crate::store::{self, Backend, Campaign, EtcdOptions, Store, StoreError};
-use crate::vault::Vault;
-use crate::{
-    Coordinator, Error, boot, ephemeral, executor, lifecycle, listener, metrics, roll, trust,
-};
+use crate::term::Coordinator;
+use crate::trust::admin_file;
+use crate::trust::pki::{Authority, Trust};
+use crate::trust::vault::Vault;
 
 const MAX_SPEC_MESSAGE: usize = drover_spec::MAX_SPEC_BYTES + (1 << 20);
 /// With these two, one connection can hold only so much of the coordinator's memory.
@@ -106,7 +110,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     let (mut authority, admin_file) = (process.authority.subscribe(), folder.join(ADMIN_FILE));
     let serving = async {
         drop(authority.changed().await);
-        trust::write_admin_file(&admin_file, &authority.borrow(), server)?;
+        admin_file::write_admin_file(&admin_file, &authority.borrow(), server)?;
         log::info!(
             "listening on {address}; the admin's credentials are in {}",
             admin_file.display()
@@ -119,7 +123,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
             loop {
                 drop(timeout(ADMIN_FILE_INTERVAL, authority.changed()).await);
                 if let Err(error) =
-                    trust::write_admin_file(&admin_file, &authority.borrow(), server)
+                    admin_file::write_admin_file(&admin_file, &authority.borrow(), server)
                 {
                     log::warn!("{}", error_chain(&error));
                 }
@@ -132,7 +136,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     };
     let api = Api(process.leadership.subscribe());
     let measuring = metrics::serve(options.metrics_listen.as_deref(), api.clone());
-    let booting = boot::serve(options.boot.listen.as_deref(), process.site.clone(), api);
+    let booting = api::boot::serve(options.boot.listen.as_deref(), process.site.clone(), api);
     let outcome = tokio::select! {
         () = signalled(SignalKind::terminate()) => Ok(()),
         () = signalled(SignalKind::interrupt()) => Ok(()),
@@ -140,7 +144,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         Err(error) = measuring => Err(error),
         served = serving => served,
         error = process.campaign_for_ever() => Err(error),
-        never = crate::watchdog::ping(process.leadership.subscribe()) => match never {},
+        never = crate::api::watchdog::ping(process.leadership.subscribe()) => match never {},
     };
     process.backend.close().await;
     outcome
@@ -162,7 +166,7 @@ impl Process {
             .initial_connection_window_size(WINDOW)
             .initial_stream_window_size(WINDOW)
             .layer(tower::layer::layer_fn(move |service| Guard(service, authority.clone())))
-            .add_routes(boot::agent_routes(self.site.clone()).into())
+            .add_routes(api::boot::agent_routes(self.site.clone()).into())
             .add_service(LeadershipServer::new(api.clone()))
             .add_service(EnrollmentServer::new(api.clone()))
             .add_service(AgentServer::new(api.clone()))
@@ -260,7 +264,7 @@ impl Process {
     async fn lead(&self, store: Arc<dyn Store>) -> Result<(), Error> {
         let (mut fleet, trust) =
             Fleet::open(store.clone(), self.kubernetes.is_some(), || self.first_trust()).await?;
-        fleet.is_shared = self.is_shared;
+        fleet.observed.is_shared = self.is_shared;
         let trust = match self.vault.open_trust(trust) {
             // It was sealed a moment ago. The next campaign says so.
             Err(Error::Refused(_)) => return Ok(()),
@@ -268,24 +272,27 @@ impl Process {
         };
         log::info!(
             "leading, at revision {} with {} nodes",
-            fleet.rollout.revision,
+            fleet.rollout().revision,
             fleet.nodes.len()
         );
         // With a `kubernetes` section, the coordinator obtains its own.
         if self.kubernetes.is_none() && fleet.section().is_none() {
             log::warn!("{}", kubernetes::WITHOUT_ACCESS);
         }
+        let wake = Arc::new(Notify::new());
         let coordinator = Arc::new(Coordinator {
-            fleet: Mutex::new(fleet),
+            fleet: FleetLock::new(fleet, wake.clone()),
             store: store.clone(),
             ended: false.into(),
             authority: self.authority.clone(),
             kubernetes: SetOnce::new_with(self.kubernetes.clone()),
             vault: self.vault.clone(),
-            wake: Notify::new(),
+            wake,
             ticked: watch::channel(()).0,
             api_outages: watch::channel(()).0,
-            new_connections: tokio::sync::Semaphore::new(crate::proof::CONCURRENT_CONNECTIONS),
+            new_connections: tokio::sync::Semaphore::new(
+                crate::executor::proof::CONCURRENT_CONNECTIONS,
+            ),
             enrollment_failures: Mutex::default(),
             site: self.site.clone(),
         });
@@ -294,22 +301,8 @@ impl Process {
         if let Err(error) = coordinator.limit_long_certificates().await {
             log::warn!("{}", error_chain(&error));
         }
-        let mut tasks = JoinSet::new();
-        if self.is_shared {
-            tasks.spawn(roll::run(
-                coordinator.clone(),
-                self.backend.clone(),
-                self.advertised.clone(),
-            ));
-        }
-        tasks.spawn(ephemeral::run(coordinator.clone()));
-        tasks.spawn(executor::run(coordinator.clone()));
-        tasks.spawn(lifecycle::chores::run(coordinator.clone()));
-        tasks.spawn(lifecycle::upkeep::run(coordinator.clone()));
-        tasks.spawn(kubernetes::events::run(coordinator.clone()));
-        tasks.spawn(kubernetes::probe::sweep(coordinator.clone()));
-        tasks.spawn(kubernetes::watch::run(coordinator.clone()));
-        tasks.spawn(kubernetes::volumes::watch::run(coordinator.clone()));
+        let roll = self.is_shared.then(|| (self.backend.clone(), self.advertised.clone()));
+        let mut tasks = executor::start(&coordinator, roll);
         let ended = tokio::select! {
             ended = tasks.join_next() => ended,
             () = store.deposed() => None,

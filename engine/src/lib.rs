@@ -3,6 +3,7 @@
 //! - [`planner`] runs in the coordinator and decides which node changes next.
 //! - [`operation`] runs in the coordinator and decides the next step of all other work.
 //! - [`trial`] runs in the agent and decides whether a change is kept or taken back.
+//! - [`impact`] says what a change would do to one node.
 //! - [`message`] is what the planner and the trial say to each other.
 //!
 //! All are level-triggered: they turn a stored state into the next one, and what is to be done
@@ -10,11 +11,12 @@
 //! killed at any point. The tests drive them through faults.
 
 mod backoff;
+pub mod impact;
 pub mod message;
 pub mod operation;
 pub mod planner;
 mod time;
 pub mod trial;
 
-pub use backoff::Backoff;
-pub use time::Time;
+pub use self::backoff::Backoff;
+pub use self::time::Time;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_spec::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::time::Time;
 
 /// Counts the targets of one node. It only grows, and is stored before it is sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,8 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
 use crate::message::{Cause, Generation, Order, Progress, Target, Version};
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -62,7 +62,7 @@ pub enum Event {
 
 /// What the host must do now. Each kind is safe to start again from the top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work<'a> {
+pub enum Duty<'a> {
     Apply(&'a Attempt),
     Commit(&'a Attempt),
     Revert(&'a Attempt),
@@ -90,11 +90,11 @@ impl Ledger {
         }
     }
 
-    pub fn work(&self) -> Option<Work<'_>> {
+    pub fn duty(&self) -> Option<Duty<'_>> {
         match &self.phase {
-            Phase::Applying(attempt) => Some(Work::Apply(attempt)),
-            Phase::Committing(attempt) => Some(Work::Commit(attempt)),
-            Phase::Reverting { attempt, .. } => Some(Work::Revert(attempt)),
+            Phase::Applying(attempt) => Some(Duty::Apply(attempt)),
+            Phase::Committing(attempt) => Some(Duty::Commit(attempt)),
+            Phase::Reverting { attempt, .. } => Some(Duty::Revert(attempt)),
             Phase::Kept | Phase::Verified { .. } | Phase::Reverted(_) => None,
         }
     }

@@ -12,7 +12,7 @@ use crate::value::{Kind, Unknown, Value};
 
 const UNNAMED: &str = "imported";
 
-struct Cluster<'a> {
+struct Candidate<'a> {
     name: String,
     address: String,
     namespace: Option<&'a str>,
@@ -62,7 +62,7 @@ fn is_name(text: &str) -> bool {
     check_cluster_name(text).is_ok() && !placeholder::is_bare(text)
 }
 
-fn clusters(resources: &[Resource]) -> Vec<Cluster<'_>> {
+fn clusters(resources: &[Resource]) -> Vec<Candidate<'_>> {
     let (mut clusters, mut known) = (Vec::new(), BTreeMap::<_, Vec<usize>>::new());
     for resource in resources {
         let Role::Cluster(keys) = role(resource.of) else { continue };
@@ -71,7 +71,7 @@ fn clusters(resources: &[Resource]) -> Vec<Cluster<'_>> {
         for key in [name.clone(), id, Some(format!("${{{}.id}}", resource.address))] {
             known.entry((resource.of, key)).or_default().push(clusters.len());
         }
-        clusters.push(Cluster {
+        clusters.push(Candidate {
             name: name.filter(|it| is_name(it)).unwrap_or_else(|| resource.label.clone()),
             address: resource.address.clone(),
             namespace: resource.body.text_at("metadata.namespace"),
@@ -82,7 +82,7 @@ fn clusters(resources: &[Resource]) -> Vec<Cluster<'_>> {
         let Role::Member(of, keys) = role(resource.of) else { continue };
         let owner = first(resource, keys).and_then(handle);
         let namespace = resource.body.text_at("metadata.namespace");
-        let is_near = |it: &Cluster| it.namespace.zip(namespace).is_none_or(|(a, b)| a == b);
+        let is_near = |it: &Candidate| it.namespace.zip(namespace).is_none_or(|(a, b)| a == b);
         let candidates = known.entry((of, owner.clone())).or_default();
         let found = match owner {
             None if clusters.len() == 1 => Some(0),
@@ -95,7 +95,7 @@ fn clusters(resources: &[Resource]) -> Vec<Cluster<'_>> {
                 let owner = owner.unwrap_or_default();
                 let name = owner.trim_start_matches("${").trim_end_matches('}').to_owned();
                 let address = namespace.map_or(name.clone(), |it| format!("{it}/{name}"));
-                clusters.push(Cluster { name, address, namespace, resources: vec![resource] });
+                clusters.push(Candidate { name, address, namespace, resources: vec![resource] });
             }
         }
     }
@@ -103,10 +103,10 @@ fn clusters(resources: &[Resource]) -> Vec<Cluster<'_>> {
 }
 
 /// Each by its name, or by its address where that is not enough.
-fn listing(clusters: &[Cluster]) -> String {
+fn listing(clusters: &[Candidate]) -> String {
     let mut uses = HashMap::<&str, usize>::new();
     clusters.iter().for_each(|it| *uses.entry(&it.name).or_default() += 1);
-    let shown = |it: &Cluster| quote(if uses[&*it.name] > 1 { &it.address } else { &it.name });
+    let shown = |it: &Candidate| quote(if uses[&*it.name] > 1 { &it.address } else { &it.name });
     clusters.iter().map(shown).collect::<Vec<_>>().join(", ")
 }
 
@@ -117,7 +117,8 @@ pub fn cluster<'a>(
     report: &Report,
 ) -> (String, Vec<&'a Resource>) {
     let all = clusters(resources);
-    let is_wanted = |it: &&Cluster| wanted.is_none_or(|name| it.name == name || it.address == name);
+    let is_wanted =
+        |it: &&Candidate| wanted.is_none_or(|name| it.name == name || it.address == name);
     let fitting: Vec<_> = all.iter().filter(is_wanted).collect();
     match (fitting.len(), wanted) {
         (0, Some(name)) => {

@@ -7,10 +7,13 @@
 //! A remark names keys. It quotes a value only if that was meant for the spec, so no secret reaches one.
 
 mod choose;
+mod document;
 mod draft;
 mod hcl;
 mod live;
 mod map;
+mod options;
+mod outcome;
 mod placeholder;
 mod print;
 mod read;
@@ -22,49 +25,13 @@ mod value;
 mod view;
 
 use drover_spec::Source;
-pub use live::{LiveNode, from_cluster};
-pub use print::Document;
-pub use report::Remark;
 
-use crate::report::Report;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Rke,
-    Bmctl,
-    Terraform,
-    /// Also the output of `terraform show -json`.
-    TerraformState,
-    Pulumi,
-    ApiService,
-}
-
-/// Values for Terraform's variables. A later one wins.
-pub enum Variables {
-    One { name: String, value: String },
-    File(Source),
-}
-
-/// Reads the file that a Terraform `cluster_yaml` names. No other file is ever asked for.
-pub type Open<'a> = &'a dyn Fn(&str) -> Result<Source, String>;
-
-#[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
-    /// Recognised by content, if absent.
-    pub format: Option<Format>,
-    pub cluster: Option<&'a str>,
-    pub variables: &'a [Variables],
-    pub open: Option<Open<'a>>,
-}
-
-#[derive(Debug)]
-pub struct Imported {
-    /// The spec, for printing as JSON.
-    pub document: Document,
-    pub yaml: String,
-    /// What was not carried over, or not as it stood.
-    pub remarks: Vec<Remark>,
-}
+pub use self::document::Document;
+pub use self::live::{LiveNode, from_cluster};
+pub use self::options::{Format, Options, Variables};
+pub use self::outcome::{Imported, Open};
+pub use self::report::Remark;
+use self::report::Report;
 
 /// On failure, every reason that was found.
 pub fn import(sources: &[Source], options: &Options) -> Result<Imported, Vec<Remark>> {

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::draft::{Draft, Node, Pool};
 use crate::map::kubelet::{is_secret, written};
+use crate::outcome::Imported;
 use crate::report::Report;
 use crate::settings::{Section, Settings, check_pool};
-use crate::{Imported, Remark, print, tidy};
+use crate::{Remark, print, tidy};
 
 /// Beyond those that no spec may set.
 const IDENTITY_FLAGS: [&str; 5] =

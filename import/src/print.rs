@@ -1,77 +1,13 @@
 //! Writes a draft out, with its keys in the order that a person would choose.
 
 use drover_spec::{MAX_NODES, MAX_POOLS, Role, Source};
-use serde::ser::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
-use serde_saphyr::FlowSeq;
 
+use crate::document::Document;
 use crate::draft::{Draft, Node, Pool};
+use crate::outcome::Imported;
 use crate::report::Report;
-use crate::{Imported, Remark, tidy};
-
-/// The keys that are not here come between `labels` and `nodes`, by name.
-const ORDER: [&str; 22] = [
-    "apiVersion",
-    "kind",
-    "name",
-    "address",
-    "path",
-    "share",
-    "discover",
-    "url",
-    "group",
-    "version",
-    "kubernetes",
-    "roles",
-    "size",
-    "requires",
-    "defaults",
-    "pools",
-    "labels",
-    "taints",
-    "kubelet",
-    "mounts",
-    "volumes",
-    "host",
-];
-/// Maps whose keys are the user's own.
-const FREE_MAPS: [&str; 5] = ["labels", "args", "config", "sysctl", "env"];
-
-/// A spec that keeps its order when it is serialised.
-#[derive(Debug)]
-pub struct Document(Json);
-
-impl Serialize for Document {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Ordered { key: "", value: &self.0 }.serialize(serializer)
-    }
-}
-
-struct Ordered<'a> {
-    /// Where it stands in its parent.
-    key: &'a str,
-    value: &'a Json,
-}
-
-impl Serialize for Ordered<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match (self.key, self.value) {
-            ("roles", roles @ Json::Array(_)) => FlowSeq(roles).serialize(serializer),
-            (key, Json::Array(items)) => {
-                serializer.collect_seq(items.iter().map(|value| Ordered { key, value }))
-            }
-            (key, Json::Object(map)) if !FREE_MAPS.contains(&key) => {
-                let mut entries: Vec<_> = map.iter().collect();
-                let rank =
-                    |key: &str| ORDER.iter().position(|it| *it == key).unwrap_or(ORDER.len());
-                entries.sort_by_key(|(key, _)| (*key == "nodes", rank(key), *key));
-                serializer
-                    .collect_map(entries.iter().map(|(key, value)| (key, Ordered { key, value })))
-            }
-            (_, value) => value.serialize(serializer),
-        }
-    }
-}
+use crate::{Remark, tidy};
 
 fn merged(mut keys: Json, more: Json) -> Json {
     if let (Json::Object(keys), Json::Object(more)) = (&mut keys, more) {

@@ -9,10 +9,8 @@ use std::time::Duration;
 use drover_spec::Digest;
 use futures::stream::{FuturesUnordered, StreamExt};
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use rustls::ClientConfig;
 use rustls::client::Resumption;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncBufReadExt;
@@ -24,6 +22,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::SERVER_NAME;
 use crate::credentials::{CredentialError, Credentials, der_of, digests_of};
 use crate::pinning::PinnedCa;
+pub use crate::pinning::{DialError, crypto_provider, install_crypto};
 use crate::text::one_line;
 use crate::v1::LocateRequest;
 use crate::v1::leadership_client::LeadershipClient;
@@ -49,48 +48,6 @@ impl Patience {
             ping_timeout: Duration::from_secs(ping_timeout),
         }
     }
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("{0:?} is not an address; write HOST:PORT, or several with commas between them")]
-    Address(String),
-    #[error("the credentials cannot be used: {0}")]
-    Credentials(String),
-    #[error("cannot reach the coordinator at {server}: {cause}")]
-    Unreachable { server: String, cause: String },
-    #[error("no coordinator leads just now; if that lasts, check that etcd has its quorum")]
-    NoLeader,
-    #[error(
-        "the coordinator does not accept this certificate ({0}): it has expired, or its CA is foreign or retired"
-    )]
-    Rejected(String),
-    #[error(
-        "the server is not this cluster's coordinator: its CA is not the pinned one; check the address"
-    )]
-    ForeignCa,
-    #[error(
-        "this machine's clock says {now}, but the coordinator's certificates are valid from {not_before} to \
-         {not_after}; set the clock"
-    )]
-    Clock { now: Timestamp, not_before: Timestamp, not_after: Timestamp },
-}
-
-/// Call first in `main`, and in tests that use TLS.
-pub fn install_crypto() {
-    // An error only means that this has run before.
-    let _ = crypto_provider().install_default();
-}
-
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but kube and rcgen use it and two providers clash"
-)]
-pub fn crypto_provider() -> CryptoProvider {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // X25519 first: the provider's own order costs several times the CPU per handshake.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    provider
 }
 
 pub async fn dial(credentials: &Credentials, patience: Patience) -> Result<Channel, DialError> {

@@ -6,11 +6,9 @@ use drover_spec::Digest;
 use jiff::Timestamp;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
-
-use crate::channel::{DialError, crypto_provider};
 
 /// Finds the pinned CA in the chain that the server sends, then verifies as usual against it alone.
 #[derive(Debug)]
@@ -96,4 +94,46 @@ fn clock_error(leaf: &[u8], now: UnixTime) -> Option<DialError> {
         not_before: time(certificate.validity().not_before.timestamp())?,
         not_after: time(certificate.validity().not_after.timestamp())?,
     })
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but kube and rcgen use it and two providers clash"
+)]
+pub fn crypto_provider() -> CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // X25519 first: the provider's own order costs several times the CPU per handshake.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
+}
+
+/// Call first in `main`, and in tests that use TLS.
+pub fn install_crypto() {
+    // An error only means that this has run before.
+    let _ = crypto_provider().install_default();
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("{0:?} is not an address; write HOST:PORT, or several with commas between them")]
+    Address(String),
+    #[error("the credentials cannot be used: {0}")]
+    Credentials(String),
+    #[error("cannot reach the coordinator at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    #[error("no coordinator leads just now; if that lasts, check that etcd has its quorum")]
+    NoLeader,
+    #[error(
+        "the coordinator does not accept this certificate ({0}): it has expired, or its CA is foreign or retired"
+    )]
+    Rejected(String),
+    #[error(
+        "the server is not this cluster's coordinator: its CA is not the pinned one; check the address"
+    )]
+    ForeignCa,
+    #[error(
+        "this machine's clock says {now}, but the coordinator's certificates are valid from {not_before} to \
+         {not_after}; set the clock"
+    )]
+    Clock { now: Timestamp, not_before: Timestamp, not_after: Timestamp },
 }

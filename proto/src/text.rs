@@ -2,7 +2,9 @@
 
 use std::error::Error;
 
+use drover_engine::Time;
 use drover_spec::text::is_control;
+pub use drover_spec::text::some_of;
 
 const MAX_LINE: usize = 2000;
 
@@ -28,13 +30,10 @@ pub fn error_chain(error: &dyn Error) -> String {
     text
 }
 
-/// The first few names, and how many more there are.
-pub fn some_of<T: AsRef<str>>(names: &[T], most: usize) -> String {
-    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(most) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+pub fn timestamp(time: Time) -> String {
+    jiff::Timestamp::from_millisecond(time.whole_second().0)
+        .map(|time| time.to_string())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

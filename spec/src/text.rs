@@ -53,3 +53,12 @@ pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
         None => format!("use one of: {}", known.join(", ")),
     }
 }
+
+/// The first few names, and how many more there are.
+pub fn some_of<T: AsRef<str>>(names: &[T], most: usize) -> String {
+    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -22,6 +22,7 @@ pub struct Coordinator {
     pub folder: TempDir,
     pub address: String,
     pub options: Vec<String>,
+    pub environment: Vec<(String, String)>,
     pub process: Option<Background>,
     /// Of backups.
     pub passphrase: String,
@@ -41,6 +42,7 @@ impl Coordinator {
             folder: TempDir::new().unwrap(),
             address: format!("{host}:0"),
             options: options.iter().map(|option| (*option).to_owned()).collect(),
+            environment: Vec::new(),
             process: None,
             passphrase: "correct horse".into(),
             earlier_logs: String::new(),
@@ -72,7 +74,8 @@ impl Coordinator {
         command
             .args(["serve", "--listen", &self.address, "--data-dir"])
             .arg(self.data())
-            .args(&self.options);
+            .args(&self.options)
+            .envs(self.environment.clone());
         let process =
             self.process.insert(Background::start(command.env_remove("JOURNAL_STREAM"), ""));
         eventually("the coordinator listens", 30, || {

@@ -12,7 +12,7 @@ use drover_agent::connection::Connection;
 use drover_agent::daemon::Daemon;
 use drover_agent::host::{Host, KubeletView, Repairs, Transition};
 use drover_agent::join::{self, JoinError, Joined};
-use drover_agent::state::{Disk, Store};
+use drover_agent::state::{Disk, StateFolder};
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable::FileError;
@@ -59,6 +59,7 @@ pub struct FakeHost {
     pub trials: AtomicU32,
     pub restarts: AtomicU32,
     pub failure: Mutex<Option<String>>,
+    pub panics: AtomicBool,
     pub clock_error_ms: AtomicI64,
     /// It then reports no kubelet, whatever it has been asked to do.
     pub is_blank: AtomicBool,
@@ -127,6 +128,7 @@ impl Host for FakeHost {
 
     async fn apply(&self, change: &Transition) -> Result<String, io::Error> {
         self.trials.fetch_add(1, Ordering::SeqCst);
+        assert!(!self.panics.load(Ordering::SeqCst));
         self.failure.lock().unwrap().clone().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
         Ok(if change.restart {
             (self.restarts.fetch_add(1, Ordering::SeqCst) + 1).to_string()
@@ -172,7 +174,7 @@ impl Host for FakeHost {
 pub struct Agent {
     pub host: Arc<FakeHost>,
     pub disk: Arc<MemoryDisk>,
-    pub store: Store,
+    pub store: StateFolder,
     fault: watch::Sender<Option<String>>,
     task: Option<JoinHandle<()>>,
 }
@@ -187,6 +189,7 @@ impl Agent {
             trials: 0.into(),
             restarts: 0.into(),
             failure: Mutex::default(),
+            panics: false.into(),
             clock_error_ms: 0.into(),
             is_blank: false.into(),
             installs: 0.into(),
@@ -195,7 +198,7 @@ impl Agent {
             addresses: Mutex::default(),
             installer: tokio::sync::Mutex::default(),
         };
-        let store = Store::on(disk.clone(), Path::new(""));
+        let store = StateFolder::on(disk.clone(), Path::new(""));
         Agent {
             host: host.into(),
             disk,

@@ -10,6 +10,7 @@
     reason = "test support fails by panicking"
 )]
 
+pub mod api_server;
 pub mod blank;
 mod cluster;
 pub mod conformance;

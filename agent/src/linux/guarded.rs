@@ -1,6 +1,7 @@
 //! The real host as the daemon sees it: each call on a [`thread`] of its own, and one change at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use drover_engine::Time;
@@ -15,7 +16,7 @@ use tokio::time::timeout;
 use super::Linux;
 use crate::host::{Host, KubeletView, Repairs, Transition};
 use crate::sys::error::HostError;
-use crate::sys::thread;
+use crate::sys::{own_code, thread};
 
 const LOOK_PATIENCE: Duration = Duration::from_secs(10);
 /// Less than the coordinator waits for a plan.
@@ -31,11 +32,19 @@ pub struct Guarded {
     applying: Arc<()>,
     /// What was last found, for when a look hangs.
     facts: std::sync::Mutex<Facts>,
+    /// How many repairs have run since the last check or change.
+    idle_repairs: AtomicU32,
 }
 
 impl Guarded {
     pub fn new(linux: Arc<Linux>) -> Guarded {
-        Guarded { linux, turn: Arc::default(), applying: Arc::default(), facts: Default::default() }
+        Guarded {
+            linux,
+            turn: Arc::default(),
+            applying: Arc::default(),
+            facts: Default::default(),
+            idle_repairs: AtomicU32::new(0),
+        }
     }
 
     /// `None` if earlier work hangs. A change goes ahead all the same, since it may be the cure.
@@ -79,6 +88,7 @@ impl Host for Guarded {
     }
 
     async fn check(&self, confirmed: &NodeConfig, candidate: &NodeConfig) -> CheckResult {
+        self.idle_repairs.store(0, Ordering::Relaxed);
         let what = format!("the check of the settings {}", candidate.digest().short());
         let (linux, confirmed, candidate) =
             (self.linux.clone(), confirmed.clone(), candidate.clone());
@@ -120,11 +130,17 @@ impl Host for Guarded {
     }
 
     async fn repair(&self, confirmed: &NodeConfig) -> Result<Repairs, HostError> {
+        // The first repair follows a change at once, and the next change may be close behind.
+        let has_become_idle = self.idle_repairs.fetch_add(1, Ordering::Relaxed) == 1;
         let turn = self.turn().await.ok_or(HostError::Hangs("an earlier step".into()))?;
         let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
         thread::run(async move {
             let _turn = turn;
-            linux.repair(&confirmed).await
+            let repairs = linux.repair(&confirmed).await;
+            if has_become_idle {
+                own_code::page_out();
+            }
+            repairs
         })
         .await?
     }

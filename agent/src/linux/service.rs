@@ -6,7 +6,7 @@ use drover_proto::durable::{self, FileError};
 
 use super::Linux;
 use crate::sys::error::HostError;
-use crate::sys::systemd::Job;
+use crate::sys::systemd::Action;
 
 const PACKAGED_UNIT: &str = include_str!("../../../systemd/drover-agent.service");
 const UNIT: &str = "/usr/local/lib/systemd/system/drover-agent.service";
@@ -21,7 +21,7 @@ impl Linux {
             return Ok(false);
         }
         self.systemd.enable(OWN_UNIT).await?;
-        self.systemd.run(Job::Restart, OWN_UNIT).await?;
+        self.systemd.run(Action::Restart, OWN_UNIT).await?;
         Ok(true)
     }
 

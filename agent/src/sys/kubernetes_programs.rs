@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::error::HostError;
 use super::names::{CONTAINERD, KUBELET};
 use super::reading::value;
-use super::systemd::{Job, Systemd};
+use super::systemd::{Action, Systemd};
 use super::tools::Tools;
 use super::{originals, packages, program};
 
@@ -59,7 +59,7 @@ pub async fn install(
         systemd.enable(name).await?;
     }
     // It may have been running without the config.
-    systemd.run(Job::Restart, CONTAINERD).await
+    systemd.run(Action::Restart, CONTAINERD).await
 }
 
 async fn obtain(

@@ -17,6 +17,7 @@ pub mod mount_table;
 pub mod names;
 pub mod originals;
 pub mod own_ca;
+pub mod own_code;
 pub mod packages;
 pub mod preview;
 pub mod program;

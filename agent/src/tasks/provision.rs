@@ -21,7 +21,7 @@ use crate::sys::membership::{
     AS_WORKER, CREDENTIALS, HAS_JOINED, begin, end, has_joined, is_under_way,
 };
 use crate::sys::names::KUBELET;
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 use crate::sys::tools::Tools;
 
 /// What a `kubeadm join` that failed leaves behind, and the next one refuses to find.
@@ -113,7 +113,7 @@ pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result
 
 async fn join_as_worker(systemd: &Systemd, join: &Join) -> Result<(), HostError> {
     if is_under_way() {
-        systemd.run(Job::Stop, KUBELET).await?;
+        systemd.run(Action::Stop, KUBELET).await?;
         LEFTOVERS.iter().try_for_each(|path| durable::remove(Path::new(path)).map(drop))?;
     } else if let Some(theirs) = LEFTOVERS.iter().find(|path| Path::new(path).exists()) {
         return Err(HostError::Refused(format!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::Consent;
+use super::consent::Consent;
 
 #[derive(Args)]
 pub struct CloudInit {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod consent;
 pub mod examples;
 pub mod import;
 mod lifecycle;
@@ -11,13 +12,15 @@ mod storage;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use access::{Ca, Context, Force, User};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-pub use import::Import;
-pub use lifecycle::{Certs, Etcd, Kubeconfig};
-pub use machines::{CloudInit, Secret, Token, TokenLimits};
-pub use serve::{Serve, StoreOptions};
-pub use storage::{Disk, DiskName, Volume};
+
+pub use self::access::{Ca, Context, Force, User};
+pub use self::consent::Consent;
+pub use self::import::Import;
+pub use self::lifecycle::{Certs, Etcd, Kubeconfig};
+pub use self::machines::{CloudInit, Secret, Token, TokenLimits};
+pub use self::serve::{Serve, StoreOptions};
+pub use self::storage::{Disk, DiskName, Volume};
 
 /// Changes Kubernetes nodes safely: shows what will happen, rolls it out in order, and takes a bad
 /// change back.
@@ -202,13 +205,6 @@ pub struct SpecPath {
     /// A spec file, a folder of them, or - for standard input
     #[arg(short, long, value_name = "FILE")]
     pub file: PathBuf,
-}
-
-#[derive(Args)]
-pub struct Consent {
-    /// Do not ask
-    #[arg(short, long)]
-    pub yes: bool,
 }
 
 #[derive(Args)]

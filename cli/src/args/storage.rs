@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::Consent;
+use super::consent::Consent;
 
 #[derive(Subcommand)]
 pub enum Disk {

@@ -31,8 +31,7 @@ use tonic::Code;
 use self::gate::Gate;
 use crate::args::Global;
 use crate::client::{self, Client};
-use crate::failure::{Failure, Outcome};
-use crate::output::say;
+use crate::failure::{Failure, Outcome, say};
 
 const EVENTS_OF_FLEET: u32 = 12;
 const EVENTS_OF_NODE: u32 = 50;

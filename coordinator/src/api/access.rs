@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use tonic::Status;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
-use crate::boot::AGENT_PATH;
-use crate::pki::{Authority, Trust};
+use crate::boot::agents::AGENT_PATH;
+use crate::trust::pki::{Authority, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Access {

@@ -12,7 +12,8 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::access::caller;
-use crate::{Coordinator, backup};
+use crate::commands::backup;
+use crate::term::Coordinator;
 
 /// A watcher takes the fleet's lock, so it may not look at every tick of a large rollout.
 const WATCH_PAUSE: Duration = Duration::from_millis(20);
@@ -111,7 +112,7 @@ impl admin_server::Admin for Api {
 
     async fn list_operations(&self, _: Request<v1::Query>) -> Reply<v1::OperationList> {
         let coordinator = self.leader()?;
-        let fleet = coordinator.fleet.lock().await;
+        let fleet = coordinator.fleet.read().await;
         let operations = fleet.operations.all().map(|it| fleet.operations.view(it)).collect();
         Ok(Response::new(v1::OperationList { operations }))
     }
@@ -122,14 +123,14 @@ impl admin_server::Admin for Api {
     }
 
     async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {
-        let nodes = self.leader()?.fleet.lock().await.select(&Default::default());
+        let nodes = self.leader()?.fleet.read().await.select(&Default::default());
         Ok(Response::new(v1::NodeList { nodes }))
     }
 
     async fn select_nodes(&self, request: Request<v1::NodeSelector>) -> Reply<v1::NodeList> {
         let selector = request.get_ref().labels.parse()?;
         Ok(Response::new(v1::NodeList {
-            nodes: self.leader()?.fleet.lock().await.select(&selector),
+            nodes: self.leader()?.fleet.read().await.select(&selector),
         }))
     }
 
@@ -143,7 +144,7 @@ impl admin_server::Admin for Api {
     }
 
     async fn list_events(&self, request: Request<v1::EventsRequest>) -> Reply<v1::EventList> {
-        let events = self.leader()?.fleet.lock().await.newest_events(request.get_ref());
+        let events = self.leader()?.fleet.read().await.newest_events(request.get_ref());
         Ok(Response::new(v1::EventList { events }))
     }
 
@@ -163,16 +164,16 @@ impl admin_server::Admin for Api {
     }
 
     async fn get_status(&self, _: Request<v1::Query>) -> Reply<v1::Status> {
-        Ok(Response::new(self.leader()?.fleet.lock().await.status()))
+        Ok(Response::new(self.leader()?.fleet.read().await.status()))
     }
 
     async fn explain(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Explanation> {
-        Ok(Response::new(self.leader()?.fleet.lock().await.explain(&request.get_ref().node)?))
+        Ok(Response::new(self.leader()?.fleet.read().await.explain(&request.get_ref().node)?))
     }
 
     async fn list_revisions(&self, _: Request<v1::Query>) -> Reply<v1::RevisionList> {
         Ok(Response::new(v1::RevisionList {
-            revisions: self.leader()?.fleet.lock().await.history(),
+            revisions: self.leader()?.fleet.read().await.history(),
         }))
     }
 
@@ -212,7 +213,7 @@ impl admin_server::Admin for Api {
 
     async fn get_ca(&self, _: Request<v1::Query>) -> Reply<v1::CaStatus> {
         let coordinator = self.leader()?;
-        Ok(Response::new(coordinator.ca_status(&*coordinator.fleet.lock().await)))
+        Ok(Response::new(coordinator.ca_status(&*coordinator.fleet.read().await)))
     }
 
     async fn set_secret(&self, request: Request<v1::SetSecretRequest>) -> Reply<v1::Done> {
@@ -310,6 +311,7 @@ async fn watch(
     let mut ticked = coordinator.ticked.subscribe();
     let (mut after, mut sent) = (request.after, None);
     loop {
+        // Not `read`: between two commits of a pass, a rollout can look complete while its add-ons are still to start.
         let fleet = coordinator.fleet.lock().await;
         if let Err(why) = coordinator.authority().trust.check(&holder) {
             return drop(updates.try_send(Err(Status::unauthenticated(why))));
@@ -319,8 +321,8 @@ async fn watch(
         let seen = after
             .replace(fleet.last_event())
             .unwrap_or(fleet.last_event().saturating_sub(request.tail.into()));
-        let first_new = fleet.events.partition_point(|event| event.number <= seen);
-        let events: Vec<_> = fleet.events.range(first_new..).cloned().collect();
+        let first_new = fleet.events().partition_point(|event| event.number <= seen);
+        let events: Vec<_> = fleet.events().range(first_new..).cloned().collect();
         let nodes = request
             .nodes
             .iter()

@@ -1,49 +1,17 @@
 //! The services that agents call.
 
-use std::time::Duration;
-
-use drover_proto::credentials::Holder;
 use drover_proto::now;
 use drover_proto::v1::{self, agent_server, enrollment_server, leadership_server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::caller;
-use super::{Api, Leadership, session};
-use crate::fleet::allowance;
-use crate::fleet::records::NodeRecord;
-use crate::fleet::{Batch, Fleet, Node};
-use crate::pki::RequestedKey;
-use crate::{Coordinator, Error};
-
-/// The caller's own record, which is the only one that a node can reach.
-pub(super) fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
-    fleet.nodes.get(&holder.name).filter(|node| node.record.key == holder.key).ok_or_else(|| {
-        if fleet.former.get(&holder.name).is_some_and(|it| it.key == holder.key) {
-            return Error::Removed(holder.name.clone());
-        }
-        Error::Denied(format!(
-            "the certificate of {} is revoked, as the node was removed or replaced; run `drover-agent join` with a new token",
-            holder.name
-        ))
-    })
-}
-
-/// Refuses a node that is revoked, or has spent its allowance.
-pub(super) async fn charge(
-    coordinator: &Coordinator,
-    holder: &Holder,
-    cost: Duration,
-) -> Result<(), Error> {
-    let mut fleet = coordinator.fleet.lock().await;
-    own_node(&fleet, holder)?;
-    match fleet.nodes.get_mut(&holder.name).map(|node| node.allowance.try_spend(cost, now())) {
-        Some(true) => Ok(()),
-        _ => Err(Error::Refused(format!(
-            "{} calls too often; it may try again shortly",
-            holder.name
-        ))),
-    }
-}
+use super::session::{self, charge, own_node};
+use super::{Api, Leadership};
+use crate::error::Error;
+use crate::state::allowance;
+use crate::state::batch::Batch;
+use crate::state::records::NodeRecord;
+use crate::trust::pki::RequestedKey;
 
 #[tonic::async_trait]
 impl leadership_server::Leadership for Api {
@@ -98,7 +66,7 @@ impl agent_server::Agent for Api {
             let authority = it.authority();
             let key = RequestedKey::from_request(&request.get_ref().signing_request)?;
             let mut fleet = it.fleet.lock().await;
-            let record = &own_node(&fleet, &holder)?.record;
+            let record = own_node(&fleet, &holder)?.record();
             if key.digest() != record.key {
                 return Err(Error::Denied(
                     "a renewal must be for the key that the node enrolled with".into(),

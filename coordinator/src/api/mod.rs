@@ -1,16 +1,21 @@
 //! The gRPC services. They translate and delegate; [`access`] has decided who may call by then.
 
 pub mod access;
-mod admin;
-mod agent;
-mod session;
+pub mod admin;
+pub mod agent;
+pub mod boot;
+pub mod listener;
+pub mod metrics;
+pub mod session;
+pub mod watchdog;
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
 use tonic::{Response, Status};
 
-use crate::{Coordinator, Error};
+use crate::error::Error;
+use crate::term::Coordinator;
 
 #[derive(Clone)]
 pub(crate) enum Leadership {

@@ -17,11 +17,14 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::agent::{charge, own_node};
-use crate::enroll::tidy;
-use crate::fleet::records::NodeRecord;
-use crate::fleet::{Batch, DROVER, Fleet, Session, allowance};
-use crate::{Coordinator, Error};
+use crate::commands::enroll::tidy;
+use crate::error::Error;
+use crate::state::batch::Batch;
+use crate::state::node::Node;
+use crate::state::records::NodeRecord;
+use crate::state::session::Session;
+use crate::state::{DROVER, Fleet, allowance};
+use crate::term::Coordinator;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const PONG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -70,7 +73,7 @@ pub(super) async fn open(
     let mut record = NodeRecord {
         facts,
         issuer: holder.issuer.clone(),
-        ..own_node(&fleet, &holder)?.record.clone()
+        ..own_node(&fleet, &holder)?.record().clone()
     };
     let mut batch = Batch::default();
     if let Some(have) = surprise(&mut fleet, &record.state, &hello, &report)? {
@@ -82,13 +85,13 @@ pub(super) async fn open(
             batch.warn(DROVER, &holder.name, message);
         }
     }
-    if record != fleet.node(&holder.name)?.record {
+    if record != *fleet.node(&holder.name)?.record() {
         batch.nodes.push((holder.name.clone(), Some(record)));
         fleet.commit(batch).await?;
     }
     let (outgoing, stream) = mpsc::channel(QUEUE);
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
-    let mut session = Session::new(id, fleet.meta.coordinator.clone(), holder.clone(), outgoing);
+    let mut session = Session::new(id, fleet.meta().coordinator.clone(), holder.clone(), outgoing);
     session.is_current = hello.protocol >= drover_proto::AGENT_PROTOCOL;
     session.trusted =
         hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
@@ -114,7 +117,7 @@ async fn refuse_clone(
 ) -> Result<(), Error> {
     let fleet = coordinator.fleet.lock().await;
     let node = own_node(&fleet, holder)?;
-    let known = &node.record.facts;
+    let known = &node.record().facts;
     let elsewhere = known.hostname != facts.hostname
         && !known.addresses.iter().any(|it| facts.addresses.contains(it));
     // Another boot is either a second machine, or the first one after a power cut that left its old stream open.
@@ -224,7 +227,7 @@ async fn take(
         }
         Some(Some(from_agent::Message::Facts(facts))) => {
             node.storage.hardware = None;
-            let record = NodeRecord { facts: tidy(facts), ..node.record.clone() };
+            let record = NodeRecord { facts: tidy(facts), ..node.record().clone() };
             batch.insert(Batch::default()).nodes.push((name.to_owned(), Some(record)));
         }
         Some(Some(from_agent::Message::Hello(_)) | None) => {}
@@ -242,4 +245,34 @@ async fn take(
         log::error!("cannot record what {name} reported: {}", error_chain(&error));
     }
     Some(pause)
+}
+
+/// Refuses a node that is revoked, or has spent its allowance.
+pub async fn charge(
+    coordinator: &Coordinator,
+    holder: &Holder,
+    cost: Duration,
+) -> Result<(), Error> {
+    let mut fleet = coordinator.fleet.lock().await;
+    own_node(&fleet, holder)?;
+    match fleet.nodes.get_mut(&holder.name).map(|node| node.allowance.try_spend(cost, now())) {
+        Some(true) => Ok(()),
+        _ => Err(Error::Refused(format!(
+            "{} calls too often; it may try again shortly",
+            holder.name
+        ))),
+    }
+}
+
+/// The caller's own record, which is the only one that a node can reach.
+pub fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
+    fleet.nodes.get(&holder.name).filter(|node| node.record().key == holder.key).ok_or_else(|| {
+        if fleet.former().get(&holder.name).is_some_and(|it| it.key == holder.key) {
+            return Error::Removed(holder.name.clone());
+        }
+        Error::Denied(format!(
+            "the certificate of {} is revoked, as the node was removed or replaced; run `drover-agent join` with a new token",
+            holder.name
+        ))
+    })
 }

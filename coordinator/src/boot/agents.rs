@@ -10,7 +10,7 @@ use drover_proto::durable::{self, FileError};
 use drover_spec::Digest;
 use tokio::sync::OnceCell;
 
-use crate::Error;
+use crate::error::Error;
 
 pub const AGENT_PATH: &str = "/agent/";
 const PACKAGED: &str = "/usr/lib/drover/agent";

@@ -7,7 +7,7 @@ use drover_spec::names::check_pool_name;
 use serde_json::{Map, Value};
 
 use super::autoinstall::erased_disks;
-use crate::Error;
+use crate::error::Error;
 
 const DEFAULT: &str = "default";
 const DISK: &str = "{disk}";

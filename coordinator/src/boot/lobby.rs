@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use drover_engine::Time;
+use drover_proto::text::timestamp;
 use drover_proto::v1;
 use drover_spec::{Digest, Mac};
 
 use super::decide::Claim;
-use crate::fleet::timestamp;
 
 const MAX_WAITING: usize = 256;
 const MAX_PER_ADDRESS: usize = 8;

@@ -1,23 +1,17 @@
 //! From a blank machine to an enrolled one: cloud-init user data, and network boot.
 
-mod agents;
-mod autoinstall;
-mod decide;
-mod download;
-mod http;
-mod image;
-mod ipxe;
-mod lobby;
-mod machines;
-mod requests;
-mod user_data;
+pub mod agents;
+pub mod autoinstall;
+pub mod decide;
+pub mod download;
+pub mod image;
+pub mod ipxe;
+pub mod lobby;
+pub mod user_data;
 
 use std::path::{Path, PathBuf};
 
-pub use agents::{AGENT_PATH, Agents};
-pub use decide::Machine;
-pub use http::{agent_routes, serve};
-pub use lobby::Lobby;
+pub use self::agents::Agents;
 
 #[derive(Default)]
 pub struct BootOptions {
@@ -29,9 +23,9 @@ pub struct BootOptions {
 /// What this process hands to new machines, whoever leads.
 pub struct Site {
     /// Where agents reach the API.
-    server: String,
-    images: PathBuf,
-    agents: Agents,
+    pub server: String,
+    pub images: PathBuf,
+    pub agents: Agents,
 }
 
 impl Site {
@@ -45,7 +39,7 @@ impl Site {
 }
 
 /// Whether `text` can be a `HOST:PORT`, and so is inert in a URL, a shell script and an iPXE script.
-fn is_address(text: &str) -> bool {
+pub fn is_address(text: &str) -> bool {
     (1..=260).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_[]".contains(c))
 }

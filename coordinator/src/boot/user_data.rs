@@ -2,52 +2,18 @@
 
 use std::time::Duration;
 
-use drover_proto::v1;
 use serde_json::{Map, Value, json};
 
 use super::agents::AgentFile;
 use super::is_address;
-use crate::tokens::UNLIMITED;
-use crate::{Coordinator, Error};
+use crate::error::Error;
 
 pub const HEADER: &str = "#cloud-config\n";
 const FOLDER: &str = "/run/drover-enroll";
 const SCRIPT: &str = include_str!("../../../packaging/cloud-init/enroll");
 const UNIT: &str = include_str!("../../../systemd/drover-agent.service");
-const HOUR: Duration = Duration::from_secs(3600);
-const YEAR: Duration = HOUR.saturating_mul(365 * 24);
-
-impl Coordinator {
-    pub async fn make_user_data(
-        &self,
-        actor: &str,
-        request: v1::UserDataRequest,
-    ) -> Result<v1::UserData, Error> {
-        let server = request.server.unwrap_or_else(|| self.site.server.clone());
-        check_server(&server)?;
-        let ephemeral = self.fleet.lock().await.pool_named(&request.pool)?.ephemeral;
-        let agents = self.site.agents.current().await?;
-        let (ttl, uses) = if ephemeral { (YEAR, UNLIMITED) } else { (HOUR, 1) };
-        let uses = request.uses.unwrap_or(uses);
-        let token = v1::CreateTokenRequest {
-            pool: request.pool,
-            node: request.node,
-            ttl_millis: request.ttl_millis.unwrap_or(ttl.as_secs() * 1000),
-            uses,
-            replace: false,
-            limits: request.limits,
-        };
-        let created = self.create_token(actor, token).await?;
-        let yaml = serde_saphyr::to_string(&cloud_config(&server, &created.token, None, agents))
-            .map_err(|_| Error::Refused("the user data cannot be written as YAML".into()))?;
-        Ok(v1::UserData {
-            user_data: format!("{HEADER}{yaml}"),
-            server,
-            expires: created.expires,
-            uses: Some(uses).filter(|uses| *uses != UNLIMITED),
-        })
-    }
-}
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const YEAR: Duration = HOUR.saturating_mul(365 * 24);
 
 pub fn check_server(server: &str) -> Result<(), Error> {
     let has_port = |it: &str| it.rsplit_once(':').is_some_and(|(_, it)| it.parse::<u16>().is_ok());

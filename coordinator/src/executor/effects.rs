@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use drover_engine::operation::{Answer, Effect, Member};
 use drover_proto::text::one_line;
-use drover_proto::v1::{self, Ping, cluster_errand::Task};
+use drover_proto::v1::cluster_errand::Task;
+use drover_proto::v1::{self, Ping};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, DeleteParams};
 
-use super::joining;
-use crate::fleet::Fleet;
+use super::{cluster, joining, recycling};
+use crate::error::Error;
 use crate::kubernetes::{code, describe};
-use crate::{Coordinator, Error};
+use crate::state::Fleet;
+use crate::term::Coordinator;
 
 /// The virtual address may be on its way to another node.
 const DELETE_TRIES: u32 = 10;
@@ -83,6 +85,17 @@ pub async fn perform(
             let members = v1::Members { members: members.into_iter().map(on_wire).collect() };
             coordinator.ask_once(&node, key, Task::Rejoin(members)).await?;
         }
+        Effect::Cluster(step) => return cluster::perform(coordinator, step).await,
+        Effect::WipeDisk { node, disk } => {
+            coordinator.errand_once(&node, key, v1::errand::Task::WipeDisk(disk)).await?;
+        }
+        Effect::DeleteVolume { name, key } => {
+            recycling::delete_volume(coordinator, &name, &key).await?
+        }
+        Effect::EmptyVolume { node, path, key: volume_key } => {
+            let volume = v1::OfferedVolume { path, key: volume_key, ..Default::default() };
+            recycling::empty_volume(coordinator, key, &node, volume).await?;
+        }
         Effect::Resume { nodes } => {
             ask_all(coordinator, &nodes, key, Task::Resume(Ping {})).await?;
         }
@@ -114,7 +127,7 @@ fn on_wire(Member { name, peer_url, healthy, learner, .. }: Member) -> v1::Membe
 fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Answer {
     let mut all: Vec<_> = fleet.nodes.iter().collect();
     all.sort_by_key(|(name, node)| (node.session.is_none(), *name != subject));
-    let nodes = || all.iter().map(|(name, node)| (*name, &node.record.facts.addresses[..]));
+    let nodes = || all.iter().map(|(name, node)| (*name, &node.record().facts.addresses[..]));
     let place = |wire: v1::Member| {
         let node = node_of(&wire, nodes()).cloned();
         member(wire, node)

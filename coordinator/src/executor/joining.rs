@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use drover_proto::v1::{self, Ping, cluster_errand, errand::Task};
+use drover_proto::v1::errand::Task;
+use drover_proto::v1::{self, Ping, cluster_errand};
 use drover_spec::Role;
 
+use crate::error::Error;
 use crate::kubernetes::Kubernetes;
 use crate::kubernetes::bootstrap::ClusterInfo;
-use crate::{Coordinator, Error, pki};
+use crate::term::Coordinator;
+use crate::trust::pki;
 
 /// A coordinator that has just started may still be fetching its credentials.
 const TIME_FOR_ACCESS: Duration = Duration::from_secs(20);
@@ -100,7 +103,7 @@ async fn terms(coordinator: &Coordinator, name: &str) -> Result<Terms, Error> {
 }
 
 async fn access(coordinator: &Coordinator) -> Result<&Kubernetes, Error> {
-    let is_coming = coordinator.fleet.lock().await.cluster.is_some();
+    let is_coming = coordinator.fleet.lock().await.observed.cluster.is_some();
     let patience = if is_coming { TIME_FOR_ACCESS } else { Duration::ZERO };
     match tokio::time::timeout(patience, coordinator.kubernetes.wait()).await {
         Ok(kubernetes) => Ok(kubernetes),

@@ -1,30 +1,51 @@
 //! Runs the engine whenever something has changed, stores its decisions, and then acts on what is stored.
 
-mod effects;
-mod joining;
-mod operations;
-mod world;
+pub mod act;
+pub mod api_services;
+pub mod certificates;
+pub mod clock;
+pub mod cluster;
+pub mod credentials;
+pub mod disk_keys;
+pub mod drain;
+pub mod effects;
+pub mod encryption;
+pub mod ephemeral;
+pub mod events;
+pub mod gates;
+pub mod joining;
+pub mod objects;
+pub mod operations;
+pub mod proof;
+pub mod recycling;
+pub mod roll;
+pub mod sweep;
+pub mod sync;
+pub mod volume_sync;
+pub mod volume_watch;
+pub mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::message::{Order, Version};
-use drover_engine::operation;
-use drover_engine::planner::{self, Cordon, Decision, Drain, Management, Stage};
+use drover_engine::message::Version;
+use drover_engine::planner::{self, Decision};
 use drover_proto::now;
 use drover_proto::text::error_chain;
-use drover_proto::v1::{self, to_agent};
 use drover_spec::ChosenDisk;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::fleet::records::NodeRecord;
-use crate::fleet::{Batch, DROVER, Fleet, Node, policy_of};
-use crate::kubernetes::{drain, gates, sync, volumes};
-use crate::store::StoreError;
-use crate::{Coordinator, assess, lifecycle, proof, storage, trust};
+use self::act::{Settled, act};
+use self::clock::Clock;
+use crate::state::assess::case::Case;
+use crate::state::assess::storage::lacks_view;
+use crate::state::batch::Batch;
+use crate::state::lock::Writing;
+use crate::state::records::NodeRecord;
+use crate::state::{DROVER, Fleet, assess, world};
+use crate::store::{Backend, StoreError};
+use crate::term::Coordinator;
 
 /// How long an agent's check is trusted while its node waits for its turn.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
@@ -41,27 +62,50 @@ const LONGEST_REST_FOR_PATCHES: Duration = Duration::from_millis(200);
 const NODES_PER_BATCH: usize = 500;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
-/// Returns when memory can no longer be trusted to match the store.
-pub async fn run(coordinator: Arc<Coordinator>) {
+/// Starts what runs for a whole term, which ends with the first of these. On a shared store, `roll` is where and
+/// under which address this coordinator signs in.
+pub fn start(
+    coordinator: &Arc<Coordinator>,
+    roll: Option<(Arc<dyn Backend>, String)>,
+) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    if let Some((backend, address)) = roll {
+        tasks.spawn(roll::run(coordinator.clone(), backend, address));
+    }
+    tasks.spawn(run(coordinator.clone()));
+    tasks.spawn(credentials::run(coordinator.clone()));
+    tasks.spawn(api_services::run(coordinator.clone()));
+    tasks.spawn(ephemeral::run(coordinator.clone()));
+    tasks.spawn(events::run(coordinator.clone()));
+    tasks.spawn(sweep::sweep(coordinator.clone()));
+    tasks.spawn(watch::run(coordinator.clone()));
+    tasks.spawn(volume_watch::run(coordinator.clone()));
+    tasks
+}
+
+/// Returns when memory can no longer be trusted to match the store, or the times in it to match the clock.
+async fn run(coordinator: Arc<Coordinator>) {
     // They end with the term.
     let mut tasks = JoinSet::new();
+    let mut clock = Clock::start();
     loop {
         while tasks.try_join_next().is_some() {}
         let mut fleet = coordinator.fleet.lock().await;
-        let outcome = settle(&mut fleet).await;
+        if let Some(step) = clock.step() {
+            log::warn!("the clock has jumped by {}s, so every timer starts again", step.as_secs());
+            return;
+        }
+        let outcome = settle(&coordinator, &mut fleet).await;
         if matches!(outcome, Err(StoreError::Conflict(_))) || !coordinator.is_leading() {
             return;
         }
-        let trouble =
-            outcome.as_ref().err().map(|error| format!("nothing can move: {}", error_chain(error)));
-        if let Some(trouble) = trouble.as_ref().filter(|_| fleet.trouble != trouble) {
-            log::error!("{trouble}");
-        }
-        fleet.trouble = trouble;
-        let pause = outcome.map_or(STORE_RETRY, |(rollout, operations)| {
-            let moments = rollout.wake_at.into_iter().chain(operations.wake_at);
+        fleet.set_trouble(
+            outcome.as_ref().err().map(|error| format!("nothing can move: {}", error_chain(error))),
+        );
+        let pause = outcome.map_or(STORE_RETRY, |settled| {
+            let moments = settled.rollout.wake_at.into_iter().chain(settled.operations.wake_at);
             let pause = moments.map(|it| it.since(now())).fold(LONGEST_SLEEP, Duration::min);
-            act(&coordinator, &mut fleet, &mut tasks, rollout, operations);
+            act(&coordinator, &mut fleet, &mut tasks, settled);
             pause
         });
         let rest = rest(&fleet);
@@ -78,7 +122,7 @@ fn rest(fleet: &Fleet) -> Duration {
     let times = |each: Duration, count: usize| {
         Duration::from_millis(each.as_micros() as u64 * count as u64 / 1000)
     };
-    let per_node = if fleet.rollout.is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
+    let per_node = if fleet.rollout().is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
     let queued = fleet.nodes.values().filter(|node| node.sync.running && node.sync.due).count();
     times(per_node, fleet.nodes.len())
         .max(times(REST_PER_QUEUED_PATCH, queued).min(LONGEST_REST_FOR_PATCHES))
@@ -86,32 +130,33 @@ fn rest(fleet: &Fleet) -> Duration {
 
 /// Decides and stores until nothing more changes, and returns those last decisions. The planner and the
 /// operations take turns, so each sees what the other has claimed.
-async fn settle(fleet: &mut Fleet) -> Result<(Decision, operation::Decision), StoreError> {
+async fn settle(coordinator: &Coordinator, fleet: &mut Writing<'_>) -> Result<Settled, StoreError> {
     fleet.tell_reservations(|fleet, _, node| {
-        let coming = node.goal.want.filter(|it| it.config != node.record.state.have.config);
-        coming.and_then(|it| fleet.configs.get(&it.config)).is_some_and(|it| it.selects_disks())
+        let coming = node.goal().want.filter(|it| it.config != node.record().state.have.config);
+        coming.and_then(|it| fleet.configs().get(&it.config)).is_some_and(|it| it.selects_disks())
     });
     loop {
         let mut decision = world::with_world(fleet, planner::plan);
         if !decision.changes_nothing() {
             while !decision.changes_nothing() {
                 let batch = next_batch(fleet, &mut decision);
-                fleet.commit(batch).await?;
+                fleet.commit_in_pass(batch).await?;
             }
             continue;
         }
         if assess_all(fleet, &decision.checks) {
             continue;
         }
-        let mut batch = operations::start_due(fleet);
+        let cluster_step = cluster::due_step(coordinator, fleet);
+        let mut batch = operations::start_due(fleet, cluster_step.as_ref());
         if batch.operations.is_empty() {
-            let of_operations = operations::decide(fleet, &decision.waits);
+            let of_operations = operations::decide(fleet, &decision.waits, cluster_step.as_ref());
             if of_operations.operations.is_empty() {
-                return Ok((decision, of_operations));
+                return Ok(Settled { rollout: decision, operations: of_operations, cluster_step });
             }
             batch = operations::batch_of(fleet, of_operations);
         }
-        fleet.commit(batch).await?;
+        fleet.commit_in_pass(batch).await?;
     }
 }
 
@@ -124,12 +169,12 @@ fn next_batch(fleet: &Fleet, decision: &mut Decision) -> Batch {
     let size = if batch.rollout.is_some() { usize::MAX } else { NODES_PER_BATCH };
     // Nodes that give up a slot are stored before those that take one.
     decision.nodes.sort_by_key(|(index, state)| {
-        state.job().is_some() && nodes[*index].1.record.state.job() != state.job()
+        state.job().is_some() && nodes[*index].1.record().state.job() != state.job()
     });
     let mut taken = HashSet::new();
     for (index, state) in decision.nodes.drain(..size.min(decision.nodes.len())) {
         let (name, node) = nodes[index];
-        batch.nodes.push((name.clone(), Some(NodeRecord { state, ..node.record.clone() })));
+        batch.nodes.push((name.clone(), Some(NodeRecord { state, ..node.record().clone() })));
         taken.insert(index);
     }
     let is_last = decision.nodes.is_empty();
@@ -162,13 +207,13 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
             continue;
         };
         if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
-            let pool = node.goal.pool_in(spec.as_deref());
+            let pool = node.goal().pool_in(spec.as_deref());
             let node = &fleet.nodes[name];
-            let case = assess::Case::of(fleet, name, node, &config, Some(&checked), pool);
+            let case = Case::of(fleet, name, node, &config, Some(&checked), pool);
             let lacks_key = |it: &ChosenDisk| it.encrypted && !fleet.has_key(name, &it.uuid);
             let awaits_key = case.new_disk_problem.is_none()
                 && config.disks_to_format(&case.have).any(lacks_key);
-            if awaits_key || storage::impact::lacks_view(&case) {
+            if awaits_key || lacks_view(&case) {
                 continue;
             }
             let impact = assess::impact(&case);
@@ -180,116 +225,4 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
         }
     }
     news
-}
-
-/// What must bypass the proxy, for each node that is about to be sent a new one.
-fn new_proxies(fleet: &Fleet) -> HashMap<String, Vec<String>> {
-    let gets_one = |node: &Node| {
-        let state = &node.record.state;
-        let unsent = state.stage() == Some(&Stage::Trying)
-            && node.session.as_ref().is_some_and(|it| it.sent != state.order());
-        state.job().filter(|_| unsent).is_some_and(|job| {
-            let (have, want) = (fleet.config(state.have.config), fleet.config(job.to.config));
-            want.proxy().is_some() && want.proxy() != have.proxy()
-        })
-    };
-    let nodes = fleet.nodes.iter().filter(|(_, node)| gets_one(node));
-    nodes.map(|(name, _)| (name.clone(), fleet.unproxied(name))).collect()
-}
-
-/// Everything here follows from stored state, so a new coordinator does the same again.
-fn act(
-    coordinator: &Arc<Coordinator>,
-    fleet: &mut Fleet,
-    tasks: &mut JoinSet<()>,
-    decision: Decision,
-    of_operations: operation::Decision,
-) {
-    let mut joining = operations::act(coordinator, fleet, tasks, of_operations.activities);
-    let headline = decision.headline().cloned();
-    fleet.secrets_fault = coordinator.vault.check(&fleet.secrets).err().map(|it| it.to_string());
-    fleet.headline =
-        headline.and_then(|(index, wait)| Some((fleet.nodes.keys().nth(index)?.clone(), wait)));
-    // Reversed, so that a node's first reason is the one that stays.
-    let mut waits: HashMap<_, _> = decision.waits.into_iter().rev().collect();
-    let gate_runs: HashMap<_, _> = decision.gates.into_iter().collect();
-    let proof_runs: HashMap<_, _> = decision.proofs.into_iter().collect();
-    let unproxied = new_proxies(fleet);
-    let spec = fleet.governing_spec().cloned();
-    let (authority, fleet_size) = (coordinator.authority(), fleet.nodes.len());
-    for (index, (name, node)) in fleet.nodes.iter_mut().enumerate() {
-        trust::keep_current(&authority, node, fleet_size);
-        node.wait = waits.remove(&index);
-        let order = node.record.state.order();
-        if let Some(session) = node.session.as_mut().filter(|session| session.sent != order) {
-            let config = |digest| fleet.configs.get(&digest).cloned().unwrap_or_default();
-            let message = |order: Order| {
-                let mut message = to_agent::Message::from_order(order, |it| config(it).to_json());
-                if let (to_agent::Message::Target(target), Some(job), Some(resolved)) =
-                    (&mut message, node.record.state.job(), node.goal.resolved)
-                {
-                    let (to, entitled) = (config(job.to.config), config(resolved.config));
-                    target.secrets = coordinator.vault.for_target(&fleet.secrets, &to, &entitled);
-                }
-                if let (to_agent::Message::Target(target), Some(list)) =
-                    (&mut message, unproxied.get(name))
-                {
-                    target.unproxied.clone_from(list);
-                }
-                message
-            };
-            if order.clone().is_none_or(|order| session.send(message(order))) {
-                session.sent = order;
-            }
-        }
-        let on = node.goal.maintenance;
-        if let Some(session) =
-            node.session.as_mut().filter(|session| session.told_maintenance != Some(on))
-            && node.record.management != Management::Held
-            && session.send(to_agent::Message::Maintenance(v1::Maintenance { on }))
-        {
-            session.told_maintenance = Some(on);
-        }
-        if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
-            node.sync.running = true;
-            tasks.spawn(sync::run(coordinator.clone(), name.clone()));
-        }
-        node.joining = joining.remove(name).unwrap_or_default();
-        if let Some(session) = &mut node.session {
-            session.tell_claims(&node.record.claims);
-            if node.storage.keys_due && !std::mem::replace(&mut node.storage.fetching_keys, true) {
-                tasks.spawn(storage::keys::run(coordinator.clone(), name.clone()));
-            }
-        }
-        if node.storage.due && !node.storage.running {
-            node.storage.running = true;
-            tasks.spawn(volumes::sync::run(coordinator.clone(), name.clone()));
-        }
-        if !node.record.state.is_draining() || node.seen.cordon() == Cordon::None {
-            if node.drain.take().is_some() {
-                node.seen.drain = Drain::Waiting("the cordon".into());
-            }
-        } else if node.drain.is_none() {
-            let (pods_changed, policy) =
-                (Arc::new(Notify::new()), policy_of(spec.as_deref(), node.goal.pool).drain);
-            let work = drain::run(coordinator.clone(), name.clone(), policy, pods_changed.clone());
-            node.drain = Some((AbortOnDropHandle::new(tokio::spawn(work)), pods_changed));
-        }
-        let run = proof_runs.get(&index).copied();
-        proof::steer(coordinator, name, &node.record.state, &mut node.prover, run);
-        let run = gate_runs.get(&index).copied();
-        if node.gate.as_ref().map(|(run, _)| *run) != run {
-            node.seen.gate = None;
-            node.gate = run.map(|run| {
-                let subject = gates::Subject {
-                    node: name.clone(),
-                    address: node.record.addresses.first().copied(),
-                };
-                let gates = policy_of(spec.as_deref(), node.goal.pool).gates;
-                let work = gates::run(coordinator.clone(), subject, run, gates);
-                (run, AbortOnDropHandle::new(tokio::spawn(work)))
-            });
-        }
-    }
-    lifecycle::chores::look(coordinator, fleet);
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::operation::{
-    self, Activity, Decision, Effect, Join, Operation, Reason, Role, Schedule, Snapshot, Work,
+    self, Activity, ClusterStep, ClusterWork, Decision, Effect, Join, Operation, Reason, Role,
+    Schedule, Snapshot, Work,
 };
 use drover_engine::planner::{Management, Wait};
 use drover_proto::now;
@@ -15,23 +16,25 @@ use futures::FutureExt;
 use tokio::task::JoinSet;
 
 use super::effects;
-use super::world::with_world;
-use crate::fleet::{Batch, DROVER, Fleet, Joining, Node};
-use crate::lifecycle::{self, snapshots};
-use crate::{Coordinator, Error, provision};
+use crate::error::Error;
+use crate::state::batch::Batch;
+use crate::state::node::{Joining, Node};
+use crate::state::world::with_world;
+use crate::state::{DROVER, Fleet, due, provision};
+use crate::term::{Coordinator, snapshots};
 
 /// Before an effect whose answer was lost is asked for again.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// The operations that no one has to ask for.
-pub fn start_due(fleet: &Fleet) -> Batch {
+pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
     let mut batch = Batch::default();
     let spec = fleet.governing_spec().map(|it| &**it);
     let joins = fleet.operations.open().filter(|it| matches!(it.work, Work::Join(_)));
     let joining: HashSet<_> = joins.filter_map(|it| it.work.node()).collect();
     for (name, node) in &fleet.nodes {
         if let Some(pool) = provision::due(spec, node).filter(|_| !joining.contains(&**name)) {
-            let join = Join::new(name, lifecycle::decide::is_control(pool));
+            let join = Join::new(name, due::is_control(pool));
             fleet.start_operation(&mut batch, DROVER, Work::Join(join));
         }
     }
@@ -39,23 +42,40 @@ pub fn start_due(fleet: &Fleet) -> Batch {
         let snapshot = Snapshot::new(&snapshots::named(snapshots::SCHEDULED), Some(schedule));
         fleet.start_operation(&mut batch, DROVER, Work::Snapshot(snapshot));
     }
+    // The joins are stored first, since add-ons wait for them.
+    let is_at_work = fleet.operations.open().any(|it| matches!(it.work, Work::Cluster(_)));
+    if let Some(step) = cluster_step.filter(|_| batch.operations.is_empty() && !is_at_work)
+        && due::held_back(fleet, step).is_none()
+    {
+        let work = ClusterWork { step: step.clone(), revision: fleet.rollout().revision };
+        fleet.start_operation(&mut batch, DROVER, Work::Cluster(work));
+    }
     batch
 }
 
 fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
     let schedule = fleet.section()?.snapshots?;
-    let last = fleet.operations.all().rev().find(|it| it.work.is_routine());
+    let last = fleet
+        .operations
+        .all()
+        .rev()
+        .find(|it| matches!(&it.work, Work::Snapshot(it) if it.schedule.is_some()));
     // One that was called off counts too, or it would start again at once.
-    let last_time = last.map(|it| it.began).max(fleet.lifecycle.record.last_snapshot);
+    let last_time = last.map(|it| it.began).max(fleet.cluster_record().last_snapshot);
+    // It lies ahead if the clock has been set back.
     let is_due = last.is_none_or(|it| !it.is_open())
-        && last_time.is_none_or(|it| now().since(it) >= schedule.interval)
-        && fleet.cluster.is_some()
+        && last_time.is_none_or(|it| now().since(it).max(it.since(now())) >= schedule.interval)
+        && fleet.observed.cluster.is_some()
         && fleet.control_planes().next().is_some();
     is_due.then(|| Schedule { keep: schedule.keep, next: now() + schedule.interval })
 }
 
 /// `waits` are those of a decision of the planner that changed nothing.
-pub fn decide(fleet: &Fleet, waits: &[(usize, Wait)]) -> Decision {
+pub fn decide(
+    fleet: &Fleet,
+    waits: &[(usize, Wait)],
+    cluster_step: Option<&ClusterStep>,
+) -> Decision {
     let open = fleet.operations.open();
     let operations: Vec<_> = open.map(|it| (it, fleet.operations.answer_to(it))).collect();
     if operations.is_empty() {
@@ -63,17 +83,20 @@ pub fn decide(fleet: &Fleet, waits: &[(usize, Wait)]) -> Decision {
     }
     let roles: Vec<_> = fleet.nodes.values().map(|node| role(fleet, node)).collect();
     with_world(fleet, |world| {
-        operation::decide(&operation::World {
-            fleet: world,
-            waits,
-            roles: &roles,
-            entry: &lifecycle::decide::entry(fleet),
-            api_is_out: fleet.outage().is_some(),
-            prevents_deletion: fleet.section().is_some_and(|it| it.prevents_deletion),
-            has_bucket: fleet.section().is_some_and(|it| it.control_plane.s3.is_some()),
-            has_schedule: fleet.section().is_some_and(|it| it.snapshots.is_some()),
-            operations: &operations,
-        })
+        operation::decide(
+            &operation::World {
+                fleet: world,
+                waits,
+                roles: &roles,
+                entry: &due::entry(fleet),
+                api_is_out: fleet.outage().is_some(),
+                prevents_deletion: fleet.section().is_some_and(|it| it.prevents_deletion),
+                has_bucket: fleet.section().is_some_and(|it| it.control_plane.s3.is_some()),
+                has_schedule: fleet.section().is_some_and(|it| it.snapshots.is_some()),
+                cluster_step,
+            },
+            &operations,
+        )
     })
 }
 
@@ -82,12 +105,12 @@ fn role(fleet: &Fleet, node: &Node) -> Role {
     Role {
         is_control_plane: fleet.is_control_plane(node),
         can_upload: node.has_current_agent(),
-        is_released: node.record.management == Management::Released,
-        joining: match pool.map(|it| provision::shortfalls(it, &node.record.facts)) {
+        is_released: node.record().management == Management::Released,
+        joining: match pool.map(|it| provision::shortfalls(it, &node.record().facts)) {
             None => operation::Joining::NotDue,
-            Some(lacks) if lacks.is_empty() => operation::Joining::Due {
-                as_control_plane: pool.is_some_and(lifecycle::decide::is_control),
-            },
+            Some(lacks) if lacks.is_empty() => {
+                operation::Joining::Due { as_control_plane: pool.is_some_and(due::is_control) }
+            }
             Some(lacks) => operation::Joining::Unfit(lacks.join("; ")),
         },
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use drover_proto::text::timestamp;
 use drover_spec::Digest;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
@@ -9,8 +10,7 @@ use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::config::Kubeconfig;
 
 use super::{Kubernetes, code, describe};
-use crate::fleet::timestamp;
-use crate::pki;
+use crate::trust::pki;
 
 /// kubeadm gives the kubelet five minutes to use it.
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use drover_engine::Time;
-use drover_engine::planner::{Cluster, Cordon, KubeNode, Labels, Pressure};
+use drover_engine::planner::{Cordon, KubeNode, KubeView, Labels, Pressure};
 use drover_proto::now;
 use drover_spec::quantity::parse_bytes;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
-use super::ownership::{CORDON_ANNOTATION, OWNED_ANNOTATION};
 use super::pods::Pod;
+
+pub const CORDON_ANNOTATION: &str = "drover/cordoned";
+pub const OWNED_ANNOTATION: &str = "drover/owned";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeInfo {
@@ -159,9 +161,9 @@ impl Cache {
         is_news
     }
 
-    pub fn view(&self, name: &str, labels: Labels) -> Cluster {
+    pub fn view(&self, name: &str, labels: Labels) -> KubeView {
         let Some(node) = self.node(name) else {
-            return if self.error.is_some() { Cluster::Unreachable } else { Cluster::Missing };
+            return if self.error.is_some() { KubeView::Unreachable } else { KubeView::Missing };
         };
         let lease = self.leases.get(name).copied().unwrap_or_default();
         let cordon = match (node.unschedulable, node.cordon_is_ours) {
@@ -170,7 +172,7 @@ impl Cache {
             (true, false) => Cordon::Theirs,
         };
         let NodeInfo { ready, pressure, heartbeat, .. } = *node;
-        Cluster::Node(KubeNode {
+        KubeView::Node(KubeNode {
             ready,
             pressure,
             heartbeat,

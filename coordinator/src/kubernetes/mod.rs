@@ -7,9 +7,6 @@
 pub mod bootstrap;
 pub mod budgets;
 pub mod cache;
-pub mod drain;
-pub mod events;
-pub mod gates;
 pub mod needs;
 pub mod objects;
 pub mod ownership;
@@ -20,9 +17,7 @@ pub mod proxy;
 pub mod selector;
 pub mod selects;
 pub mod surroundings;
-pub mod sync;
 pub mod volumes;
-pub mod watch;
 
 use std::path::Path;
 use std::time::Duration;
@@ -32,7 +27,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::sync::Semaphore;
 
-use crate::Error;
+use crate::error::Error;
 
 pub const WITHOUT_ACCESS: &str = "no Kubernetes access: labels and taints reach a Node only when it registers, running \
     pods are not checked, restarts are judged on local health, no volume is published, and drains are refused; pass --kubeconfig to `drover serve`";
@@ -44,8 +39,8 @@ pub struct Kubernetes {
     /// For single calls, which time out.
     pub client: Client,
     /// For watches and their lists, which may be slow in a large cluster.
-    watcher: Client,
-    patches: Semaphore,
+    pub watcher: Client,
+    pub patches: Semaphore,
 }
 
 impl Kubernetes {

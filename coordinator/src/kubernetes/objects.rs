@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{code, describe};
+use crate::error::Error;
 
 const MADE: &str = "drover/made";
 const MANAGER: &str = "drover";
@@ -224,7 +225,7 @@ impl Applier {
 }
 
 impl Target {
-    pub async fn apply(&self) -> Result<(), String> {
+    pub async fn apply(&self) -> Result<(), Error> {
         let (name, mut object) = (&self.name.name, self.object.clone());
         let apply = async {
             if self.api.get_opt(name).await?.is_none_or(|it| it.annotations().contains_key(MADE)) {
@@ -232,13 +233,15 @@ impl Target {
             }
             self.api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await
         };
-        apply.await.map(drop).map_err(|error| match (self.name.kind.as_str(), code(&error)) {
+        let Err(error) = apply.await else { return Ok(()) };
+        let why = match (self.name.kind.as_str(), code(&error)) {
             // The API server's words may quote the value.
             ("Secret", Some(status)) => {
                 format!("{} was refused with the status {status}", self.name)
             }
             _ => format!("{}: {}", self.name, describe(&error)),
-        })
+        };
+        Err(if code(&error) == Some(403) { Error::Denied(why) } else { Error::Refused(why) })
     }
 
     /// What it still lacks to be ready.

@@ -10,10 +10,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::cache::NodeInfo;
-
-pub const OWNED_ANNOTATION: &str = "drover/owned";
-pub const CORDON_ANNOTATION: &str = "drover/cordoned";
+use super::cache::{CORDON_ANNOTATION, NodeInfo, OWNED_ANNOTATION};
 
 /// Labels by key, or taints by `key:Effect`.
 type Entries = BTreeMap<String, String>;

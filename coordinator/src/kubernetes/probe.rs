@@ -1,19 +1,17 @@
 //! Drover's own short-lived pods, and the `probePod` gate that runs one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use drover_proto::{NAMESPACE, PROBE_LABEL as LABEL};
+use drover_proto::PROBE_LABEL as LABEL;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams, PostParams};
+use kube::api::{Api, DeleteParams, PostParams};
 use serde_json::{Value, json};
 
 use super::{code, describe};
-use crate::Coordinator;
 
 pub const CONTAINER: &str = "probe";
-const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+pub const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const DELETE_TRIES: u32 = 30;
 /// Ends the pod if the coordinator dies before it can.
 const LONGEST_LIFE_SECONDS: u32 = 3600;
@@ -60,31 +58,10 @@ impl Drop for Created {
     }
 }
 
-async fn delete(api: &Api<Pod>, name: &str) -> kube::Result<()> {
+pub async fn delete(api: &Api<Pod>, name: &str) -> kube::Result<()> {
     match api.delete(name, &DeleteParams::default().grace_period(0)).await {
         Err(error) if code(&error) != Some(404) => Err(error),
         _ => Ok(()),
-    }
-}
-
-/// Deletes the pods that an earlier coordinator or a lost answer has left behind.
-pub(crate) async fn sweep(coordinator: Arc<Coordinator>) {
-    let api = Api::<Pod>::namespaced(coordinator.kubernetes.wait().await.client.clone(), NAMESPACE);
-    loop {
-        coordinator.until(SWEEP_INTERVAL, |fleet| fleet.outage().is_none()).await;
-        let listed = api.list(&ListParams::default().labels(LABEL)).await;
-        let fleet = coordinator.fleet.lock().await;
-        let is_idle = fleet.nodes.values().all(|node| node.prover.is_none() && node.gate.is_none());
-        let awake_since = fleet.awake_since.whole_second().0;
-        drop(fleet);
-        for pod in listed.iter().flatten().filter(|pod| is_probe(pod)) {
-            if is_idle
-                || pod.creation_timestamp().is_some_and(|at| at.0.as_millisecond() < awake_since)
-            {
-                drop(delete(&api, &pod.name_any()).await);
-            }
-        }
-        tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }
 

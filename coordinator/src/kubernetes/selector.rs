@@ -8,7 +8,7 @@ use drover_spec::text::quote;
 use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 
 use super::selects::holds;
-use crate::Error;
+use crate::error::Error;
 
 const MAX_BYTES: usize = 4096;
 const SIGNS: [(&str, &str); 5] =

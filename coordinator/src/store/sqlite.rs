@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use drover_proto::durable::PRIVATE;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
 
-use super::{Backend, Campaign, Entry, Store, StoreError, Transaction};
+use super::contract::{Backend, Campaign, Entry, Store, StoreError, Transaction};
 
 const NEEDS_LOG: u32 = 1;
 const LONGEST_LOG: u64 = 4 << 20;

@@ -2,15 +2,14 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::time::Duration;
 
-use super::effect::Agents;
-use super::world::Context;
-use super::{Effect, Operation, Outcome, Reason, State, Step, Work, World};
+use super::effect::{Agents, Answer, Effect};
+use super::procedure::{Outcome, Step};
+use super::stored::{Operation, State, Work};
+use super::wait::Reason;
+use super::world::{Context, Others, Progress, World};
 use crate::planner::{self, Claim, Scope};
-use crate::{Backoff, Time};
-
-const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(600) };
+use crate::time::Time;
 
 #[derive(Debug, Default)]
 pub struct Decision {
@@ -42,10 +41,14 @@ enum Move {
     To(Box<Operation>),
 }
 
-pub fn decide(world: &World<'_>) -> Decision {
+/// An open operation, with the answer to its present step's effect.
+pub type Open<'a> = (&'a Operation, Option<&'a Result<Answer, String>>);
+
+/// `open` are in the order in which they began.
+pub fn decide(world: &World<'_>, open: &[Open<'_>]) -> Decision {
     let positions: HashMap<_, _> =
         world.fleet.nodes.iter().enumerate().map(|(index, node)| (node.name, index)).collect();
-    let operations = || world.operations.iter().map(|(operation, _)| *operation);
+    let operations = || open.iter().map(|(operation, _)| *operation);
     let mut granted: Vec<_> =
         operations().filter(|it| it.granted).filter_map(Operation::claim).collect();
     let on_cluster = operations()
@@ -53,11 +56,21 @@ pub fn decide(world: &World<'_>) -> Decision {
         .find(|(_, claim)| claim.scope == Scope::Cluster);
     let wake_at = Cell::new(None);
     let mut decision = Decision::default();
-    for &(operation, answer) in world.operations {
-        let context =
-            Context { world, operation, answer, positions: &positions, wake_at: &wake_at };
+    let others = &what_all_must_know(open);
+    for &(operation, answer) in open {
+        let Operation { id, began, since, failures, paused, .. } = *operation;
+        let progress =
+            Progress { id, began, since, failures, paused, is_resting: operation.is_resting() };
+        let context = Context {
+            world,
+            operation: progress,
+            others,
+            answer,
+            positions: &positions,
+            wake_at: &wake_at,
+        };
         let ahead = on_cluster.as_ref().filter(|(id, _)| *id != operation.id).map(|it| &it.1);
-        match advance(&context, &granted, ahead) {
+        match advance(operation, &context, &granted, ahead) {
             Move::Stay(activity) => decision.activities.push((operation.id, activity)),
             Move::To(next) => {
                 if next.granted && !operation.granted {
@@ -73,8 +86,13 @@ pub fn decide(world: &World<'_>) -> Decision {
 }
 
 /// `ahead` is another operation's claim on the whole cluster.
-fn advance(context: &Context<'_>, granted: &[Claim], ahead: Option<&Claim>) -> Move {
-    let Context { world, operation, .. } = *context;
+fn advance(
+    operation: &Operation,
+    context: &Context<'_>,
+    granted: &[Claim],
+    ahead: Option<&Claim>,
+) -> Move {
+    let world = context.world;
     let procedure = operation.work.procedure();
     let now = world.fleet.now;
     let wait = |reason| Move::Stay(Activity::Waiting(reason));
@@ -88,7 +106,10 @@ fn advance(context: &Context<'_>, granted: &[Claim], ahead: Option<&Claim>) -> M
         let revision = world.fleet.rollout.revision;
         let is_news = revision != operation.revision || (api_was_out && !world.api_is_out);
         if !is_news && !context.reached(until) {
-            return wait(Reason::Failing(operation.last_failure.clone().unwrap_or_default()));
+            return wait(match operation.reported_failure() {
+                Some(why) => Reason::Failing(why.into()),
+                None => Reason::For("its next try"),
+            });
         }
         let failures = if is_news { 0 } else { operation.failures };
         let state = State::Running;
@@ -106,7 +127,7 @@ fn advance(context: &Context<'_>, granted: &[Claim], ahead: Option<&Claim>) -> M
             None => Move::To(Operation { granted: true, since: now, ..operation.clone() }.into()),
         };
     }
-    match procedure.step(context) {
+    match operation.work.step(context) {
         Step::Wait(reason) => wait(reason),
         Step::Do(effect) => match missing_agent(context, &effect) {
             Some(reason) => wait(reason),
@@ -114,14 +135,48 @@ fn advance(context: &Context<'_>, granted: &[Claim], ahead: Option<&Claim>) -> M
         },
         Step::Next(work) => Move::To(at_next_step(operation, work, now).into()),
         Step::Retry(work, why) => {
-            let mut next = at_next_step(operation, work, now);
-            let until = now + RETRY.after(operation.failures);
-            next.state = State::Resting { until, api_was_out: world.api_is_out };
-            next.failures = operation.failures.saturating_add(1);
-            next.last_failure = Some(why);
-            Move::To(next.into())
+            Move::To(resting(operation, work, why, operation.failures, world).into())
+        }
+        Step::Refused(work, why) => {
+            let earlier = operation.failures.max(procedure.retries().unreported);
+            Move::To(resting(operation, work, why, earlier, world).into())
         }
         Step::End(outcome) => Move::To(operation.ended(outcome, now).into()),
+    }
+}
+
+fn what_all_must_know<'a>(open: &[Open<'a>]) -> Others<'a> {
+    let mut others = Others::default();
+    for &(other, _) in open {
+        match &other.work {
+            Work::Join(it) if it.is_control_plane && other.failures == 0 => {
+                others.has_control_plane_joining = true
+            }
+            Work::Reset(it) if !other.paused => drop(others.resets.insert(&it.node)),
+            Work::Snapshot(_) if !other.is_resting() && !other.paused => {
+                _ = others.first_snapshot.get_or_insert(other.id)
+            }
+            _ => {}
+        }
+    }
+    others
+}
+
+/// `earlier` counts the failures in a row before this one.
+fn resting(
+    operation: &Operation,
+    work: Work,
+    why: String,
+    earlier: u32,
+    world: &World<'_>,
+) -> Operation {
+    let now = world.fleet.now;
+    let until = now + work.procedure().retries().delays.after(earlier);
+    Operation {
+        state: State::Resting { until, api_was_out: world.api_is_out },
+        failures: earlier.saturating_add(1),
+        last_failure: Some(why),
+        ..at_next_step(operation, work, now)
     }
 }
 
@@ -147,13 +202,15 @@ fn missing_agent(context: &Context<'_>, effect: &Effect) -> Option<Reason> {
 
 fn note(before: &Operation, after: &Operation) -> Option<Note> {
     let (warning, text) = match &after.state {
-        // A join has said so already, and one that is no longer due is no news.
-        State::Ended(_) if matches!(after.work, Work::Join(_)) => return None,
+        // These have said so already, and one that is no longer due is no news.
+        State::Ended(_) if matches!(after.work, Work::Join(_) | Work::Cluster(_)) => return None,
         State::Ended(Outcome::Done(text)) => (false, text.clone()),
         State::Ended(Outcome::Failed(why)) => (true, why.clone()),
         State::Ended(Outcome::CalledOff(why)) => (false, format!("{} ends: {why}", after.title())),
-        State::Resting { .. } if after.last_failure == before.last_failure => return None,
-        State::Resting { .. } => (true, after.last_failure.clone()?),
+        State::Resting { .. } if after.reported_failure() == before.reported_failure() => {
+            return None;
+        }
+        State::Resting { .. } => (true, after.reported_failure()?.into()),
         State::Running if after.step == before.step => return None,
         State::Running => (false, after.work.procedure().announcement()?),
     };

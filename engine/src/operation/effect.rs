@@ -2,6 +2,7 @@
 
 use std::{fmt, slice};
 
+use drover_spec::Digest;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +72,47 @@ pub enum Effect {
     Resume {
         nodes: Vec<String>,
     },
+    /// Answered with [`Answer::NotDue`] or [`Answer::Refused`], if it is not done.
+    Cluster(ClusterStep),
+    WipeDisk {
+        node: String,
+        disk: String,
+    },
+    /// Ends once the PersistentVolume is gone.
+    DeleteVolume {
+        name: String,
+        key: String,
+    },
+    EmptyVolume {
+        node: String,
+        path: String,
+        key: String,
+    },
+}
+
+/// Something for the cluster as a whole that is done in one go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ClusterStep {
+    /// Start a revision whose keyring has the new `key`, and writes with `writing`.
+    ChangeKeys { key: Option<u32>, writing: Option<u32> },
+    /// Write every Secret again, under this version of the keyring.
+    RewriteSecrets(u64),
+    /// Apply the objects with this digest.
+    ApplyObjects(Digest),
+    /// Start a revision that renews the control planes' certificates.
+    RenewCertificates,
+}
+
+impl ClusterStep {
+    pub fn describe(&self) -> &'static str {
+        match self {
+            ClusterStep::ChangeKeys { .. } => "changing the keys that encrypt Secrets",
+            ClusterStep::RewriteSecrets(_) => "writing every Secret again",
+            ClusterStep::ApplyObjects(_) => "applying the admins, add-ons and APIServices",
+            ClusterStep::RenewCertificates => "renewing the certificates",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +120,9 @@ pub enum Answer {
     Done,
     Node(String),
     Members(Vec<Member>),
+    NotDue,
+    /// Trying again does not help until someone has acted.
+    Refused(String),
 }
 
 /// A member of etcd.
@@ -105,11 +150,14 @@ impl Effect {
             | Effect::Found { node }
             | Effect::Join { node, .. }
             | Effect::Erase { node }
+            | Effect::WipeDisk { node, .. }
+            | Effect::EmptyVolume { node, .. }
             | Effect::TakeSnapshot { node, .. }
             | Effect::Seed { node, .. }
             | Effect::Admit { seed: node, .. }
             | Effect::Rejoin { node, .. } => Agents::All(slice::from_ref(node)),
             Effect::Stop { nodes } | Effect::Resume { nodes } => Agents::All(nodes),
+            Effect::Cluster(_) | Effect::DeleteVolume { .. } => Agents::All(&[]),
             Effect::ListMembers { except } => Agents::AnyControlPlane { except: except.as_ref() },
             Effect::CheckApi { without: node, .. }
             | Effect::RemoveMembers { of: node, .. }
@@ -125,7 +173,7 @@ impl Answer {
     pub(super) fn members(&self) -> &[Member] {
         match self {
             Answer::Members(members) => members,
-            Answer::Done | Answer::Node(_) => &[],
+            Answer::Done | Answer::Node(_) | Answer::NotDue | Answer::Refused(_) => &[],
         }
     }
 }
@@ -150,6 +198,10 @@ impl fmt::Display for Effect {
             Effect::Seed { node, .. } => write!(f, "starts etcd from the snapshot on {node}"),
             Effect::Admit { member, .. } => write!(f, "adds the member {} to etcd", member.name),
             Effect::Rejoin { node, .. } => write!(f, "starts etcd on {node}"),
+            Effect::Cluster(step) => write!(f, "is {}", step.describe()),
+            Effect::WipeDisk { .. } => f.write_str("wipes the disk"),
+            Effect::DeleteVolume { .. } => f.write_str("deletes the PersistentVolume"),
+            Effect::EmptyVolume { path, .. } => write!(f, "deletes the files in {path}"),
             Effect::Resume { .. } => f.write_str("starts the control planes"),
         }
     }

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::effect::Effect;
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::{Context, Entry, Joining};
-use super::{Effect, Outcome, Procedure, Reason, Step, Work};
 use crate::planner::Scope;
 
 const TIME_TO_REPORT: Duration = Duration::from_secs(60);
@@ -14,7 +16,7 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(60);
 #[serde(rename_all = "camelCase")]
 pub struct Join {
     pub node: String,
-    is_control_plane: bool,
+    pub(super) is_control_plane: bool,
     stage: Stage,
 }
 
@@ -45,15 +47,15 @@ impl Join {
         self.stage == Stage::Founding
     }
 
-    fn at(&self, stage: Stage) -> Work {
-        Work::Join(Join { stage, ..self.clone() })
+    fn at(&self, stage: Stage) -> Join {
+        Join { stage, ..self.clone() }
     }
 
-    fn retry(&self, why: &str) -> Step {
+    fn retry(&self, why: &str) -> Step<Join> {
         Step::Retry(self.at(Stage::Preparing), format!("cannot join the cluster: {why}"))
     }
 
-    fn perform(&self, context: &Context<'_>, effect: Effect, then: Stage) -> Step {
+    fn perform(&self, context: &Context<'_>, effect: Effect, then: Stage) -> Step<Join> {
         match context.answer {
             None => Step::Do(effect),
             Some(Ok(_)) => Step::Next(self.at(then)),
@@ -61,7 +63,7 @@ impl Join {
         }
     }
 
-    fn prepare(&self, context: &Context<'_>) -> Step {
+    fn prepare(&self, context: &Context<'_>) -> Step<Join> {
         if let Some(Joining::Unfit(why)) = context.role(&self.node).map(|it| &it.joining) {
             return self.retry(why);
         }
@@ -74,7 +76,7 @@ impl Join {
         }
     }
 
-    fn take_turn(&self, context: &Context<'_>) -> Step {
+    fn take_turn(&self, context: &Context<'_>) -> Step<Join> {
         let turn = match context.world.entry {
             Entry::Refused(why) => return self.retry(why),
             Entry::Closed(what) => Err(*what),
@@ -96,9 +98,7 @@ impl Join {
 
 /// One that keeps failing holds up no worker.
 fn control_planes_are_joining(context: &Context<'_>) -> bool {
-    context.world.operations.iter().any(|(other, _)| {
-        other.failures == 0 && matches!(&other.work, Work::Join(it) if it.is_control_plane)
-    })
+    context.others.has_control_plane_joining
 }
 
 impl Procedure for Join {
@@ -110,7 +110,7 @@ impl Procedure for Join {
         self.node.clone()
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Join> {
         let node = self.node.clone();
         match self.stage {
             _ if self.can_stop() && !context.is_connected(&node) => {
@@ -149,9 +149,7 @@ impl Procedure for Join {
         let node = &self.node;
         if !self.can_stop() {
             // Or a machine that died in mid-join would keep the slot from the reset that cleans up after it.
-            let is_to_be_reset = context.world.operations.iter().any(|(other, _)| {
-                !other.paused && matches!(&other.work, Work::Reset(it) if it.node == *node)
-            });
+            let is_to_be_reset = context.others.resets.contains(&**node);
             return (is_to_be_reset && context.is_gone(node)).then_some("the node is lost");
         }
         // A new join would take its place, and not be paused.

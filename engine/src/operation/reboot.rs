@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::Context;
-use super::{Outcome, Procedure, Reason, Step};
 use crate::planner::{NodeView, Purpose};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,7 +13,8 @@ pub struct Reboot {
 }
 
 fn is_owed(node: &NodeView<'_>) -> bool {
-    node.state.reboot_due || node.state.job().is_some_and(|job| job.purpose == Purpose::Upkeep)
+    node.state.reboot_due
+        || node.state.job().is_some_and(|job| job.purpose == Purpose::SameSettings)
 }
 
 impl Procedure for Reboot {
@@ -27,7 +29,7 @@ impl Procedure for Reboot {
         }
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Reboot> {
         let nodes = || self.nodes.iter().filter_map(|name| context.node(name));
         let failure = |node: &NodeView<'_>| {
             let setback = node.state.setback.as_ref()?;

@@ -4,8 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::Context;
-use super::{Outcome, Procedure, Reason, Step};
 use crate::planner::{self, Management};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +24,7 @@ impl Procedure for Release {
         self.node.clone()
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Release> {
         let name = &self.node;
         let fail = |why: &str| Step::End(Outcome::Failed(format!("{name} is not released: {why}")));
         let Some(node) = context.node(name) else { return fail("it is not enrolled") };

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::effect::{Effect, Member};
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::Context;
-use super::{Effect, Member, Outcome, Procedure, Reason, Step, Work};
-use crate::planner::{self, Drain, Scope};
+use crate::planner::{self, Drain, NodeView, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,27 +47,27 @@ impl Reset {
         )
     }
 
-    fn next(&self, stage: Stage) -> Step {
-        Step::Next(Work::Reset(Reset { stage, ..self.clone() }))
+    fn next(&self, stage: Stage) -> Step<Reset> {
+        Step::Next(Reset { stage, ..self.clone() })
     }
 
-    fn fail(&self, why: &str) -> Step {
+    fn fail(&self, why: &str) -> Step<Reset> {
         Step::End(Outcome::Failed(format!("{} is not reset: {why}", self.node)))
     }
 
     /// The node is half gone by now, so a failure is tried again and does not put it back to work.
-    fn insist(&self, context: &Context<'_>, effect: Effect, then: Step) -> Step {
+    fn insist(&self, context: &Context<'_>, effect: Effect, then: Step<Reset>) -> Step<Reset> {
         match context.answer {
             None => Step::Do(effect),
             Some(Ok(_)) => then,
             Some(Err(why)) => Step::Retry(
-                Work::Reset(self.clone()),
+                self.clone(),
                 format!("the reset of {} is unfinished: {why}", self.node),
             ),
         }
     }
 
-    fn check_etcd(&self, context: &Context<'_>, drained: bool) -> Step {
+    fn check_etcd(&self, context: &Context<'_>, drained: bool) -> Step<Reset> {
         if !self.is_control_plane {
             return self.next(if drained { Stage::Erasing } else { Stage::Draining });
         }
@@ -89,22 +91,22 @@ impl Reset {
         })
     }
 
-    fn drain(&self, context: &Context<'_>, node: &planner::NodeView<'_>) -> Step {
+    fn drain(&self, context: &Context<'_>, node: &NodeView<'_>) -> Step<Reset> {
         let timeout = context.world.fleet.pools[node.pool].policy.drain.timeout;
-        let what = match (&node.state.step, &node.seen.drain) {
-            (planner::Step::Parked { .. }, _) => {
+        let what = match (&node.state.mode, &node.seen.drain) {
+            (planner::Mode::Parked { .. }, _) => {
                 return self.next(Stage::CheckingEtcd { drained: true });
             }
-            (planner::Step::Parking { .. }, Drain::Blocked(why)) => {
+            (planner::Mode::Parking { .. }, Drain::Blocked(why)) => {
                 return self.fail(&format!("it cannot be drained: {why}"));
             }
             // A dead node never ends its trial, and so is never drained. It has nothing to wait for.
-            (planner::Step::Working { .. }, _)
+            (planner::Mode::Working { .. }, _)
                 if node.seen.health().is_broken() && context.is_gone(&self.node) =>
             {
                 return self.next(Stage::CheckingEtcd { drained: true });
             }
-            (planner::Step::Parking { .. }, Drain::Waiting(what)) => what,
+            (planner::Mode::Parking { .. }, Drain::Waiting(what)) => what,
             _ => "the cordon",
         };
         if context.reached(context.clock_start() + timeout) {
@@ -136,7 +138,7 @@ impl Procedure for Reset {
         self.node.clone()
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Reset> {
         let name = self.node.clone();
         let Some(node) = context.node(&name) else { return self.fail("it is not enrolled") };
         match self.stage.clone() {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::effect::{Answer, Effect, Member};
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::Context;
-use super::{Answer, Effect, Member, Outcome, Procedure, Reason, Step, Work};
 use crate::planner::Scope;
 
 const MOST_TRIES: u32 = 3;
@@ -51,9 +53,9 @@ impl Restore {
         }
     }
 
-    fn next(&self, stage: Stage) -> Step {
+    fn next(&self, stage: Stage) -> Step<Restore> {
         let has_stopped = self.has_stopped || matches!(stage, Stage::Stopping { .. });
-        Step::Next(Work::Restore(Restore { stage, has_stopped, ..self.clone() }))
+        Step::Next(Restore { stage, has_stopped, ..self.clone() })
     }
 
     /// Once an API server may have taken writes, starting over would undo those.
@@ -61,7 +63,7 @@ impl Restore {
         matches!(self.stage, Stage::Resuming | Stage::Looking)
     }
 
-    fn fail(&self, why: &str) -> Step {
+    fn fail(&self, why: &str) -> Step<Restore> {
         let mut next = Restore { failed_tries: self.failed_tries + 1, ..self.clone() };
         let is_last = next.failed_tries >= MOST_TRIES;
         let name = &self.name;
@@ -70,11 +72,7 @@ impl Restore {
         } else if self.may_be_serving() {
             let why =
                 format!("etcd has the snapshot {name}, but a control plane does not start: {why}");
-            if is_last {
-                Step::End(Outcome::Failed(why))
-            } else {
-                Step::Retry(Work::Restore(next), why)
-            }
+            if is_last { Step::End(Outcome::Failed(why)) } else { Step::Retry(next, why) }
         } else if is_last {
             let why = format!("the restore stopped, and no data was deleted; run it again: {why}");
             Step::End(Outcome::Failed(why))
@@ -82,7 +80,7 @@ impl Restore {
             // Every step puts the data that it finds aside, so this loses nothing.
             next.stage = Stage::Gathering;
             next.nodes.clear();
-            Step::Retry(Work::Restore(next), format!("the restore starts over: {why}"))
+            Step::Retry(next, format!("the restore starts over: {why}"))
         }
     }
 
@@ -91,7 +89,7 @@ impl Restore {
         context: &Context<'_>,
         effect: Effect,
         then: impl FnOnce(&Answer) -> Stage,
-    ) -> Step {
+    ) -> Step<Restore> {
         match context.answer {
             None => Step::Do(effect),
             Some(Ok(answer)) => self.next(then(answer)),
@@ -100,7 +98,7 @@ impl Restore {
     }
 
     /// A control plane that is left out would go on with the old data.
-    fn gather(&self, context: &Context<'_>) -> Step {
+    fn gather(&self, context: &Context<'_>) -> Step<Restore> {
         if let Some(node) = context.control_planes().find(|it| !context.is_connected(it)) {
             return Step::Wait(Reason::Offline(node.into()));
         }
@@ -109,10 +107,10 @@ impl Restore {
         if nodes.is_empty() {
             return self.fail("no control plane has joined the cluster");
         }
-        Step::Next(Work::Restore(Restore { nodes, stage: Stage::Checking, ..self.clone() }))
+        Step::Next(Restore { nodes, stage: Stage::Checking, ..self.clone() })
     }
 
-    fn check(&self, context: &Context<'_>) -> Step {
+    fn check(&self, context: &Context<'_>) -> Step<Restore> {
         let Some(answer) = context.answer else {
             return Step::Do(Effect::ListMembers { except: None });
         };
@@ -130,7 +128,7 @@ impl Restore {
     }
 
     /// So that the operator's next command is not refused for the outage that this one made.
-    fn look(&self, context: &Context<'_>) -> Step {
+    fn look(&self, context: &Context<'_>) -> Step<Restore> {
         let done = format!("restored the snapshot {} on {}", self.name, self.nodes.join(", "));
         if !context.world.api_is_out {
             Step::End(Outcome::Done(done))
@@ -152,13 +150,13 @@ impl Procedure for Restore {
         self.name.clone()
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Restore> {
         if let Some(gone) = self.nodes.iter().find(|it| context.node(it).is_none()) {
             if !self.may_be_serving() {
                 return self.fail(&format!("{gone} was removed meanwhile"));
             }
             let nodes = self.nodes.iter().filter(|it| *it != gone).cloned().collect();
-            return Step::Next(Work::Restore(Restore { nodes, ..self.clone() }));
+            return Step::Next(Restore { nodes, ..self.clone() });
         }
         let name = self.name.clone();
         let nodes = self.nodes.clone();
@@ -220,7 +218,7 @@ mod tests {
     fn it_starts_over_only_until_an_api_server_may_have_taken_writes() {
         let next_try = |stage| {
             let restore = Restore { stage, has_stopped: true, ..Restore::new("a") };
-            let Step::Retry(Work::Restore(next), _) = restore.fail("why") else { return None };
+            let Step::Retry(next, _) = restore.fail("why") else { return None };
             Some(next.stage)
         };
         assert_eq!(next_try(Stage::Stopping { seed: "c1".into() }), Some(Stage::Gathering));

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::effect::Effect;
+use super::procedure::{Outcome, Procedure, Step};
+use super::wait::Reason;
 use super::world::Context;
-use super::{Effect, Outcome, Procedure, Reason, Step, Work};
-use crate::Time;
+use crate::time::Time;
 
 /// How long a control plane's change may hold the snapshot up.
 const TIME_FOR_A_CHANGE: Duration = Duration::from_secs(180);
@@ -61,15 +63,15 @@ impl Snapshot {
         }
     }
 
-    fn next(&self, stage: Stage) -> Step {
-        Step::Next(Work::Snapshot(Snapshot { stage, ..self.clone() }))
+    fn next(&self, stage: Stage) -> Step<Snapshot> {
+        Step::Next(Snapshot { stage, ..self.clone() })
     }
 
     fn owes_upload(&self, context: &Context<'_>) -> bool {
         context.world.has_bucket && !self.places.iter().any(|it| it == BUCKET)
     }
 
-    fn choose(&self, context: &Context<'_>, nodes: &[String]) -> Step {
+    fn choose(&self, context: &Context<'_>, nodes: &[String]) -> Step<Snapshot> {
         let Some((node, rest)) = nodes.split_first() else { return self.finish(context) };
         let rest = rest.to_vec();
         let is_connected = context.is_connected(node);
@@ -91,7 +93,13 @@ impl Snapshot {
         self.next(Stage::Taking { node: node.clone(), upload, rest })
     }
 
-    fn take(&self, context: &Context<'_>, node: String, upload: bool, rest: Vec<String>) -> Step {
+    fn take(
+        &self,
+        context: &Context<'_>,
+        node: String,
+        upload: bool,
+        rest: Vec<String>,
+    ) -> Step<Snapshot> {
         let mut next = Snapshot { stage: Stage::Choosing(rest), ..self.clone() };
         match context.answer {
             None if context.is_connected(&node) => {
@@ -108,10 +116,10 @@ impl Snapshot {
             }
             Some(Err(why)) => next.errors.push(why.clone()),
         }
-        Step::Next(Work::Snapshot(next))
+        Step::Next(next)
     }
 
-    fn finish(&self, context: &Context<'_>) -> Step {
+    fn finish(&self, context: &Context<'_>) -> Step<Snapshot> {
         let why = if !self.errors.is_empty() {
             self.errors.join("; ")
         } else if self.places.is_empty() {
@@ -127,7 +135,7 @@ impl Snapshot {
         match self.schedule {
             None => Step::End(Outcome::Failed(why)),
             Some(schedule) => Step::Retry(
-                Work::Snapshot(Snapshot::new(&self.name, Some(schedule))),
+                Snapshot::new(&self.name, Some(schedule)),
                 format!("the scheduled snapshot failed: {why}"),
             ),
         }
@@ -135,10 +143,7 @@ impl Snapshot {
 }
 
 fn an_earlier_one_runs(context: &Context<'_>) -> bool {
-    context.world.operations.iter().any(|(other, _)| {
-        let is_running = !other.is_resting() && !other.paused;
-        other.id < context.operation.id && is_running && matches!(other.work, Work::Snapshot(_))
-    })
+    context.others.first_snapshot.is_some_and(|first| first < context.operation.id)
 }
 
 impl Procedure for Snapshot {
@@ -150,7 +155,7 @@ impl Procedure for Snapshot {
         self.name.clone()
     }
 
-    fn step(&self, context: &Context<'_>) -> Step {
+    fn step(&self, context: &Context<'_>) -> Step<Snapshot> {
         let everywhere = || Stage::Choosing(context.control_planes().map(Into::into).collect());
         match self.stage.clone() {
             Stage::Queued if an_earlier_one_runs(context) => {
@@ -177,7 +182,7 @@ impl Procedure for Snapshot {
         if !context.world.has_schedule {
             return Some("the spec no longer schedules snapshots");
         }
-        let is_retry = context.operation.failures > 0 && !context.operation.is_resting();
+        let is_retry = context.operation.failures > 0 && !context.operation.is_resting;
         (is_retry && context.reached(schedule.next)).then_some("the next snapshot is due")
     }
 }

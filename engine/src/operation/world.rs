@@ -1,12 +1,12 @@
 //! What operations can see.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{Answer, Operation};
-use crate::Time;
+use super::effect::{Answer, ClusterStep};
 use crate::planner::{self, Agent, NodeView, Wait};
+use crate::time::Time;
 
 /// An agent that has been away for less may only be looking for a new coordinator.
 const TIME_TO_RECONNECT: Duration = Duration::from_secs(45);
@@ -23,8 +23,8 @@ pub struct World<'a> {
     pub prevents_deletion: bool,
     pub has_bucket: bool,
     pub has_schedule: bool,
-    /// The open ones, oldest first, each with the answer to its present step's effect.
-    pub operations: &'a [(&'a Operation, Option<&'a Result<Answer, String>>)],
+    /// What is due for the cluster as a whole.
+    pub cluster_step: Option<&'a ClusterStep>,
 }
 
 /// A node's part in the cluster.
@@ -63,7 +63,8 @@ pub enum Entry {
 /// The world, for one operation.
 pub(super) struct Context<'a> {
     pub world: &'a World<'a>,
-    pub operation: &'a Operation,
+    pub operation: Progress,
+    pub others: &'a Others<'a>,
     pub answer: Option<&'a Result<Answer, String>>,
     pub positions: &'a HashMap<&'a str, usize>,
     pub wake_at: &'a Cell<Option<Time>>,
@@ -119,4 +120,27 @@ impl<'a> Context<'a> {
         }
         reached
     }
+}
+
+/// How far one operation has come, whatever its kind.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub id: u64,
+    pub began: Time,
+    /// When this step began.
+    pub since: Time,
+    pub failures: u32,
+    pub paused: bool,
+    pub is_resting: bool,
+}
+
+/// What the open operations must know of each other.
+#[derive(Default)]
+pub(super) struct Others<'a> {
+    /// One that has not failed yet.
+    pub has_control_plane_joining: bool,
+    /// The nodes whose reset is not paused.
+    pub resets: HashSet<&'a str>,
+    /// The oldest one that is running.
+    pub first_snapshot: Option<u64>,
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use drover_spec::{Disruption, ProofSteps};
 
-use super::observed::{Agent, Assessment, Cluster, Cordon, Drain, Health};
+use super::canary::zone_rank;
+use super::observed::{Agent, Assessment, Cordon, Drain, Health, KubeView};
+use super::pass::Pass;
 use super::proof::ENOUGH_WITNESSES;
-use super::state::{Job, Purpose, RolloutState, Stage, Step, Visit};
-use super::{Pass, Reason};
-use crate::Time;
+use super::state::{Job, Mode, Purpose, RolloutState, Stage, Visit};
+use super::wait::Reason;
 use crate::message::Version;
+use crate::time::Time;
 
 /// An idle node with something to do, and nothing of its own in the way.
 struct Candidate<'a> {
@@ -21,7 +23,7 @@ struct Candidate<'a> {
 }
 
 /// What a pool's part of the rollout may do in this pass.
-enum Turn {
+enum Admission {
     Held(Reason),
     Canaries(usize),
     /// The first have passed. One more goes, of a kind that none of them was.
@@ -63,9 +65,9 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|(_, wait)| wait.reason == Reason::Check);
         let first_unchecked = unchecked.map(|(index, _)| self.node(*index).name).min();
-        let mut turn = match earlier {
-            Some(earlier) => Turn::Held(Reason::Pool(earlier)),
-            None => self.turn(pool, members),
+        let mut admission = match earlier {
+            Some(earlier) => Admission::Held(Reason::Pool(earlier)),
+            None => self.admission(pool, members),
         };
         let zone = self.current_zone(members);
         candidates.sort_by_key(|candidate| {
@@ -96,10 +98,10 @@ impl<'a> Pass<'a> {
             let rival = disruptive.then(|| self.control_plane_in_the_way(index)).flatten();
             let missed = disruptive.then(|| self.member_that_is_missed(index)).flatten();
             let claim = self.claim_in_the_way(index, disruptive);
-            let held = match &turn {
+            let held = match &admission {
                 _ if self.rollout.is_paused() || node.paused => Some(Reason::Paused),
                 _ if claim.is_some() => claim.map(Reason::Operation),
-                Turn::Held(reason) if in_order => Some(reason.clone()),
+                Admission::Held(reason) if in_order => Some(reason.clone()),
                 _ if keeps_windows && purpose != Purpose::Rollback && closed_until.is_some() => {
                     Some(Reason::Window)
                 }
@@ -111,14 +113,16 @@ impl<'a> Pass<'a> {
                 _ if disruptive && first_unchecked.is_some_and(|first| first < node.name) => {
                     Some(Reason::Order)
                 }
-                Turn::Canaries(left) if in_order && is_new && (*left == 0 || proves_nothing) => {
+                Admission::Canaries(left)
+                    if in_order && is_new && (*left == 0 || proves_nothing) =>
+                {
                     Some(Reason::Canary)
                 }
-                Turn::OtherKind if in_order && is_new => (tried.contains(&assessment.kind)
+                Admission::OtherKind if in_order && is_new => (tried.contains(&assessment.kind)
                     || !assessment.needs_own_canary(health))
                 .then_some(Reason::Canary),
                 // The rest of its zone may be waiting for a canary that only another zone has.
-                Turn::Canaries(_) if in_order && is_new && zone_lacks_canary => None,
+                Admission::Canaries(_) if in_order && is_new && zone_lacks_canary => None,
                 // A node that is down anyway may be repaired out of turn. One that has had its turn
                 // may try again, since the earlier zone may be waiting for it as the canary.
                 _ if in_order && is_new && node.seen.health().is_available() => {
@@ -126,7 +130,8 @@ impl<'a> Pass<'a> {
                 }
                 _ => None,
             };
-            let is_canary = in_order && matches!(turn, Turn::Canaries(_) | Turn::OtherKind);
+            let is_canary =
+                in_order && matches!(admission, Admission::Canaries(_) | Admission::OtherKind);
             let is_first = is_canary && is_new && !tried.contains(&assessment.kind);
             let refusal = (assessment.refusal.clone())
                 .or_else(|| assessment.unfit_as_canary(health).filter(|_| is_first));
@@ -141,9 +146,11 @@ impl<'a> Pass<'a> {
                 }
             } else {
                 if is_canary {
-                    turn = match turn {
-                        Turn::Canaries(left) => Turn::Canaries(left - usize::from(is_new)),
-                        _ => Turn::Canaries(0),
+                    admission = match admission {
+                        Admission::Canaries(left) => {
+                            Admission::Canaries(left - usize::from(is_new))
+                        }
+                        _ => Admission::Canaries(0),
                     };
                     tried.extend(Some(assessment.kind).filter(|_| health == Health::Healthy));
                     purpose = Purpose::Canary;
@@ -158,7 +165,7 @@ impl<'a> Pass<'a> {
 
     fn candidate(&mut self, index: usize) -> Option<Candidate<'a>> {
         let (node, state) = (self.node(index), &self.states[index]);
-        if state.step != Step::Idle || node.maintenance {
+        if state.mode != Mode::Idle || node.maintenance {
             return None;
         }
         let (purpose, to) = match self.lacks(index) {
@@ -169,7 +176,9 @@ impl<'a> Pass<'a> {
                 (Purpose::Rollout, want)
             }
             Some(want) => (Purpose::CatchUp, want),
-            None if state.reboot_due || node.seen.has_drifted() => (Purpose::Upkeep, state.have),
+            None if state.reboot_due || node.seen.has_drifted() => {
+                (Purpose::SameSettings, state.have)
+            }
             None => return None,
         };
         let setback = state
@@ -180,7 +189,7 @@ impl<'a> Pass<'a> {
             self.wait(index, Reason::Skipped, self.rollout.resumed, None);
         } else if let Agent::Offline { since } = node.seen.agent {
             self.wait(index, Reason::Offline, since, None);
-        } else if node.seen.cluster == Cluster::Unreachable {
+        } else if node.seen.cluster == KubeView::Unreachable {
             // Without the pods in view, a restart cannot be told from a drain.
             self.wait(
                 index,
@@ -212,10 +221,10 @@ impl<'a> Pass<'a> {
         retry_at.is_some_and(|moment| recovered || self.reached(moment))
     }
 
-    fn turn(&mut self, pool: usize, members: &[usize]) -> Turn {
+    fn admission(&mut self, pool: usize, members: &[usize]) -> Admission {
         let view = &self.world.pools[pool];
         if !self.rollout.is_open() || !self.rollout.is_forward() {
-            return Turn::Everyone;
+            return Admission::Everyone;
         }
         let visits: Vec<_> =
             members.iter().filter_map(|&index| Some((index, self.visit(index)?))).collect();
@@ -224,10 +233,10 @@ impl<'a> Pass<'a> {
             .iter()
             .any(|(index, visit)| visit.settled.is_some() && self.is_doubtful(*index, visit));
         if doubtful {
-            return Turn::Held(Reason::Canary);
+            return Admission::Held(Reason::Canary);
         }
         if view.policy.canary == 0 || self.rollout.cleared.contains(view.name) {
-            return Turn::Everyone;
+            return Admission::Everyone;
         }
         let unvisited =
             || members.iter().filter(|&&index| self.is_owed(index) && self.visit(index).is_none());
@@ -236,18 +245,18 @@ impl<'a> Pass<'a> {
         if unvisited()
             .any(|&index| self.awaits_check(index) || self.states[index].order().is_some())
         {
-            return Turn::Held(Reason::Canary);
+            return Admission::Held(Reason::Canary);
         }
         let missing = view.policy.canary.saturating_sub(visits.len());
         if visits.is_empty() || (missing > 0 && unvisited().next().is_some()) {
-            return Turn::Canaries(missing);
+            return Admission::Canaries(missing);
         }
         let mut soaked = true;
         for (index, visit) in visits {
             soaked &= !self.is_owed(index) && self.has_soaked(index, &visit);
         }
         if !soaked {
-            return Turn::Canaries(0);
+            return Admission::Canaries(0);
         }
         let tried = self.kinds_tried(members);
         let is_untried = |index: usize| {
@@ -258,10 +267,10 @@ impl<'a> Pass<'a> {
         };
         if members.iter().any(|&it| self.is_owed(it) && self.visit(it).is_none() && is_untried(it))
         {
-            return Turn::OtherKind;
+            return Admission::OtherKind;
         }
         self.rollout.cleared.insert(view.name.to_owned());
-        Turn::Everyone
+        Admission::Everyone
     }
 
     /// A node that could start no pod speaks for its kind only together with others like it.
@@ -304,7 +313,7 @@ impl<'a> Pass<'a> {
         let seen = self.node(index).seen;
         let blocked =
             self.states[index].setback.as_ref().is_some_and(|last| last.at >= self.rollout.resumed);
-        self.states[index].step == Step::Idle
+        self.states[index].mode == Mode::Idle
             && seen.report().is_some()
             && !blocked
             && self.lacks(index).is_some_and(|to| {
@@ -317,7 +326,8 @@ impl<'a> Pass<'a> {
         let ours = |version: Version| {
             !self.rollout.is_forward() || version.revision == self.rollout.revision
         };
-        let working = self.states[index].job().is_some_and(|job| job.purpose != Purpose::Upkeep);
+        let working =
+            self.states[index].job().is_some_and(|job| job.purpose != Purpose::SameSettings);
         !self.is_left_out(index) && (working || self.lacks(index).is_some_and(ours))
     }
 
@@ -327,7 +337,7 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|&&index| self.is_owed(index))
             .map(|&index| self.node(index).zone);
-        zones.min_by_key(|zone| (zone.is_empty(), *zone))
+        zones.min_by_key(|zone| zone_rank(zone))
     }
 
     fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
@@ -363,8 +373,8 @@ impl<'a> Pass<'a> {
             }
             Purpose::Rollback => format!("goes back to revision {}", to.revision),
             Purpose::CatchUp => format!("catches up with revision {}", to.revision),
-            Purpose::Upkeep if class == Disruption::Reboot => "starts its reboot".into(),
-            Purpose::Upkeep => "starts a drift repair".into(),
+            Purpose::SameSettings if class == Disruption::Reboot => "starts its reboot".into(),
+            Purpose::SameSettings => "starts a drift repair".into(),
         };
         self.note(Some(index), format!("{what} ({class})"));
         let drains = class >= Disruption::Drain && seen.node().is_some();
@@ -376,7 +386,7 @@ impl<'a> Pass<'a> {
     /// A cordon that outlived its job ends when the node is healthy, unless the next job is about to start.
     fn release_cordon(&mut self, index: usize) {
         let (state, seen) = (&self.states[index], self.node(index).seen);
-        if state.step != Step::Idle || !state.cordon {
+        if state.mode != Mode::Idle || !state.cordon {
             return;
         }
         let going_back = self.rollout.state == RolloutState::Running && !self.rollout.is_forward();
@@ -400,7 +410,7 @@ impl<'a> Pass<'a> {
             let (state, seen) = (&self.states[index], self.node(index).seen);
             if self.is_owed(index) {
                 finished = false;
-            } else if state.step == Step::Idle
+            } else if state.mode == Mode::Idle
                 && !self.is_left_out(index)
                 && seen.cordon() == Cordon::Ours
             {
@@ -419,8 +429,8 @@ impl<'a> Pass<'a> {
 
     /// A maintenance drain is given its timeout to finish, and then no longer holds up the end.
     fn is_parking(&mut self) -> bool {
-        (0..self.states.len()).any(|index| match self.states[index].step {
-            Step::Parking { since } => {
+        (0..self.states.len()).any(|index| match self.states[index].mode {
+            Mode::Parking { since } => {
                 !matches!(self.node(index).seen.drain, Drain::Blocked(_))
                     && !self.reached(since + self.policy(index).drain.timeout)
             }

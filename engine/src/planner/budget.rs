@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use drover_spec::Disruption;
 
-use super::Pass;
 use super::observed::{Cordon, Health};
+use super::pass::Pass;
 
 /// How many of the nodes that use up a budget are named.
 const NAMED_HOLDERS: usize = 3;

@@ -3,32 +3,8 @@
 use std::sync::Arc;
 
 use super::observed::Health;
-use super::{Pass, World};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// This worker, and one of its pool's slots.
-    Worker(String),
-    /// This control plane, and the one slot that all control planes share.
-    ControlPlane(String),
-    Cluster,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub scope: Scope,
-    /// Names the operation.
-    pub holder: Arc<str>,
-}
-
-impl Scope {
-    fn node(&self) -> Option<&str> {
-        match self {
-            Scope::Worker(name) | Scope::ControlPlane(name) => Some(name),
-            Scope::Cluster => None,
-        }
-    }
-}
+use super::pass::Pass;
+use super::world::{Claim, Scope, World};
 
 /// Why `scope` cannot be granted now, if it cannot. The world's claims must be those granted so far.
 pub fn obstacle_to_claim(world: &World<'_>, scope: &Scope) -> Option<Arc<str>> {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::observed::{Agent, Cluster, Observed};
-use super::state::Baseline;
-use crate::Time;
+use super::observed::{Agent, Baseline, KubeView, Observed};
 use crate::message::Kubelet;
+use crate::time::Time;
 
 /// Without the API, staying up is all the proof there is. Doomed kubelets die within a second or two.
 const LOCAL_SETTLE: Duration = Duration::from_secs(5);
@@ -26,10 +25,10 @@ pub(super) fn of_running_kubelet(seen: &Observed, before: &Baseline) -> Heartbea
         return Heartbeat::Lacks("its kubelet to start");
     };
     let node = match &seen.cluster {
-        Cluster::NoAccess => return Heartbeat::GivenAt(*reported + LOCAL_SETTLE),
-        Cluster::Unreachable => return Heartbeat::Lacks("the Kubernetes API to answer"),
-        Cluster::Missing => return Heartbeat::Lacks("the new kubelet to register its Node"),
-        Cluster::Node(node) => node,
+        KubeView::NoAccess => return Heartbeat::GivenAt(*reported + LOCAL_SETTLE),
+        KubeView::Unreachable => return Heartbeat::Lacks("the Kubernetes API to answer"),
+        KubeView::Missing => return Heartbeat::Lacks("the new kubelet to register its Node"),
+        KubeView::Node(node) => node,
     };
     // Heartbeats are in whole seconds, so one from the second of the start must also be a new one.
     let fresh = node.heartbeat >= started.whole_second() && node.heartbeat != before.heartbeat;

@@ -5,12 +5,13 @@ use std::time::Duration;
 use drover_spec::{Disruption, Gate, ProofSteps};
 
 use super::heartbeat::{self, Heartbeat};
-use super::observed::{Agent, Cluster, Cordon, Drain, GateKind, GateRun, Health, Labels};
-use super::state::{Job, Purpose, RolloutState, Setback, Skip, Stage, Step};
+use super::observed::{Agent, Cordon, Drain, GateKind, GateRun, Health, KubeView, Labels};
+use super::pass::Pass;
+use super::state::{Job, Mode, Purpose, RolloutState, Setback, Skip, Stage};
+use super::wait::Reason;
 use super::watch::GRACE;
-use super::{Pass, Reason};
-use crate::Time;
 use crate::message::{Cause, Kubelet, Progress};
+use crate::time::Time;
 
 /// A healthy node that keeps going down in mid-trial may be going down because of the change.
 const MAX_INTERRUPTIONS: u32 = 3;
@@ -27,12 +28,12 @@ pub(super) enum Next {
 
 impl Pass<'_> {
     pub(super) fn advance(&mut self, index: usize) {
-        while let Step::Working { job, stage, since } = self.states[index].step.clone() {
+        while let Mode::Working { job, stage, since } = self.states[index].mode.clone() {
             match self.next(index, &job, &stage, since) {
                 Next::Stay(reason) => return self.wait(index, reason, since, None),
                 Next::Go(stage) => self.enter(index, job, stage),
                 Next::Try(proof) => self.enter(index, Job { proof, ..job }, Stage::Trying),
-                Next::Leave => self.edit(index).step = Step::Idle,
+                Next::Leave => self.edit(index).mode = Mode::Idle,
             }
         }
         self.maintain(index);
@@ -60,7 +61,7 @@ impl Pass<'_> {
             Stage::Returning => state.cordon = false,
             _ => {}
         }
-        state.step = Step::Working { job, stage, since: now };
+        state.mode = Mode::Working { job, stage, since: now };
     }
 
     fn next(&mut self, index: usize, job: &Job, stage: &Stage, since: Time) -> Next {
@@ -69,9 +70,9 @@ impl Pass<'_> {
         let outdated = node.want.is_some_and(|want| want.config != job.to.config);
         // A node that still has a goal, such as a released one, would only be started again.
         let aborted = self.rollout.state == RolloutState::Aborted
-            && job.purpose != Purpose::Upkeep
+            && job.purpose != Purpose::SameSettings
             && node.want.is_none();
-        let called_off = job.purpose == Purpose::Upkeep
+        let called_off = job.purpose == Purpose::SameSettings
             && job.class == Disruption::Reboot
             && !self.states[index].reboot_due;
         let is_claimed = self.claim_on_cluster().or(self.claim_on(index)).is_some();
@@ -129,7 +130,7 @@ impl Pass<'_> {
         self.set_back(index, job, why, !in_rollout);
         if in_rollout {
             self.pause(index, why);
-        } else if job.purpose == Purpose::Upkeep {
+        } else if job.purpose == Purpose::SameSettings {
             // Nobody expects a reboot hours after the command that asked for it has failed.
             self.edit(index).reboot_due = false;
         }
@@ -219,7 +220,7 @@ impl Pass<'_> {
         };
         let condemned = the_change_did_it && job.before.healthy;
         let attempts =
-            self.set_back(index, job, &why, !condemned || job.purpose == Purpose::Upkeep);
+            self.set_back(index, job, &why, !condemned || job.purpose == Purpose::SameSettings);
         if !self.is_in_rollout(index, job) {
             return;
         }
@@ -236,8 +237,8 @@ impl Pass<'_> {
     fn publish(&mut self, index: usize, job: &Job, since: Time) -> Next {
         let seen = self.node(index).seen;
         let reason = match &seen.cluster {
-            Cluster::Unreachable => Some(Reason::Unhealthy(Health::ApiUnreachable)),
-            Cluster::Node(node) if node.labels != Labels::InSync(job.to.config) => {
+            KubeView::Unreachable => Some(Reason::Unhealthy(Health::ApiUnreachable)),
+            KubeView::Node(node) if node.labels != Labels::InSync(job.to.config) => {
                 Some(Reason::Labels(if let Labels::Behind(error) = &node.labels {
                     error.clone()
                 } else {
@@ -333,7 +334,7 @@ impl Pass<'_> {
         }
         // A rollback must not be held up by the very gate that the bad change broke.
         if job.purpose != Purpose::Rollback && self.has_cluster_gates(index) {
-            let run = GateRun { kind: GateKind::Cluster, round: since };
+            let run = GateRun { kind: GateKind::KubeView, round: since };
             if let Some(reason) = self.gate(index, run) {
                 return self.hold(index, job, reason, since, job.timeout);
             }
@@ -346,10 +347,10 @@ impl Pass<'_> {
             visit.settled.get_or_insert(now);
         }
         let text = match (job.purpose, job.to.revision) {
-            (Purpose::Upkeep, _) if job.class == Disruption::Reboot => {
+            (Purpose::SameSettings, _) if job.class == Disruption::Reboot => {
                 "is back from its reboot".into()
             }
-            (Purpose::Upkeep, _) => "is repaired".into(),
+            (Purpose::SameSettings, _) => "is repaired".into(),
             (_, 0) => "has none of Drover's settings any more".into(),
             (_, revision) => format!("has revision {revision}"),
         };
@@ -415,7 +416,7 @@ impl Pass<'_> {
     /// Whether this job's fate is the open rollout's, also when an earlier rollout started it.
     fn is_in_rollout(&self, index: usize, job: &Job) -> bool {
         self.rollout.is_open()
-            && job.purpose != Purpose::Upkeep
+            && job.purpose != Purpose::SameSettings
             && self.node(index).want.is_some_and(|want| {
                 want.config == job.to.config
                     && (want.revision == self.rollout.revision || !self.rollout.is_forward())

@@ -1,25 +1,26 @@
 //! Moves nodes into and out of maintenance.
 
-use super::observed::{Cluster, Cordon, Drain};
-use super::state::Step;
-use super::{Pass, Reason};
+use super::observed::{Cordon, Drain, KubeView};
+use super::pass::Pass;
+use super::state::Mode;
+use super::wait::Reason;
 
 impl Pass<'_> {
     pub(super) fn maintain(&mut self, index: usize) {
         let (node, now) = (self.node(index), self.world.now);
-        match (self.states[index].step.clone(), node.maintenance) {
-            (Step::Idle, true) => {
+        match (self.states[index].mode.clone(), node.maintenance) {
+            (Mode::Idle, true) => {
                 let state = self.edit(index);
-                (state.step, state.cordon) = (Step::Parking { since: now }, true);
+                (state.mode, state.cordon) = (Mode::Parking { since: now }, true);
                 self.note(Some(index), "is being drained for maintenance".into());
             }
-            (Step::Parking { .. } | Step::Parked { .. }, false) => {
-                self.edit(index).step = Step::Idle;
+            (Mode::Parking { .. } | Mode::Parked { .. }, false) => {
+                self.edit(index).mode = Mode::Idle;
                 self.note(Some(index), "leaves maintenance".into());
             }
-            (Step::Parking { since }, true) => match &node.seen.drain {
+            (Mode::Parking { since }, true) => match &node.seen.drain {
                 Drain::Waiting(what) | Drain::Blocked(what)
-                    if node.seen.cluster != Cluster::Missing =>
+                    if node.seen.cluster != KubeView::Missing =>
                 {
                     self.wait(index, Reason::Drain(what.clone()), since, None);
                 }
@@ -29,12 +30,12 @@ impl Pass<'_> {
                     self.wait(index, Reason::Drain("the cordon".into()), since, None);
                 }
                 _ => {
-                    self.edit(index).step = Step::Parked { since: now };
+                    self.edit(index).mode = Mode::Parked { since: now };
                     self.note(Some(index), "is drained and in maintenance".into());
                 }
             },
-            (Step::Parked { since }, true) => self.wait(index, Reason::Maintenance, since, None),
-            (Step::Idle, false) | (Step::Working { .. }, _) => {}
+            (Mode::Parked { since }, true) => self.wait(index, Reason::Maintenance, since, None),
+            (Mode::Idle, false) | (Mode::Working { .. }, _) => {}
         }
     }
 }

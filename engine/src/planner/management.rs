@@ -1,8 +1,9 @@
 //! Whether a node follows the spec, and so what it should have.
 
-use drover_spec::NodeConfig;
+use drover_spec::{Cluster, NodeConfig, Pool};
 use serde::{Deserialize, Serialize};
 
+use super::state::Rollout;
 use crate::message::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,5 +31,35 @@ impl Management {
             Management::Managed { since, had } if goal? < since.max(1) => Some(had),
             Management::Managed { .. } => resolved,
         }
+    }
+}
+
+/// What one node should have now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Goal {
+    /// An index into the governing spec's pools.
+    pub pool: Option<usize>,
+    /// What the spec says, whether or not the node follows it yet.
+    pub resolved: Option<Version>,
+    pub want: Option<Version>,
+    pub maintenance: bool,
+}
+
+impl Goal {
+    /// `is_to_be_empty`: the newest spec lists the node for maintenance, or an operation keeps it drained. A rollback
+    /// does not change that, since it must not put a machine back to work under a technician.
+    pub fn of(
+        management: Management,
+        rollout: &Rollout,
+        pool: Option<usize>,
+        resolved: Option<Version>,
+        is_to_be_empty: bool,
+    ) -> Goal {
+        let want = management.want(rollout.goal(), resolved);
+        Goal { pool, resolved, want, maintenance: is_to_be_empty && management != Management::Held }
+    }
+
+    pub fn pool_in<'a>(&self, spec: Option<&'a Cluster>) -> Option<&'a Pool> {
+        spec?.pools.get(self.pool?)
     }
 }

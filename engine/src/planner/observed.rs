@@ -5,14 +5,13 @@ use std::fmt;
 use drover_spec::{Digest, Disruption, ProofStep, ProofSteps};
 use serde::{Deserialize, Serialize};
 
-use super::state::Baseline;
-use crate::Time;
 use crate::message::{Kubelet, Report};
+use crate::time::Time;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub agent: Agent,
-    pub cluster: Cluster,
+    pub cluster: KubeView,
     /// Since when the Kubernetes API has been watched without a gap.
     pub watched_since: Time,
     pub assessment: Option<Assessment>,
@@ -33,7 +32,7 @@ pub enum Agent {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cluster {
+pub enum KubeView {
     /// The coordinator was given no Kubernetes credentials.
     NoAccess,
     Unreachable,
@@ -125,7 +124,7 @@ pub enum Drain {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GateKind {
     Probe,
-    Cluster,
+    KubeView,
 }
 
 /// One run of gates. `round` tells a fresh result from one that predates the change.
@@ -213,7 +212,7 @@ impl fmt::Display for Health {
 }
 
 impl Observed {
-    pub fn new(cluster: Cluster, now: Time) -> Observed {
+    pub fn new(cluster: KubeView, now: Time) -> Observed {
         Observed {
             agent: Agent::Offline { since: now },
             cluster,
@@ -232,18 +231,18 @@ impl Observed {
     pub fn judge(&mut self, now: Time) {
         let health = match (&self.agent, &self.cluster) {
             (Agent::Connected { report, .. }, cluster) => match (&report.kubelet, cluster) {
-                (Kubelet::Dormant, Cluster::Node(node)) if !node.ready => Health::NotReady,
-                (Kubelet::Dormant, Cluster::Node(_)) => Health::KubeletDown,
+                (Kubelet::Dormant, KubeView::Node(node)) if !node.ready => Health::NotReady,
+                (Kubelet::Dormant, KubeView::Node(_)) => Health::KubeletDown,
                 (Kubelet::Dormant, _) => Health::Dormant,
                 (Kubelet::Stopped | Kubelet::Crashed { .. }, _) => Health::KubeletDown,
-                (_, Cluster::Unreachable) => Health::ApiUnreachable,
-                (_, Cluster::Missing) => Health::NoNode,
-                (_, Cluster::Node(node)) if !node.ready => Health::NotReady,
-                (_, Cluster::NoAccess | Cluster::Node(_)) => Health::Healthy,
+                (_, KubeView::Unreachable) => Health::ApiUnreachable,
+                (_, KubeView::Missing) => Health::NoNode,
+                (_, KubeView::Node(node)) if !node.ready => Health::NotReady,
+                (_, KubeView::NoAccess | KubeView::Node(_)) => Health::Healthy,
             },
-            (Agent::Offline { .. }, Cluster::Node(node)) if !node.ready => Health::NotReady,
+            (Agent::Offline { .. }, KubeView::Node(node)) if !node.ready => Health::NotReady,
             // Ready outlives a dead machine by most of a minute; a later Lease renewal does not.
-            (Agent::Offline { since }, Cluster::Node(node)) if node.lease_seen > *since => {
+            (Agent::Offline { since }, KubeView::Node(node)) if node.lease_seen > *since => {
                 Health::Healthy
             }
             (Agent::Offline { .. }, _) => Health::AgentOffline,
@@ -280,7 +279,7 @@ impl Observed {
 
     pub fn node(&self) -> Option<&KubeNode> {
         match &self.cluster {
-            Cluster::Node(node) => Some(node),
+            KubeView::Node(node) => Some(node),
             _ => None,
         }
     }
@@ -298,7 +297,7 @@ impl Observed {
     /// Since when both the agent and the API have been in view, so what was not seen did not happen.
     pub(super) fn in_view_since(&self) -> Option<Time> {
         match self.agent {
-            Agent::Connected { since, .. } if self.cluster != Cluster::Unreachable => {
+            Agent::Connected { since, .. } if self.cluster != KubeView::Unreachable => {
                 Some(since.max(self.watched_since))
             }
             _ => None,
@@ -321,4 +320,14 @@ impl Observed {
     pub(super) fn gate(&self, run: GateRun) -> Option<&GateResult> {
         self.gate.as_ref().filter(|result| result.run == run)
     }
+}
+
+/// How the node was before it was touched, so that old trouble is not blamed on the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    pub at: Time,
+    pub healthy: bool,
+    pub pressure: Pressure,
+    pub heartbeat: Time,
 }

@@ -7,23 +7,17 @@ use std::time::Duration;
 use drover_spec::{Disruption, ProofStep, ProofSteps};
 
 use super::job::Next;
-use super::observed::{Agent, Assessment, Cluster, Health, ProofRun, Verdict};
+use super::observed::{Agent, Assessment, Health, KubeView, ProofRun, Verdict};
+use super::pass::{Evidence, Pass};
 use super::state::{Job, Purpose, Stage};
-use super::{Pass, Reason};
-use crate::Time;
+use super::wait::Reason;
 use crate::message::Version;
+use crate::time::Time;
 
 /// A step that did not work on this many nodes that could start a pod is missing from the whole cluster.
 pub(super) const ENOUGH_WITNESSES: usize = 3;
 /// A node's network and runtime may take a moment to recover from a good restart.
 const PATIENCE: Duration = Duration::from_secs(15);
-
-/// What the nodes that have had a variant of a change have shown of it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Evidence {
-    shown: ProofSteps,
-    with_pod: usize,
-}
 
 impl Pass<'_> {
     /// The steps to run for a job that starts now.
@@ -36,7 +30,9 @@ impl Pass<'_> {
     ) -> ProofSteps {
         // A node that goes back to what it had must not wait for anything.
         let had = self.states[index].visit.and_then(|visit| visit.had);
-        if purpose == Purpose::Upkeep || (purpose == Purpose::Rollback && had == Some(to.config)) {
+        if purpose == Purpose::SameSettings
+            || (purpose == Purpose::Rollback && had == Some(to.config))
+        {
             return ProofSteps::NONE;
         }
         let wanted = assessment.proof.within(self.policy(index).proof());
@@ -186,7 +182,7 @@ impl Pass<'_> {
     /// network worked all along.
     fn alone_lost_contact(&self, index: usize, since: Time, deadline: Time) -> bool {
         let seen = self.node(index).seen;
-        let api_gap = seen.cluster == Cluster::Unreachable || seen.watched_since > since;
+        let api_gap = seen.cluster == KubeView::Unreachable || seen.watched_since > since;
         let was_away = matches!(seen.agent, Agent::Connected { since, .. } if since >= deadline);
         if !was_away || api_gap || self.world.awake_since > since {
             return false;
@@ -200,7 +196,7 @@ impl Pass<'_> {
             }
         }
         // In a large fleet, some node is always coming or going.
-        left <= stayed / 100 && (stayed > 0 || seen.cluster != Cluster::NoAccess)
+        left <= stayed / 100 && (stayed > 0 || seen.cluster != KubeView::NoAccess)
     }
 }
 

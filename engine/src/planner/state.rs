@@ -6,9 +6,9 @@ use std::time::Duration;
 use drover_spec::{Digest, Disruption, ProofSteps};
 use serde::{Deserialize, Serialize};
 
-use super::observed::Pressure;
-use crate::Time;
+use super::observed::Baseline;
 use crate::message::{Generation, Order, Target, Version};
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -98,7 +98,8 @@ pub struct NodeState {
     pub generation: Generation,
     /// What the agent has confirmed. The Node's labels and taints follow it.
     pub have: Version,
-    pub step: Step,
+    #[serde(rename = "step")]
+    pub mode: Mode,
     /// Drover wants the Node cordoned. This outlives a job that leaves the node unhealthy.
     pub cordon: bool,
     pub visit: Option<Visit>,
@@ -109,7 +110,7 @@ pub struct NodeState {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Step {
+pub enum Mode {
     Idle,
     Working {
         job: Job,
@@ -153,17 +154,8 @@ pub enum Purpose {
     /// Reaching the goal outside a rollout, such as after being offline.
     CatchUp,
     /// The settings stay the same: a drift repair or a reboot.
-    Upkeep,
-}
-
-/// How the node was before it was touched, so that old trouble is not blamed on the change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Baseline {
-    pub at: Time,
-    pub healthy: bool,
-    pub pressure: Pressure,
-    pub heartbeat: Time,
+    #[serde(rename = "upkeep")]
+    SameSettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -259,7 +251,7 @@ impl NodeState {
         NodeState {
             generation,
             have,
-            step: Step::Idle,
+            mode: Mode::Idle,
             cordon: false,
             visit: None,
             setback: None,
@@ -269,26 +261,26 @@ impl NodeState {
     }
 
     pub fn job(&self) -> Option<&Job> {
-        match &self.step {
-            Step::Working { job, .. } => Some(job),
+        match &self.mode {
+            Mode::Working { job, .. } => Some(job),
             _ => None,
         }
     }
 
     pub fn stage(&self) -> Option<&Stage> {
-        match &self.step {
-            Step::Working { stage, .. } => Some(stage),
+        match &self.mode {
+            Mode::Working { stage, .. } => Some(stage),
             _ => None,
         }
     }
 
     pub fn is_draining(&self) -> bool {
-        matches!(self.step, Step::Working { stage: Stage::Draining, .. } | Step::Parking { .. })
+        matches!(self.mode, Mode::Working { stage: Stage::Draining, .. } | Mode::Parking { .. })
     }
 
     /// What the agent should be told. It is sent again on every new connection.
     pub fn order(&self) -> Option<Order> {
-        let Step::Working { job, stage, .. } = &self.step else { return None };
+        let Mode::Working { job, stage, .. } = &self.mode else { return None };
         let generation = self.generation;
         match stage {
             Stage::Trying => Some(Order::Try(Target {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::observed::Health;
-use crate::Time;
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {

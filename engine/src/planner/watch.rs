@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Pass;
 use super::observed::{GateKind, GateRun};
-use super::state::{Stage, Step, Visit};
-use crate::Time;
+use super::pass::Pass;
+use super::state::{Mode, Stage, Visit};
 use crate::message::Kubelet;
+use crate::time::Time;
 
 /// Someone restarting a kubelet by hand, or a gate that misses once, is no failure.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
@@ -31,12 +31,12 @@ impl Pass<'_> {
 
     pub(super) fn watch(&mut self, index: usize) {
         let Some(visit) = self.visit(index) else { return };
-        let confirmed = match &self.states[index].step {
-            Step::Idle => self.lacks(index).is_none(),
-            Step::Working { stage, .. } => {
+        let confirmed = match &self.states[index].mode {
+            Mode::Idle => self.lacks(index).is_none(),
+            Mode::Working { stage, .. } => {
                 visit.settled.is_none() && matches!(stage, Stage::Probing | Stage::Returning)
             }
-            Step::Parking { .. } | Step::Parked { .. } => false,
+            Mode::Parking { .. } | Mode::Parked { .. } => false,
         };
         if confirmed
             && visit.before.healthy
@@ -80,7 +80,7 @@ impl Pass<'_> {
         if !soaking || !self.has_cluster_gates(index) {
             return None;
         }
-        let run = GateRun { kind: GateKind::Cluster, round: visit.settled? };
+        let run = GateRun { kind: GateKind::KubeView, round: visit.settled? };
         self.decision.gates.push((index, run));
         node.seen.gate(run)?.failing.clone()
     }
@@ -88,7 +88,7 @@ impl Pass<'_> {
     /// Nothing has failed yet, but something is wrong that may turn into a failure.
     pub(super) fn is_doubtful(&self, index: usize, visit: &Visit) -> bool {
         let seen = self.node(index).seen;
-        let soak = visit.settled.map(|round| GateRun { kind: GateKind::Cluster, round });
+        let soak = visit.settled.map(|round| GateRun { kind: GateKind::KubeView, round });
         let pool = self.world.pools[self.node(index).pool].name;
         let gate_fails = !self.rollout.cleared.contains(pool)
             && soak.and_then(|run| seen.gate(run)).is_some_and(|result| result.failing.is_some());

@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use drover_engine::Time;
+use drover_engine::impact::Impact;
 use drover_engine::message::Generation;
 use drover_engine::operation::{
-    self, Activity, Answer, Effect, Entry, Join, Joining, Operation, Outcome, Role, State, Work,
+    self, Activity, Answer, ClusterStep, ClusterWork, Effect, Entry, Join, Joining, Operation,
+    Outcome, Recycle, Role, State, Wipe, Work,
 };
 use drover_engine::planner::{
-    self, Agent, Assessment, Cluster, Cordon, Drain, KubeNode, Labels, NodeState, NodeView,
-    Observed, PoolView, Pressure, Rollout, RolloutState, Step,
+    self, Agent, Cordon, Drain, KubeNode, KubeView, Labels, Mode, NodeState, NodeView, Observed,
+    PoolView, Pressure, Rollout, RolloutState,
 };
 use drover_engine::trial::Event;
-use drover_spec::{Disruption, ProofSteps, RolloutPolicy};
+use drover_spec::{RolloutPolicy, Rule};
 
 use crate::Sim;
 use crate::machines::version;
@@ -25,6 +27,7 @@ pub struct Store {
     pub states: Vec<NodeState>,
     pub is_enrolled: Vec<bool>,
     pub operations: Vec<Operation>,
+    pub due_step: Option<ClusterStep>,
     /// These two are for the invariants.
     pub worked_at_last_look: Vec<bool>,
     pub is_given_up: Vec<bool>,
@@ -46,6 +49,7 @@ impl Store {
             states: vec![NodeState::new(Generation(0), version(0)); size],
             is_enrolled: vec![true; size],
             operations: Vec::new(),
+            due_step: None,
             worked_at_last_look: vec![true; size],
             is_given_up: vec![false; size],
         }
@@ -58,7 +62,7 @@ impl Store {
 
 impl Sim {
     pub fn start_coordinator(&mut self) {
-        let seen = vec![Observed::new(Cluster::Unreachable, self.now); self.machines.len()];
+        let seen = vec![Observed::new(KubeView::Unreachable, self.now); self.machines.len()];
         let awake_since = self.now;
         self.coordinator =
             Some(Coordinator { awake_since, seen, answers: HashMap::new(), waits: String::new() });
@@ -106,9 +110,9 @@ impl Sim {
                 machine.cordon = if state.cordon { Cordon::Ours } else { Cordon::None };
             }
             seen.cluster = match (has_quorum, machine.has_node) {
-                (false, _) => Cluster::Unreachable,
-                (true, false) => Cluster::Missing,
-                (true, true) => Cluster::Node(KubeNode {
+                (false, _) => KubeView::Unreachable,
+                (true, false) => KubeView::Missing,
+                (true, true) => KubeView::Node(KubeNode {
                     ready: machine.is_on && machine.has_joined && !machine.is_stopped,
                     pressure: Pressure::default(),
                     heartbeat: self.now,
@@ -122,19 +126,10 @@ impl Sim {
                 true => Drain::Empty,
                 false => Drain::Waiting("a pod".into()),
             };
-            seen.assessment = self.store.rollout.goal().map(|goal| Assessment {
-                to: version(goal).config,
-                class: Disruption::Live,
-                restart: false,
-                soak: false,
-                slot: true,
-                formats: false,
-                proof: ProofSteps::NONE,
-                no_pod: None,
-                kind: 0,
-                variant: 0,
-                refusal: None,
-            });
+            // A host setting: live, and in need of a slot.
+            let impact = Impact { rules: [Rule::HostSetting].into(), ..Impact::default() };
+            seen.assessment =
+                self.store.rollout.goal().map(|goal| impact.assessment(version(goal).config));
             seen.judge(self.now);
         }
     }
@@ -154,7 +149,7 @@ impl Sim {
         let state = &self.store.states[index];
         self.is_connected(index)
             && !self.machines[index].has_joined
-            && state.step == Step::Idle
+            && state.mode == Mode::Idle
             && Some(state.have.revision) == self.store.rollout.goal()
             && !self.is_kept_drained(index)
     }
@@ -201,17 +196,20 @@ impl Sim {
         };
         let planned = planner::plan(&fleet);
         let answered = self.store.open().map(|it| (it, coordinator.answers.get(&it.effect_key())));
-        let of_operations = operation::decide(&operation::World {
-            fleet: &fleet,
-            waits: &planned.waits,
-            roles: &self.enrolled().iter().map(role).collect::<Vec<_>>(),
-            entry: &if self.has_quorum() { Entry::Open } else { Entry::Closed("the API") },
-            api_is_out: !self.has_quorum(),
-            prevents_deletion: false,
-            has_bucket: false,
-            has_schedule: false,
-            operations: &answered.collect::<Vec<_>>(),
-        });
+        let of_operations = operation::decide(
+            &operation::World {
+                fleet: &fleet,
+                waits: &planned.waits,
+                roles: &self.enrolled().iter().map(role).collect::<Vec<_>>(),
+                entry: &if self.has_quorum() { Entry::Open } else { Entry::Closed("the API") },
+                api_is_out: !self.has_quorum(),
+                prevents_deletion: false,
+                has_bucket: false,
+                has_schedule: false,
+                cluster_step: self.store.due_step.as_ref(),
+            },
+            &answered.collect::<Vec<_>>(),
+        );
         (planned, of_operations)
     }
 
@@ -223,6 +221,7 @@ impl Sim {
             }
             self.observe();
             self.start_joins();
+            self.start_cluster_work();
             let (planned, of_operations) = self.decide();
             if !planned.changes_nothing() {
                 self.store_plan(planned);
@@ -249,6 +248,16 @@ impl Sim {
                     machine.is_control_plane,
                 )));
             }
+        }
+    }
+
+    fn start_cluster_work(&mut self) {
+        let is_at_work = self.store.open().any(|it| matches!(it.work, Work::Cluster(_)));
+        if let Some(step) = self.store.due_step.clone().filter(|_| !is_at_work) {
+            self.start_operation(Work::Cluster(ClusterWork {
+                step,
+                revision: self.store.rollout.revision,
+            }));
         }
     }
 
@@ -282,6 +291,12 @@ impl Sim {
             return;
         }
         self.store.operations[id] = operation.clone();
+        if let Work::Wipe(Wipe { node, .. }) | Work::Recycle(Recycle { node, .. }) = &operation.work
+            && !operation.is_open()
+            && !self.is_connected(self.index_of(node))
+        {
+            self.lost_erasures.insert(operation.effect_key());
+        }
         if let (Work::Join(join), State::Ended(Outcome::CalledOff(_))) =
             (&operation.work, &operation.state)
         {

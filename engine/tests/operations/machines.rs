@@ -102,6 +102,12 @@ impl Machine {
         (!is_harmless).then_some(key)
     }
 
+    fn changes_membership(&self) -> bool {
+        let is_on_a_disk =
+            matches!(self.running, Some((_, Effect::WipeDisk { .. } | Effect::EmptyVolume { .. })));
+        self.lasting_key().is_some() && !is_on_a_disk
+    }
+
     fn finish(&mut self, effect: &Effect) {
         match effect {
             Effect::Join { .. } => {
@@ -134,10 +140,10 @@ impl Sim {
             if self.rng.bool() {
                 continue;
             }
-            let event = match machine.ledger.work() {
-                Some(trial::Work::Apply(_)) => Event::Applied { invocation: String::new() },
-                Some(trial::Work::Commit(_)) => Event::Committed,
-                Some(trial::Work::Revert(_)) => Event::Reverted,
+            let event = match machine.ledger.duty() {
+                Some(trial::Duty::Apply(_)) => Event::Applied { invocation: String::new() },
+                Some(trial::Duty::Commit(_)) => Event::Committed,
+                Some(trial::Duty::Revert(_)) => Event::Reverted,
                 None => Event::Tick,
             };
             machine.feed(&event, self.now);
@@ -164,6 +170,8 @@ impl Sim {
                 | Effect::CheckApi { .. }
                 | Effect::RemoveMembers { .. }
                 | Effect::DeleteNode { .. }
+                | Effect::DeleteVolume { .. }
+                | Effect::Cluster(_)
         );
         if needs_quorum && !self.has_quorum() {
             return Some(Err("etcd has no quorum".into()));
@@ -191,6 +199,28 @@ impl Sim {
                 let answer = Answer::Members(all.collect());
                 (nodes, answer)
             }
+            Effect::Cluster(step) if self.store.due_step.as_ref() != Some(&step) => {
+                (vec![], Answer::NotDue)
+            }
+            Effect::Cluster(_) if self.is_stormy && self.rng.u8(..4) == 0 => {
+                (vec![], Answer::Refused("no".into()))
+            }
+            Effect::Cluster(_) => {
+                self.store.due_step = None;
+                (vec![], Answer::Done)
+            }
+            Effect::DeleteVolume { name, .. } => {
+                self.withdrawn_volumes.insert(name);
+                (vec![], Answer::Done)
+            }
+            Effect::EmptyVolume { node, key, .. } => {
+                assert!(
+                    self.withdrawn_volumes.contains(&key),
+                    "irreversible: a volume that can be bound is emptied"
+                );
+                (vec![node], Answer::Done)
+            }
+            Effect::WipeDisk { node, .. } => (vec![node], Answer::Done),
             Effect::Resume { nodes } => (nodes, Answer::Done),
             Effect::Admit { seed, .. } => (vec![seed], members(self)),
             Effect::Install { node, .. }
@@ -252,7 +282,8 @@ impl Sim {
             in_touch.filter(|(it, given_up)| it.is_on && !**given_up).map(|it| it.0).collect();
         for machine in &in_touch {
             if let Some(key) = machine.lasting_key() {
-                let is_followed = open().any(|it| it.effect_key() == key);
+                let is_followed =
+                    open().any(|it| it.effect_key() == key) || self.lost_erasures.contains(key);
                 assert!(
                     is_followed,
                     "irreversible: {} runs {:?} for no one",
@@ -264,7 +295,7 @@ impl Sim {
         let is_on_trial = |it: &Machine| it.has_joined && !it.ledger.is_settled();
         let is_restoring = open().any(|it| matches!(&it.work, Work::Restore(it) if it.has_stopped));
         let disturbed =
-            planes().filter(|it| is_on_trial(it) || (!is_restoring && it.lasting_key().is_some()));
+            planes().filter(|it| is_on_trial(it) || (!is_restoring && it.changes_membership()));
         let disturbed: Vec<_> = disturbed.map(|it| &it.name).collect();
         assert!(
             disturbed.len() + usize::from(is_restoring) <= 1,

@@ -6,7 +6,7 @@ mod coordinator;
 mod machines;
 mod storm;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{env, panic};
 
 use drover_engine::Time;
@@ -20,9 +20,13 @@ const TICK: i64 = 5_000;
 
 /// A run in which one of these never happens proves less than it seems to.
 const MUST_HAPPEN: &[&str] = &[
+    "add-ons done",
     "called off",
     "crash in an effect",
     "join done",
+    "key-rotation done",
+    "recycle done",
+    "renewal done",
     "reset done",
     "reset failed",
     "restore done",
@@ -31,6 +35,8 @@ const MUST_HAPPEN: &[&str] = &[
     "wait for a claim",
     "wait for an operation",
     "wait for the quorum",
+    "wipe done",
+    "wipe failed",
 ];
 
 /// Machines are named by their index into every list here.
@@ -41,6 +47,9 @@ struct Sim {
     machines: Vec<Machine>,
     store: Store,
     coordinator: Option<Coordinator>,
+    withdrawn_volumes: BTreeSet<String>,
+    /// The keys of effects on disks whose operation ended because the node was out of reach.
+    lost_erasures: BTreeSet<String>,
     counts: BTreeMap<String, u64>,
     is_tracing: bool,
 }
@@ -75,6 +84,8 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
         store: Store::new(machines.len()),
         machines,
         coordinator: None,
+        withdrawn_volumes: BTreeSet::new(),
+        lost_erasures: BTreeSet::new(),
         counts: BTreeMap::new(),
         is_tracing,
     };

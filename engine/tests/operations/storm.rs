@@ -1,9 +1,12 @@
 //! Faults and an operator's commands, and then the calm in which everything must end.
 
-use drover_engine::operation::{Outcome, Reset, Restore, Snapshot, Work};
+use drover_engine::operation::{
+    ClusterStep, Outcome, Recycle, Reset, Restore, Snapshot, Wipe, Work,
+};
 use drover_engine::planner::{Rollout, RolloutState, Skip};
 
 use crate::Sim;
+use crate::machines::version;
 
 const STORM_TICKS: usize = 150;
 const CALM_TICKS: usize = 1_500;
@@ -67,6 +70,23 @@ impl Sim {
                 self.call_off(id)
             }
             (18..=22, _) => self.resume(),
+            (23, _) if self.store.is_enrolled[index] => {
+                self.start_operation(Work::Wipe(Wipe {
+                    node: name,
+                    disk: "a".into(),
+                    has_begun: false,
+                }));
+            }
+            (24, _) if self.store.is_enrolled[index] => {
+                let volume = self.now.0.to_string();
+                self.start_operation(Work::Recycle(Recycle::new(&name, &volume, "/a", &volume)));
+            }
+            (25, _) => {
+                let objects = ClusterStep::ApplyObjects(version(self.rng.u64(..)).config);
+                let steps =
+                    [objects, ClusterStep::RewriteSecrets(1), ClusterStep::RenewCertificates];
+                self.store.due_step = self.rng.choice(steps);
+            }
             _ => {}
         }
     }

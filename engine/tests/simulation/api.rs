@@ -1,7 +1,7 @@
 //! The Kubernetes API, and the coordinator's tasks against it: the watch, the sync, drains and gates.
 
 use drover_engine::Time;
-use drover_engine::planner::{Cluster, Cordon, Drain, GateResult, KubeNode, Labels, Pressure};
+use drover_engine::planner::{Cordon, Drain, GateResult, KubeNode, KubeView, Labels, Pressure};
 use drover_spec::Digest;
 
 use crate::scenario::Flaw;
@@ -146,9 +146,9 @@ impl Sim {
         let watched = self.watched(node);
         let NodeObject { ready, heartbeat, lease, cordon, labels, .. } = watched.cached;
         watched.seen.cluster = match (access, in_view) {
-            (false, _) => Cluster::NoAccess,
-            (true, false) => Cluster::Unreachable,
-            (true, true) => Cluster::Node(KubeNode {
+            (false, _) => KubeView::NoAccess,
+            (true, false) => KubeView::Unreachable,
+            (true, true) => KubeView::Node(KubeNode {
                 ready,
                 pressure: Pressure::default(),
                 heartbeat,

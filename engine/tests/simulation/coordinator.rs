@@ -5,15 +5,15 @@ use std::fmt::Write;
 use drover_engine::Time;
 use drover_engine::message::{Generation, Order, Report, Version};
 use drover_engine::planner::{
-    self, Agent, Assessment, Cluster, Cordon, Decision, Drain, GateRun, Management, NodeState,
-    NodeView, Observed, PoolView, ProofRun, Rollout, RolloutState, World,
+    self, Agent, Cordon, Decision, Drain, GateRun, Goal, KubeView, Management, NodeState, NodeView,
+    Observed, PoolView, ProofRun, Rollout, RolloutState, World,
 };
-use drover_spec::{Digest, Disruption, ProofSteps};
+use drover_spec::Digest;
 
 use crate::api::{ApiEvent, NodeObject};
 use crate::faults::Recovery;
 use crate::network::Message;
-use crate::scenario::{Config, Flaw, Revision, Scenario};
+use crate::scenario::{Config, Revision, Scenario};
 use crate::sim::{Event, Sim};
 
 const MOST_PASSES: usize = 30;
@@ -81,7 +81,7 @@ impl Store {
 impl Sim {
     pub fn start_coordinator(&mut self) {
         let cluster =
-            if self.scenario.kubernetes { Cluster::Unreachable } else { Cluster::NoAccess };
+            if self.scenario.kubernetes { KubeView::Unreachable } else { KubeView::NoAccess };
         let watched = |object: &NodeObject| Watched {
             seen: Observed::new(cluster.clone(), self.now),
             cached: *object,
@@ -124,17 +124,29 @@ impl Sim {
         }
     }
 
-    pub fn want(&self, node: usize) -> Option<Version> {
+    fn goal(&self, node: usize) -> Goal {
         let resolve = |revision: u64| {
             let configs = &self.store.revisions[revision as usize].configs;
             Version { revision, config: configs[self.scenario.nodes[node].pool].digest }
         };
         let goal = self.store.rollout.goal();
-        self.store.nodes[node].management.want(goal, goal.map(resolve))
+        let is_listed = self.store.newest().maintenance == Some(node);
+        let (management, rollout) = (self.store.nodes[node].management, &self.store.rollout);
+        Goal::of(
+            management,
+            rollout,
+            Some(self.scenario.nodes[node].pool),
+            goal.map(resolve),
+            is_listed,
+        )
+    }
+
+    pub fn want(&self, node: usize) -> Option<Version> {
+        self.goal(node).want
     }
 
     pub fn in_maintenance(&self, node: usize) -> bool {
-        self.store.newest().maintenance == Some(node)
+        self.goal(node).maintenance
     }
 
     pub fn on_hello(&mut self, node: usize, stream: u64, report: Report, confirmed: Digest) {
@@ -203,6 +215,10 @@ impl Sim {
     }
 
     pub fn decide(&self, now: Time) -> Decision {
+        self.with_world(now, planner::plan)
+    }
+
+    pub fn with_world<T>(&self, now: Time, look: impl FnOnce(&World<'_>) -> T) -> T {
         let coordinator = self.coordinator.as_ref().unwrap();
         let pools: Vec<_> = (self.scenario.pools.iter())
             .map(|pool| PoolView {
@@ -227,14 +243,7 @@ impl Sim {
             })
             .collect();
         let (awake_since, rollout) = (coordinator.awake_since, &self.store.rollout);
-        planner::plan(&World {
-            now,
-            awake_since,
-            rollout,
-            pools: &pools,
-            nodes: &nodes,
-            claims: &[],
-        })
+        look(&World { now, awake_since, rollout, pools: &pools, nodes: &nodes, claims: &[] })
     }
 
     fn commit(&mut self, decision: Decision) {
@@ -270,36 +279,6 @@ impl Sim {
             }
         }
         news
-    }
-
-    fn assessment(&mut self, node: usize, to: Digest) -> Assessment {
-        let stale = self.watched(node).seen.report().unwrap().needs_restart;
-        let state = &self.store.nodes[node].state;
-        let (have, want) = (self.config(state.have.config), self.config(to));
-        let least = match (state.reboot_due, stale) {
-            (true, _) => Disruption::Reboot,
-            (false, true) => Disruption::Restart,
-            (false, false) => Disruption::Live,
-        };
-        let (class, host) = (have.class_of_change_to(&want).max(least), &self.hosts[node]);
-        let proof = match (have.changes_the_machine(&want), self.scenario.kubernetes) {
-            (false, _) => ProofSteps::NONE,
-            (true, false) => ProofSteps::CONNECTION,
-            (true, true) => ProofSteps::ALL,
-        };
-        Assessment {
-            to,
-            class,
-            slot: class > Disruption::Live || have.host != want.host,
-            proof,
-            no_pod: (host.is_full && proof.needs_pod()).then(|| "it is full".into()),
-            kind: host.platform,
-            variant: host.platform,
-            restart: have.kubelet != want.kubelet || stale,
-            soak: have != want,
-            formats: false,
-            refusal: (want.flaw == Some(Flaw::Refused)).then(|| "an unknown flag".into()),
-        }
     }
 
     fn act(&mut self, decision: &Decision) {

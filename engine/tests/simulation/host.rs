@@ -2,7 +2,7 @@
 
 use drover_engine::Time;
 use drover_engine::message::{Cause, Generation, Kubelet, Order, Report, Version};
-use drover_engine::trial::{self, Ledger, Moment, Phase, Work};
+use drover_engine::trial::{self, Duty, Ledger, Moment, Phase};
 
 use crate::scenario::{Config, Flaw};
 use crate::sim::{Event, Sim};
@@ -287,16 +287,16 @@ impl Sim {
 
     fn start_work(&mut self, node: usize) {
         self.hosts[node].work += 1;
-        if self.hosts[node].ledger.work().is_some() {
+        if self.hosts[node].ledger.duty().is_some() {
             self.after(10..=500, Event::Host(node, HostEvent::BeginWork(self.hosts[node].work)));
         }
     }
 
-    /// Work changes the host first and tells the ledger later, so a crash can fall in between.
+    /// Duty changes the host first and tells the ledger later, so a crash can fall in between.
     fn begin_work(&mut self, node: usize) {
         let ledger = self.hosts[node].ledger.clone();
-        let restart = match ledger.work().unwrap() {
-            Work::Apply(attempt) => {
+        let restart = match ledger.duty().unwrap() {
+            Duty::Apply(attempt) => {
                 let config = self.config(attempt.candidate.config);
                 if matches!(config.flaw, Some(Flaw::StepFails | Flaw::Refused)) {
                     return self.feed(node, &trial::Event::Failed("a step failed".into()));
@@ -307,12 +307,12 @@ impl Sim {
                 }
                 attempt.restart
             }
-            Work::Commit(attempt) => {
+            Duty::Commit(attempt) => {
                 self.hosts[node].disk = self.config(attempt.candidate.config);
                 self.hosts[node].candidate = None;
                 false
             }
-            Work::Revert(attempt) => self.hosts[node].candidate.take().is_some() && attempt.restart,
+            Duty::Revert(attempt) => self.hosts[node].candidate.take().is_some() && attempt.restart,
         };
         if restart {
             self.restart_kubelet(node, 50..=900);
@@ -323,14 +323,14 @@ impl Sim {
 
     fn end_work(&mut self, node: usize) {
         let host = &self.hosts[node];
-        let event = match (host.ledger.work().unwrap(), host.invocation()) {
-            (Work::Apply(attempt), _) if !attempt.restart => {
+        let event = match (host.ledger.duty().unwrap(), host.invocation()) {
+            (Duty::Apply(attempt), _) if !attempt.restart => {
                 trial::Event::Applied { invocation: String::new() }
             }
-            (Work::Apply(_), Some(running)) => trial::Event::Applied { invocation: running.into() },
-            (Work::Apply(_), None) => trial::Event::Failed("the kubelet did not start".into()),
-            (Work::Commit(_), _) => trial::Event::Committed,
-            (Work::Revert(_), _) => trial::Event::Reverted,
+            (Duty::Apply(_), Some(running)) => trial::Event::Applied { invocation: running.into() },
+            (Duty::Apply(_), None) => trial::Event::Failed("the kubelet did not start".into()),
+            (Duty::Commit(_), _) => trial::Event::Committed,
+            (Duty::Revert(_), _) => trial::Event::Reverted,
         };
         self.feed(node, &event);
     }

@@ -4,9 +4,9 @@
 use drover_engine::Time;
 use drover_engine::message::{Progress, Report, Version};
 use drover_engine::planner::{
-    Cordon, Decision, Direction, Management, Purpose, Reason, RolloutState, Stage, Step,
+    Cordon, Decision, Direction, Management, Mode, Purpose, Reason, RolloutState, Stage,
 };
-use drover_engine::trial::{Phase, Work};
+use drover_engine::trial::{Duty, Phase};
 use drover_spec::Digest;
 
 use crate::api::WATCH_LAG;
@@ -63,9 +63,9 @@ impl Sim {
 
     fn is_disrupted_by_drover(&self, node: usize) -> bool {
         let host = &self.hosts[node];
-        let restarting = match (&host.ledger.phase, host.ledger.work()) {
+        let restarting = match (&host.ledger.phase, host.ledger.duty()) {
             (Phase::Verified { attempt, .. }, _)
-            | (_, Some(Work::Apply(attempt) | Work::Revert(attempt))) => attempt.restart,
+            | (_, Some(Duty::Apply(attempt) | Duty::Revert(attempt))) => attempt.restart,
             _ => false,
         };
         !self.audit.nodes[node].slot_waived
@@ -116,7 +116,7 @@ impl Sim {
         // A node that is about to go back keeps its cordon, so that it is not drained twice.
         let going_back = rollout.state == RolloutState::Running && !rollout.is_forward();
         let needless = (self.keeps_our_cordon(node) && in_view && !going_back)
-            && self.store.nodes[node].state.step == Step::Idle
+            && self.store.nodes[node].state.mode == Mode::Idle
             && (object.ready && self.hosts[node].invocation().is_some());
         let audit = &mut self.audit.nodes[node];
         let since = needless.then(|| audit.needless_cordon_since.unwrap_or(self.now));
@@ -146,7 +146,7 @@ impl Sim {
             }
             match job.purpose {
                 Purpose::CatchUp => self.count("catch-up"),
-                Purpose::Upkeep => self.count("repair or reboot"),
+                Purpose::SameSettings => self.count("repair or reboot"),
                 _ => {}
             }
             self.audit.nodes[*node]
@@ -277,7 +277,7 @@ impl Sim {
             let drifted = self.coordinator.as_ref().unwrap().nodes[node].seen.has_drifted();
             let lacks = self.want(node).is_some_and(|want| want.config != state.have.config);
             let unsettled =
-                state.step != Step::Idle || state.cordon || state.reboot_due || drifted || lacks;
+                state.mode != Mode::Idle || state.cordon || state.reboot_due || drifted || lacks;
             assert!(
                 !unsettled || decision.waits.iter().any(|(waiting, _)| *waiting == node),
                 "{} waits for no stated reason: {state:?}",
@@ -319,9 +319,9 @@ impl Sim {
         let (host, object) = (&self.hosts[node], self.objects[node]);
         let state = &self.store.nodes[node].state;
         if self.in_maintenance(node) {
-            return matches!(state.step, Step::Parked { .. });
+            return matches!(state.mode, Mode::Parked { .. });
         }
-        (state.step == Step::Idle && !state.reboot_due && state.skip.is_none())
+        (state.mode == Mode::Idle && !state.reboot_due && state.skip.is_none())
             && self.want(node).is_some_and(|want| want.config == host.disk.digest)
             && (host.disk.flaw.is_none() && host.candidate.is_none() && host.ledger.is_settled())
             && (host.invocation().is_some() && !host.needs_restart() && object.ready)
@@ -340,7 +340,7 @@ impl Sim {
 
     pub fn check_end(&self) {
         for node in 0..self.hosts.len() {
-            let idle = self.store.nodes[node].state.step == Step::Idle;
+            let idle = self.store.nodes[node].state.mode == Mode::Idle;
             assert!(
                 !(idle && self.keeps_our_cordon(node)),
                 "cordons: ours is left on {}: {}",

@@ -1,6 +1,6 @@
 //! The coordinator's runs of the proof, against what a machine's settings really break.
 
-use drover_engine::planner::{Cluster, ProofResult, Verdict};
+use drover_engine::planner::{KubeView, ProofResult, Verdict};
 use drover_spec::ProofStep;
 
 use crate::api::ApiEvent;
@@ -28,7 +28,7 @@ impl Sim {
             _ => now,
         };
         let in_view =
-            watched.seen.report().is_some() && watched.seen.cluster != Cluster::Unreachable;
+            watched.seen.report().is_some() && watched.seen.cluster != KubeView::Unreachable;
         let verdict = match failed.first().cloned() {
             _ if !in_view => Verdict::Waiting("its agent or the API is away".into()),
             Some((step, why)) if run.after => Verdict::Failing { since, step, why },

@@ -101,22 +101,6 @@ impl Config {
         }
         Config { digest: Digest::of(&id.to_le_bytes()), flaw, ..self }
     }
-
-    pub fn changes_the_machine(&self, other: &Config) -> bool {
-        self.host != other.host || self.class_of_change_to(other) > Disruption::Live
-    }
-
-    pub fn class_of_change_to(&self, other: &Config) -> Disruption {
-        if self.kernel != other.kernel {
-            Disruption::Reboot
-        } else if self.mounts != other.mounts {
-            Disruption::Drain
-        } else if self.kubelet != other.kubelet {
-            Disruption::Restart
-        } else {
-            Disruption::Live
-        }
-    }
 }
 
 impl Pool {

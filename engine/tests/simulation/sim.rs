@@ -1,6 +1,7 @@
 //! The simulated clock and its queue of events. The other modules are the parts that it drives.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -12,9 +13,11 @@ use crate::api::{ApiEvent, NodeObject};
 use crate::coordinator::{Coordinator, Store};
 use crate::faults::Recovery;
 use crate::host::{Host, HostEvent};
+use crate::impact::Question;
 use crate::invariants::Audit;
 use crate::network::{Link, NetworkEvent};
 use crate::scenario::{Config, Scenario};
+use drover_engine::planner::Assessment;
 
 const START: Time = Time(1_000_000);
 
@@ -28,6 +31,7 @@ pub enum Event {
 
 /// Nodes are named by their index into every list here.
 pub struct Sim {
+    pub assessments: HashMap<Question, Assessment>,
     pub scenario: Scenario,
     pub rng: Rng,
     pub now: Time,
@@ -53,6 +57,7 @@ impl Sim {
     pub fn new(scenario: Scenario, mut rng: Rng, tracing: bool) -> Sim {
         let (size, empty) = (scenario.nodes.len(), Config::empty());
         let mut sim = Sim {
+            assessments: HashMap::new(),
             now: START,
             stormy: false,
             configs: vec![empty],

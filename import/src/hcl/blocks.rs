@@ -6,8 +6,8 @@ use std::rc::Rc;
 use drover_spec::MAX_NODES;
 use hcl_edit::structure::{Block, Structure};
 
-use super::data::{Data, Instance, Outcome, failed};
-use super::eval::{Evaluator, Scope};
+use super::data::{Data, Instance, Outcome, Scope, failed};
+use super::eval::Evaluator;
 use super::module::{Item, attribute};
 use crate::value::{Field, Kind, Place, Unknown, Value};
 

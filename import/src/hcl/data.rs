@@ -7,7 +7,6 @@ use std::sync::Arc;
 use drover_spec::tree::MAX_DEPTH;
 use serde_json::Value as Json;
 
-use super::eval::Scope;
 use super::module::Item;
 use crate::value::Unknown;
 
@@ -236,7 +235,7 @@ pub fn distinct(all: Vec<Data<'_>>) -> Outcome<Vec<Data<'_>>> {
     let (mut seen, mut kept) = (HashSet::new(), Vec::new());
     for item in all {
         // Two values that are not known are taken to differ if their references do.
-        if seen.insert(item.to_json(&mut |it| Ok(super::template::stand_in(&it).into()))?) {
+        if seen.insert(item.to_json(&mut |it| Ok(crate::hcl::data::stand_in(&it).into()))?) {
             kept.push(item);
         }
     }
@@ -258,5 +257,27 @@ impl From<String> for Data<'_> {
 impl From<usize> for Data<'_> {
     fn from(count: usize) -> Self {
         Data::Number(count as f64)
+    }
+}
+
+pub fn stand_in(unknown: &Unknown) -> String {
+    match unknown {
+        Unknown::Partial { text, .. } => text.clone(),
+        other => format!("${{{}}}", other.reference()),
+    }
+}
+
+/// The names that loops have bound, innermost first.
+#[derive(Clone, Default)]
+pub struct Scope<'a>(Option<Rc<(&'a str, Data<'a>, Scope<'a>)>>);
+
+impl<'a> Scope<'a> {
+    pub fn with(&self, name: &'a str, value: Data<'a>) -> Scope<'a> {
+        Scope(Some(Rc::new((name, value, self.clone()))))
+    }
+
+    pub fn get(&self, wanted: &str) -> Option<&Data<'a>> {
+        let (name, value, outer) = self.0.as_deref()?;
+        if *name == wanted { Some(value) } else { outer.get(wanted) }
     }
 }

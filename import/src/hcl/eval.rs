@@ -11,7 +11,7 @@ use hcl_edit::expr::{
 };
 use hcl_edit::{Decorated, Ident};
 
-use super::data::{Data, Entries, Outcome, failed};
+use super::data::{Data, Entries, Outcome, Scope, failed};
 use super::module::{Input, Module, attribute};
 use crate::value::Unknown;
 
@@ -20,21 +20,6 @@ pub const TOO_MUCH: &str =
 /// In units of [`Data::weight`]. It is enough for the most nodes that a spec may have.
 const FUEL: usize = 6_000_000;
 const MAX_DEPTH: usize = 160;
-
-/// The names that loops have bound, innermost first.
-#[derive(Clone, Default)]
-pub struct Scope<'a>(Option<Rc<(&'a str, Data<'a>, Scope<'a>)>>);
-
-impl<'a> Scope<'a> {
-    pub fn with(&self, name: &'a str, value: Data<'a>) -> Scope<'a> {
-        Scope(Some(Rc::new((name, value, self.clone()))))
-    }
-
-    fn get(&self, wanted: &str) -> Option<&Data<'a>> {
-        let (name, value, outer) = self.0.as_deref()?;
-        if *name == wanted { Some(value) } else { outer.get(wanted) }
-    }
-}
 
 pub struct Evaluator<'a> {
     pub module: &'a Module<'a>,

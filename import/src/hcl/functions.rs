@@ -6,8 +6,8 @@ use std::rc::Rc;
 use drover_spec::text::quote;
 use hcl_edit::expr::FuncCall;
 
-use super::data::{Data, Entries, Outcome, distinct, failed, unsupported};
-use super::eval::{Evaluator, Scope};
+use super::data::{Data, Entries, Outcome, Scope, distinct, failed, unsupported};
+use super::eval::Evaluator;
 use super::{encodings, strings};
 use crate::value::Unknown;
 

@@ -16,7 +16,7 @@ use drover_spec::Source;
 
 use self::eval::Evaluator;
 use self::module::{File, Module};
-use crate::Variables;
+use crate::options::Variables;
 use crate::report::Report;
 use crate::resource::{Resource, Type, skipped};
 use crate::view::Spelling;

@@ -9,7 +9,7 @@ use hcl_edit::Span;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Body, Structure};
 
-use crate::Variables;
+use crate::options::Variables;
 use crate::report::Report;
 use crate::resource::skipped;
 use crate::value::Place;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use hcl_edit::expr::Expression;
 use hcl_edit::template::{Directive, Element, Strip, Template};
 
-use super::data::{Data, Outcome};
-use super::eval::{Evaluator, Scope};
+use super::data::{Data, Outcome, Scope, stand_in};
+use super::eval::Evaluator;
 use crate::value::Unknown;
 
 /// Text of which parts may be unknown.
@@ -17,13 +17,6 @@ pub struct Draft {
     cause: Option<Rc<Unknown>>,
     /// A line break, and the spaces after it that are to go.
     indent: String,
-}
-
-pub fn stand_in(unknown: &Unknown) -> String {
-    match unknown {
-        Unknown::Partial { text, .. } => text.clone(),
-        other => format!("${{{}}}", other.reference()),
-    }
 }
 
 impl Draft {

@@ -2,8 +2,8 @@
 
 use hcl_edit::expr::{Expression, Object, ObjectKey};
 
-use super::data::{Data, Entries, Outcome, failed};
-use super::eval::{Evaluator, Scope};
+use super::data::{Data, Entries, Outcome, Scope, failed};
+use super::eval::Evaluator;
 
 /// `list(string)` gives `list` and `[string]`.
 fn parts(of: &Expression) -> (&str, Vec<&Expression>) {

@@ -14,13 +14,12 @@ mod rke_services;
 mod section;
 mod upcloud;
 
-use crate::Open;
+use self::common::NO_PLACE;
 use crate::draft::Draft;
+use crate::outcome::Open;
 use crate::report::Report;
 use crate::resource::{Resource, Type};
 use crate::view::View;
-
-const NO_PLACE: &str = "a spec has no such setting";
 
 pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: &Report) -> Draft {
     let mut draft = Draft::new(name);

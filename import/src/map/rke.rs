@@ -4,10 +4,10 @@ use drover_spec::Source;
 use drover_spec::names::check_cluster_name;
 use serde_json::json;
 
-use super::common::{self, AN_ADD_ON, NO_LOGIN, only_as, put};
-use super::{NO_PLACE, rke_control_plane, rke_nodes, rke_services};
-use crate::Open;
+use super::common::{self, AN_ADD_ON, NO_LOGIN, NO_PLACE, only_as, put};
+use super::{rke_control_plane, rke_nodes, rke_services};
 use crate::draft::Draft;
+use crate::outcome::Open;
 use crate::read::yaml;
 use crate::settings::check;
 use crate::value::{Kind, Unknown, Value};

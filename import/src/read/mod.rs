@@ -11,10 +11,11 @@ use drover_spec::Source;
 use drover_spec::tree::Node;
 
 use self::yaml::Repeats;
+use crate::hcl;
+use crate::options::{Format, Options};
 use crate::report::Report;
 use crate::resource::{Resource, Type};
 use crate::view::Spelling;
-use crate::{Format, Options, hcl};
 
 /// Keys that only RKE has at the top of a file.
 const RKE_KEYS: [&str; 6] = [

@@ -22,6 +22,9 @@ vm_up() {
   mkdir -p "$state"
   ln -s "$vm_image" "$state/image"
   ln -s "$kernel" "$state/kernel"
+  # For a test that needs an API server.
+  ln -s "$kubernetes_root" "$state/kubernetes"
+  tar -xOf "$image_folder/etcd.tar" --wildcards '*layer.tar' | tar -xO ./bin/etcd | install /dev/stdin "$state/etcd"
   switch_create
   ip -netns "$switch" tuntap add tap0 mode tap
   ip -netns "$switch" link set tap0 master bridge0 up

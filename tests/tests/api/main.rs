@@ -13,6 +13,7 @@ mod formats;
 mod habits;
 mod limits;
 mod metrics;
+mod mishaps;
 mod operations;
 mod overload;
 

@@ -300,3 +300,15 @@ fn a_rollout_survives_a_killed_leader_a_frozen_one_and_a_lost_quorum() {
     );
     assert!(all.iter().all(|it| it.outcomes() == ["completed"]));
 }
+
+#[test]
+fn a_data_folder_that_kubeadm_would_empty_is_refused_and_not_made() {
+    let script = r#"mount -t tmpfs none /var/lib; mkdir /var/lib/etcd; ln -s etcd /var/lib/link
+        for folder in /var/lib/etcd/drover /var/lib/link/drover; do
+          timeout 20 "$0" serve --listen 127.0.0.1:0 --data-dir $folder; echo "status $?"
+        done; ls -A /var/lib/etcd"#;
+    let mut private = std::process::Command::new("unshare");
+    private.args(["--mount", "sh", "-c", script]).arg(drover_tests::binary("drover"));
+    let ran = drover_tests::run(&mut private, "").says(&["`kubeadm reset` empties"]);
+    assert_eq!(ran.stdout, "status 2\nstatus 2\n");
+}

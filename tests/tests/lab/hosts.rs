@@ -212,3 +212,23 @@ fn containerd_pulls_through_the_mirror_and_the_proxy() {
     assert_eq!(on("n4", "cat /etc/containerd/config.toml"), theirs);
     on("n4", "! grep --quiet proxy /proc/$(systemctl show --value -p MainPID containerd)/environ");
 }
+
+/// Debian has no grubby, so a script stands in for it, and lists the entries as grubby does.
+#[test]
+fn an_argument_that_grubby_would_take_from_the_machine_is_refused() {
+    let cluster = Cluster::with(&["n1"]);
+    let grubby =
+        "#!/bin/sh\necho \"$@\" >>/srv/calls; echo index=0; echo 'args=\"ro hugepages=4\"'\n";
+    lab::on(
+        "n1",
+        &format!(
+            "cat >/srv/grubby <<'END'\n{grubby}END\nchmod +x /srv/grubby; ln -sf /srv/grubby /usr/local/bin/"
+        ),
+    );
+    let plan = |argument: &str| {
+        cluster.plan(&cluster.spec(&format!("host: {{kernelArgs: [{argument}]}}"), ""))
+    };
+    plan("hugepages=8").exits(1).says(&["--remove-args=hugepages"]);
+    plan("quiet").ok();
+    assert_eq!(lab::on("n1", "rm /usr/local/bin/grubby; sort -u /srv/calls"), "--info=ALL");
+}

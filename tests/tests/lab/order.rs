@@ -58,3 +58,26 @@ fn a_closed_window_holds_restarts_and_lets_labels_through() {
     held.wait().exits(1).says(&["wait for the window at"]);
     assert!(lab::runs_with("n1", "--max-pods=50"));
 }
+
+#[test]
+fn the_plan_names_the_canary_that_the_rollout_uses() {
+    let cluster = Cluster::with(&["n1", "n2", "n3", "n4"]);
+    lab::on("n2", "systemctl stop drover-agent");
+    drover_tests::eventually("n2 is offline", 30, || cluster.node("n2")["connected"] == false);
+    let spec = cluster.spec(&max_pods(99), "maxUnavailable: 2") + "maintenance: [n1]\n";
+    let plan = cluster.plan_json(&spec);
+    let planned = plan["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (it["name"].as_str().unwrap(), it["canary"] == true));
+    assert_eq!(planned.collect::<Vec<_>>()[..2], [("n3", true), ("n4", false)]);
+
+    let _applying = cluster.start_apply(&spec);
+    drover_tests::eventually("n4 has the change", 60, || lab::runs_with("n4", "--max-pods=99"));
+    assert!(cluster.log().contains("n3: starts revision 1 as a canary"), "{}", cluster.log());
+    assert!(
+        lab::kubelet_started("n3") < lab::kubelet_started("n4")
+            && !lab::runs_with("n1", "--max-pods=99")
+    );
+}

@@ -148,3 +148,24 @@ fn someones_files_are_not_set_aside_for_the_kubelets() {
     assert_eq!((disk.checksum(), lab::invocation("n1")), (before, started));
     assert_eq!(on("n1", "ls -A /srv/theirs"), "file");
 }
+
+#[test]
+fn a_disk_that_was_retired_after_the_backup_stays_retired() {
+    let mut cluster = Cluster::with(&["n1"]);
+    let disk = Disk::blank("n1", 32);
+    let spec = cluster.spec(ALL, "");
+    cluster.apply(&spec).ok();
+    cluster.drover(&["backup", "saved"]).ok();
+    cluster.drover(&["disk", "replace", "n1", &disk.tag("UUID"), "--yes"]).ok();
+    let mounts =
+        || on("n1", "findmnt --list --noheadings --output TARGET | grep -c ^/mnt/d || true");
+    eventually("the disk is let go", 30, || mounts() == "0");
+    let before = disk.checksum();
+
+    cluster.restore("saved");
+    cluster.await_connected(&["n1"]);
+    let _spare = Disk::blank("n1", 33);
+    cluster.apply(&spec).ok();
+    assert_eq!((mounts(), disk.checksum()), ("1".into(), before));
+    assert_eq!(try_on("n1", &format!("findmnt --source {}", disk.device)).stdout, "");
+}

@@ -45,10 +45,13 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         )
     };
     edit(
-        r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/; s/bind-address=127.0.0.1/bind-address=0.0.0.0/",
+        r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/; s/bind-address=127.0.0.1/bind-address=0.0.0.0/; s/- --leader-elect=/#&/",
     );
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane="]).ok();
-    on("w1", "echo 'podPidsLimit: 9000' >>/var/lib/kubelet/config.yaml");
+    on(
+        "w1",
+        "sed -i 's/^rotateCertificates/#&/; $a podPidsLimit: 9000' /var/lib/kubelet/config.yaml",
+    );
     // kubeadm would then start etcd on an empty folder.
     let set_data_folder = |folder: &str| {
         let mut config = config.clone();
@@ -62,12 +65,14 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         plan.contains("would drop --profiling, the value of --bind-address, which")
             && plan.contains("needs the upgrade; enroll w1")
             && plan.contains("would reset podPidsLimit")
+            && plan.contains("would bring back rotateCertificates")
+            && plan.contains("would bring back --leader-elect")
             && plan.contains("the value of --data-dir")
     });
     set_data_folder("/var/lib/etcd");
-    on("w1", "sed -i /podPidsLimit/d /var/lib/kubelet/config.yaml");
+    on("w1", "sed -i '/podPidsLimit/d; s/^#rotate/rotate/' /var/lib/kubelet/config.yaml");
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
-    edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/");
+    edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/; s/#- --/- --/");
 
     // Nothing serves the programs yet.
     life.fleet.apply(&life.spec()).exits(1).says(&["4 drain", "upgrade to", "paused", "8001"]);

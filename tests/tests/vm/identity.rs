@@ -119,3 +119,39 @@ fn a_copy_with_another_serial_is_not_mounted_at_boot() {
     wait_until("mountpoint -q /mnt/data");
     assert_eq!(mounted("/mnt/data"), "ext4 on REAL");
 }
+
+#[test]
+fn a_removable_or_remote_disk_is_taken_only_by_its_serial() {
+    let mut machine = Machine::enrolled();
+    machine.add_disks("64M", &[("FIXED", "scsi-hd"), ("STICK", "scsi-hd,removable=on")]);
+    // The machine serves itself a disk over NVMe/TCP.
+    on("modprobe -a nvmet-tcp nvme-tcp; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+        truncate --size 64M /root/served; cd /sys/kernel/config/nvmet; mkdir -p subsystems/san/namespaces/1 ports/1
+        echo SAN1 >subsystems/san/attr_serial; echo 1 >subsystems/san/attr_allow_any_host
+        echo -n /root/served >subsystems/san/namespaces/1/device_path; echo 1 >subsystems/san/namespaces/1/enable
+        cd ports/1; echo tcp >addr_trtype; echo ipv4 >addr_adrfam; echo 127.0.0.1 >addr_traddr; echo 4420 >addr_trsvcid
+        ln -s /sys/kernel/config/nvmet/subsystems/san subsystems/san
+        echo -n transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn=san >/dev/nvme-fabrics");
+    wait_until("lsblk -dno SIZE /dev/nvme*n1 | grep -q 64M");
+
+    let shelf = "{path: /mnt/all, disk: {maxSize: 1Gi, each: true}, format: ext4}";
+    machine.mount(shelf).ok();
+    assert_eq!(on("echo /mnt/all/*"), "/mnt/all/FIXED");
+    for (serial, why) in [("STICK", "is removable"), ("SAN1", "is remote")] {
+        assert!(
+            machine.disk(serial)["reason"].as_str().unwrap().contains(why),
+            "{}",
+            machine.disk(serial)
+        );
+    }
+    on("sync; cmp --bytes 64M /dev/zero /root/served");
+    assert_all_zeros("STICK");
+
+    machine
+        .mount(&format!("{shelf}, {{path: /mnt/stick, disk: {{serial: STICK}}, format: ext4}}"))
+        .ok();
+    assert_eq!(mounted("/mnt/stick"), "ext4 on STICK");
+    on(
+        "for it in /sys/class/nvme/*/delete_controller; do echo 1 >$it; done; rm /sys/kernel/config/nvmet/ports/1/subsystems/san",
+    );
+}

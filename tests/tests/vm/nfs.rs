@@ -1,3 +1,7 @@
+use std::path::Path;
+
+use drover_tests::api_server::ApiServer;
+use drover_tests::eventually;
 use drover_tests::vm::{Machine, on, vm, wait_until, write};
 
 use crate::{assert_marker, assert_no_ordering_cycle, write_marker};
@@ -33,4 +37,41 @@ fn an_nfs_mount_comes_back_at_boot_without_drover() {
     machine.mount("").ok();
     assert_marker("/export");
     on("systemctl disable --now --quiet nfs-server");
+}
+
+#[test]
+fn a_folder_on_someone_elses_nfs_mount_is_not_published() {
+    let mut machine = Machine::enrolled();
+    let state = vm(&["dir"]).line();
+    let api =
+        ApiServer::start(&Path::new(&state).join("kubernetes"), &Path::new(&state).join("etcd"));
+    let node =
+        "{apiVersion: v1, kind: Node, metadata: {name: vm, labels: {kubernetes.io/hostname: vm}}}";
+    api.kubectl(&["create", "--filename", "-"], &format!("---\n{node}")).ok();
+    machine.options = vec!["--kubeconfig".into(), api.kubeconfig()];
+    machine.restart();
+    machine.await_connected();
+    write("/etc/exports", "/shared 127.0.0.1(rw,no_root_squash,no_subtree_check)\n");
+    on(
+        "mkdir -p /shared /srv/nas; systemctl restart nfs-server; mount -t nfs4 127.0.0.1:/shared /srv/nas",
+    );
+
+    let volumes = "volumes: [{share: /srv/nas/v, count: 1, storageClass: a}, {share: /srv/own, count: 1, storageClass: a}]";
+    machine.apply(&Machine::spec("").replace("mounts: []", volumes)).ok();
+    let published = || {
+        api.kubectl(&["get", "pv", "--output", "jsonpath={.items[*].spec.local.path}"], "").line()
+    };
+    eventually("the local folder is published", 60, || !published().is_empty());
+    machine.await_status(&["/srv/nas/v/", "other machines may have its filesystem too"]);
+    assert!(
+        published().starts_with("/srv/own/") && !published().contains("/srv/nas"),
+        "{}",
+        published()
+    );
+
+    machine.mount("").ok();
+    on("umount /srv/nas; systemctl stop nfs-server");
+    machine.options.clear();
+    machine.restart();
+    machine.await_connected();
 }

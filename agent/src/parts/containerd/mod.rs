@@ -17,7 +17,7 @@ use crate::sys::error::HostError;
 use crate::sys::names::CONTAINERD;
 use crate::sys::runtime::containerd::{CONTAINERD_ON_TRIAL, Containerd};
 use crate::sys::runtime::{self, Runtime};
-use crate::sys::systemd::{self, Job, Systemd};
+use crate::sys::systemd::{self, Action, Systemd};
 use crate::sys::{host_files, kubelet};
 
 const CRIO: &str = "crio.service";
@@ -71,7 +71,7 @@ impl Part for ContainerdService {
             return Ok(());
         }
         durable::write(Path::new(CONTAINERD_ON_TRIAL), b"", PRIVATE)?;
-        self.0.run(Job::Restart, CONTAINERD).await?;
+        self.0.run(Action::Restart, CONTAINERD).await?;
         // After a boot the change is confirmed already, and nothing waits for it.
         if change.restart && !change.rebooted {
             runtime::await_answer(&self.0, &kubelet::runtime_endpoint(&self.0).await).await?;

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::sys::error::HostError;
 use crate::sys::names::MARK;
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 use crate::sys::{packages, program};
 
 const UNIT: &str = "drover-vip.service";
@@ -65,7 +65,7 @@ pub async fn ensure(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostEr
     durable::write(Path::new(CONFIG), text.as_bytes(), PUBLIC)?;
     durable::write(Path::new(UNIT_FILE), unit.as_bytes(), PUBLIC)?;
     systemd.reload().await?;
-    systemd.run(Job::Restart, UNIT).await?;
+    systemd.run(Action::Restart, UNIT).await?;
     systemd.enable(UNIT).await
 }
 
@@ -93,7 +93,7 @@ async fn interface(vip: &Vip) -> Result<String, HostError> {
 
 pub async fn remove(systemd: &Systemd) -> Result<(), HostError> {
     if is_installed() {
-        systemd.run(Job::Stop, UNIT).await?;
+        systemd.run(Action::Stop, UNIT).await?;
         [WANTED, CONFIG, UNIT_FILE]
             .iter()
             .try_for_each(|it| durable::remove(Path::new(it)).map(drop))?;

@@ -21,7 +21,7 @@ use drover_proto::v1::{CheckResult, DiskStatus, Reservations};
 use drover_spec::{ChosenDisk, Digest, DiskOrigin, NodeConfig};
 use futures::future::{join_all, try_join_all};
 
-use self::choose::Step;
+use self::choose::Preparation;
 use self::contents::Contents;
 use self::disk::Disk;
 use self::others::Others;
@@ -153,12 +153,13 @@ async fn prepare(
     }
     note_as_made(candidate)?;
     let disks = survey(told).await?;
-    let steps: Result<Vec<_>, _> = new.iter().map(|chosen| choose::step(chosen, &disks)).collect();
+    let steps: Result<Vec<_>, _> =
+        new.iter().map(|chosen| choose::preparation(chosen, &disks)).collect();
     let work = new.iter().zip(steps.map_err(HostError::Refused)?).map(async |(chosen, step)| {
         let (disk, outcome) = match step {
-            Step::Format(disk) => (disk, format::format(disk, chosen).await),
+            Preparation::Format(disk) => (disk, format::format(disk, chosen).await),
             // A power cut may have come between the end of the format and this.
-            Step::Keep(disk) => (disk, mark::remove(&disk.device, &chosen.uuid).await),
+            Preparation::Keep(disk) => (disk, mark::remove(&disk.device, &chosen.uuid).await),
         };
         disk.device.announce();
         outcome

@@ -22,7 +22,7 @@ use crate::sys::names::{CONTAINERD, MARK};
 use crate::sys::originals::{self, ORIGINALS};
 use crate::sys::reading::value;
 use crate::sys::runtime::containerd::{CONTAINERD_ON_TRIAL, Containerd};
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 use crate::sys::writable::unusable_folder;
 use crate::sys::{boot_undo, host_files, kubelet, secrets};
 
@@ -132,7 +132,7 @@ impl Files {
         self.0.reload_for(paths).await?;
         let Some(containerd) = Containerd::find(&self.0).await? else { return Ok(()) };
         if has_run_with_candidate || changed.iter().any(|it| containerd.reads_at_start(it)) {
-            self.0.run(Job::Restart, CONTAINERD).await?;
+            self.0.run(Action::Restart, CONTAINERD).await?;
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ use crate::sys::kubelet::install::{self, Config, Install};
 use crate::sys::kubelet::own_paths::{CANDIDATE, CONFIRMED, DROP_IN};
 use crate::sys::kubelet::{self};
 use crate::sys::names::KUBELET;
-use crate::sys::systemd::{Job, Systemd, Unit};
+use crate::sys::systemd::{Action, Systemd, Unit};
 
 /// The kubelet may be running with a candidate's files or sysctls, which its own settings do not show.
 const ON_TRIAL: &str = "/run/drover/kubelet-on-trial";
@@ -188,11 +188,11 @@ impl KubeletManager {
     /// Returns once the new process answers `/healthz`, or as soon as it has died.
     async fn restart(&self, stale: &[PathBuf], fields: &Config) -> Result<Unit, HostError> {
         if stale.is_empty() {
-            self.systemd.run(Job::Restart, KUBELET).await?;
+            self.systemd.run(Action::Restart, KUBELET).await?;
         } else {
-            self.systemd.run(Job::Stop, KUBELET).await?;
+            self.systemd.run(Action::Stop, KUBELET).await?;
             stale.iter().try_for_each(|path| durable::remove(path).map(drop))?;
-            self.systemd.run(Job::Start, KUBELET).await?;
+            self.systemd.run(Action::Start, KUBELET).await?;
         }
         let started = self.systemd.unit(KUBELET).await?.unwrap_or_default();
         loop {

@@ -16,7 +16,7 @@ use crate::sys::error::HostError;
 use crate::sys::mount_table::Table;
 use crate::sys::reading::has_udev;
 use crate::sys::systemd::syntax::mount_unit_name;
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 use crate::sys::writable::unusable_folder;
 use crate::sys::{bare_folder, disk_identity};
 
@@ -231,7 +231,7 @@ impl MountManager {
     async fn remount(&self, points: Vec<&MountPoint>) -> Result<(), HostError> {
         let table = Table::read()?;
         for point in points.iter().filter(|point| table.has(&point.path) && is_tmpfs(point)) {
-            self.systemd.run(Job::Reload, &mount_unit_name(&point.path)).await?;
+            self.systemd.run(Action::Reload, &mount_unit_name(&point.path)).await?;
         }
         Ok(())
     }
@@ -285,7 +285,7 @@ impl MountManager {
             if bare_folder::is_guarded(point) {
                 bare_folder::seal(Path::new(path))?;
             }
-            self.systemd.run(Job::Start, &mount_unit_name(path)).await
+            self.systemd.run(Action::Start, &mount_unit_name(path)).await
         };
         match (mounted.await, &point.disk) {
             (Ok(()), _) => Ok(format!("mounted {path} again")),
@@ -305,7 +305,7 @@ impl MountManager {
             if !Table::read()?.has(path) {
                 return Ok(());
             }
-            match self.systemd.run(Job::Stop, &mount_unit_name(path)).await {
+            match self.systemd.run(Action::Stop, &mount_unit_name(path)).await {
                 Err(HostError::Job { .. }) => sleep(UNMOUNT_PAUSE).await,
                 stopped => stopped?,
             }

@@ -17,7 +17,7 @@ use crate::sys::error::HostError;
 use crate::sys::mount_table::Table;
 use crate::sys::names::{CONTAINERD, KUBELET};
 use crate::sys::program;
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 
 /// Old filesystems stay in reach here. It exists from the start of a move until its trial has ended.
 const STAGE: &str = "/run/drover/move";
@@ -55,7 +55,7 @@ pub async fn quiesce(systemd: &Systemd, folders: &[&str]) -> Result<(), HostErro
 
 async fn stop(systemd: &Systemd, service: &str) -> Result<(), HostError> {
     match systemd.unit(service).await? {
-        Some(_) => systemd.run(Job::Stop, service).await,
+        Some(_) => systemd.run(Action::Stop, service).await,
         None => Ok(()),
     }
 }
@@ -64,7 +64,7 @@ async fn stop(systemd: &Systemd, service: &str) -> Result<(), HostError> {
 pub async fn start_services(systemd: &Systemd, kubelet_too: bool) -> Result<(), HostError> {
     for service in SERVICES.into_iter().filter(|it| kubelet_too || *it != KUBELET) {
         if systemd.unit(service).await?.is_some() {
-            systemd.run(Job::Start, service).await?;
+            systemd.run(Action::Start, service).await?;
         }
     }
     Ok(())

@@ -64,6 +64,13 @@ pub async fn lost_in_upgrade(
         };
         // As in kubeadm's patches, which leave out what the file has by itself.
         let lost = lost(&live, &fresh.with(&Overlay::wanted(confirmed, component, Some(&live))));
+        let returning = taken_out(&live, &fresh);
+        if !returning.is_empty() {
+            problems.push(format!(
+                "the upgrade would bring back {}, which {path} lacks; put that into the file, or take it out of the ConfigMap kubeadm-config",
+                returning.join(", ")
+            ));
+        }
         if !lost.is_empty() {
             problems.push(format!(
                 "the upgrade would drop {}, which only {path} has; put that in the ConfigMap kubeadm-config, or move it from the file to the spec in an apply of its own",
@@ -75,17 +82,21 @@ pub async fn lost_in_upgrade(
 }
 
 /// Every node gets the cluster's kubelet config in place of its own.
-pub async fn lost_from_kubelet(candidate: &NodeConfig) -> Result<Option<String>, HostError> {
-    let (own, cluster) =
-        (read_yaml(KUBELET_CONFIG)?, cluster_config::read("kubelet-config", "kubelet").await?);
-    let lost = cluster_config::kubelet_differences(
-        &own,
-        &cluster,
-        &candidate.kubelet.config.clone().into(),
-    );
-    Ok((!lost.is_empty()).then(|| {
-        format!("the upgrade would reset {}, which only {KUBELET_CONFIG} has; put that in `kubelet.config`", lost.join(", "))
-    }))
+pub async fn lost_from_kubelet(candidate: &NodeConfig) -> Result<Vec<String>, HostError> {
+    let own = read_yaml(KUBELET_CONFIG)?;
+    let cluster = cluster_config::read("kubelet-config", "kubelet").await?;
+    let spec = candidate.kubelet.config.clone().into();
+    let lost = cluster_config::kubelet_differences(&own, &cluster, &spec);
+    let mut returning = cluster_config::kubelet_differences(&cluster, &own, &spec);
+    returning.retain(|it| !lost.contains(it));
+    let mut problems = Vec::new();
+    if !lost.is_empty() {
+        problems.push(format!("the upgrade would reset {}, which only {KUBELET_CONFIG} has; put that in `kubelet.config`", lost.join(", ")));
+    }
+    if !returning.is_empty() {
+        problems.push(format!("the upgrade would bring back {}, which {KUBELET_CONFIG} lacks; give that the value that you want in `kubelet.config`", returning.join(", ")));
+    }
+    Ok(problems)
 }
 
 /// Names only, since a value may be a secret.
@@ -126,6 +137,13 @@ fn lost(before: &Manifest, after: &Manifest) -> Vec<String> {
         .chain(mounts.map(|it| format!("the mount {it}")))
         .chain(variables.map(|it| format!("the variable {it}")))
         .collect()
+}
+
+/// The flags that kubeadm writes, and the file does not have.
+fn taken_out(live: &Manifest, fresh: &Manifest) -> Vec<String> {
+    let lacking =
+        flags(fresh.command()).filter(|(name, _)| flags(live.command()).all(|it| it.0 != *name));
+    lacking.map(|(name, _)| format!("--{name}")).collect()
 }
 
 fn flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -178,6 +196,8 @@ mod tests {
         );
         let all = "{args: {v: 3, new: x, authorization-mode: Webhook}, env: {A: b}, binds: /m}";
         assert_eq!(lost_with(all), [""; 0]);
+        assert!(taken_out(&edited, &fresh).is_empty());
+        assert_eq!(taken_out(&fresh, &edited), ["--new"]);
         assert_eq!(lost_with(&all.replace("/m", "'/other:/m'")), ["the mount /m"]);
     }
 }

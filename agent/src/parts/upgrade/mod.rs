@@ -110,7 +110,7 @@ async fn check_versions(
         result.upgrades = is_due(wanted, kubelet, running);
         if result.upgrades {
             let lost = async {
-                let mut lost = Vec::from_iter(hand_edits::lost_from_kubelet(candidate).await?);
+                let mut lost = hand_edits::lost_from_kubelet(candidate).await?;
                 if of_plane.is_some_and(|it| it < wanted) {
                     lost.extend(hand_edits::lost_in_upgrade(confirmed, found).await?);
                 }

@@ -1,6 +1,5 @@
 //! etcd's own tools, run from the image that this node's member uses.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 

@@ -17,7 +17,7 @@ use super::manifest::Manifest;
 use super::overlay::SETTINGS;
 use crate::sys::error::HostError;
 use crate::sys::names::KUBELET;
-use crate::sys::systemd::{Job, Systemd};
+use crate::sys::systemd::{Action, Systemd};
 use crate::sys::{http, reading};
 
 /// A file's change reaches the kubelet by inotify, but a container's start is announced to nobody.
@@ -150,7 +150,7 @@ pub async fn bring_back(
     if !within(HANDOVER, runs_alone).await {
         log::warn!("the kubelet has not replaced {}, so it is restarted", component.name());
         end(component).await?;
-        systemd.run(Job::Restart, KUBELET).await?;
+        systemd.run(Action::Restart, KUBELET).await?;
     }
     await_ready(component, manifest).await
 }
@@ -158,7 +158,7 @@ pub async fn bring_back(
 /// For manifests that have just been taken away.
 pub async fn stop_all(systemd: &Systemd) -> Result<(), HostError> {
     // First, so that no kubelet is left that would start one again.
-    systemd.run(Job::Restart, KUBELET).await?;
+    systemd.run(Action::Restart, KUBELET).await?;
     try_join_all(Component::ALL.map(end)).await.map(drop)
 }
 

@@ -29,7 +29,7 @@ const ROOTS: [&str; 4] =
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
-pub enum Job {
+pub enum Action {
     Start,
     Stop,
     Restart,
@@ -145,16 +145,16 @@ impl Systemd {
     }
 
     /// Runs a job to its end. For a plain service, the end of a start only means "forked".
-    pub async fn run(&self, job: Job, unit: &str) -> Result<(), HostError> {
+    pub async fn run(&self, action: Action, unit: &str) -> Result<(), HostError> {
         // Clears a start limit that a crash loop has used up. It fails for a unit that is not loaded.
         drop(self.manager.reset_failed_unit(unit).await);
         let mut finished = self.finished_jobs.subscribe();
-        let (verb, ours) = match job {
-            Job::Start => ("start", self.manager.start_unit(unit, "replace").await?),
+        let (verb, ours) = match action {
+            Action::Start => ("start", self.manager.start_unit(unit, "replace").await?),
             // Stopping a mount would otherwise stop every service that needs it, and those are not Drover's.
-            Job::Stop => ("stop", self.manager.stop_unit(unit, "ignore-requirements").await?),
-            Job::Restart => ("restart", self.manager.restart_unit(unit, "replace").await?),
-            Job::Reload => ("reload", self.manager.reload_unit(unit, "replace").await?),
+            Action::Stop => ("stop", self.manager.stop_unit(unit, "ignore-requirements").await?),
+            Action::Restart => ("restart", self.manager.restart_unit(unit, "replace").await?),
+            Action::Reload => ("reload", self.manager.reload_unit(unit, "replace").await?),
         };
         let result = loop {
             match finished.recv().await {

@@ -1,22 +1,22 @@
 //! Local PersistentVolumes. [`watch`] sees them, [`decide`] says what is due, and [`sync`] does it.
 
 pub mod decide;
-pub mod sync;
-pub mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use drover_spec::quantity::parse_bytes;
 use k8s_openapi::api::core::v1::PersistentVolume;
-pub use sync::delete;
+use kube::Api;
+use kube::api::{DeleteParams, Preconditions};
 
+use super::Kubernetes;
 use super::selects::Selects;
 
 pub const ANYWHERE: &str = "";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-const NODE_ANNOTATION: &str = "drover/node";
-const KEY_ANNOTATION: &str = "drover/volume";
+pub const NODE_ANNOTATION: &str = "drover/node";
+pub const KEY_ANNOTATION: &str = "drover/volume";
 pub const NOT_LISTED_YET: &str = "PersistentVolumes have not been listed yet";
 pub const RELEASED: &str = "released";
 
@@ -49,7 +49,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    fn of(source: PersistentVolume) -> Option<Volume> {
+    pub fn of(source: PersistentVolume) -> Option<Volume> {
         let (meta, spec) = (source.metadata, source.spec?);
         let terms = spec.node_affinity.and_then(|it| it.required).map(|it| it.node_selector_terms);
         let only_host = || {
@@ -102,4 +102,15 @@ impl Phase {
             Phase::Bound(claim) | Phase::Released(claim) => Some(claim),
         }
     }
+}
+
+/// Fails if the volume has changed since it was seen, as it does when a claim binds it.
+pub async fn delete(kubernetes: &Kubernetes, volume: &Volume) -> kube::Result<()> {
+    let unchanged =
+        Preconditions { resource_version: Some(volume.resource_version.clone()), uid: None };
+    let params = DeleteParams::default().preconditions(unchanged);
+    Api::<PersistentVolume>::all(kubernetes.client.clone())
+        .delete(&volume.name, &params)
+        .await
+        .map(drop)
 }

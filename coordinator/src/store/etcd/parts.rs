@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Entry, StoreError, Transaction};
+use crate::store::contract::{Entry, StoreError, Transaction};
 
 pub const DATA: &str = "data/";
 pub const PART: usize = 512 * 1024;
@@ -15,7 +15,7 @@ const MAX_REQUEST: usize = 1024 * 1024;
 
 /// Keys are relative to the store's prefix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Operation {
+pub enum Write {
     Put(String, #[serde(with = "hex::serde")] Vec<u8>),
     /// From the first key up to, and without, the second.
     Delete(String, String),
@@ -28,7 +28,7 @@ pub fn head(value: &[u8]) -> Vec<u8> {
 }
 
 /// No key appears twice, which etcd would refuse.
-pub fn split(transaction: Transaction) -> Vec<Operation> {
+pub fn split(transaction: Transaction) -> Vec<Write> {
     let puts = transaction.put.into_iter().map(|entry| (entry.key, Some(entry.value)));
     let last: std::collections::BTreeMap<_, _> =
         puts.chain(transaction.delete.into_iter().map(|key| (key, None))).collect();
@@ -36,26 +36,25 @@ pub fn split(transaction: Transaction) -> Vec<Operation> {
     for (key, value) in last {
         let key = format!("{DATA}{key}");
         let Some(value) = value else {
-            operations.push(Operation::Delete(key.clone(), format!("{key}\u{1}")));
+            operations.push(Write::Delete(key.clone(), format!("{key}\u{1}")));
             continue;
         };
-        operations.push(Operation::Put(key.clone(), head(&value)));
+        operations.push(Write::Put(key.clone(), head(&value)));
         let further = value.chunks(PART).enumerate().skip(1);
         operations.extend(
-            further
-                .map(|(index, part)| Operation::Put(format!("{key}\0{index:010}"), part.to_vec())),
+            further.map(|(index, part)| Write::Put(format!("{key}\0{index:010}"), part.to_vec())),
         );
     }
     operations
 }
 
 /// Groups operations, in order, so that each group fits one request.
-pub fn requests(operations: Vec<Operation>) -> Vec<Vec<Operation>> {
+pub fn requests(operations: Vec<Write>) -> Vec<Vec<Write>> {
     let (mut requests, mut bytes) = (vec![Vec::new()], 0);
     for operation in operations {
         let size = match &operation {
-            Operation::Put(key, value) => key.len() + value.len(),
-            Operation::Delete(from, to) => from.len() + to.len(),
+            Write::Put(key, value) => key.len() + value.len(),
+            Write::Delete(from, to) => from.len() + to.len(),
         };
         bytes += size;
         match requests.last_mut().filter(|last| last.len() < MAX_OPERATIONS && bytes <= MAX_REQUEST)

@@ -8,8 +8,9 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{CALL_TIMEOUT, Etcd, parts};
-use crate::store::{Backend, Campaign, Entry, Store, StoreError, Transaction};
+use super::client::{CALL_TIMEOUT, Etcd};
+use super::parts;
+use crate::store::contract::{Backend, Campaign, Entry, Store, StoreError, Transaction};
 
 pub const LEADER: &str = "leader";
 pub const STEP: &str = "step";

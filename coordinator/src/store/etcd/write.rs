@@ -9,10 +9,10 @@ use etcd_client::{Compare, CompareOp, DeleteOptions, Txn, TxnOp, TxnOpResponse};
 use tokio::time::sleep;
 use tonic::Code;
 
-use super::CALL_TIMEOUT;
-use super::parts::{self, DATA, Operation, PART};
+use super::client::CALL_TIMEOUT;
+use super::parts::{self, DATA, PART, Write};
 use super::term::{LEADER, RETRY, STEP, Term};
-use crate::store::{Store, StoreError, Transaction};
+use crate::store::contract::{Store, StoreError, Transaction};
 
 /// Everything else waits for a write, so one that cannot be settled ends the term.
 const LONGEST_STEP: Duration = Duration::from_secs(15);
@@ -21,10 +21,10 @@ const COMPLETE: &str = "journal-complete";
 
 type Expected = [(String, Option<Vec<u8>>)];
 
-fn clear_journal() -> Vec<Operation> {
+fn clear_journal() -> Vec<Write> {
     vec![
-        Operation::Delete(JOURNAL.into(), format!("{JOURNAL}~")),
-        Operation::Delete(COMPLETE.into(), format!("{COMPLETE}~")),
+        Write::Delete(JOURNAL.into(), format!("{JOURNAL}~")),
+        Write::Delete(COMPLETE.into(), format!("{COMPLETE}~")),
     ]
 }
 
@@ -43,11 +43,11 @@ impl Term {
             self.step(
                 &mut steps,
                 &[],
-                &[Operation::Put(format!("{JOURNAL}{index:010}"), part.to_vec())],
+                &[Write::Put(format!("{JOURNAL}{index:010}"), part.to_vec())],
             )
             .await?;
         }
-        self.step(&mut steps, &expected, &[Operation::Put(COMPLETE.into(), Vec::new())]).await?;
+        self.step(&mut steps, &expected, &[Write::Put(COMPLETE.into(), Vec::new())]).await?;
         // It is committed and half visible, so only a fresh term may go on from a failure here.
         self.carry_out(&mut steps, &requests).await.map_err(|_| self.end())
     }
@@ -65,11 +65,7 @@ impl Term {
         self.carry_out(&mut *self.steps.lock().await, &requests).await
     }
 
-    async fn carry_out(
-        &self,
-        steps: &mut u64,
-        requests: &[Vec<Operation>],
-    ) -> Result<(), StoreError> {
+    async fn carry_out(&self, steps: &mut u64, requests: &[Vec<Write>]) -> Result<(), StoreError> {
         for request in requests {
             self.step(steps, &[], request).await?;
         }
@@ -81,7 +77,7 @@ impl Term {
         &self,
         steps: &mut u64,
         expected: &Expected,
-        operations: &[Operation],
+        operations: &[Write],
     ) -> Result<(), StoreError> {
         let (last, this) = (self.step_name(*steps), self.step_name(*steps + 1));
         let request = &self.request(&last, &this, expected, operations);
@@ -148,13 +144,7 @@ impl Term {
         Err(self.end())
     }
 
-    fn request(
-        &self,
-        last: &str,
-        this: &str,
-        expected: &Expected,
-        operations: &[Operation],
-    ) -> Txn {
+    fn request(&self, last: &str, this: &str, expected: &Expected, operations: &[Write]) -> Txn {
         let key = |name: &str| self.etcd.key(name);
         // Holding a lease fences nothing. Comparing the leader key's creation does.
         let mut conditions = vec![
@@ -169,8 +159,8 @@ impl Term {
         }));
         let mut writes = vec![TxnOp::put(key(STEP), this, None)];
         writes.extend(operations.iter().map(|operation| match operation {
-            Operation::Put(name, value) => TxnOp::put(key(name), value.clone(), None),
-            Operation::Delete(from, to) => {
+            Write::Put(name, value) => TxnOp::put(key(name), value.clone(), None),
+            Write::Delete(from, to) => {
                 TxnOp::delete(key(from), Some(DeleteOptions::new().with_range(key(to))))
             }
         }));

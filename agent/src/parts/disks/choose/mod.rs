@@ -19,7 +19,7 @@ pub struct Choice {
     pub notes: Vec<String>,
 }
 
-pub enum Step<'a> {
+pub enum Preparation<'a> {
     Keep(&'a Disk),
     Format(&'a Disk),
 }
@@ -50,7 +50,7 @@ fn has_uuid(disk: &Disk, chosen: &ChosenDisk) -> bool {
 }
 
 /// What a disk that the node has not mounted before needs, or why it cannot be used.
-pub fn step<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Step<'a>, String> {
+pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Preparation<'a>, String> {
     let name = chosen.name();
     if !chosen.is_well_formed() {
         return Err(format!("the disk {name:?} has no UUID that it could be found by"));
@@ -74,9 +74,9 @@ pub fn step<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Step<'a>, Stri
             luks::key_file(uuid).display()
         )),
         (Contents::Filesystem { .. } | Contents::Luks { .. }, _) if carries(disk, chosen) => {
-            Ok(Step::Keep(disk))
+            Ok(Preparation::Keep(disk))
         }
-        (_, None) if chosen.origin == DiskOrigin::Blank => Ok(Step::Format(disk)),
+        (_, None) if chosen.origin == DiskOrigin::Blank => Ok(Preparation::Format(disk)),
         (_, None) => Err(format!("{title} has lost the filesystem that it was chosen for")),
         (_, Some(obstacle)) => Err(format!("{title} {obstacle}, so it is left as it is")),
     }
@@ -145,7 +145,8 @@ impl Chooser<'_> {
         let selects = |disk: &Disk| request.selector.matches(&disk.device.hardware);
         if !self.has(chosen) {
             // An earlier plan's choice that never reached the node is made again if it no longer holds.
-            if let Ok(Step::Keep(disk) | Step::Format(disk)) = step(chosen, self.disks)
+            if let Ok(Preparation::Keep(disk) | Preparation::Format(disk)) =
+                preparation(chosen, self.disks)
                 && selects(disk)
                 && disk.in_use.is_none()
                 && (disk.doubt.is_none() || request.selector.names_a_disk())
@@ -167,19 +168,19 @@ impl Chooser<'_> {
 
     fn take(&mut self, chosen: ChosenDisk) {
         let (kind, path) = (&chosen.fs_type, &chosen.mount);
-        match step(&chosen, self.disks) {
-            Ok(Step::Format(disk)) => {
+        match preparation(&chosen, self.disks) {
+            Ok(Preparation::Format(disk)) => {
                 let encrypted = if chosen.encrypted { "encrypted " } else { "" };
                 self.choice
                     .formats
                     .push(format!("{} as {encrypted}{kind} for {path}", disk.title()));
             }
-            Ok(Step::Keep(disk)) if !self.has(&chosen) => {
+            Ok(Preparation::Keep(disk)) if !self.has(&chosen) => {
                 self.choice
                     .notes
                     .push(format!("{} has {kind}, and is mounted as it is", disk.title()));
             }
-            Ok(Step::Keep(_)) | Err(_) => {}
+            Ok(Preparation::Keep(_)) | Err(_) => {}
         }
         self.choice.disks.push(chosen);
     }
@@ -291,7 +292,7 @@ impl Chooser<'_> {
         };
         let chosen =
             had.map_or(fresh, |had| ChosenDisk { mount: mount.path.clone(), ..had.clone() });
-        step(&chosen, self.disks)?;
+        preparation(&chosen, self.disks)?;
         let is_someones = label.is_some() && had.is_none() && !disk.was_made_here && !mount.adopt;
         let unasked = is_someones.then(|| {
             format!(

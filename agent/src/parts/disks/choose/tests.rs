@@ -107,7 +107,9 @@ fn a_retired_disk_is_not_chosen_again_even_if_it_reads_as_blank() {
 fn only_the_very_disk_that_was_chosen_blank_and_still_is_gets_formatted() {
     let mut chosen = in_force(ONE, &[disk("A", Contents::Blank)]).disks.remove(0);
     chosen.uuid = "a1".into();
-    let formats = |chosen: &ChosenDisk, disk| matches!(step(chosen, &[disk]), Ok(Step::Format(_)));
+    let formats = |chosen: &ChosenDisk, disk| {
+        matches!(preparation(chosen, &[disk]), Ok(Preparation::Format(_)))
+    };
     assert!(formats(&chosen, disk("A", Contents::Blank)));
     assert!(formats(&chosen, disk("A", Contents::Unfinished { uuid: "a1".into() })));
     assert!(!formats(&chosen, disk("B", Contents::Blank)));

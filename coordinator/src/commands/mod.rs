@@ -1,0 +1,18 @@
+//! What operators and enrolling machines ask for. Each command checks, and stores its decision.
+
+pub mod backup;
+pub mod boot_answers;
+pub mod describe;
+pub mod disk_keys;
+pub mod doctor;
+pub mod enroll;
+pub mod history;
+pub mod install_requests;
+pub mod operations;
+pub mod plan;
+pub mod secrets;
+pub mod steer;
+pub mod storage;
+pub mod tokens;
+pub mod trust;
+pub mod user_data;

@@ -1,0 +1,296 @@
+//! `plan`, `apply` and `rollback`. All three survey the fleet the same way; `apply` then stores a revision.
+
+pub mod aims;
+mod forecast;
+pub mod intent;
+mod order;
+pub mod remarks;
+pub mod review;
+pub mod rows;
+mod survey;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::operation::Work;
+use drover_engine::planner::{Management, RolloutState, Skip};
+use drover_proto::text::{one_line, some_of};
+use drover_proto::{now, v1};
+use drover_spec::{Problem, Source};
+use tokio::time::{Instant, timeout_at};
+
+use self::intent::Intent;
+use self::survey::Survey;
+use crate::error::Error;
+use crate::state::Fleet;
+use crate::state::batch::Batch;
+use crate::state::lock::Writing;
+use crate::state::records::{Outcome, Revision};
+use crate::state::session::Answer;
+use crate::term::Coordinator;
+use crate::term::view::VIEW_PATIENCE;
+
+const CHECK_PATIENCE: Duration = Duration::from_secs(30);
+/// An apply that follows its plan at once does not ask every agent twice.
+const CHECK_REUSE: Duration = Duration::from_secs(10);
+
+impl Coordinator {
+    pub async fn plan(&self, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
+        let (intent, survey, fleet) = self.survey(&proposal, Duration::ZERO).await?;
+        drop((intent, fleet));
+        Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), survey).await)
+    }
+
+    pub async fn apply(
+        &self,
+        actor: &str,
+        request: v1::ApplyRequest,
+    ) -> Result<v1::ApplyResponse, Error> {
+        let (intent, survey, mut fleet) =
+            self.survey(&request.proposal.clone().unwrap_or_default(), CHECK_REUSE).await?;
+        check_acceptable(&survey.plan, &request)?;
+        let last_event = fleet.last_event();
+        if survey.plan.has_changes {
+            let user = one_line(request.user.trim());
+            let author = if user.is_empty() || user == actor {
+                actor.to_owned()
+            } else {
+                format!("{actor} ({user})")
+            };
+            let batch = start(&fleet, intent, &survey, author);
+            fleet.commit(batch).await?;
+            fleet.forget_planned_configs();
+            let unused = fleet.unused_configs();
+            if !unused.forgotten_configs.is_empty()
+                && let Err(error) = fleet.commit(unused).await
+            {
+                log::warn!("cannot drop unused configs: {error}");
+            }
+        }
+        Ok(v1::ApplyResponse {
+            revision: fleet.rollout().revision,
+            started: survey.plan.has_changes,
+            last_event,
+        })
+    }
+
+    /// Returns with the fleet still locked, so that an apply stores exactly what was surveyed.
+    async fn survey(
+        &self,
+        proposal: &v1::Proposal,
+        reuse: Duration,
+    ) -> Result<(Intent, Survey, Writing<'_>), Error> {
+        let base = self.fleet.lock().await.rollout().revision;
+        let intent = self.intent(proposal).await?;
+        if matches!(&intent, Intent::Spec { cluster, .. } if cluster.selects_disks()) {
+            self.look_at_all_disks().await;
+        }
+        let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
+        let deadline = Instant::now() + CHECK_PATIENCE;
+        let checks = async {
+            for answer in answers.values_mut() {
+                // An agent that goes away or stays silent is shown as unchecked.
+                drop(timeout_at(deadline, answer.wait_for(Option::is_some)).await.map(drop));
+            }
+        };
+        let view = async {
+            self.await_view(VIEW_PATIENCE).await;
+            if self.fleet.lock().await.outage().is_none() {
+                self.look_around().await;
+            }
+        };
+        tokio::join!(checks, view);
+        let no_proof = self.obstacle_to_proof(&answers).await;
+        let mut fleet = self.fleet.lock().await;
+        if fleet.rollout().revision != base {
+            return Err(stale(base, fleet.rollout().revision));
+        }
+        let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
+        if let Intent::Spec { cluster, .. } = &intent {
+            let needs_pod = survey.needs_proof_pod;
+            survey.plan.refusals.extend(no_proof.filter(|_| needs_pod && survey.plan.has_changes));
+            survey.plan.refusals.extend(self.vault.refusals(fleet.secrets(), cluster));
+            if survey.plan.has_changes {
+                crate::commands::plan::review::review(&fleet, cluster, &mut survey.plan);
+                survey.plan.refusals.extend(self.obstacle_to_uploads(&fleet, cluster));
+            }
+        }
+        Ok((intent, survey, fleet))
+    }
+
+    /// Tried for one of the nodes whose change may need the proof's pod.
+    async fn obstacle_to_proof(&self, answers: &HashMap<String, Answer>) -> Option<String> {
+        let image = |answer: &Answer| {
+            Some(answer.borrow().as_ref()?.sandbox_image.clone()).filter(|it| !it.is_empty())
+        };
+        let (node, image) = answers.iter().find_map(|(node, it)| Some((node, image(it)?)))?;
+        let is_in_view = self.fleet.lock().await.outage().is_none();
+        crate::executor::proof::obstacle(
+            self.kubernetes.get().filter(|_| is_in_view)?,
+            node,
+            &image,
+        )
+        .await
+    }
+
+    async fn intent(&self, proposal: &v1::Proposal) -> Result<Intent, Error> {
+        let (sources, copy_of) = if proposal.rollback {
+            let fleet = self.fleet.lock().await;
+            let Some(revision) = rollback_target(&fleet, proposal.revision)? else {
+                return Ok(Intent::TurnBack);
+            };
+            (fleet.sources(revision).await?, Some(revision))
+        } else {
+            (
+                proposal
+                    .files
+                    .iter()
+                    .map(|file| Source { name: one_line(&file.name), text: file.text.clone() })
+                    .collect(),
+                None,
+            )
+        };
+        let fleet = self.fleet.lock().await;
+        let (secrets, renewal) = (fleet.newest_secrets(), fleet.cluster_record().renewal);
+        drop(fleet);
+        // The way back to a revision stays open, whatever newer rules say of it.
+        let load = move |sources: &[Source]| match copy_of {
+            Some(_) => drover_spec::load_stored(sources),
+            None => drover_spec::load(sources).map(|loaded| loaded.cluster),
+        };
+        let read = move || match load(&sources) {
+            Ok(mut cluster) => {
+                cluster.pin_secrets(&secrets);
+                cluster.pin_renewal(renewal);
+                Ok(Intent::Spec {
+                    meaning: cluster.meaning(),
+                    cluster: Arc::new(cluster),
+                    sources,
+                    copy_of,
+                })
+            }
+            Err(problems) => {
+                let errors: Vec<_> =
+                    problems.iter().filter(|it| it.is_error()).map(Problem::one_line).collect();
+                Err(Error::Invalid(some_of(&errors, 10)))
+            }
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+}
+
+/// The revision to apply again, or `None` to turn the current rollout back.
+fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
+    let rollout = fleet.rollout();
+    let on_hold = fleet.on_hold().next().is_some();
+    if asked == 0 && on_hold {
+        return Err(Error::Refused(
+            "after a restore, name the revision to go to, or apply a spec".into(),
+        ));
+    }
+    let completed = Outcome::of(rollout) == Outcome::Completed;
+    if !completed && !on_hold && (asked == 0 || asked == rollout.fallback) {
+        return Ok(None);
+    }
+    if asked != 0 {
+        let known = fleet.revisions().contains_key(&asked).then_some(Some(asked));
+        return known.ok_or_else(|| {
+            Error::Refused(format!("there is no revision {asked}; see `drover history`"))
+        });
+    }
+    let current = fleet.revisions().get(&rollout.revision).map(|revision| revision.meaning);
+    let mut earlier = fleet.revisions().values().rev();
+    match earlier.find(|it| it.outcome == Outcome::Completed && Some(it.meaning) != current) {
+        Some(revision) => Ok(Some(revision.number)),
+        None => Err(Error::Refused(
+            "there is no earlier completed revision; apply a spec without the settings to take them off".into(),
+        )),
+    }
+}
+
+fn stale(base: u64, current: u64) -> Error {
+    Error::Refused(format!(
+        "the plan was made against revision {base}, and now there is {current}; plan again"
+    ))
+}
+
+fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), Error> {
+    if request.base_revision != plan.base_revision {
+        return Err(stale(request.base_revision, plan.base_revision));
+    }
+    if !request.expect.is_empty() && request.expect != plan.digest {
+        let now = &plan.digest;
+        return Err(Error::Refused(format!(
+            "this is not the plan that was reviewed: its digest is {now}; review it again"
+        )));
+    }
+    if request.expect.is_empty() && plan.nodes.iter().any(|node| !node.formats.is_empty()) {
+        return Err(Error::Refused(
+            "there is now a disk to format that the plan did not name; plan again".into(),
+        ));
+    }
+    let of_nodes = plan.nodes.iter().flat_map(|node| {
+        node.problems
+            .iter()
+            .chain(&node.blockers)
+            .map(|problem| format!("{}: {problem}", node.name))
+    });
+    let reasons: Vec<_> = plan.refusals.iter().cloned().chain(of_nodes).collect();
+    if reasons.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Refused(format!("refused, and nothing was changed: {}", some_of(&reasons, 3))))
+    }
+}
+
+fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batch {
+    let (mut batch, current) = (Batch::default(), fleet.rollout());
+    // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
+    let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
+    for operation in fleet.operations.open().filter(|it| it.paused && holds_nodes(&it.work)) {
+        fleet.update_operation(&mut batch, operation.resumed(current.revision, now()));
+    }
+    let Intent::Spec { sources, cluster, meaning, copy_of } = intent else {
+        let mut rollout = current.clone();
+        rollout.turn_back(format!("rolled back by {author}"), false, now());
+        batch.note(&author, "", &format!("is rolling revision {} back", rollout.revision));
+        batch.rollout = Some(rollout);
+        return batch;
+    };
+    let number = current.revision + 1;
+    let outcome = match current.state {
+        _ if !current.is_forward() || copy_of.is_some_and(|copied| copied < current.revision) => {
+            Some(Outcome::RolledBack)
+        }
+        RolloutState::Running | RolloutState::Paused { .. } => Some(Outcome::Superseded),
+        RolloutState::Done | RolloutState::Aborted => None,
+    };
+    if let Some((previous, outcome)) = fleet.revisions().get(&current.revision).zip(outcome) {
+        batch.revisions.insert(previous.number, Revision { outcome, ..previous.clone() });
+    }
+    let copied = copy_of.map(|copied| format!(", a copy of revision {copied}")).unwrap_or_default();
+    batch.note(
+        &author,
+        "",
+        &format!(
+            "applied revision {number}{copied}, which changes {} node(s)",
+            survey.plan.nodes.len()
+        ),
+    );
+    fleet.keep_enrolled_hardware(&mut batch);
+    fleet.add_revision(sources, cluster, meaning, author, &mut batch);
+    for (name, node) in &fleet.nodes {
+        let mut record = node.record().clone();
+        if survey.adopted.contains(name) {
+            record.management = Management::Managed { since: number, had: record.state.have };
+        } else if record.management == Management::Held {
+            record.management = Management::Waiting;
+        }
+        let disks = survey.disks.get(name).map_or(&[][..], Vec::as_slice);
+        record.disks.set(number, disks, current.last_completed());
+        record.state.skip = record.state.skip.filter(|skip| *skip == Skip::UntilBack);
+        batch.nodes.extend((record != *node.record()).then(|| (name.clone(), Some(record))));
+    }
+    batch
+}

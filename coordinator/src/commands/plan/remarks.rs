@@ -1,0 +1,78 @@
+//! What the operator should know about nodes, whether or not they change.
+
+use std::collections::HashSet;
+
+use drover_engine::planner::Skip;
+use drover_proto::v1;
+use drover_spec::{Cluster, Placement};
+
+use super::aims::Aim;
+use crate::kubernetes::{CONTROL_PLANE_LABEL, WITHOUT_ACCESS};
+use crate::state::Fleet;
+use crate::state::goal::policy_of;
+
+pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan) {
+    let found: HashSet<_> = aims.iter().filter_map(|aim| aim.at).collect();
+    for (index, pool) in spec.pools.iter().enumerate() {
+        let absent = pool.nodes.iter().enumerate().filter(|(listed, _)| {
+            !found.contains(&Placement { pool: index, listed: Some(*listed) })
+        });
+        plan.never_enrolled.extend(absent.map(|(_, node)| node.id()));
+    }
+    for (aim, (name, node)) in aims.iter().zip(&fleet.nodes) {
+        let identity = node.record().identity(name);
+        plan.offline.extend(node.session.is_none().then(|| name.clone()));
+        match (aim.at.and_then(|at| spec.pools.get(at.pool)), spec.place(&identity)) {
+            (_, Err(error)) => plan.refusals.push(error.to_string()),
+            (None, _) => plan.unassigned.push(name.clone()),
+            (Some(pool), _) if pool.is_control_plane() => plan.warnings.extend((aim.adopted && !node.record().named_by_token).then(|| {
+                format!("{name} enrolled with a token that was not bound to its name; be sure that it is your control plane")
+            })),
+            (Some(pool), _) => {
+                let info = fleet.observed.cluster.as_ref().and_then(|cache| cache.node(name));
+                plan.warnings.extend(info.filter(|info| info.labels.contains_key(CONTROL_PLANE_LABEL)).map(|_| {
+                    format!("{name} is a control-plane Node, and pool {} lacks that role; it will not go first or alone", pool.name)
+                }));
+            }
+        }
+        plan.warnings.extend(node.record().seeded_from.filter(|_| aim.adopted).map(|address| {
+            format!("{name} came by network boot, from {address}, and gets its secrets with this apply; be sure that it is your machine")
+        }));
+        match (node.goal().maintenance, spec.maintenance.covers(&identity)) {
+            (false, true) => plan.warnings.push(entering_maintenance(fleet, spec, aim)),
+            (true, false) => plan
+                .warnings
+                .push(format!("{name} leaves maintenance, and is uncordoned once it is healthy")),
+            (true, true) if aim.change().is_some() => {
+                plan.warnings.push(format!("{name} changes only after its maintenance"))
+            }
+            _ if aim.change().is_some() && node.record().state.skip == Some(Skip::UntilBack) => {
+                plan.warnings.push(format!("{name} is skipped, and catches up when it is back"));
+            }
+            _ => {}
+        }
+    }
+    let names = spec.maintenance.names.iter().filter(|name| !fleet.nodes.contains_key(*name));
+    plan.warnings
+        .extend(names.map(|name| format!("{name} is listed for maintenance, and is not enrolled")));
+    if fleet.observed.cluster.is_none() {
+        plan.warnings.push(WITHOUT_ACCESS.into());
+    }
+}
+
+fn entering_maintenance(fleet: &Fleet, spec: &Cluster, aim: &Aim) -> String {
+    let policy = policy_of(Some(spec), aim.at.map(|at| at.pool));
+    let pods =
+        fleet.observed.cluster.as_ref().map(|cache| cache.pods(&aim.name)).unwrap_or_default();
+    let moving = pods.iter().filter(|pod| pod.is_evicted_by_drain() && pod.is_active());
+    let blockers: Vec<_> =
+        moving.clone().filter_map(|pod| pod.blocks_drain(&policy.drain)).collect();
+    let detail = match moving.map(|pod| pod.id()).collect::<Vec<_>>() {
+        _ if !blockers.is_empty() => {
+            format!(", but not drained: {}", drover_proto::text::some_of(&blockers, 5))
+        }
+        evicted if evicted.is_empty() => String::new(),
+        evicted => format!(" and drained of {}", drover_proto::text::some_of(&evicted, 5)),
+    };
+    format!("{} enters maintenance: it is cordoned{detail}", aim.name)
+}

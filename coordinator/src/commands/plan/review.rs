@@ -1,0 +1,146 @@
+//! What a plan says about the cluster as a whole.
+
+use drover_proto::text::some_of;
+use drover_proto::v1;
+use drover_spec::kubernetes::{Addon, Kubernetes, Release};
+use drover_spec::{Cluster, Role};
+
+use crate::state::Fleet;
+use crate::state::due::{founder, is_control, members};
+use crate::state::node::Node;
+
+/// How many minor versions a kubelet may be behind the API server.
+pub const MAX_SKEW: u32 = 3;
+
+pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
+    let before = fleet.specs().get(&fleet.rollout().last_completed());
+    let old = before.and_then(|it| it.kubernetes.as_ref());
+    if let Some(section) = &spec.kubernetes {
+        let unread = section.unread_files();
+        plan.refusals.extend(
+            unread.map(|path| format!("the add-on file {path} was not sent with the spec")),
+        );
+        joining(fleet, spec, section, plan);
+        let is_managed =
+            |name: &str| members(fleet, spec).any(|(it, _, pool)| it == name && is_control(pool));
+        if let Some(version) =
+            section.version.filter(|it| old.is_some_and(|old| old.version != Some(*it)))
+        {
+            plan.refusals.extend(skew(fleet, spec, version));
+            plan.refusals.extend(fleet.unmanaged_obstacle("the upgrade", is_managed));
+            let step = format!(
+                "upgrade to {version}, after a snapshot on each control plane; a failure pauses it"
+            );
+            plan.steps.extend(plan.nodes.iter().any(|it| it.disruption == "drain").then_some(step));
+        }
+        if section.encryption_key != old.and_then(|it| it.encryption_key) {
+            plan.refusals.extend(fleet.obstacle_to_encryption(is_managed));
+        }
+        plan.steps.extend(changes(old.unwrap_or(&Kubernetes::default()), section));
+    } else if old.is_some() {
+        plan.warnings.push(
+            "without `kubernetes`, the control plane and the add-ons stay as they are now".into(),
+        );
+    } else if fleet.observed.cluster.is_none() && !spec.api_services.is_empty() {
+        plan.refusals.push(
+            "`apiServices` needs Kubernetes access; start the coordinator with --kubeconfig".into(),
+        );
+    }
+    let had = before.map_or(&[][..], |it| &it.api_services);
+    let new = spec.api_services.iter().filter(|it| !had.contains(it));
+    plan.steps.extend(new.map(|it| format!("register the APIService {}", it.name)));
+    let gone = had.iter().filter(|old| spec.api_services.iter().all(|it| it.name != old.name));
+    plan.steps
+        .extend(gone.map(|it| format!("remove the APIService {}, if Drover made it", it.name)));
+}
+
+fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::Plan) {
+    let first = founder(fleet, spec).unwrap_or_else(|why| {
+        plan.refusals.push(why);
+        None
+    });
+    if let Some((name, version)) = first.as_ref().zip(section.version) {
+        plan.steps.push(format!("create a cluster of {version} on {name}"));
+        plan.warnings.retain(|it| it != crate::kubernetes::WITHOUT_ACCESS);
+    }
+    let (mut planes, mut workers, mut left) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, _, pool) in members(fleet, spec)
+        .filter(|(name, node, _)| node.seen.is_dormant() && Some(*name) != first.as_ref())
+    {
+        match pool.roles == [Role::Etcd] {
+            true => left.push(name),
+            false if is_control(pool) => planes.push(name),
+            false => workers.push(name),
+        }
+    }
+    for (names, how) in [(planes, "as control planes, one at a time"), (workers, "as workers")] {
+        plan.steps
+            .extend((!names.is_empty()).then(|| format!("join {} {how}", some_of(&names, 6))));
+    }
+    if !left.is_empty() {
+        plan.warnings.push(format!(
+            "etcd runs on the control planes, so these do not join: {}",
+            some_of(&left, 6)
+        ));
+    }
+}
+
+fn skew(fleet: &Fleet, spec: &Cluster, version: Release) -> Vec<String> {
+    let obstacle = |(name, node, pool): (&String, &Node, _)| {
+        let kubelet = Release::parse(&node.record().facts.kubelet_version);
+        if is_control(pool)
+            && (node.session.is_none() || spec.maintenance.covers(&node.record().identity(name)))
+        {
+            return Some(format!(
+                "an upgrade needs every control plane, and {name} is offline or in maintenance"
+            ));
+        }
+        let old = kubelet.filter(|it| {
+            !node.seen.is_dormant() && it.minor.saturating_add(MAX_SKEW) < version.minor
+        })?;
+        Some(format!("{name} has the kubelet {old}, which is too far behind {version}"))
+    };
+    members(fleet, spec).filter_map(obstacle).collect()
+}
+
+fn changes(old: &Kubernetes, new: &Kubernetes) -> Vec<String> {
+    let mut steps = Vec::new();
+    if old.encryption_key != new.encryption_key {
+        let how = new.encryption_key.map_or("in the clear".into(), |key| format!("with key {key}"));
+        steps.push(format!(
+            "write every Secret {how}; for that, running API servers restart up to twice more"
+        ));
+    }
+    if old.admins != new.admins {
+        let names = if new.admins.is_empty() {
+            "nobody".into()
+        } else {
+            some_of(&Vec::from_iter(&new.admins), 20)
+        };
+        steps.push(format!("bind {names} to cluster-admin"));
+    }
+    steps.extend(
+        (old.kube_proxy != new.kube_proxy)
+            .then(|| "change kube-proxy's settings, and restart it".into()),
+    );
+    let is_same =
+        |a: &Addon| old.addons.iter().any(|b| (&a.name, &a.manifest) == (&b.name, &b.manifest));
+    steps.extend(
+        new.addons
+            .iter()
+            .filter(|it| !is_same(it))
+            .map(|it| format!("apply the add-on {}", it.name)),
+    );
+    let gone = old.addons.iter().filter(|old| new.addons.iter().all(|it| it.name != old.name));
+    steps.extend(gone.map(|it| format!("remove what Drover made for the add-on {}", it.name)));
+    if old.snapshots != new.snapshots {
+        steps.push(new.snapshots.map_or("take no more scheduled snapshots".into(), |it| {
+            format!(
+                "take a snapshot of etcd every {}, and keep {}",
+                humantime::format_duration(it.interval),
+                it.keep
+            )
+        }));
+    }
+    steps
+}

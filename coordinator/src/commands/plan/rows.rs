@@ -1,0 +1,162 @@
+//! A plan's line for one node, and its heading for one pool.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use drover_engine::impact::Impact;
+use drover_engine::planner::Assessment;
+use drover_proto::v1;
+use drover_spec::{Disruption, Gate, Pool, ProofSteps, Rule, TaintEffect};
+
+use super::aims::Aim;
+use crate::kubernetes::ownership;
+use crate::kubernetes::pods::{Owner, Pod};
+use crate::state::assess::case::Case;
+use crate::state::session::Answer;
+use crate::state::{Fleet, assess, zone_of};
+
+pub struct Row {
+    pub pool: usize,
+    pub evictions: Vec<Arc<Pod>>,
+    pub assessment: Assessment,
+    pub node: v1::NodePlan,
+    pub impact: Impact,
+}
+
+pub fn row(
+    fleet: &Fleet,
+    aim: &Aim,
+    pools: &[Pool],
+    answers: &HashMap<String, Answer>,
+) -> Option<Row> {
+    let (to, node) = (aim.change()?.config, fleet.nodes.get(&aim.name)?);
+    let pool = aim.at.and_then(|at| pools.get(at.pool));
+    let (want, checked) =
+        (fleet.config(to), answers.get(&aim.name).and_then(|answer| answer.borrow().clone()));
+    let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), pool);
+    let policy = case.policy;
+    let impact = assess::impact(&case);
+    let class = impact.class();
+    let drains = class >= Disruption::Drain && !case.dormant;
+    let evictions: Vec<_> = case.evicted_by_drain().filter(|_| drains).cloned().collect();
+    let deciding = impact.rules.iter().filter(|rule| rule.class() == class && rule.takes_slot());
+    let live = case.node.map(|info| &info.labels);
+    let node = v1::NodePlan {
+        name: aim.name.clone(),
+        disruption: class.to_string(),
+        changes: (impact.changes.iter())
+            .map(|change| v1::Change {
+                setting: change.setting.clone(),
+                old: change.old.clone(),
+                new: change.new.clone(),
+                disruption: change.rule.class().min(class).to_string(),
+            })
+            .collect(),
+        pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
+        zone: policy
+            .topology_key
+            .as_ref()
+            .and_then(|key| zone_of(key, live, Some(&want)))
+            .unwrap_or_default(),
+        reasons: deciding.map(|rule| format!("{}: {}", rule.what(), rule.why())).collect(),
+        evictions: evictions.iter().filter(|pod| pod.is_active()).map(|pod| pod.id()).collect(),
+        blockers: impact.blockers.clone(),
+        removed_daemon_pods: removed_daemon_pods(&case),
+        unfit_pods: impact.unfit.clone(),
+        checked: checked.is_some(),
+        problems: impact.problems.clone(),
+        notes: impact.notes.clone(),
+        formats: checked.as_ref().map(|checked| checked.formats.clone()).unwrap_or_default(),
+        ..v1::NodePlan::default()
+    };
+    let pool = aim.at.map_or(usize::MAX, |at| at.pool);
+    Some(Row { pool, evictions, assessment: impact.assessment(to), node, impact })
+}
+
+pub fn removed_daemon_pods(case: &Case<'_>) -> Vec<String> {
+    let (Some(node), Some(surroundings)) = (case.node, case.surroundings) else {
+        return Vec::new();
+    };
+    if case.dormant {
+        return Vec::new();
+    }
+    let labels_after = ownership::labels_after(node, case.want);
+    let removed = case.pods.iter().filter(|pod| {
+        let Owner::DaemonSet(set) = &pod.owner else { return false };
+        let selects = surroundings
+            .daemon_sets
+            .get(&(pod.namespace.clone(), set.clone()))
+            .unwrap_or(&pod.selects);
+        let mut evicting =
+            case.want.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+        (selects.matches(case.name, &node.labels) && !selects.matches(case.name, &labels_after))
+            || evicting.any(|taint| !pod.tolerates(taint))
+    });
+    removed.map(|pod| pod.id()).collect()
+}
+
+pub fn pool_plan(
+    fleet: &Fleet,
+    pool: &Pool,
+    size: usize,
+    rows: &[Row],
+    forward: bool,
+) -> v1::PoolPlan {
+    let policy = &pool.rollout;
+    let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
+    let mut plan = v1::PoolPlan {
+        name: pool.name.clone(),
+        max_unavailable: count(pool.budget(size)),
+        ..Default::default()
+    };
+    if !forward {
+        return plan;
+    }
+    let canaries = || rows.iter().filter(|row| row.node.canary);
+    plan.canary = count(canaries().count());
+    let soaks = canaries().any(|row| row.assessment.soak);
+    if rows.iter().any(|row| row.impact.rules.iter().any(|rule| rule.needs_proof())) {
+        let runs = rows.iter().fold(ProofSteps::NONE, |all, row| all.and(row.assessment.proof));
+        plan.proof = runs.names();
+        plan.skipped_proof = ProofSteps::ALL.without(policy.proof()).names();
+        if fleet.observed.cluster.is_none() {
+            plan.unproven = policy.proof().within(ProofSteps::WITH_POD).names();
+        }
+    }
+    if soaks && !policy.soak.is_zero() {
+        plan.soak = humantime::format_duration(policy.soak).to_string();
+    }
+    let zones: BTreeSet<_> = rows.iter().map(|row| &row.node.zone).collect();
+    plan.zones = zones.into_iter().filter(|zone| !zone.is_empty()).cloned().collect();
+    if rows.iter().any(|row| row.assessment.class > Disruption::Live || row.assessment.formats) {
+        plan.closed_until = policy
+            .closed_until(jiff::Timestamp::now())
+            .map(|at| at.to_string())
+            .unwrap_or_default();
+    }
+    plan.gates = policy.gates.iter().map(Gate::to_string).collect();
+    plan
+}
+
+/// With fewer than three control planes, etcd has no member to spare.
+pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Option<String> {
+    let is_control = |pool: usize| pools.get(pool).is_some_and(Pool::is_control_plane);
+    let is_member = |aim: &&Aim| {
+        aim.at.is_some_and(|at| is_control(at.pool)) && !fleet.nodes[&aim.name].seen.is_dormant()
+    };
+    let members = aims.iter().filter(is_member).count();
+    let stops = |row: &&Row| {
+        let rules = &row.impact.rules;
+        is_control(row.pool)
+            && !fleet.nodes[&row.node.name].seen.is_dormant()
+            && (row.impact.class() == Disruption::Reboot
+                || rules.contains(&Rule::ControlPlaneSetting)
+                || rules.contains(&Rule::Upgrade)
+                || rules.contains(&Rule::FolderMoved))
+    };
+    let first = rows.iter().find(stops).filter(|_| members < 3)?;
+    Some(format!(
+        "with {members} control plane(s) there is none to spare, so the Kubernetes API can be away while {} changes; running pods go on",
+        first.node.name
+    ))
+}

@@ -1,0 +1,158 @@
+//! Works out what an intent means for every node, from the fleet alone.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_proto::v1;
+use drover_spec::{ChosenDisk, Digest, Gate, Pool};
+
+use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing};
+use super::intent::Intent;
+use super::order;
+use super::remarks::describe_fleet;
+use super::rows::{Row, outage, pool_plan, row};
+use crate::kubernetes::pods::Pod;
+use crate::state::Fleet;
+use crate::state::records::Outcome;
+use crate::state::session::Answer;
+
+pub struct Survey {
+    pub plan: v1::Plan,
+    /// For each of the plan's nodes, the pods that its drain would evict.
+    pub evictions: Vec<Vec<Arc<Pod>>>,
+    pub needs_proof_pod: bool,
+    /// Nodes that start to follow the spec with this revision.
+    pub adopted: HashSet<String>,
+    /// Of the nodes that have any.
+    pub disks: HashMap<String, Vec<ChosenDisk>>,
+}
+
+pub(super) fn ask_agents(
+    fleet: &mut Fleet,
+    intent: &Intent,
+    reuse: Duration,
+) -> HashMap<String, Answer> {
+    fleet.forget_planned_configs();
+    let aims = aims(fleet, intent);
+    let mut answers = HashMap::new();
+    let choosing: HashSet<_> = aims.iter().filter(|it| it.may_choose).map(|it| &*it.name).collect();
+    fleet.tell_reservations(|_, name, _| choosing.contains(name));
+    for aim in aims {
+        let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
+        let (name, config) = (aim.name, fleet.config(to.config));
+        if let Some(session) = fleet.nodes.get_mut(&name).and_then(|node| node.session.as_mut()) {
+            answers.insert(name, session.check(to.config, &config, reuse));
+        }
+    }
+    answers
+}
+
+pub(super) fn take(
+    fleet: &mut Fleet,
+    intent: &Intent,
+    answers: &HashMap<String, Answer>,
+    retry: bool,
+) -> Survey {
+    let mut aims = aims(fleet, intent);
+    let other_disks = choose_disks(fleet, &mut aims, answers);
+    let (fleet, spec) = (&*fleet, governing(fleet, intent));
+    let pools = spec.as_ref().map_or(&[][..], |spec| &spec.pools);
+    let rows = aims.iter().map(|aim| row(fleet, aim, pools, answers)).collect();
+    let rows = order::in_planners_order(fleet, intent, spec.as_deref(), &aims, rows);
+    let mut plan = v1::Plan { base_revision: fleet.rollout().revision, ..v1::Plan::default() };
+    let mut sizes = vec![0; pools.len()];
+    aims.iter().filter_map(|aim| aim.at).for_each(|at| sizes[at.pool] += 1);
+    for rows in rows.chunk_by(|a, b| a.pool == b.pool) {
+        if let Some((pool, size)) = pools.get(rows[0].pool).zip(sizes.get(rows[0].pool)) {
+            plan.pools.push(pool_plan(
+                fleet,
+                pool,
+                *size,
+                rows,
+                matches!(intent, Intent::Spec { .. }),
+            ));
+        }
+    }
+    if let Some(spec) = &spec {
+        describe_fleet(fleet, spec, &aims, &mut plan);
+    }
+    for aim in aims.iter().filter(|aim| aim.may_choose && aim.change().is_none()) {
+        let checked = answers.get(&aim.name).and_then(|answer| answer.borrow().clone());
+        let remarks = checked.iter().flat_map(|it| it.problems.iter().chain(&it.notes));
+        plan.warnings.extend(remarks.map(|remark| format!("{}: {remark}", aim.name)));
+    }
+    plan.refusals.extend(chosen_twice(fleet, &aims));
+    let what = match intent {
+        Intent::Spec { meaning, .. } => meaning.to_string(),
+        Intent::TurnBack => "back".to_owned(),
+    };
+    // By name, so that a node which goes offline between a plan and its apply makes no other plan of it.
+    let reviewed: BTreeSet<_> = rows
+        .iter()
+        .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.node.disruption))
+        .collect();
+    let reviewed = format!("{} {what}\n{}", plan.base_revision, String::from_iter(reviewed));
+    plan.digest = Digest::of(reviewed.as_bytes()).to_string();
+    plan.warnings.extend(outage(fleet, pools, &aims, &rows));
+    let adopted: HashSet<_> =
+        aims.iter().filter(|aim| aim.adopted).map(|aim| aim.name.clone()).collect();
+    plan.has_changes = other_disks || has_changes(fleet, intent, &rows, &adopted);
+    if plan.has_changes {
+        plan.refusals.extend(refusals(fleet, intent, retry));
+    }
+    let stale = fleet.observed.cluster.as_ref().and_then(|it| it.surroundings.error.as_ref());
+    plan.warnings.extend(
+        stale
+            .filter(|_| !rows.is_empty())
+            .map(|why| format!("DaemonSets are not considered: {why}")),
+    );
+    let needs_proof_pod = rows.iter().any(|row| row.impact.proof.needs_pod());
+    let (nodes, evictions) = rows.into_iter().map(|row| (row.node, row.evictions)).unzip();
+    plan.nodes = nodes;
+    Survey { plan, evictions, needs_proof_pod, adopted, disks: disks_after(fleet, &aims) }
+}
+
+/// Applying what is in force, or what is being rolled out already, does nothing.
+fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<String>) -> bool {
+    let rollout = fleet.rollout();
+    let Intent::Spec { meaning, .. } = intent else {
+        return rollout.is_forward() || !rows.is_empty();
+    };
+    let is_current =
+        fleet.revisions().get(&rollout.revision).is_some_and(|current| current.meaning == *meaning);
+    let under_way = rollout.is_open() && rollout.is_forward();
+    let on_hold = fleet.on_hold().next().is_some();
+    let at_rest = Outcome::of(rollout) == Outcome::Completed && rows.is_empty() && !on_hold;
+    !(is_current && adopted.is_empty() && (under_way || at_rest))
+}
+
+fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
+    let mut refusals = BTreeSet::from_iter(fleet.outage());
+    let Intent::Spec { meaning, cluster, .. } = intent else { return refusals };
+    let last_time = fleet.revisions().values().rev().find(|revision| revision.meaning == *meaning);
+    let turning = |number| number == fleet.rollout().revision && !fleet.rollout().is_forward();
+    if let Some(failed) =
+        last_time.filter(|it| !retry && (it.outcome == Outcome::RolledBack || turning(it.number)))
+    {
+        let why = if failed.message.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", failed.message)
+        };
+        refusals.insert(format!(
+            "this spec was rolled back as revision {}{why}; pass --retry to try it again",
+            failed.number
+        ));
+    }
+    let needs_api =
+        |pool: &Pool| pool.rollout.gates.iter().any(|gate| !matches!(gate, Gate::Http { .. }));
+    let drains = fleet
+        .nodes
+        .iter()
+        .any(|(name, node)| cluster.maintenance.covers(&node.record().identity(name)));
+    if fleet.observed.cluster.is_none() && (drains || cluster.pools.iter().any(needs_api)) {
+        refusals.insert("maintenance and all gates but http need Kubernetes access; start the coordinator with --kubeconfig".into());
+    }
+    refusals
+}

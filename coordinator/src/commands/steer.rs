@@ -1,0 +1,153 @@
+//! An operator's commands that are not an apply.
+
+use drover_engine::operation::{self, Operation, Work};
+use drover_engine::planner::{Cordon, RolloutState, Skip};
+use drover_proto::v1::steer_request::Action;
+use drover_proto::{now, v1};
+
+use crate::error::Error;
+use crate::executor::sync;
+use crate::state::Fleet;
+use crate::state::batch::Batch;
+use crate::state::operation_batches::call_off_reboot;
+use crate::state::records::Outcome;
+use crate::term::Coordinator;
+
+impl Coordinator {
+    pub async fn steer(&self, actor: &str, request: v1::SteerRequest) -> Result<String, Error> {
+        let mut fleet = self.fleet.lock().await;
+        let mut batch = Batch::default();
+        let mut rollout = fleet.rollout().clone();
+        let revision = rollout.revision;
+        let called_off = format!("{actor} called its reboot off");
+        let steered = steer_operations(&fleet, &mut batch, request.action());
+        if request.action() == Action::Abort {
+            for reboot in fleet.operations.open().filter(|it| matches!(it.work, Work::Reboot(_))) {
+                let outcome = operation::Outcome::CalledOff(format!("{actor} called it off"));
+                batch.operations.push((reboot.id, Some(reboot.ended(outcome, now()))));
+            }
+            for (name, node) in &fleet.nodes {
+                let mut record = node.record().clone();
+                batch.nodes.extend(
+                    call_off_reboot(&mut record.state, &called_off)
+                        .then(|| (name.clone(), Some(record))),
+                );
+            }
+        }
+        let mut message = match request.action() {
+            Action::Unspecified => {
+                return Err(Error::Invalid("the coordinator does not know this action".into()));
+            }
+            Action::Skip => {
+                let node = fleet.node(&request.node)?;
+                let is_up = node.session.is_some() && node.seen.health().is_available();
+                let mut record = node.record().clone();
+                call_off_reboot(&mut record.state, &called_off);
+                record.state.skip =
+                    Some(if is_up { Skip::UntilNextApply } else { Skip::UntilBack });
+                batch.nodes.push((request.node.clone(), Some(record)));
+                let until = if is_up {
+                    "the next apply"
+                } else {
+                    "it is back and healthy, when it catches up"
+                };
+                format!("skipped {} until {until}", request.node)
+            }
+            Action::Abort if !rollout.is_open() && !batch.nodes.is_empty() => {
+                format!("called off {} reboot(s)", batch.nodes.len())
+            }
+            Action::Pause if steered > 0 && (!rollout.is_open() || rollout.is_paused()) => {
+                format!("paused {steered} operation(s); a step that cannot be undone will finish")
+            }
+            Action::Resume if steered > 0 && !rollout.is_paused() => {
+                format!("resumed {steered} operation(s)")
+            }
+            Action::Pause if !rollout.is_open() && fleet.operations.open().any(|it| it.paused) => {
+                return Ok("the operations are paused already".into());
+            }
+            _ if !rollout.is_open() => {
+                let last = if revision == 0 {
+                    String::new()
+                } else {
+                    format!("; revision {revision} is {}", Outcome::of(&rollout).as_str())
+                };
+                return Err(Error::Refused(format!("no rollout is under way{last}")));
+            }
+            Action::Pause if rollout.is_paused() => {
+                return Ok(format!("revision {revision} is paused already"));
+            }
+            Action::Resume if !rollout.is_paused() => {
+                return Ok(format!("revision {revision} is running already"));
+            }
+            Action::Pause => {
+                rollout.state = RolloutState::Paused {
+                    why: format!("paused by {actor}"),
+                    fault: false,
+                    since: now(),
+                };
+                format!("paused revision {revision}; trials that have begun will finish")
+            }
+            Action::Resume => {
+                rollout.resume(now());
+                format!("resumed revision {revision}")
+            }
+            Action::Abort => {
+                rollout.state = RolloutState::Aborted;
+                format!("aborted revision {revision}; nodes stay as they are")
+            }
+        };
+        batch.rollout = Some(rollout).filter(|rollout| *rollout != *fleet.rollout());
+        if batch.rollout.is_some() && steered > 0 {
+            message += &format!("; the same goes for {steered} operation(s)");
+        }
+        batch.note(actor, "", &message);
+        fleet.commit(batch).await?;
+        Ok(message)
+    }
+
+    pub async fn remove_node(&self, actor: &str, name: &str) -> Result<String, Error> {
+        let mut fleet = self.fleet.lock().await;
+        let mut batch = Batch::default();
+        fleet.disown_machine(name, &mut batch);
+        let is_approved = fleet
+            .machines()
+            .get(name)
+            .is_some_and(|it| it.approved.is_some() || it.install_until.is_some());
+        if is_approved && !fleet.nodes.contains_key(name) {
+            let message = format!("took back the approval of {name}, which had not enrolled");
+            batch.note(actor, "", &message);
+            fleet.commit(batch).await?;
+            return Ok(message);
+        }
+        let node = fleet.node(name)?;
+        let cordoned = node.record().state.cordon || node.seen.cordon() == Cordon::Ours;
+        let mut message =
+            format!("removed {name} and revoked its certificate; the machine keeps its settings");
+        batch.note(actor, "", &message);
+        fleet.remove(name, &mut batch);
+        fleet.commit(batch).await?;
+        drop(fleet);
+        if let Some(kubernetes) = self.kubernetes.get().filter(|_| cordoned)
+            && let Err(error) = sync::uncordon(kubernetes, name).await
+        {
+            message += &format!("; its cordon is left ({error}), so run `kubectl uncordon {name}`");
+        }
+        Ok(message)
+    }
+}
+
+/// Pauses or resumes the operations that a person may be waiting for. Returns how many that changes.
+fn steer_operations(fleet: &Fleet, batch: &mut Batch, action: Action) -> usize {
+    let before = batch.operations.len();
+    for operation in fleet.operations.open().filter(|it| !it.work.is_routine()) {
+        let next = match action {
+            Action::Pause if !operation.paused => Operation { paused: true, ..operation.clone() },
+            Action::Resume if operation.paused || operation.is_resting() => {
+                operation.resumed(fleet.rollout().revision, now())
+            }
+            _ => continue,
+        };
+        fleet.update_operation(batch, next);
+    }
+    batch.operations.len() - before
+}

@@ -1,0 +1,27 @@
+//! Notices when the wall clock is set, by comparing it with the monotonic one.
+
+use std::time::{Duration, Instant};
+
+use drover_engine::Time;
+use drover_proto::now;
+
+const SMALLEST_STEP: Duration = Duration::from_secs(5);
+
+pub struct Clock {
+    wall: Time,
+    monotonic: Instant,
+}
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock { wall: now(), monotonic: Instant::now() }
+    }
+
+    /// How far it has jumped since the last call, either way.
+    pub fn step(&mut self) -> Option<Duration> {
+        let last = std::mem::replace(self, Clock::start());
+        let expected = last.wall + self.monotonic.duration_since(last.monotonic);
+        let step = self.wall.since(expected).max(expected.since(self.wall));
+        (step >= SMALLEST_STEP).then_some(step)
+    }
+}

@@ -1,0 +1,118 @@
+//! Runs the proof's steps for one node, when the planner asks for them.
+//!
+//! [`steps`] tries each once and tells the node's faults from the cluster's. [`pod`] is the pod that they
+//! use, and [`peer`] the one on another node. What a result means for the change is the planner's to say.
+
+mod peer;
+mod pod;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_engine::planner::{ProofResult, ProofRun, Verdict};
+use drover_proto::now;
+use drover_proto::text::one_line;
+use drover_spec::{ProofStep, ProofSteps};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::pod::obstacle;
+use self::steps::Tester;
+use crate::state::node::Prover;
+use crate::term::Coordinator;
+
+pub const CONCURRENT_CONNECTIONS: usize = 64;
+const RETRY: Duration = Duration::from_millis(500);
+/// A new pod's routes and policies take a moment, and a step that fails before the change goes unproven.
+const BASELINE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Brings a node's prover in line with what the planner asks for now. A job is known by when it began.
+pub(crate) fn steer(
+    coordinator: &Arc<Coordinator>,
+    name: &str,
+    job: Option<Time>,
+    prover: &mut Option<Box<Prover>>,
+    run: Option<ProofRun>,
+) {
+    prover.take_if(|it| job != Some(it.job));
+    if let (None, Some(run)) = (&prover, run) {
+        let (asked, runs) = watch::channel(None);
+        let work = Box::pin(serve(Tester::new(coordinator.clone(), name), runs));
+        let _task = AbortOnDropHandle::new(tokio::spawn(work));
+        *prover = Some(Box::new(Prover { job: run.job, asked, _task }));
+    }
+    if let Some(prover) = prover {
+        prover.asked.send_if_modified(|asked| std::mem::replace(asked, run) != run);
+    }
+}
+
+async fn serve(mut tester: Tester, mut runs: watch::Receiver<Option<ProofRun>>) {
+    loop {
+        let run = *runs.borrow_and_update();
+        let work = async {
+            if let Some(run) = run {
+                execute(&mut tester, run).await;
+            }
+            tester.drop_pod();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = work => {}
+            changed = runs.changed() => if changed.is_err() { return },
+        }
+        tester.drop_pod();
+    }
+}
+
+async fn execute(tester: &mut Tester, run: ProofRun) {
+    let (mut remaining, mut failing_since) = (run.steps, None);
+    loop {
+        let verdict = match Box::pin(tester.attempt(remaining, run.after)).await {
+            Err(obstacle) => Verdict::Waiting(one_line(&obstacle)),
+            Ok(failed) => {
+                let names: ProofSteps = failed.iter().map(|(step, _)| *step).collect();
+                let unreached =
+                    if names.has(ProofStep::Pod) { ProofSteps::WITH_POD } else { ProofSteps::NONE };
+                remaining = remaining.within(names.and(unreached));
+                let failed: Vec<_> = failed.iter().map(|(it, why)| (*it, one_line(why))).collect();
+                let tried_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+                match failed.first().cloned() {
+                    Some((step, why)) if run.after => Verdict::Failing { since: now(), step, why },
+                    Some((_, why)) if tried_for < BASELINE_PATIENCE => Verdict::Waiting(why),
+                    _ => Verdict::Done { failed },
+                }
+            }
+        };
+        let is_done = matches!(verdict, Verdict::Done { .. });
+        if is_done {
+            // Before the trial can begin, so that it never meets this pod.
+            tester.delete_pod().await;
+        }
+        report(tester, ProofResult { run, verdict }).await;
+        if is_done {
+            return;
+        }
+        sleep(RETRY).await;
+    }
+}
+
+async fn report(tester: &Tester, mut result: ProofResult) {
+    let mut fleet = tester.coordinator.fleet.lock().await;
+    let Some(node) = fleet.nodes.get_mut(&tester.node) else { return };
+    let earlier = node.seen.proof.as_ref().filter(|it| it.run == result.run).map(|it| &it.verdict);
+    if let (
+        Some(Verdict::Failing { since: first, step: same, .. }),
+        Verdict::Failing { since, step, .. },
+    ) = (earlier, &mut result.verdict)
+        && same == step
+    {
+        *since = *first;
+    }
+    if node.seen.proof.as_ref() != Some(&result) {
+        node.seen.proof = Some(result);
+        tester.coordinator.wake.notify_one();
+    }
+}

@@ -1,0 +1,53 @@
+//! When the control planes' certificates end, and whether a renewal would help.
+
+use std::time::Duration;
+
+use drover_engine::Time;
+use drover_proto::now;
+
+use super::Fleet;
+use super::node::Node;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Long enough to wait for a rollout window, and for a person if it fails.
+const RENEW_AHEAD: Duration = Duration::from_secs(60 * 24 * 3600);
+
+pub fn first_expiry(fleet: &Fleet) -> Option<Time> {
+    fleet.nodes.values().filter_map(|node| node.certificates_expire).min()
+}
+
+pub fn is_near(expiry: Time) -> bool {
+    expiry.since(now()) < RENEW_AHEAD
+}
+
+pub fn renewal_advice(fleet: &Fleet, expiry: Time) -> &'static str {
+    match fleet.section() {
+        Some(_) if fleet.nodes.values().any(|it| is_beyond_kubeadm(fleet, it, expiry)) => {
+            "kubeadm could not renew it, so its CA is elsewhere; have that CA issue a new one"
+        }
+        Some(_) if expiry > now() => "run `drover certs renew`",
+        _ => "run `kubeadm certs renew all` on each control plane, and reboot it",
+    }
+}
+
+/// The node has had the last renewal, and its certificate ends when it did before.
+fn is_beyond_kubeadm(fleet: &Fleet, node: &Node, expiry: Time) -> bool {
+    let record = fleet.cluster_record();
+    let config = fleet.config(node.record.state.have.config);
+    node.certificates_expire == Some(expiry)
+        && record.renewed_before == Some(expiry)
+        && config.control_plane().is_some_and(|it| it.renewal == record.renewal)
+}
+
+/// A renewal restarts every control plane, so it needs one that it would reach and could help.
+fn would_gain_by_renewal(fleet: &Fleet, node: &Node) -> bool {
+    let is_left_out = node.goal.maintenance || node.record.state.skip.is_some();
+    let expiry = node.certificates_expire.filter(|it| is_near(*it));
+    !is_left_out && expiry.is_some_and(|it| !is_beyond_kubeadm(fleet, node, it))
+}
+
+pub fn is_renewal_due(fleet: &Fleet) -> bool {
+    fleet.section().is_some()
+        && now().since(fleet.cluster_record().renewed) > DAY
+        && fleet.nodes.values().any(|node| would_gain_by_renewal(fleet, node))
+}

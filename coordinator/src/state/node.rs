@@ -1,0 +1,194 @@
+//! One node: its record, and what lives only as long as this coordinator does.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use drover_engine::Time;
+use drover_engine::message::Report;
+use drover_engine::planner::{
+    Agent, Drain, GateRun, Goal, KubeView, Management, Observed, ProofRun, Stage, Wait,
+};
+use drover_proto::now;
+use drover_proto::text::one_line;
+use drover_proto::v1::{self, to_agent};
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::allowance::Allowance;
+use super::node_storage::Storage;
+use super::records::NodeRecord;
+use super::session::{MAX_CHECK_LINES, Session};
+
+pub struct Node {
+    // Stored.
+    pub(super) record: NodeRecord,
+    // Derived.
+    pub(super) goal: Goal,
+    pub(super) zone: String,
+    // Observed, and the tasks that work on it.
+    pub seen: Observed,
+    /// Whether this machine has had a Node, however briefly.
+    pub had_node: bool,
+    pub wait: Option<Wait>,
+    /// What its agent says that it is failing to do.
+    pub trouble: String,
+    /// Its settings that something else on the machine overrides.
+    pub rivals: Vec<v1::Rival>,
+    /// Another machine has shown up with this node's key.
+    pub impostor: Option<String>,
+    pub session: Option<Session>,
+    pub allowance: Allowance,
+    pub sync: Sync,
+    pub storage: Storage,
+    pub joining: Joining,
+    /// Of its control plane, as last reported.
+    pub certificates_expire: Option<Time>,
+    pub drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
+    pub gate: Option<(GateRun, AbortOnDropHandle<()>)>,
+    pub prover: Option<Box<crate::state::node::Prover>>,
+}
+
+/// How the node's join goes, as of the executor's last pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Joining {
+    #[default]
+    No,
+    Waiting(String),
+    Doing(String),
+    /// It is tried again, and at once after an apply or an outage of the API.
+    Failed(String),
+}
+
+/// Keeping the Node's labels, taints and cordon in step.
+#[derive(Default)]
+pub struct Sync {
+    pub due: bool,
+    pub running: bool,
+    pub error: Option<String>,
+    pub recent_repairs: VecDeque<Time>,
+    /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
+    pub conflict: Option<(Time, String)>,
+}
+
+impl Node {
+    pub(super) fn new(record: NodeRecord) -> Node {
+        Node {
+            record,
+            goal: Goal::default(),
+            zone: String::new(),
+            seen: Observed::new(KubeView::Unreachable, now()),
+            had_node: false,
+            wait: None,
+            trouble: String::new(),
+            rivals: Vec::new(),
+            impostor: None,
+            session: None,
+            allowance: Allowance::default(),
+            sync: Sync::default(),
+            storage: Storage::default(),
+            joining: Joining::No,
+            certificates_expire: None,
+            drain: None,
+            gate: None,
+            prover: None,
+        }
+    }
+
+    pub(super) fn set_record(&mut self, record: NodeRecord) {
+        if record.state.have.config != self.record.state.have.config {
+            // A check is about the way from what the node had then.
+            self.session.iter_mut().for_each(|session| session.checks.clear());
+            self.sync.conflict = None;
+            self.sync.recent_repairs.clear();
+        }
+        self.had_node &= record.key == self.record.key;
+        self.record = record;
+    }
+
+    /// What was found or begun under other rules no longer counts.
+    pub fn start_afresh(&mut self) {
+        (self.drain, self.gate, self.seen.gate, self.seen.assessment) = (None, None, None, None);
+        self.seen.drain = Drain::Waiting("the cordon".into());
+        if let Some(session) = &mut self.session {
+            session.checks.retain(|_, check| {
+                let answer = check.answer.borrow();
+                answer.as_ref().is_none_or(|it| it.problems.is_empty() && it.obstacles.is_empty())
+            });
+        }
+    }
+
+    /// Its agent is connected, and knows the proof and what the fleet's disks and keys need.
+    pub fn has_current_agent(&self) -> bool {
+        self.session.as_ref().is_some_and(|it| it.is_current)
+    }
+
+    /// Sends what its agent has not been told yet about its maintenance and its volumes' claims.
+    pub fn tell_agent(&mut self) {
+        let Some(session) = &mut self.session else { return };
+        let on = self.goal.maintenance;
+        if session.told_maintenance != Some(on)
+            && self.record.management != Management::Held
+            && session.send(to_agent::Message::Maintenance(v1::Maintenance { on }))
+        {
+            session.told_maintenance = Some(on);
+        }
+        session.tell_claims(&self.record.claims);
+    }
+
+    pub fn record(&self) -> &NodeRecord {
+        &self.record
+    }
+
+    pub fn goal(&self) -> Goal {
+        self.goal
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.record.state.stage() == Some(&Stage::Publishing)
+    }
+
+    /// What a report says besides the trial's state. Returns whether its storage is news.
+    pub fn take_remarks(&mut self, wire: v1::Report) -> bool {
+        self.trouble = one_line(&wire.trouble);
+        self.certificates_expire = wire.certificates_expire.map(Time);
+        let tidy = |rival: &v1::Rival| v1::Rival {
+            setting: one_line(&rival.setting),
+            value: rival.value.as_deref().map(one_line),
+            why: one_line(&rival.why),
+        };
+        self.rivals = wire.rivals.iter().take(MAX_CHECK_LINES).map(tidy).collect();
+        self.storage.set_report(wire.storage)
+    }
+
+    pub fn set_report(&mut self, report: Report) {
+        if let Some(session) =
+            self.session.as_mut().filter(|_| report.generation < self.record.state.generation)
+        {
+            // The agent may have been too busy to take the order.
+            session.sent = None;
+        }
+        self.seen.agent = match &self.seen.agent {
+            Agent::Connected { report: known, .. } if *known == report => return,
+            Agent::Connected { since, .. } => {
+                Agent::Connected { since: *since, report, reported: now() }
+            }
+            Agent::Offline { .. } => Agent::Connected { since: now(), report, reported: now() },
+        };
+        self.seen.assessment = None;
+        self.seen.judge(now());
+    }
+
+    pub fn disconnect(&mut self) {
+        self.session = None;
+        self.seen.agent = Agent::Offline { since: now() };
+        self.seen.assessment = None;
+        self.seen.judge(now());
+    }
+}
+
+/// Lasts as long as a node's job, so that its runs share the pod on the other node.
+pub struct Prover {
+    pub job: Time,
+    pub asked: watch::Sender<Option<ProofRun>>,
+    pub _task: AbortOnDropHandle<()>,
+}

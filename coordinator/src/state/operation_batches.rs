@@ -1,0 +1,125 @@
+//! Starts and moves operations, and stores whatever follows from a step in the same batch.
+
+use std::path::Path;
+
+use drover_engine::operation::{Operation, Outcome, State, Work};
+use drover_engine::planner::{Management, NodeState, Setback, Stage};
+use drover_proto::now;
+
+use super::Fleet;
+use super::batch::Batch;
+use super::records::NodeRecord;
+
+const ENDED_ONES_KEPT: usize = 100;
+
+impl Fleet {
+    /// Returns its number.
+    pub fn start_operation(&self, batch: &mut Batch, author: &str, work: Work) -> u64 {
+        let in_batch = batch.newest_operation;
+        let id = in_batch.max(self.operations.all().next_back().map(|it| it.id)).unwrap_or(0) + 1;
+        let operation = Operation::start(id, author, work, self.rollout().revision, now());
+        batch.newest_operation = Some(id);
+        batch.operations.push((id, Some(operation)));
+        id
+    }
+
+    /// Stores its new state, and in the same batch whatever follows from that.
+    pub fn update_operation(&self, batch: &mut Batch, operation: Operation) {
+        let outcome =
+            if let State::Ended(outcome) = &operation.state { Some(outcome) } else { None };
+        let record = || self.cluster_record().clone();
+        match (&operation.work, outcome) {
+            (Work::Join(join), None) if join.is_founding() => {
+                batch.lifecycle.get_or_insert_with(record).founder = Some(join.node.clone());
+            }
+            (Work::Reset(reset), Some(Outcome::Done(_))) => {
+                self.disown_machine(&reset.node, batch);
+                self.remove(&reset.node, batch);
+            }
+            (Work::Restore(restore), Some(_)) if restore.has_stopped => {
+                batch.lifecycle.get_or_insert_with(record).forget_what_a_restore_undoes();
+            }
+            (Work::Snapshot(snapshot), Some(Outcome::Done(_))) if snapshot.schedule.is_some() => {
+                batch.lifecycle.get_or_insert_with(record).last_snapshot = Some(now());
+            }
+            (Work::Release(release), Some(Outcome::Failed(_) | Outcome::CalledOff(_))) => {
+                self.edit_record(batch, &release.node, |record| {
+                    if record.management == Management::Released {
+                        record.management = release.before;
+                    }
+                });
+            }
+            (Work::Wipe(wipe), Some(Outcome::Done(_))) => {
+                self.edit_record(batch, &wipe.node, |record| record.disks.forget(&wipe.disk));
+            }
+            (Work::Recycle(volume), Some(Outcome::Done(_))) => {
+                let is_of_it =
+                    |key: &String| Path::new(key).starts_with(&volume.key) || *key == volume.path;
+                self.edit_record(batch, &volume.node, |record| {
+                    record.claims.retain(|key, _| !is_of_it(key))
+                });
+            }
+            (Work::Reboot(reboot), Some(Outcome::CalledOff(why))) => {
+                for name in &reboot.nodes {
+                    self.edit_record(batch, name, |it| _ = call_off_reboot(&mut it.state, why));
+                }
+            }
+            _ => {}
+        }
+        batch.operations.push((operation.id, Some(operation)));
+    }
+
+    /// Builds on what the batch holds for the node already. A node that is gone is left so.
+    pub fn edit_record(&self, batch: &mut Batch, name: &str, edit: impl FnOnce(&mut NodeRecord)) {
+        if let Some((_, record)) = batch.nodes.iter_mut().find(|(it, _)| it == name) {
+            if let Some(record) = record {
+                edit(record);
+            }
+        } else if let Some(node) = self.nodes.get(name) {
+            let mut record = node.record.clone();
+            edit(&mut record);
+            batch.nodes.extend((record != node.record).then(|| (name.to_owned(), Some(record))));
+        }
+    }
+
+    /// For every batch. What was asked of one machine must never reach the next one with its name.
+    pub(super) fn tidy_operations(&self, batch: &mut Batch) {
+        let is_gone = |name: &String, record: &Option<NodeRecord>| {
+            let known = self.nodes.get(name).map(|it| it.record.key);
+            known.is_some() && known != record.as_ref().map(|it| it.key)
+        };
+        for (name, _) in batch.nodes.iter().filter(|(name, record)| is_gone(name, record)) {
+            for operation in self.operations.open().filter(|it| it.work.node() == Some(name)) {
+                if batch.operations.iter().all(|(id, _)| *id != operation.id) {
+                    let why = Outcome::CalledOff(format!("{name} was removed or replaced"));
+                    batch.operations.push((operation.id, Some(operation.ended(why, now()))));
+                }
+            }
+        }
+        if !batch.operations.is_empty() {
+            let mut ended: Vec<_> = self.operations.all().filter(|it| !it.is_open()).collect();
+            ended.sort_by_key(|it| it.since);
+            // The newest number stays, so that none is used twice.
+            let newest = self.operations.all().next_back().map(|it| it.id);
+            let old = ended.iter().rev().skip(ENDED_ONES_KEPT).filter(|it| Some(it.id) != newest);
+            batch.operations.extend(old.map(|it| (it.id, None)));
+        }
+    }
+}
+
+/// Returns whether there was one that had not got past its drain.
+pub fn call_off_reboot(state: &mut NodeState, why: &str) -> bool {
+    let in_time = state.reboot_due
+        && state.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
+    if in_time {
+        state.setback = Some(Setback {
+            config: state.have.config,
+            at: now(),
+            why: why.to_owned(),
+            attempts: 0,
+            retry_at: Some(now()),
+        });
+        state.reboot_due = false;
+    }
+    in_time
+}

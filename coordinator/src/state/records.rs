@@ -1,0 +1,246 @@
+//! What is stored, as JSON. Changing any of it means a new [`FORMAT`] and a migration, unless the
+//! change is an added field with a default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use drover_engine::Time;
+use drover_engine::planner::{Direction, Management, NodeState, Rollout, RolloutState};
+use drover_proto::phase::RolloutPhase;
+use drover_proto::v1::Facts;
+use drover_spec::{Digest, NodeIdentity};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::disk_history::DiskHistory;
+use crate::kubernetes::objects::ObjectName;
+use crate::store::StoreError;
+
+pub const FORMAT: u32 = 1;
+
+/// Takes plain JSON, since a newer format's [`Meta`] may have any other shape.
+pub fn refuse_newer(meta: &serde_json::Value) -> Result<(), StoreError> {
+    let found = meta["format"].as_u64().unwrap_or_default().try_into().unwrap_or(u32::MAX);
+    if found > FORMAT { Err(StoreError::Newer { found, known: FORMAT }) } else { Ok(()) }
+}
+
+/// Rewritten by every transaction, which makes a second writer fail.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Meta {
+    pub format: u32,
+    /// Agents obey only the coordinator that enrolled them.
+    pub coordinator: String,
+    pub transactions: u64,
+    /// Set by a restore, until the first coordinator on it has put every node on hold.
+    pub restored: bool,
+    /// The highest version of any secret that was removed. A new secret starts above it, since a node
+    /// that was away may still hold the old value under the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spent_secret_version: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRecord {
+    /// The digest of the node's public key. A certificate for any other is revoked.
+    pub key: Digest,
+    pub token: Digest,
+    pub token_pool: Option<String>,
+    /// Its token named it, as a control-plane node's must.
+    pub named_by_token: bool,
+    /// As of enrollment, so that a node cannot talk its way into another pool.
+    pub addresses: Vec<IpAddr>,
+    pub certificate_expires: Time,
+    /// The CA of the newest certificate that the node is known to have stored.
+    pub issuer: String,
+    pub facts: Facts,
+    pub management: Management,
+    pub state: NodeState,
+    #[serde(default, skip_serializing_if = "DiskHistory::is_empty")]
+    pub disks: DiskHistory,
+    /// By a volume's key, the claim that had it. Recycling the volume ends the entry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, String>,
+    /// Format 1's mark of a reset that was cut short. Opening the store makes that an operation.
+    #[serde(default, skip_serializing)]
+    pub leaving: bool,
+    /// Where it enrolled from, if its token came by network boot, which anyone there could have asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seeded_from: Option<IpAddr>,
+}
+
+/// What is left of a node that was removed, until its name enrolls again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FormerNode {
+    pub key: Digest,
+    pub disks: DiskHistory,
+    pub claims: BTreeMap<String, String>,
+}
+
+impl NodeRecord {
+    pub fn identity<'a>(&'a self, name: &'a str) -> NodeIdentity<'a> {
+        NodeIdentity { name, addresses: &self.addresses, token_pool: self.token_pool.as_deref() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenRecord {
+    pub pool: Option<String>,
+    pub node: Option<String>,
+    pub replace: bool,
+    pub expires: Time,
+    pub uses_left: u32,
+    #[serde(default)]
+    pub max_nodes: Option<u32>,
+    /// Anywhere, if there is none.
+    #[serde(default)]
+    pub networks: Vec<IpNet>,
+    #[serde(default)]
+    pub is_for_seed: bool,
+}
+
+impl TokenRecord {
+    pub fn is_usable(&self) -> bool {
+        self.uses_left > 0 && self.expires > drover_proto::now()
+    }
+}
+
+/// The text is stored apart, and read only when it is needed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: u64,
+    pub author: String,
+    pub time: Time,
+    pub meaning: Digest,
+    pub outcome: Outcome,
+    pub message: String,
+    /// The version of each secret that it names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, u64>,
+    /// How often the control planes' certificates had been renewed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<u64>,
+    /// The revision whose work Drover made this one to finish.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<u64>,
+    /// What it is for, if no one applied a spec to make it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SecretRecord {
+    /// Nonce and ciphertext, in hex. Older versions stay while a revision may need them.
+    pub versions: BTreeMap<u64, String>,
+    pub updated: Time,
+}
+
+impl SecretRecord {
+    pub fn newest(&self) -> u64 {
+        self.versions.keys().next_back().copied().unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Running,
+    Paused,
+    RollingBack,
+    Completed,
+    RolledBack,
+    Aborted,
+    Superseded,
+}
+
+impl Outcome {
+    pub const OF_A_ROLLOUT: [Outcome; 6] = {
+        use Outcome::*;
+        [Running, Paused, RollingBack, Completed, RolledBack, Aborted]
+    };
+
+    pub fn of(rollout: &Rollout) -> Outcome {
+        match (&rollout.state, &rollout.direction) {
+            (RolloutState::Running, Direction::Forward) => Outcome::Running,
+            (RolloutState::Running, Direction::Back { .. }) => Outcome::RollingBack,
+            (RolloutState::Paused { .. }, _) => Outcome::Paused,
+            (RolloutState::Done, Direction::Forward) => Outcome::Completed,
+            (RolloutState::Done, Direction::Back { .. }) => Outcome::RolledBack,
+            (RolloutState::Aborted, _) => Outcome::Aborted,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        let phase = match self {
+            Outcome::Running => RolloutPhase::Running,
+            Outcome::Paused => RolloutPhase::Paused,
+            Outcome::RollingBack => RolloutPhase::RollingBack,
+            Outcome::Completed => RolloutPhase::Completed,
+            Outcome::RolledBack => RolloutPhase::RolledBack,
+            Outcome::Aborted => RolloutPhase::Aborted,
+            Outcome::Superseded => RolloutPhase::Superseded,
+        };
+        phase.as_str()
+    }
+}
+
+/// Why a rollout is paused or going back, and whether a failure caused that.
+pub fn cause_of(rollout: &Rollout) -> (String, bool) {
+    match (&rollout.state, &rollout.direction) {
+        (RolloutState::Paused { why, fault, .. }, Direction::Forward) => (why.clone(), *fault),
+        (RolloutState::Paused { why, fault, .. }, Direction::Back { why: first, .. }) => {
+            (format!("{why} (while rolling back after: {first})"), *fault)
+        }
+        (_, Direction::Back { why, fault }) => (why.clone(), *fault),
+        (_, Direction::Forward) => (String::new(), false),
+    }
+}
+
+pub type Secrets = BTreeMap<String, SecretRecord>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterRecord {
+    /// Stored before it runs `kubeadm init`, so that no second node ever does.
+    pub founder: Option<String>,
+    /// The coordinator has had credentials of its own for it.
+    pub exists: bool,
+    pub renewal: u64,
+    pub renewed: Time,
+    /// The first expiry when that renewal began.
+    pub renewed_before: Option<Time>,
+    pub last_snapshot: Option<Time>,
+    /// The version of the keyring after which every Secret was written again.
+    pub rewritten: u64,
+    /// Of the objects that were last applied in full.
+    pub applied: Option<Digest>,
+    /// Those that Drover may have made.
+    pub objects: BTreeSet<ObjectName>,
+    /// The APIServices among them that came with an add-on.
+    pub of_addons: BTreeSet<ObjectName>,
+    pub proxy_fields: BTreeSet<String>,
+    /// Format 1's mark of a restore that was cut short. It is only read.
+    #[serde(skip_serializing)]
+    pub restoring: bool,
+    /// When the last backup with the vault's key was taken.
+    pub backed_up: Time,
+}
+
+impl ClusterRecord {
+    /// What Drover has done in the cluster since the snapshot may be gone, and is done again.
+    pub fn forget_what_a_restore_undoes(&mut self) {
+        self.applied = None;
+        self.rewritten = 0;
+    }
+}
+
+/// The configs that a record refers to, which must be stored with it.
+pub fn configs_of(record: &NodeRecord) -> impl Iterator<Item = Digest> + use<> {
+    let had =
+        if let Management::Managed { had, .. } = record.management { Some(had) } else { None };
+    [Some(record.state.have), record.state.job().map(|job| job.to), had]
+        .into_iter()
+        .flatten()
+        .map(|it| it.config)
+}

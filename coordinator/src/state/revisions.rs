@@ -1,0 +1,83 @@
+//! A new revision and its rollout, as a batch.
+
+use std::sync::Arc;
+
+use drover_engine::planner::Rollout;
+use drover_proto::now;
+use drover_spec::{Cluster, Digest, Source};
+
+use super::batch::Batch;
+use super::records::{Outcome, Revision};
+use super::{DROVER, Fleet};
+use crate::error::Error;
+
+/// Besides the last completed one, which a rollback may need.
+const KEPT_REVISIONS: usize = 100;
+
+impl Fleet {
+    pub fn add_revision(
+        &self,
+        sources: Vec<Source>,
+        cluster: Arc<Cluster>,
+        meaning: Digest,
+        author: String,
+        batch: &mut Batch,
+    ) {
+        let (number, fallback) = (self.rollout().revision + 1, self.rollout().last_completed());
+        let revision = Revision {
+            number,
+            author,
+            time: now(),
+            meaning,
+            outcome: Outcome::Running,
+            message: String::new(),
+            secrets: cluster.secrets().clone(),
+            renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),
+            continues: None,
+            purpose: None,
+        };
+        batch.revisions.insert(number, revision);
+        let older = self.revisions().keys().rev().skip(KEPT_REVISIONS - 1);
+        batch.forgotten_revisions.extend(older.filter(|&&number| number != fallback));
+        batch.spec = Some((number, sources, cluster));
+        batch.rollout = Some(Rollout::start(number, fallback, now()));
+    }
+
+    /// The spec in force once more, with other pins. No one has reviewed a plan, so it adopts no node
+    /// and chooses no disk.
+    pub async fn follow_up(
+        &self,
+        spec: Cluster,
+        author: &str,
+        purpose: &str,
+    ) -> Result<Batch, Error> {
+        let settled = self
+            .rollout()
+            .goal()
+            .filter(|_| !self.rollout().is_open() && self.on_hold().next().is_none());
+        let in_force = settled.ok_or(Error::Refused(
+            "the last rollout has not ended; finish it, or apply a spec".into(),
+        ))?;
+        let (number, meaning, mut batch) =
+            (self.rollout().revision + 1, spec.meaning(), Batch::default());
+        batch.note(author, "", &format!("started revision {number} {purpose}"));
+        self.add_revision(
+            self.sources(in_force).await?,
+            Arc::new(spec),
+            meaning,
+            author.into(),
+            &mut batch,
+        );
+        let first = self.revisions().get(&in_force).and_then(|it| it.continues).unwrap_or(in_force);
+        batch.revisions.entry(number).and_modify(|it| {
+            it.continues = Some(first).filter(|_| author == DROVER);
+            it.purpose = Some(purpose.into());
+        });
+        for (name, node) in self.nodes.iter().filter(|(_, node)| !node.record.disks.is_empty()) {
+            let mut record = node.record.clone();
+            record.disks.set(number, node.record.disks.at(in_force), in_force);
+            batch.nodes.push((name.clone(), Some(record)));
+        }
+        Ok(batch)
+    }
+}

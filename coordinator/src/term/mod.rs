@@ -1,0 +1,75 @@
+//! One term of leadership, and what both commands and the executor ask of the agents in it.
+
+pub mod access;
+pub mod control_planes;
+pub mod errand;
+pub mod failures;
+pub mod snapshot_keys;
+pub mod snapshots;
+pub mod view;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify, Semaphore, SetOnce, watch};
+
+use self::failures::Failures;
+use crate::state::lock::FleetLock;
+use crate::state::{self, Fleet};
+use crate::store::Store;
+use crate::trust::{pki, vault};
+use crate::{boot, kubernetes};
+
+/// For a command's effect to show, so that the next command meets it.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(15);
+
+/// One term of leadership. The next one starts from the store alone.
+pub struct Coordinator {
+    pub fleet: FleetLock,
+    pub store: Arc<dyn Store>,
+    pub ended: AtomicBool,
+    /// Shared with the listener, which outlives terms.
+    pub authority: watch::Sender<Arc<pki::Authority>>,
+    /// From the start, or once the cluster of a `kubernetes` section has given it credentials.
+    pub kubernetes: SetOnce<Arc<kubernetes::Kubernetes>>,
+    pub vault: Arc<vault::Vault>,
+    /// Asks the executor to run the planner.
+    pub wake: Arc<Notify>,
+    /// Tells watchers that it has.
+    pub ticked: watch::Sender<()>,
+    /// Marks each time that the Kubernetes API is lost from sight.
+    pub api_outages: watch::Sender<()>,
+    /// Bounds the handshakes that the proof asks for, so that it cannot fail by its own load.
+    pub new_connections: Semaphore,
+    pub enrollment_failures: Mutex<Failures>,
+    pub site: Arc<boot::Site>,
+}
+
+impl Coordinator {
+    /// The store fences its own writes. Whatever acts anywhere else asks this first.
+    pub fn is_leading(&self) -> bool {
+        !self.ended.load(Ordering::SeqCst) && self.store.is_leading()
+    }
+
+    /// Looks after each pass of the executor. Returns whether it came to hold in time.
+    pub async fn until(&self, patience: Duration, holds: impl Fn(&state::Fleet) -> bool) -> bool {
+        let mut ticked = self.ticked.subscribe();
+        let wait = async {
+            while !holds(&*self.fleet.lock().await) {
+                drop(ticked.changed().await);
+            }
+        };
+        tokio::time::timeout(patience, wait).await.is_ok()
+    }
+
+    /// Returns whether it came to hold in time.
+    pub async fn settle(&self, holds: impl Fn(&Fleet) -> bool) -> bool {
+        self.wake.notify_one();
+        self.until(SETTLE_PATIENCE, holds).await
+    }
+
+    pub fn authority(&self) -> Arc<pki::Authority> {
+        self.authority.borrow().clone()
+    }
+}

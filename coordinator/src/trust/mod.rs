@@ -1,0 +1,5 @@
+//! The certificate authority, and the vault of secrets.
+
+pub mod admin_file;
+pub mod pki;
+pub mod vault;
