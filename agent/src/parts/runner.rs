@@ -102,10 +102,10 @@ impl Parts {
         outcome
     }
 
-    /// From the last to the first, so that a disk that hangs does not hold up the kubelet's files.
+    /// The services come first, so that a disk that hangs does not hold up the kubelet's files.
     pub async fn repair(&self, confirmed: &NodeConfig) -> Repairs {
         let mut repairs = Repairs::default();
-        for part in self.0.iter().rev() {
+        for part in [self.of(Layer::Services), self.of(Layer::Machine)].concat() {
             let before = replaced::Before::read(part.own_files(confirmed));
             let outcome = part.repair(confirmed, &mut repairs).await;
             repairs.note_error(outcome);
@@ -245,7 +245,7 @@ mod tests {
         let (parts, _) = parts(&["kubelet", "mounts"]);
         let config = &NodeConfig::default();
         let repairs = parts.repair(config).await;
-        assert_eq!(repairs.notices(), ["kubelet", "plane", "files", "mounts", "disks"]);
+        assert_eq!(repairs.notices(), ["plane", "kubelet", "disks", "mounts", "files"]);
         assert_eq!(repairs.errors, ["kubelet failed", "mounts failed"]);
 
         let mut check = Check {

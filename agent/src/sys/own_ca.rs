@@ -16,9 +16,11 @@ use super::error::HostError;
 struct GivenOrSigned {
     given: Vec<CertificateDer<'static>>,
     chains: Arc<WebPkiServerVerifier>,
+    server: String,
 }
 
-pub fn trusting(pem: &str) -> Result<ClientConfig, HostError> {
+/// `server` is the host of its URL.
+pub fn trusting(pem: &str, server: &str) -> Result<ClientConfig, HostError> {
     let given: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(given.iter().cloned());
@@ -26,7 +28,8 @@ pub fn trusting(pem: &str) -> Result<ClientConfig, HostError> {
         WebPkiServerVerifier::builder_with_provider(roots.into(), crypto_provider().into()).build();
     let chains = chains
         .map_err(|_| HostError::Refused("`ca` holds no certificate that can be read".into()))?;
-    let verifier = Arc::new(GivenOrSigned { given, chains });
+    let verifier =
+        Arc::new(GivenOrSigned { given, chains, server: server.trim_matches(['[', ']']).into() });
     let config = ClientConfig::builder_with_provider(crypto_provider().into())
         .with_safe_default_protocol_versions();
     let config =
@@ -43,6 +46,11 @@ impl ServerCertVerifier for GivenOrSigned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        // An `https://` proxy on the way is judged by the machine's CAs.
+        if ServerName::try_from(&*self.server).is_ok_and(|server| server != *name) {
+            let machine = rustls_platform_verifier::Verifier::new(crypto_provider().into())?;
+            return machine.verify_server_cert(shown, intermediates, name, ocsp, now);
+        }
         if self.given.iter().any(|it| it == shown) {
             return Ok(ServerCertVerified::assertion());
         }
@@ -103,7 +111,7 @@ mod tests {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}/", listener.local_addr().unwrap());
         std::thread::spawn(move || {
-            for mut socket in listener.incoming().take(2).flatten() {
+            for mut socket in listener.incoming().take(3).flatten() {
                 let mut session = ServerConnection::new(server.clone()).unwrap();
                 let mut stream = Stream::new(&mut session, &mut socket);
                 if stream.read(&mut [0; 4096]).is_ok() {
@@ -111,10 +119,15 @@ mod tests {
                 }
             }
         });
-        for (pem, is_trusted) in [(shown.pem(), true), (own_ca().0.pem(), false)] {
+        let cases = [
+            (shown.pem(), "127.0.0.1", true),
+            (own_ca().0.pem(), "127.0.0.1", false),
+            (shown.pem(), "another.invalid", false),
+        ];
+        for (pem, server, is_trusted) in cases {
             let client = reqwest::Client::builder()
                 .no_proxy()
-                .tls_backend_preconfigured(trusting(&pem).unwrap());
+                .tls_backend_preconfigured(trusting(&pem, server).unwrap());
             assert_eq!(client.build().unwrap().get(&url).send().await.is_ok(), is_trusted);
         }
     }

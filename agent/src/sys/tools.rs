@@ -1,4 +1,4 @@
-//! Commands that reach the network through the config's proxy.
+//! Commands and HTTP clients that reach the network through the config's proxy.
 
 use std::path::Path;
 use std::time::Duration;

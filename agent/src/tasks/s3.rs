@@ -13,6 +13,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response};
 use rusty_s3::actions::list_objects_v2::{ListObjectsContent, ListObjectsV2};
 use rusty_s3::{Credentials, S3Action, UrlStyle};
+use tokio::io::AsyncSeekExt;
 
 use crate::sys::error::HostError;
 use crate::sys::tools::Tools;
@@ -22,7 +23,10 @@ const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 const ENDINGS: &str = "/etc/kubernetes/drover/snapshot-endings";
 /// A request must begin within this time of its signature.
 const SIGNATURE_LIFE: Duration = Duration::from_secs(900);
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+/// The last bytes may still be in the kernel's buffers, and the server checks the whole before it answers.
+const UPLOAD_STALL: Duration = Duration::from_secs(150);
+const LISTING: &str = "<ListBucketResult";
+const AWS_LISTING: &str = r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">"#;
 
 pub struct S3 {
     settings: Bucket,
@@ -93,7 +97,10 @@ impl S3 {
     fn client(&self, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Client, HostError> {
         match &self.settings.ca {
             Some(pem) => Ok(adjust(self.tools.http()?)
-                .tls_backend_preconfigured(own_ca::trusting(pem)?)
+                .tls_backend_preconfigured(own_ca::trusting(
+                    pem,
+                    self.bucket.base_url().host_str().unwrap_or_default(),
+                )?)
                 .build()?),
             None => self.tools.client(adjust),
         }
@@ -134,13 +141,16 @@ impl S3 {
         let key = self.key(name);
         let mut upload = self.bucket.put_object(Some(&self.login), &key);
         upload.headers_mut().insert("content-md5", md5.to_owned());
-        // No answer comes until the whole body is sent, so a wait for one is no stall.
-        let client = self.client(|it| it.redirect(Policy::none()).timeout(UPLOAD_PATIENCE))?;
+        let same_file = file.try_clone().await.map_err(FileError::on("read", path))?;
+        let client = self.client(|it| it.redirect(Policy::none()))?;
         let request = client
             .put(upload.sign(SIGNATURE_LIFE))
             .header("content-md5", md5)
             .header("content-length", size);
-        self.send(request.body(file)).await.map(drop)
+        tokio::select! {
+            sent = self.send(request.body(file)) => sent.map(drop),
+            () = stops_being_read(same_file, UPLOAD_STALL) => Err(self.failure("the upload has stalled")),
+        }
     }
 
     /// With no `object`, the server says what is wrong with that name.
@@ -171,7 +181,7 @@ impl S3 {
             }
             let text =
                 self.send(self.reader()?.get(listing.sign(SIGNATURE_LIFE))).await?.text().await?;
-            let page = ListObjectsV2::parse_response(&text)
+            let page = ListObjectsV2::parse_response(&in_aws_namespace(&text))
                 .map_err(|error| self.failure(format!("its listing cannot be read ({error})")))?;
             found.extend(page.contents.into_iter().filter_map(|it| self.as_snapshot(it)));
             if page.next_continuation_token.is_none() || page.next_continuation_token == token {
@@ -193,5 +203,43 @@ impl S3 {
             places: vec!["s3".into()],
         };
         Some(Object { snapshot, key: listed.key })
+    }
+}
+
+/// No answer comes until the whole body is sent, so only the place in the file shows progress.
+async fn stops_being_read(mut file: tokio::fs::File, limit: Duration) {
+    let mut before = None;
+    loop {
+        let place = file.stream_position().await.ok();
+        if place == before {
+            return;
+        }
+        before = place;
+        tokio::time::sleep(limit).await;
+    }
+}
+
+/// The library reads only AWS's namespace. Google has its own, and some servers give none.
+fn in_aws_namespace(listing: &str) -> String {
+    match listing.split_once(LISTING).and_then(|(_, rest)| rest.split_once('>')) {
+        Some((_, body)) => format!("{AWS_LISTING}{body}"),
+        None => listing.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_is_read_in_any_namespace() {
+        for namespace in ["", " xmlns='http://doc.s3.amazonaws.com/2006-03-01'"] {
+            let listing = format!(
+                "<?xml version='1.0'?><ListBucketResult{namespace}><Name>b</Name>\
+                 <Contents><Key>a.db</Key><Generation>1</Generation><Size>3</Size></Contents></ListBucketResult>"
+            );
+            let page = ListObjectsV2::parse_response(&in_aws_namespace(&listing)).unwrap();
+            assert_eq!(page.contents[0].key, "a.db");
+        }
     }
 }

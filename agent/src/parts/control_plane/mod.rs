@@ -8,7 +8,7 @@ mod check;
 pub mod drift;
 pub mod vip;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use async_trait::async_trait;
 use drover_proto::durable::{self, PRIVATE};
@@ -39,10 +39,6 @@ pub struct ControlPlanePods(pub Systemd);
 impl Part for ControlPlanePods {
     fn layer(&self) -> Layer {
         Layer::Services
-    }
-
-    fn own_files(&self, _: &NodeConfig) -> Vec<PathBuf> {
-        durable::children(Path::new(files::FOLDER)).collect()
     }
 
     async fn check(&self, check: &mut Check<'_>) -> Result<(), HostError> {

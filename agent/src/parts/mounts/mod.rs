@@ -1,4 +1,4 @@
-//! Mounts, as systemd units. Nothing here ever writes to a device or deletes what a mount holds.
+//! Mounts, as systemd units. Nothing here formats a device.
 
 mod check;
 mod compare;

@@ -14,7 +14,7 @@ use crate::sys::reading::read_yaml;
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 /// kubeadm sets these for each node, or each release.
 const PER_NODE: [&str; 3] = ["apiVersion", "kind", "containerRuntimeEndpoint"];
-const SYSTEMD_RESOLVER: &str = "/run/systemd/resolve/resolv.conf";
+pub const SYSTEMD_RESOLVER: &str = "/run/systemd/resolve/resolv.conf";
 /// These follow from the member's name and peers, or change with the release.
 const ETCD_OWN: [&str; 7] = [
     "name",
@@ -53,31 +53,34 @@ async fn get_as_kubelet(url: &str) -> Result<Value, HostError> {
     Ok(serde_json::from_slice(&body).unwrap_or_default())
 }
 
-/// The fields of the node's own config that the cluster's has otherwise, and the spec does not set.
-pub fn kubelet_differences(own: &Value, cluster: &Value, spec: &Value) -> Vec<String> {
+/// The fields of the config `one` that `other` has otherwise, and the spec does not set. kubeadm names systemd's
+/// resolver by itself where that runs, so with `has_resolved` that value is no difference.
+pub fn kubelet_differences(
+    one: &Value,
+    other: &Value,
+    spec: &Value,
+    has_resolved: bool,
+) -> Vec<String> {
     let mut found = Vec::new();
-    for (key, value) in own.as_object().into_iter().flatten() {
-        // Go writes these for a field that is not set.
-        let is_unset = cluster[key].is_null()
-            && [json!("0s"), json!(""), json!("0"), Value::Null].contains(value);
+    for (key, value) in one.as_object().into_iter().flatten() {
+        if PER_NODE.contains(&&**key) || (has_resolved && value == SYSTEMD_RESOLVER) {
+            continue;
+        }
+        let is_unset = other[key].is_null() && is_written_for_unset(key, value);
         if value.is_object() {
-            let inner = kubelet_differences(value, &cluster[key], &spec[key]);
-            found.extend(
-                inner
-                    .iter()
-                    .filter(|_| !PER_NODE.contains(&&**key))
-                    .map(|it| format!("{key}.{it}")),
-            );
-        } else if *value != cluster[key]
-            && spec[key].is_null()
-            && !is_unset
-            && !PER_NODE.contains(&&**key)
-            && value != SYSTEMD_RESOLVER
-        {
+            let inner = kubelet_differences(value, &other[key], &spec[key], has_resolved);
+            found.extend(inner.iter().map(|it| format!("{key}.{it}")));
+        } else if *value != other[key] && spec[key].is_null() && !is_unset {
             found.push(key.clone());
         }
     }
     found
+}
+
+/// Go writes these for a field that is not set. Most numbers it leaves out, and there a 0 has a meaning.
+fn is_written_for_unset(key: &str, value: &Value) -> bool {
+    [json!("0s"), json!(""), json!("0"), Value::Null].contains(value)
+        || (["verbosity", "flushFrequency"].contains(&key) && *value == 0)
 }
 
 /// `live` with only what kubeadm would give it. `kubeadm upgrade diff` leaves etcd out.
@@ -153,8 +156,17 @@ mod tests {
     fn a_nodes_own_field_differs_unless_the_spec_keeps_it() {
         let own = json!({"maxPods": 50, "failSwapOn": false, "syncFrequency": "0s", "evictionHard": {"a": "1", "b": "2"}, "cgroupDriver": "systemd"});
         let cluster = json!({"evictionHard": {"a": "1"}, "cgroupDriver": "systemd"});
-        let mut found = kubelet_differences(&own, &cluster, &json!({"maxPods": 50}));
+        let mut found = kubelet_differences(&own, &cluster, &json!({"maxPods": 50}), true);
         found.sort();
         assert_eq!(found, ["evictionHard.b", "failSwapOn"]);
+    }
+
+    #[test]
+    fn a_resolver_that_the_node_lacks_differs_and_an_unset_number_does_not() {
+        let cluster = json!({"resolvConf": SYSTEMD_RESOLVER, "logging": {"verbosity": 0, "flushFrequency": 0}});
+        let found =
+            |has_resolved| kubelet_differences(&cluster, &json!({}), &json!({}), has_resolved);
+        assert_eq!(found(false), ["resolvConf"]);
+        assert!(found(true).is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! What someone has put into a manifest. An upgrade writes each manifest anew, without it.
+//! Edits by hand to the manifests and the kubelet's config. An upgrade writes those files anew, without the edits.
 
 use std::path::Path;
 
@@ -20,9 +20,7 @@ pub const UNDER_WAY: &str = "/var/lib/drover-agent/upgrading";
 async fn diff(running: Release) -> Result<String, HostError> {
     let own =
         program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
-    if Path::new(crate::parts::upgrade::hand_edits::UNDER_WAY).exists()
-        && own.trim() != format!("v{running}")
-    {
+    if Path::new(UNDER_WAY).exists() && own.trim() != format!("v{running}") {
         return Ok(String::new());
     }
     let mut kubeadm = Command::new("kubeadm");
@@ -47,7 +45,7 @@ pub async fn lost_in_upgrade(
             (Component::Etcd, _) => {
                 let (cluster, server) = (
                     cluster_config::read("kubeadm-config", "ClusterConfiguration").await?,
-                    crate::sys::kubeadm::manifest::api_server()?,
+                    manifest::api_server()?,
                 );
                 cluster_config::fresh_etcd(
                     &live,
@@ -63,17 +61,18 @@ pub async fn lost_in_upgrade(
             })?,
         };
         // As in kubeadm's patches, which leave out what the file has by itself.
-        let lost = lost(&live, &fresh.with(&Overlay::wanted(confirmed, component, Some(&live))));
-        let returning = taken_out(&live, &fresh);
+        let overlay = Overlay::wanted(confirmed, component, Some(&live));
+        let lost = lost(&live, &fresh.with(&overlay));
+        let returning = taken_out(&live.with(&overlay), &fresh);
         if !returning.is_empty() {
             problems.push(format!(
-                "the upgrade would bring back {}, which {path} lacks; put that into the file, or take it out of the ConfigMap kubeadm-config",
+                "the upgrade would bring back {}, which {path} lacks; put that into the file or, in an apply of its own, the spec, or take it out of the ConfigMap kubeadm-config",
                 returning.join(", ")
             ));
         }
         if !lost.is_empty() {
             problems.push(format!(
-                "the upgrade would drop {}, which only {path} has; put that in the ConfigMap kubeadm-config, or move it from the file to the spec in an apply of its own",
+                "the upgrade would drop {}, which only {path} has; put that in the ConfigMap kubeadm-config and every control plane's manifest, or move it from the file to the spec in an apply of its own",
                 lost.join(", ")
             ));
         }
@@ -86,8 +85,9 @@ pub async fn lost_from_kubelet(candidate: &NodeConfig) -> Result<Vec<String>, Ho
     let own = read_yaml(KUBELET_CONFIG)?;
     let cluster = cluster_config::read("kubelet-config", "kubelet").await?;
     let spec = candidate.kubelet.config.clone().into();
-    let lost = cluster_config::kubelet_differences(&own, &cluster, &spec);
-    let mut returning = cluster_config::kubelet_differences(&cluster, &own, &spec);
+    let has_resolved = Path::new(cluster_config::SYSTEMD_RESOLVER).exists();
+    let lost = cluster_config::kubelet_differences(&own, &cluster, &spec, true);
+    let mut returning = cluster_config::kubelet_differences(&cluster, &own, &spec, has_resolved);
     returning.retain(|it| !lost.contains(it));
     let mut problems = Vec::new();
     if !lost.is_empty() {
@@ -198,6 +198,8 @@ mod tests {
         assert_eq!(lost_with(all), [""; 0]);
         assert!(taken_out(&edited, &fresh).is_empty());
         assert_eq!(taken_out(&fresh, &edited), ["--new"]);
+        let in_spec = fresh.with(&Overlay::of_api_server("{args: {new: y}}", None));
+        assert!(taken_out(&in_spec, &edited).is_empty());
         assert_eq!(lost_with(&all.replace("/m", "'/other:/m'")), ["the mount /m"]);
     }
 }
