@@ -310,8 +310,8 @@ impl Process {
         coordinator.ended.store(true, Ordering::SeqCst);
         self.leadership.send_replace(Leadership::Elsewhere(String::new()));
         tasks.shutdown().await;
-        // Ends every stream and task, which sends agents and watchers looking for the next leader.
-        coordinator.fleet.lock().await.nodes.clear();
+        // This sends agents and watchers looking for the next leader.
+        coordinator.fleet.end_term().await;
         coordinator.ticked.send_replace(());
         Ok(ended.unwrap_or(Ok(()))?)
     }

@@ -164,7 +164,7 @@ impl admin_server::Admin for Api {
     }
 
     async fn get_status(&self, _: Request<v1::Query>) -> Reply<v1::Status> {
-        Ok(Response::new(self.leader()?.fleet.read().await.status()))
+        Ok(Response::new(self.leader()?.fleet.read_between_passes().await.status()))
     }
 
     async fn explain(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Explanation> {

@@ -17,9 +17,9 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::commands::enroll::tidy;
 use crate::error::Error;
 use crate::state::batch::Batch;
+use crate::state::facts::tidy;
 use crate::state::node::Node;
 use crate::state::records::NodeRecord;
 use crate::state::session::Session;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_engine::message::{Generation, Version};
 use drover_engine::planner::{Management, NodeState};
-use drover_proto::text::{error_chain, one_line, timestamp};
+use drover_proto::text::{error_chain, timestamp};
 use drover_proto::{now, v1};
 use drover_spec::names::check_node_name;
 use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
@@ -13,6 +13,7 @@ use drover_spec::{Cluster, Digest, MAX_NODES, NodeConfig};
 use super::tokens::UNLIMITED;
 use crate::error::Error;
 use crate::state::batch::Batch;
+use crate::state::facts::tidy;
 use crate::state::lock::Writing;
 use crate::state::records::{FormerNode, NodeRecord, TokenRecord};
 use crate::state::{DROVER, Fleet};
@@ -22,7 +23,6 @@ use crate::trust::pki::RequestedKey;
 const REFUSED: &str = "refused an enrollment";
 /// Anyone can cause one, so they make room for each other and push no other event out.
 const KEPT_REFUSALS: usize = 200;
-const MAX_LISTED: usize = 256;
 const NEW_TOKEN: &str = "get another with `drover token create`";
 
 impl Coordinator {
@@ -242,32 +242,4 @@ fn check_claim(
         )));
     }
     Ok(())
-}
-
-/// Facts are a node's own claims, and end up in terminals.
-pub fn tidy(mut facts: v1::Facts) -> v1::Facts {
-    facts.addresses.truncate(MAX_LISTED);
-    facts.macs.truncate(MAX_LISTED);
-    facts.disks.truncate(MAX_LISTED);
-    let v1::Facts {
-        hostname,
-        machine_id,
-        os,
-        kernel,
-        architecture,
-        kubelet_version,
-        agent_version,
-        addresses,
-        macs,
-        disks,
-        ..
-    } = &mut facts;
-    let of_disks = disks.iter_mut().flat_map(|disk| {
-        [&mut disk.name, &mut disk.model, &mut disk.serial, &mut disk.wwid, &mut disk.unique]
-    });
-    let texts = [hostname, machine_id, os, kernel, architecture, kubelet_version, agent_version];
-    for text in texts.into_iter().chain(addresses).chain(macs).chain(of_disks) {
-        *text = one_line(text).chars().take(MAX_LISTED).collect();
-    }
-    facts
 }

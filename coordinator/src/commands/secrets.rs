@@ -12,8 +12,6 @@ use crate::state::records::SecretRecord;
 use crate::term::Coordinator;
 
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
-/// For one spec, so that all of a node's fit into one message.
-pub const MAX_SPEC_SECRET_BYTES: usize = 2 << 20;
 const MAX_SECRETS: usize = 1_000;
 
 /// No spec can name it, and no node is sent it with its settings.

@@ -20,10 +20,6 @@ use crate::trust::pki::{ADMIN, Authority, Ca, RequestedKey, Trust, User};
 
 const MAX_USERS: usize = 1000;
 const LONGEST_TTL: Duration = Duration::from_secs(5 * 365 * 24 * 3600);
-/// Sooner than a command that uses the file would renew it.
-pub const ADMIN_FILE_LIFE: Duration = Duration::from_secs(6 * 24 * 3600);
-/// Spreads a fleet's renewals out, at about 300 a second.
-pub const RENEWAL_MILLIS_PER_NODE: u64 = 3;
 
 impl Coordinator {
     pub async fn add_user(

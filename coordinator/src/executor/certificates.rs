@@ -2,9 +2,11 @@
 
 use drover_proto::v1::{self, to_agent};
 
-use crate::commands::trust::RENEWAL_MILLIS_PER_NODE;
 use crate::state::node::Node;
 use crate::trust::pki::Authority;
+
+/// Spreads a fleet's renewals out, at about 300 a second.
+const RENEWAL_MILLIS_PER_NODE: u64 = 3;
 
 /// Ends a stream whose certificate no longer counts, and tells an agent when the CAs have changed.
 pub fn keep_current(authority: &Authority, node: &mut Node, fleet_size: usize) {

@@ -43,6 +43,7 @@ async fn report(coordinator: &Coordinator, failure: String) -> Result<(), Error>
     let mut fleet = coordinator.fleet.lock().await;
     let mut batch = Batch::default();
     batch.warn(DROVER, "", &failure);
+    let failure = (fleet.rollout().revision, failure);
     if fleet.observed.credentials_failure.replace(failure.clone()) != Some(failure) {
         fleet.commit(batch).await?;
     }

@@ -87,7 +87,11 @@ pub async fn perform(
         }
         Effect::Cluster(step) => return cluster::perform(coordinator, step).await,
         Effect::WipeDisk { node, disk } => {
-            coordinator.errand_once(&node, key, v1::errand::Task::WipeDisk(disk)).await?;
+            // The request may have waited for long, and someone may have taken the disk since.
+            let request = v1::DiskRequest { node, disk };
+            coordinator.check_wipe(&request).await?;
+            let task = v1::errand::Task::WipeDisk(request.disk);
+            coordinator.errand_once(&request.node, key, task).await?;
         }
         Effect::DeleteVolume { name, key } => {
             recycling::delete_volume(coordinator, &name, &key).await?

@@ -66,6 +66,7 @@ impl Coordinator {
             let listed =
                 Api::<Secret>::all(client.clone()).list_metadata(&page).await.map_err(refused)?;
             for secret in &listed.items {
+                self.stop_if_held().await?;
                 let api = Api::<Secret>::namespaced(
                     client.clone(),
                     &secret.namespace().unwrap_or_default(),

@@ -73,8 +73,8 @@ impl Coordinator {
 
 impl Run<'_> {
     async fn stop_if_outdated(&self) -> Result<(), Error> {
-        let is_current = self.coordinator.is_leading()
-            && self.coordinator.fleet.lock().await.rollout().revision == self.revision;
+        self.coordinator.stop_if_held().await?;
+        let is_current = self.coordinator.fleet.read().await.rollout().revision == self.revision;
         if is_current { Ok(()) } else { Err(Error::Refused("a newer revision has come".into())) }
     }
 

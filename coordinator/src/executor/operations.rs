@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::operation::{
-    self, Activity, ClusterStep, ClusterWork, Decision, Effect, Join, Operation, Reason, Role,
-    Schedule, Snapshot, Work,
+    self, Activity, ClusterStep, Decision, Effect, Join, Operation, Reason, Role, Schedule,
+    Snapshot, Work,
 };
 use drover_engine::planner::{Management, Wait};
 use drover_proto::now;
@@ -47,8 +47,7 @@ pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
     if let Some(step) = cluster_step.filter(|_| batch.operations.is_empty() && !is_at_work)
         && due::held_back(fleet, step).is_none()
     {
-        let work = ClusterWork { step: step.clone(), revision: fleet.rollout().revision };
-        fleet.start_operation(&mut batch, DROVER, Work::Cluster(work));
+        fleet.start_operation(&mut batch, DROVER, due::work_for(fleet, step));
     }
     batch
 }

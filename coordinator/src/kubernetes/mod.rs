@@ -1,8 +1,6 @@
-//! The coordinator's view of the Kubernetes API and its work there, under the roles in `packaging/kubernetes`.
+//! The client of the Kubernetes API, under the roles in `packaging/kubernetes`, and pure judgements of its objects.
 //!
-//! [`watch`] fills the [`cache`]. [`sync`], [`drain`] and [`gates`] each act for one node and write
-//! their results back for the planner. [`ownership`], [`pods`], [`selects`] and [`budgets`] only decide.
-//! [`volumes`] has all three parts for PersistentVolumes.
+//! The executor fills the [`cache`], and acts on those judgements.
 
 pub mod bootstrap;
 pub mod budgets;

@@ -244,10 +244,13 @@ fn objects_step(fleet: &Fleet) -> Option<ClusterStep> {
     is_due.then_some(ClusterStep::ApplyObjects(wanted))
 }
 
+pub fn work_for(fleet: &Fleet, step: &ClusterStep) -> Work {
+    Work::Cluster(ClusterWork { step: step.clone(), revision: fleet.rollout().revision })
+}
+
 /// The last operation for `step`, if it was called off a short while ago, and under this revision.
 pub fn held_back<'a>(fleet: &'a Fleet, step: &ClusterStep) -> Option<&'a Operation> {
-    let work =
-        Work::Cluster(ClusterWork { step: step.clone(), revision: fleet.rollout().revision });
+    let work = work_for(fleet, step);
     let last = fleet.operations.all().rev().find(|it| it.work == work)?;
     let is_called_off = matches!(last.state, State::Ended(Outcome::CalledOff(_))) && last.paused;
     (is_called_off && now().since(last.since) < HELD_BACK_FOR).then_some(last)
@@ -255,10 +258,10 @@ pub fn held_back<'a>(fleet: &'a Fleet, step: &ClusterStep) -> Option<&'a Operati
 
 fn cluster_failure(fleet: &Fleet) -> Option<String> {
     if fleet.pass().needs_credentials {
-        return fleet.observed.credentials_failure.clone();
+        let (revision, failure) = fleet.observed.credentials_failure.clone()?;
+        return (revision == fleet.rollout().revision).then_some(failure);
     }
-    let step =
-        fleet.pass().cluster_step.as_ref().filter(|it| **it != ClusterStep::RenewCertificates)?;
+    let step = fleet.pass().cluster_step.as_ref()?;
     if let Some(operation) = held_back(fleet, step) {
         let until = timestamp(operation.since + HELD_BACK_FOR);
         return Some(format!(
@@ -266,18 +269,18 @@ fn cluster_failure(fleet: &Fleet) -> Option<String> {
             step.describe()
         ));
     }
-    let mut open = fleet.operations.open().filter(|it| matches!(it.work, Work::Cluster(_)));
-    open.find_map(Operation::reported_failure).map(Into::into)
+    // An earlier revision's may still be open, with the failure that this one corrects.
+    let work = work_for(fleet, step);
+    fleet.operations.open().find(|it| it.work == work)?.reported_failure().map(Into::into)
 }
 
 pub fn status(fleet: &Fleet) -> Option<v1::ClusterStatus> {
     let spec = fleet.governing_spec()?;
     let pass = fleet.pass();
-    let step = pass.cluster_step.as_ref().filter(|it| **it != ClusterStep::RenewCertificates);
     let work = if pass.needs_credentials {
         Some(GETTING_CREDENTIALS)
     } else {
-        step.map(ClusterStep::describe)
+        pass.cluster_step.as_ref().map(ClusterStep::describe)
     };
     if spec.kubernetes.is_none() && spec.api_services.is_empty() && work.is_none() {
         return None;

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -9,9 +10,17 @@ use super::Fleet;
 use super::batch::Batch;
 use crate::store::StoreError;
 
+const PASS_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq)]
+enum Term {
+    Running,
+    Ended,
+}
+
 pub struct FleetLock {
     /// Held by the one writer, also while it waits for the store.
-    writer: Mutex<()>,
+    writer: Mutex<Term>,
     fleet: RwLock<Fleet>,
     /// Asks the executor for a pass.
     wake: Arc<Notify>,
@@ -21,12 +30,12 @@ pub struct Writing<'a> {
     lock: &'a FleetLock,
     /// `None` only inside a commit, which has this borrowed.
     fleet: Option<RwLockWriteGuard<'a, Fleet>>,
-    _writer: MutexGuard<'a, ()>,
+    term: MutexGuard<'a, Term>,
 }
 
 impl FleetLock {
     pub fn new(fleet: Fleet, wake: Arc<Notify>) -> FleetLock {
-        FleetLock { writer: Mutex::new(()), fleet: RwLock::new(fleet), wake }
+        FleetLock { writer: Mutex::new(Term::Running), fleet: RwLock::new(fleet), wake }
     }
 
     /// It may see the fleet between two commits of one pass of the executor.
@@ -34,9 +43,23 @@ impl FleetLock {
         self.fleet.read().await
     }
 
+    /// Lets a pass end first, unless the store is slow.
+    pub async fn read_between_passes(&self) -> RwLockReadGuard<'_, Fleet> {
+        let _writer = tokio::time::timeout(PASS_PATIENCE, self.writer.lock()).await;
+        self.read().await
+    }
+
     pub async fn lock(&self) -> Writing<'_> {
-        let _writer = self.writer.lock().await;
-        Writing { lock: self, fleet: Some(self.fleet.write().await), _writer }
+        let term = self.writer.lock().await;
+        Writing { lock: self, fleet: Some(self.fleet.write().await), term }
+    }
+
+    /// Ends every node's stream and task. A request that is still under way then sees an empty fleet, so
+    /// nothing is stored any more.
+    pub async fn end_term(&self) {
+        let mut fleet = self.lock().await;
+        *fleet.term = Term::Ended;
+        fleet.nodes.clear();
     }
 }
 
@@ -50,6 +73,9 @@ impl Writing<'_> {
 
     /// For the executor, which need not be woken by its own commits.
     pub async fn commit_in_pass(&mut self, batch: Batch) -> Result<(), StoreError> {
+        if *self.term == Term::Ended {
+            return Err(StoreError::Deposed);
+        }
         let (transaction, prepared) = self.prepare(batch)?;
         let store = self.store.clone();
         self.fleet = None;
@@ -131,6 +157,17 @@ mod tests {
         drop(gate);
         commit.await.unwrap();
         assert_eq!(writing.last_event(), 1);
+    }
+
+    #[tokio::test]
+    async fn nothing_is_stored_after_the_term_although_the_store_would_take_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, lock) = open(&folder).await;
+        lock.end_term().await;
+        let mut batch = Batch::default();
+        batch.note("a", "", "news");
+        assert!(matches!(lock.lock().await.commit(batch).await, Err(StoreError::Deposed)));
+        assert!(store.read("event/").await.unwrap().is_empty());
     }
 
     #[tokio::test]

@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod disk_history;
 pub mod disk_keys;
 pub mod due;
+pub mod facts;
 pub mod goal;
 pub mod load;
 pub mod lock;
@@ -87,7 +88,8 @@ pub struct Observed {
     /// `None` without Kubernetes access.
     pub cluster: Option<Cache>,
     pub has_credentials: bool,
-    pub credentials_failure: Option<String>,
+    /// With the revision under which it happened.
+    pub credentials_failure: Option<(u64, String)>,
     pub api_services: Vec<v1::ApiServiceStatus>,
     pub lobby: Lobby,
     /// Other coordinators may use the store.

@@ -8,10 +8,11 @@ use drover_spec::{Cluster, NodeConfig};
 
 use super::Fleet;
 use super::records::{SecretRecord, Secrets};
-use crate::commands::secrets::MAX_SPEC_SECRET_BYTES;
 use crate::error::Error;
 use crate::trust::vault::Vault;
 
+/// For one spec, so that all of a node's fit into one message.
+const MAX_SPEC_SECRET_BYTES: usize = 2 << 20;
 /// One to a line, with the one in use first. None is ever dropped, since an old snapshot may need it.
 pub const SNAPSHOT_KEYS: &str = "snapshots/keys";
 

@@ -1,7 +1,9 @@
 //! One term of leadership, and what both commands and the executor ask of the agents in it.
 
 pub mod access;
+pub mod cluster_work;
 pub mod control_planes;
+pub mod disks;
 pub mod errand;
 pub mod failures;
 pub mod snapshot_keys;

@@ -8,11 +8,11 @@ use futures::{FutureExt, StreamExt};
 
 use super::Coordinator;
 use super::errand::CONCURRENT_LOOKS;
-use crate::commands::enroll::tidy;
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::describe;
 use crate::kubernetes::surroundings::{daemon_sets, ranges};
 use crate::kubernetes::volumes::NOT_LISTED_YET;
+use crate::state::facts::tidy;
 use crate::state::reservations::LOOK_PATIENCE;
 
 /// For a request that comes just after the coordinator or an API server has started.
@@ -30,9 +30,7 @@ impl Coordinator {
         known.error = sets.map(|sets| known.daemon_sets = sets).err().map(|it| describe(&it));
         known.ranges = ranges.unwrap_or_else(|| std::mem::take(&mut known.ranges));
     }
-}
 
-impl Coordinator {
     /// Gives the view of the cluster time to fill. The caller finds out whether it has.
     pub(crate) async fn await_view(&self, patience: Duration) {
         let is_filling = |cache: &Cache| {
@@ -42,9 +40,7 @@ impl Coordinator {
         self.until(patience, |fleet| !fleet.observed.cluster.as_ref().is_some_and(is_filling))
             .await;
     }
-}
 
-impl Coordinator {
     /// A disk that was attached a moment ago is not in any node's facts yet.
     pub(crate) async fn look_at_all_disks(&self) {
         let fleet = self.fleet.lock().await;

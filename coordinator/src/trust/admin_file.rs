@@ -1,13 +1,16 @@
 //! The admin's credentials in the data folder.
 
 use std::path::Path;
+use std::time::Duration;
 
 use drover_proto::credentials::{self, Credentials, Holder, USER_LIFE};
 use drover_proto::durable;
 
 use super::pki::{ADMIN, Authority, RequestedKey};
-use crate::commands::trust::ADMIN_FILE_LIFE;
 use crate::error::Error;
+
+/// Sooner than a command that uses the file would renew it.
+const ADMIN_FILE_LIFE: Duration = Duration::from_secs(6 * 24 * 3600);
 
 /// Keeps the key that is there for as long as it is good.
 pub fn write_admin_file(path: &Path, authority: &Authority, server: &str) -> Result<(), Error> {

@@ -58,9 +58,13 @@ impl Procedure for ClusterWork {
     /// While its effect runs, that may be just what has made it no longer due.
     fn moot(&self, context: &Context<'_>) -> Option<&'static str> {
         let world = context.world;
-        let is_due =
-            world.cluster_step == Some(&self.step) && world.fleet.rollout.revision == self.revision;
-        let is_idle = context.operation.is_resting || context.operation.paused;
-        (is_idle && !is_due).then_some(NOT_DUE)
+        let is_outdated = world.fleet.rollout.revision != self.revision;
+        let is_moot = if context.operation.paused {
+            // It may be due again in a moment, and the pause must hold then too.
+            is_outdated
+        } else {
+            context.operation.is_resting && (is_outdated || world.cluster_step != Some(&self.step))
+        };
+        is_moot.then_some(NOT_DUE)
     }
 }

@@ -72,6 +72,22 @@ pub fn add_ons_come_in_order_and_only_what_drover_made_goes(life: &mut Life) {
         .exits(1)
         .says(&["helper: Deployment tools/helper is not ready"]);
     assert!(exists("gadget/one") && kube::get(&["configmap", "theirs"])["data"].is_null());
+
+    // Called off while it waits for the helper, it does not go on to the download once the helper is ready.
+    life.section.insert("addons", addons("lab.invalid/none:2", sum).replace("3s", "2m"));
+    let apply = life.fleet.start_apply(&life.spec());
+    let helper = ["--namespace", "tools", "deployment", "helper"];
+    eventually("it waits for the helper", 30, || {
+        kube::get(&helper)["spec"].to_string().contains("none:2")
+    });
+    let id = life.fleet.json("operations")[0]["id"].to_string();
+    life.fleet.drover(&["operation", "cancel", &id]).ok();
+    apply.wait().exits(1).says(&["called off"]);
+    kubectl(&[&["set", "image"], &helper[..], &[&format!("*={IMAGE}")]].concat()).ok();
+    kubectl(&[&["rollout", "status", "--timeout", "2m"], &helper[..]].concat()).ok();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(kube::get(&["configmap", "theirs"])["data"].is_null());
+
     life.set("addons", &addons(IMAGE, Digest::of(b"other"))).exits(1).says(&["has the SHA-256"]);
     life.set("addons", &addons(IMAGE, sum)).ok();
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Local PersistentVolumes. [`watch`] sees them, [`decide`] says what is due, and [`sync`] does it.
+//! Local PersistentVolumes. [`decide`] says what is due, and the executor does it.
 
 pub mod decide;
 
