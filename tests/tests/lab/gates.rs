@@ -62,7 +62,9 @@ fn a_workload_or_an_api_service_must_be_available() {
             "healthTimeout: 8s, gates: [{{workload: {{namespace: shop, name: web}}}}, {{apiService: {api}}}]"
         )
     };
-    cluster.apply(&cluster.spec(&max_pods(50), &gates("v1.apps"))).ok();
+    // Only a gate that is to fail needs the short deadline.
+    let patient = gates("v1.apps").replace("healthTimeout: 8s, ", "");
+    cluster.apply(&cluster.spec(&max_pods(50), &patient)).ok();
     cluster
         .apply(&cluster.spec(&max_pods(51), &gates("v1.absent.example")))
         .exits(1)
