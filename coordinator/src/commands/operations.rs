@@ -87,9 +87,13 @@ impl Coordinator {
             return Err(Error::Refused(format!("{title} has ended already")));
         }
         if !operation.can_be_called_off() {
-            return Err(Error::Refused(format!(
+            let mut why = format!(
                 "{title} is in a step that cannot be undone; follow it with `drover operation wait {id}`"
-            )));
+            );
+            if let Some(node) = operation.work.node().filter(|_| operation.is_resting()) {
+                why += &format!(", or give the node up with `drover node remove {node}`");
+            }
+            return Err(Error::Refused(why));
         }
         let mut batch = Batch::default();
         let mut message = format!("called off {title}");
@@ -109,7 +113,7 @@ impl Coordinator {
                     "; if it is still due, it starts again in an hour or with the next revision";
             }
             Work::Reset(_) if operation.is_resting() => {
-                message += "; the node may have left etcd already, so reset it again before you rely on it";
+                message += "; the node may be half erased, so reset it again before you rely on it";
             }
             _ => {}
         }

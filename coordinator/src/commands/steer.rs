@@ -9,7 +9,6 @@ use crate::error::Error;
 use crate::executor::sync;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
-use crate::state::operation_batches::call_off_reboot;
 use crate::state::records::Outcome;
 use crate::term::Coordinator;
 
@@ -29,7 +28,9 @@ impl Coordinator {
             for (name, node) in &fleet.nodes {
                 let mut record = node.record().clone();
                 batch.nodes.extend(
-                    call_off_reboot(&mut record.state, &called_off)
+                    record
+                        .state
+                        .call_off_reboot(&called_off, now())
                         .then(|| (name.clone(), Some(record))),
                 );
             }
@@ -42,7 +43,7 @@ impl Coordinator {
                 let node = fleet.node(&request.node)?;
                 let is_up = node.session.is_some() && node.seen.health().is_available();
                 let mut record = node.record().clone();
-                call_off_reboot(&mut record.state, &called_off);
+                record.state.call_off_reboot(&called_off, now());
                 record.state.skip =
                     Some(if is_up { Skip::UntilNextApply } else { Skip::UntilBack });
                 batch.nodes.push((request.node.clone(), Some(record)));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use drover_engine::operation::{Operation, Outcome, State, Work};
-use drover_engine::planner::{Management, NodeState, Setback, Stage};
+use drover_engine::planner::Management;
 use drover_proto::now;
 
 use super::Fleet;
@@ -61,7 +61,7 @@ impl Fleet {
             }
             (Work::Reboot(reboot), Some(Outcome::CalledOff(why))) => {
                 for name in &reboot.nodes {
-                    self.edit_record(batch, name, |it| _ = call_off_reboot(&mut it.state, why));
+                    self.edit_record(batch, name, |it| _ = it.state.call_off_reboot(why, now()));
                 }
             }
             _ => {}
@@ -105,21 +105,4 @@ impl Fleet {
             batch.operations.extend(old.map(|it| (it.id, None)));
         }
     }
-}
-
-/// Returns whether there was one that had not got past its drain.
-pub fn call_off_reboot(state: &mut NodeState, why: &str) -> bool {
-    let in_time = state.reboot_due
-        && state.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
-    if in_time {
-        state.setback = Some(Setback {
-            config: state.have.config,
-            at: now(),
-            why: why.to_owned(),
-            attempts: 0,
-            retry_at: Some(now()),
-        });
-        state.reboot_due = false;
-    }
-    in_time
 }

@@ -141,8 +141,13 @@ impl Procedure for Join {
     }
 
     fn scope(&self) -> Option<Scope> {
-        let needs_slot = self.stage == Stage::Claiming || !self.can_stop();
-        (self.is_control_plane && needs_slot).then(|| Scope::ControlPlane(self.node.clone()))
+        let node = self.node.clone();
+        match self.stage {
+            Stage::Preparing | Stage::Installed => None,
+            Stage::Installing { .. } => Some(Scope::Power(node)),
+            _ if self.is_control_plane => Some(Scope::ControlPlane(node)),
+            _ => Some(Scope::Power(node)),
+        }
     }
 
     fn moot(&self, context: &Context<'_>) -> Option<&'static str> {

@@ -31,6 +31,9 @@ impl Procedure for Reboot {
 
     fn step(&self, context: &Context<'_>) -> Step<Reboot> {
         let nodes = || self.nodes.iter().filter_map(|name| context.node(name));
+        if nodes().next().is_none() && !self.nodes.is_empty() {
+            return Step::End(Outcome::CalledOff("no node of it is enrolled any more".into()));
+        }
         let failure = |node: &NodeView<'_>| {
             let setback = node.state.setback.as_ref()?;
             (setback.at >= context.operation.began)
@@ -40,7 +43,13 @@ impl Procedure for Reboot {
         let Some(current) = current else {
             return Step::End(match nodes().find_map(failure) {
                 Some(why) => Outcome::Failed(why),
-                None => Outcome::Done(format!("rebooted {}", self.subject())),
+                None => {
+                    let still_enrolled = nodes().map(|it| it.name.to_owned()).collect();
+                    Outcome::Done(format!(
+                        "rebooted {}",
+                        Reboot { nodes: still_enrolled }.subject()
+                    ))
+                }
             });
         };
         Step::Wait(match (failure(current), context.wait_of(current.name)) {

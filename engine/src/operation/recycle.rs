@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::effect::Effect;
 use super::procedure::{Outcome, Procedure, Step};
 use super::world::Context;
+use crate::planner::Scope;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recycle {
@@ -69,5 +70,9 @@ impl Procedure for Recycle {
 
     fn can_stop(&self) -> bool {
         self.stage == Stage::Withdrawing
+    }
+
+    fn scope(&self) -> Option<Scope> {
+        Some(Scope::Power(self.node.clone()))
     }
 }

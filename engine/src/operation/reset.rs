@@ -12,7 +12,7 @@ use crate::planner::{self, Drain, NodeView, Scope};
 #[serde(rename_all = "camelCase")]
 pub struct Reset {
     pub node: String,
-    is_control_plane: bool,
+    pub(super) is_control_plane: bool,
     stage: Stage,
 }
 

@@ -73,7 +73,9 @@ impl Operation {
 
     /// No step that cannot be undone is running.
     pub fn can_be_called_off(&self) -> bool {
-        self.is_resting() || self.work.procedure().can_stop()
+        // Back at work, that node would be counted as a member of etcd, which it may have left.
+        let resets_a_member = matches!(&self.work, Work::Reset(it) if it.is_control_plane);
+        self.work.procedure().can_stop() || (self.is_resting() && !resets_a_member)
     }
 
     /// The claim that it holds or waits for. Jobs give way to both, so that its turn comes.

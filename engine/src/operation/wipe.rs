@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::effect::Effect;
 use super::procedure::{Outcome, Procedure, Step};
 use super::world::Context;
+use crate::planner::Scope;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wipe {
@@ -39,5 +40,9 @@ impl Procedure for Wipe {
 
     fn can_stop(&self) -> bool {
         !self.has_begun
+    }
+
+    fn scope(&self) -> Option<Scope> {
+        Some(Scope::Power(self.node.clone()))
     }
 }

@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use super::observed::Health;
 use super::pass::Pass;
-use super::world::{Claim, Scope, World};
+use super::state::Stage;
+use super::wait::Reason;
+use super::world::{Claim, NodeView, Scope, World};
 
 /// Why `scope` cannot be granted now, if it cannot. The world's claims must be those granted so far.
 pub fn obstacle_to_claim(world: &World<'_>, scope: &Scope) -> Option<Arc<str>> {
-    let pass = Pass::new(world);
     let index = world.nodes.iter().position(|node| Some(node.name) == scope.node());
+    if let Scope::Power(name) = scope {
+        return is_going_down(&world.nodes[index?]).then(|| format!("the reboot of {name}").into());
+    }
+    let pass = Pass::new(world);
     let rival = world.claims.iter().find(|other| match (&other.scope, scope) {
+        (Scope::Power(_), _) => false,
         (Scope::Worker(_), _) | (Scope::ControlPlane(_), Scope::Worker(_)) => {
             other.scope.node() == scope.node()
         }
@@ -26,6 +32,7 @@ pub fn obstacle_to_claim(world: &World<'_>, scope: &Scope) -> Option<Arc<str>> {
     let mut other_planes =
         (0..world.nodes.len()).filter(|&it| Some(it) != index && pass.is_control_plane(it));
     let busy = match scope {
+        Scope::Power(_) => None,
         Scope::Worker(_) => return pass.lack_of_slot(index?),
         Scope::ControlPlane(_) => other_planes.find(|&it| pass.is_being_disturbed(it)),
         // A job that has got past its trial waits for the API, which may be what the claim is to repair.
@@ -34,9 +41,29 @@ pub fn obstacle_to_claim(world: &World<'_>, scope: &Scope) -> Option<Arc<str>> {
     busy.map(|it| format!("the change to {}", pass.node(it).name).into())
 }
 
+/// One that is out of reach does not count: the order is withdrawn if it returns to find a claim.
+fn is_going_down(node: &NodeView<'_>) -> bool {
+    match (node.state.stage(), node.seen.report()) {
+        (Some(Stage::Rebooting { boot }), Some(report)) => report.boot == *boot,
+        _ => false,
+    }
+}
+
 impl<'a> Pass<'a> {
+    /// The claim that keeps every job off this node.
     pub(super) fn claim_on(&self, index: usize) -> Option<&'a Claim> {
-        self.world.claims.iter().find(|it| it.scope.node() == Some(self.node(index).name))
+        let mut claims = self.world.claims.iter().filter(|it| !matches!(it.scope, Scope::Power(_)));
+        claims.find(|it| it.scope.node() == Some(self.node(index).name))
+    }
+
+    /// What has come in the way of a reboot since its job began.
+    pub(super) fn obstacle_to_reboot(&self, index: usize) -> Option<Reason> {
+        let name = Some(self.node(index).name);
+        let on_the_node = || self.world.claims.iter().find(|it| it.scope.node() == name);
+        let holder =
+            self.claim_in_the_way(index, true).or_else(|| Some(on_the_node()?.holder.clone()));
+        let missed = || self.member_that_is_missed(index).map(|it| Reason::Quorum(it.into()));
+        holder.map(Reason::Operation).or_else(missed)
     }
 
     pub(super) fn claim_on_cluster(&self) -> Option<&'a Claim> {
@@ -55,7 +82,10 @@ impl<'a> Pass<'a> {
     }
 
     fn has_order(&self, index: usize) -> bool {
-        self.states[index].order().is_some()
+        let state = &self.states[index];
+        // A machine that is back from its reboot has carried the order out.
+        let is_back = matches!(state.stage(), Some(Stage::Rebooting { .. })) && !state.reboot_due;
+        state.order().is_some() && !is_back
     }
 
     fn is_connected(&self, index: usize) -> bool {
@@ -64,7 +94,13 @@ impl<'a> Pass<'a> {
 
     fn is_being_disturbed(&self, index: usize) -> bool {
         let is_given_up = self.is_left_out(index) && !self.is_connected(index);
-        self.is_changing(index) && !is_given_up && self.node(index).seen.health() != Health::Dormant
+        // It gives way, since it may be waiting for the very reset that takes a dead member out.
+        let awaits_reboot =
+            self.states[index].reboot_due && self.states[index].stage() == Some(&Stage::Publishing);
+        self.is_changing(index)
+            && !is_given_up
+            && !awaits_reboot
+            && self.node(index).seen.health() != Health::Dormant
     }
 
     fn lack_of_slot(&self, index: usize) -> Option<Arc<str>> {

@@ -254,9 +254,10 @@ impl Pass<'_> {
             }
             return Next::Stay(reason);
         }
-        let claim = self.claim_on_cluster().or(self.claim_on(index));
-        if let Some(claim) = claim.filter(|_| job.class == Disruption::Reboot) {
-            return Next::Stay(Reason::Operation(claim.holder.clone()));
+        if job.class == Disruption::Reboot
+            && let Some(obstacle) = self.obstacle_to_reboot(index)
+        {
+            return Next::Stay(obstacle);
         }
         match (job.class, seen.report()) {
             (Disruption::Reboot, Some(report)) => {
@@ -283,7 +284,10 @@ impl Pass<'_> {
             Agent::Connected { since: connected, .. }
                 if since < *connected && *connected <= self.world.now =>
             {
-                return Next::Go(Stage::Rebooting { boot: boot.to_owned() });
+                return Next::Go(match self.obstacle_to_reboot(index) {
+                    Some(_) => Stage::Publishing,
+                    None => Stage::Rebooting { boot: boot.to_owned() },
+                });
             }
             _ => Reason::Reboot,
         };

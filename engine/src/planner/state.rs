@@ -267,6 +267,23 @@ impl NodeState {
         }
     }
 
+    /// Returns whether there was one that had not got past its drain.
+    pub fn call_off_reboot(&mut self, why: &str, now: Time) -> bool {
+        let in_time = self.reboot_due
+            && self.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
+        if in_time {
+            self.setback = Some(Setback {
+                config: self.have.config,
+                at: now,
+                why: why.to_owned(),
+                attempts: 0,
+                retry_at: Some(now),
+            });
+            self.reboot_due = false;
+        }
+        in_time
+    }
+
     pub fn stage(&self) -> Option<&Stage> {
         match &self.mode {
             Mode::Working { stage, .. } => Some(stage),

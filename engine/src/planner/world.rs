@@ -12,6 +12,8 @@ use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
+    /// Only that this machine is not rebooted. It takes no slot, and is in no other claim's way.
+    Power(String),
     /// This worker, and one of its pool's slots.
     Worker(String),
     /// This control plane, and the one slot that all control planes share.
@@ -22,7 +24,7 @@ pub enum Scope {
 impl Scope {
     pub(super) fn node(&self) -> Option<&str> {
         match self {
-            Scope::Worker(name) | Scope::ControlPlane(name) => Some(name),
+            Scope::Power(name) | Scope::Worker(name) | Scope::ControlPlane(name) => Some(name),
             Scope::Cluster => None,
         }
     }

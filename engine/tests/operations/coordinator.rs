@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::impact::Impact;
-use drover_engine::message::Generation;
+use drover_engine::message::{Generation, Version};
 use drover_engine::operation::{
     self, Activity, Answer, ClusterStep, ClusterWork, Effect, Entry, Join, Joining, Operation,
     Outcome, Recycle, Role, State, Wipe, Work,
 };
 use drover_engine::planner::{
-    self, Agent, Cordon, Drain, KubeNode, KubeView, Labels, Mode, NodeState, NodeView, Observed,
-    PoolView, Pressure, Rollout, RolloutState,
+    self, Agent, Cordon, Drain, KubeNode, KubeView, Labels, Management, Mode, NodeState, NodeView,
+    Observed, PoolView, Pressure, Rollout, RolloutState, Stage,
 };
-use drover_engine::trial::Event;
 use drover_spec::{RolloutPolicy, Rule};
 
 use crate::Sim;
@@ -25,7 +24,9 @@ const MOST_PASSES: usize = 60;
 pub struct Store {
     pub rollout: Rollout,
     pub states: Vec<NodeState>,
+    pub management: Vec<Management>,
     pub is_enrolled: Vec<bool>,
+    founder: Option<String>,
     pub operations: Vec<Operation>,
     pub due_step: Option<ClusterStep>,
     /// These two are for the invariants.
@@ -47,12 +48,19 @@ impl Store {
         Store {
             rollout: Rollout { state: RolloutState::Done, ..Rollout::start(0, 0, Time(0)) },
             states: vec![NodeState::new(Generation(0), version(0)); size],
+            management: vec![Management::Managed { since: 0, had: version(0) }; size],
             is_enrolled: vec![true; size],
+            founder: None,
             operations: Vec::new(),
             due_step: None,
             worked_at_last_look: vec![true; size],
             is_given_up: vec![false; size],
         }
+    }
+
+    fn want(&self, index: usize) -> Option<Version> {
+        let goal = self.rollout.goal();
+        self.management[index].want(goal, goal.map(version))
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Operation> {
@@ -87,10 +95,15 @@ impl Sim {
         is_up && machine.is_on && machine.is_linked && self.store.is_enrolled[index]
     }
 
+    pub fn cluster_exists(&self) -> bool {
+        self.machines.iter().any(|it| it.has_joined)
+    }
+
     fn observe(&mut self) {
         for index in 0..self.machines.len() {
             let is_connected = self.is_connected(index);
             let has_quorum = self.has_quorum();
+            let exists = self.cluster_exists();
             let machine = &mut self.machines[index];
             let state = &self.store.states[index];
             let seen = &mut self.coordinator.as_mut().unwrap().seen[index];
@@ -110,6 +123,7 @@ impl Sim {
                 machine.cordon = if state.cordon { Cordon::Ours } else { Cordon::None };
             }
             seen.cluster = match (has_quorum, machine.has_node) {
+                _ if !exists => KubeView::NoAccess,
                 (false, _) => KubeView::Unreachable,
                 (true, false) => KubeView::Missing,
                 (true, true) => KubeView::Node(KubeNode {
@@ -127,9 +141,10 @@ impl Sim {
                 false => Drain::Waiting("a pod".into()),
             };
             // A host setting: live, and in need of a slot.
-            let impact = Impact { rules: [Rule::HostSetting].into(), ..Impact::default() };
-            seen.assessment =
-                self.store.rollout.goal().map(|goal| impact.assessment(version(goal).config));
+            let mut impact = Impact { rules: [Rule::HostSetting].into(), ..Impact::default() };
+            impact.rules.extend(state.reboot_due.then_some(Rule::RebootRequested));
+            let to = self.store.want(index).unwrap_or(state.have);
+            seen.assessment = Some(impact.assessment(to.config));
             seen.judge(self.now);
         }
     }
@@ -151,7 +166,35 @@ impl Sim {
             && !self.machines[index].has_joined
             && state.mode == Mode::Idle
             && Some(state.have.revision) == self.store.rollout.goal()
+            && self.store.management[index] != Management::Released
             && !self.is_kept_drained(index)
+    }
+
+    fn is_paused(&self, index: usize) -> bool {
+        let name = &self.machines[index].name;
+        self.store.open().filter(|it| it.paused).any(|it| match &it.work {
+            Work::Reboot(it) => it.nodes.contains(name),
+            Work::Release(it) => it.node == *name,
+            _ => false,
+        })
+    }
+
+    /// Whoever is connected may be chosen, so only the stored founder keeps a second one from starting.
+    fn entry(&self) -> Entry {
+        if self.has_quorum() {
+            return Entry::Open;
+        }
+        if self.cluster_exists() {
+            return Entry::Closed("the API");
+        }
+        let first = (0..self.machines.len())
+            .find(|&it| self.machines[it].is_control_plane && self.is_connected(it))
+            .map(|it| self.machines[it].name.clone());
+        self.store
+            .founder
+            .clone()
+            .or(first)
+            .map_or(Entry::Closed("a control plane"), Entry::Founder)
     }
 
     /// The operations' decision counts only if the planner's changes nothing.
@@ -171,9 +214,9 @@ impl Sim {
             name: &self.machines[index].name,
             pool: usize::from(!self.machines[index].is_control_plane),
             zone: "",
-            want: self.store.rollout.goal().map(version),
+            want: self.store.want(index),
             maintenance: self.is_kept_drained(index),
-            paused: false,
+            paused: self.is_paused(index),
             state: &self.store.states[index],
             seen: &coordinator.seen[index],
         };
@@ -184,6 +227,7 @@ impl Sim {
             } else {
                 Joining::NotDue
             },
+            is_released: self.store.management[index] == Management::Released,
             ..Role::default()
         };
         let fleet = planner::World {
@@ -201,7 +245,7 @@ impl Sim {
                 fleet: &fleet,
                 waits: &planned.waits,
                 roles: &self.enrolled().iter().map(role).collect::<Vec<_>>(),
-                entry: &if self.has_quorum() { Entry::Open } else { Entry::Closed("the API") },
+                entry: &self.entry(),
                 api_is_out: !self.has_quorum(),
                 prevents_deletion: false,
                 has_bucket: false,
@@ -265,7 +309,11 @@ impl Sim {
         let enrolled = self.enrolled();
         for (position, state) in planned.nodes {
             let index = enrolled[position];
-            if state.generation > self.store.states[index].generation {
+            let before = &self.store.states[index];
+            let is_rebooting = |it: &NodeState| matches!(it.stage(), Some(Stage::Rebooting { .. }));
+            if state.generation > before.generation
+                || (is_rebooting(&state) && !is_rebooting(before))
+            {
                 self.check_member_may_be_changed(index);
             }
             self.trace((&self.machines[index].name, state.stage()));
@@ -291,6 +339,7 @@ impl Sim {
             return;
         }
         self.store.operations[id] = operation.clone();
+        self.store_consequences(&operation);
         if let Work::Wipe(Wipe { node, .. }) | Work::Recycle(Recycle { node, .. }) = &operation.work
             && !operation.is_open()
             && !self.is_connected(self.index_of(node))
@@ -310,13 +359,42 @@ impl Sim {
         let index = self.index_of(&reset.node);
         self.store.is_given_up[index] |= reset.keeps_drained() && !self.is_connected(index);
         if matches!(operation.state, State::Ended(Outcome::Done(_))) {
-            self.store.is_enrolled[index] = false;
-            self.store.is_given_up[index] = true;
-            for other in &mut self.store.operations {
-                if other.is_open() && other.work.node() == Some(&reset.node) {
-                    *other = other.ended(Outcome::CalledOff(String::new()), self.now);
+            self.remove_node(index);
+        }
+    }
+
+    pub fn remove_node(&mut self, index: usize) {
+        self.store.is_enrolled[index] = false;
+        self.store.is_given_up[index] = true;
+        for other in &mut self.store.operations {
+            if other.is_open() && other.work.node() == Some(&self.machines[index].name) {
+                *other = other.ended(Outcome::CalledOff(String::new()), self.now);
+            }
+        }
+    }
+
+    pub fn store_consequences(&mut self, operation: &Operation) {
+        match (&operation.work, &operation.state) {
+            (Work::Join(join), State::Running) if join.is_founding() => {
+                self.store.founder = Some(join.node.clone());
+            }
+            (Work::Join(join), State::Ended(Outcome::Done(_)))
+                if join.node == self.store.founder.as_deref().unwrap_or_default() =>
+            {
+                self.record("cluster created");
+            }
+            (Work::Release(release), State::Ended(Outcome::Failed(_) | Outcome::CalledOff(_))) => {
+                let index = self.index_of(&release.node);
+                if self.store.management[index] == Management::Released {
+                    self.store.management[index] = release.before;
                 }
             }
+            (Work::Reboot(reboot), State::Ended(Outcome::CalledOff(_))) => {
+                for index in reboot.nodes.iter().map(|it| self.index_of(it)).collect::<Vec<_>>() {
+                    self.store.states[index].call_off_reboot("called off", self.now);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -337,7 +415,11 @@ impl Sim {
             if let Some(order) =
                 self.store.states[index].order().filter(|_| self.is_connected(index))
             {
-                self.machines[index].feed(&Event::Order(order), self.now);
+                // An order can be a while on its way.
+                if self.is_stormy && self.rng.u8(..3) == 0 {
+                    continue;
+                }
+                self.machines[index].obey(order, self.now);
             }
         }
         for (id, activity) in activities {
@@ -355,7 +437,7 @@ impl Sim {
                 }
             }
         }
-        if !self.is_stormy {
+        if self.is_last_tick {
             self.coordinator.as_mut().unwrap().waits =
                 format!("{activities:?} {:?}", planned.waits);
         }

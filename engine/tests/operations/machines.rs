@@ -1,9 +1,11 @@
 //! The machines, their agents and etcd, and the invariants that are judged by them.
 
+use std::array;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use drover_engine::Time;
-use drover_engine::message::{Generation, Kubelet, Report, Version};
+use drover_engine::message::{Generation, Kubelet, Order, Report, Version};
 use drover_engine::operation::{Answer, Effect, Member, Work};
 use drover_engine::planner::Cordon;
 use drover_engine::trial::{self, Event, Ledger, Moment};
@@ -17,6 +19,9 @@ pub struct Machine {
     pub is_control_plane: bool,
     pub is_on: bool,
     pub is_linked: bool,
+    /// It is off because Drover told it to reboot.
+    pub is_rebooting: bool,
+    boots: u32,
     pub has_joined: bool,
     pub has_node: bool,
     pub is_member: bool,
@@ -29,16 +34,20 @@ pub struct Machine {
 }
 
 pub fn version(revision: u64) -> Version {
-    Version { revision, config: Digest::of(&revision.to_le_bytes()) }
+    // Hashing anew for each node in each pass would take most of a run's time.
+    static DIGESTS: LazyLock<[Digest; 256]> =
+        LazyLock::new(|| array::from_fn(|it| Digest::of(&it.to_le_bytes())));
+    Version { revision, config: DIGESTS[revision as usize] }
 }
 
 impl Machine {
     pub fn cluster(rng: &mut Rng) -> Vec<Machine> {
         let planes = rng.choice([1, 3, 3, 3, 5]).unwrap();
+        let exists = rng.u8(..5) > 0;
         let kinds = [
-            (true, true, planes),
+            (true, exists, planes),
             (true, false, rng.usize(..3)),
-            (false, true, 2),
+            (false, exists, 2),
             (false, false, 1),
         ];
         let all =
@@ -48,6 +57,8 @@ impl Machine {
             is_control_plane,
             is_on: true,
             is_linked: true,
+            is_rebooting: false,
+            boots: 0,
             has_joined,
             has_node: has_joined,
             is_member: is_control_plane && has_joined,
@@ -65,20 +76,41 @@ impl Machine {
         Report {
             generation: self.ledger.generation,
             progress: self.ledger.progress(),
-            boot: String::new(),
+            boot: self.boots.to_string(),
             kubelet: if self.has_joined { running } else { Kubelet::Dormant },
             needs_restart: false,
         }
     }
 
     pub fn feed(&mut self, event: &Event, now: Time) {
-        self.ledger = self.ledger.after(event, Moment { boot: "", uptime: now });
+        self.ledger =
+            self.ledger.after(event, Moment { boot: &self.boots.to_string(), uptime: now });
     }
 
     pub fn cut_power(&mut self, now: Time) {
         self.is_on = false;
         self.running = None;
+        self.boots += 1;
         self.feed(&Event::AgentStarted, now);
+    }
+
+    pub fn obey(&mut self, order: Order, now: Time) {
+        match order {
+            Order::Reboot { boot }
+                if boot == self.boots.to_string() && self.ledger.is_settled() =>
+            {
+                let is_harmless =
+                    matches!(self.running, None | Some((_, Effect::TakeSnapshot { .. })));
+                assert!(
+                    is_harmless,
+                    "irreversible: {} is rebooted in {:?}",
+                    self.name, self.running
+                );
+                self.cut_power(now);
+                self.is_rebooting = true;
+            }
+            order => self.feed(&Event::Order(order), now),
+        }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -110,7 +142,7 @@ impl Machine {
 
     fn finish(&mut self, effect: &Effect) {
         match effect {
-            Effect::Join { .. } => {
+            Effect::Found { .. } | Effect::Join { .. } => {
                 (self.has_joined, self.has_node) = (true, true);
                 self.is_member = self.is_control_plane;
             }
@@ -135,6 +167,10 @@ impl Sim {
     }
 
     pub fn run_machines(&mut self) {
+        for machine in self.machines.iter_mut().filter(|it| it.is_rebooting) {
+            machine.is_on |= self.rng.u8(..3) == 0;
+            machine.is_rebooting = !machine.is_on;
+        }
         for machine in self.machines.iter_mut().filter(|it| it.is_on) {
             machine.feed(&Event::Tick, self.now);
             if self.rng.bool() {
@@ -220,11 +256,15 @@ impl Sim {
                 );
                 (vec![node], Answer::Done)
             }
+            Effect::Found { node } => {
+                let first = self.first_founder.get_or_insert(node.clone());
+                assert!(*first == node, "one cluster: {node} creates one, after {first}");
+                (vec![node], Answer::Done)
+            }
             Effect::WipeDisk { node, .. } => (vec![node], Answer::Done),
             Effect::Resume { nodes } => (nodes, Answer::Done),
             Effect::Admit { seed, .. } => (vec![seed], members(self)),
             Effect::Install { node, .. }
-            | Effect::Found { node }
             | Effect::Join { node, .. }
             | Effect::Erase { node }
             | Effect::TakeSnapshot { node, .. }
@@ -278,8 +318,10 @@ impl Sim {
         let open = || self.store.operations.iter().filter(|it| it.is_open());
         // One that is cut off may have been given up on, by a skip or by its reset.
         let in_touch = self.machines.iter().zip(&self.store.is_given_up);
-        let in_touch: Vec<_> =
-            in_touch.filter(|(it, given_up)| it.is_on && !**given_up).map(|it| it.0).collect();
+        let in_touch: Vec<_> = in_touch
+            .filter(|(it, given_up)| (it.is_on || it.is_rebooting) && !**given_up)
+            .map(|it| it.0)
+            .collect();
         for machine in &in_touch {
             if let Some(key) = machine.lasting_key() {
                 let is_followed =
@@ -292,7 +334,8 @@ impl Sim {
             }
         }
         let planes = || in_touch.iter().filter(|it| it.is_control_plane);
-        let is_on_trial = |it: &Machine| it.has_joined && !it.ledger.is_settled();
+        let is_on_trial =
+            |it: &Machine| it.has_joined && (it.is_rebooting || !it.ledger.is_settled());
         let is_restoring = open().any(|it| matches!(&it.work, Work::Restore(it) if it.has_stopped));
         let disturbed =
             planes().filter(|it| is_on_trial(it) || (!is_restoring && it.changes_membership()));

@@ -4,10 +4,11 @@
 
 mod coordinator;
 mod machines;
+#[path = "../seeds/mod.rs"]
+mod seeds;
 mod storm;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{env, panic};
 
 use drover_engine::Time;
 use fastrand::Rng;
@@ -22,10 +23,13 @@ const TICK: i64 = 5_000;
 const MUST_HAPPEN: &[&str] = &[
     "add-ons done",
     "called off",
+    "cluster created",
     "crash in an effect",
     "join done",
     "key-rotation done",
+    "reboot done",
     "recycle done",
+    "release done",
     "renewal done",
     "reset done",
     "reset failed",
@@ -44,12 +48,15 @@ struct Sim {
     rng: Rng,
     now: Time,
     is_stormy: bool,
+    is_last_tick: bool,
     machines: Vec<Machine>,
     store: Store,
     coordinator: Option<Coordinator>,
     withdrawn_volumes: BTreeSet<String>,
     /// The keys of effects on disks whose operation ended because the node was out of reach.
     lost_erasures: BTreeSet<String>,
+    /// The first node that was told to create the cluster.
+    first_founder: Option<String>,
     counts: BTreeMap<String, u64>,
     is_tracing: bool,
 }
@@ -57,7 +64,10 @@ struct Sim {
 impl Sim {
     fn record(&mut self, what: &str) {
         self.trace(what);
-        *self.counts.entry(what.into()).or_default() += 1;
+        match self.counts.get_mut(what) {
+            Some(count) => *count += 1,
+            None => drop(self.counts.insert(what.into(), 1)),
+        }
     }
 
     fn trace(&self, what: impl std::fmt::Debug) {
@@ -81,11 +91,13 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
         rng,
         now: Time(0),
         is_stormy: true,
+        is_last_tick: false,
         store: Store::new(machines.len()),
         machines,
         coordinator: None,
         withdrawn_volumes: BTreeSet::new(),
         lost_erasures: BTreeSet::new(),
+        first_founder: None,
         counts: BTreeMap::new(),
         is_tracing,
     };
@@ -96,23 +108,5 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
 
 #[test]
 fn every_seed_keeps_the_invariants_of_operations() {
-    let number = |variable| env::var(variable).ok().map(|text| text.parse::<u64>().unwrap());
-    if let Some(seed) = number("DROVER_SEED") {
-        run(seed, true);
-        return;
-    }
-    let seeds = number("DROVER_SEEDS").unwrap_or(SEEDS);
-    let mut totals = BTreeMap::<_, u64>::new();
-    for seed in 0..seeds {
-        let counts = panic::catch_unwind(|| run(seed, false)).unwrap_or_else(|cause| {
-            let why = cause.downcast_ref::<String>().map_or("a panic", String::as_str);
-            panic!("set the variable to replay a seed:\nDROVER_SEED={seed}: {why}")
-        });
-        for (what, count) in counts {
-            *totals.entry(what).or_default() += count;
-        }
-    }
-    println!("{seeds} seeds: {totals:#?}");
-    let missed: Vec<_> = MUST_HAPPEN.iter().filter(|what| !totals.contains_key(**what)).collect();
-    assert!(seeds < SEEDS || missed.is_empty(), "no seed covered {missed:?}");
+    seeds::run_all(SEEDS, MUST_HAPPEN, run);
 }

@@ -1,9 +1,11 @@
 //! Faults and an operator's commands, and then the calm in which everything must end.
 
+use std::mem;
+
 use drover_engine::operation::{
-    ClusterStep, Outcome, Recycle, Reset, Restore, Snapshot, Wipe, Work,
+    ClusterStep, Outcome, Reboot, Recycle, Release, Reset, Restore, Snapshot, Wipe, Work,
 };
-use drover_engine::planner::{Rollout, RolloutState, Skip};
+use drover_engine::planner::{Management, Rollout, RolloutState, Skip};
 
 use crate::Sim;
 use crate::machines::version;
@@ -50,16 +52,20 @@ impl Sim {
         let is_control_plane = self.machines[index].is_control_plane;
         let has_other_plane =
             (0..self.machines.len()).any(|it| it != index && self.is_working_plane(it));
-        let is_being_reset =
-            self.store.open().any(|it| matches!(&it.work, Work::Reset(it) if it.node == name));
+        let is_being_reset = self.is_being_reset(index);
         let chosen =
             self.rng.choice(self.store.open().map(|it| it.id as usize).collect::<Vec<_>>());
         match (self.rng.u8(..60), chosen) {
             (0..=2, _) => self.apply(),
-            (3 | 4, _) if self.store.is_enrolled[index] && has_other_plane && !is_being_reset => {
+            (3 | 4, _)
+                if self.store.is_enrolled[index]
+                    && has_other_plane
+                    && !is_being_reset
+                    && !self.is_being_released(index) =>
+            {
                 self.start_operation(Work::Reset(Reset::new(&name, is_control_plane)));
             }
-            (5, _) => self.restore(),
+            (5, _) if self.cluster_exists() => self.restore(),
             (6, _) => self.start_operation(Work::Snapshot(Snapshot::new("a", None))),
             (7..=14, _) if !self.machines[index].is_on => {
                 self.store.states[index].skip = Some(Skip::UntilBack);
@@ -82,10 +88,16 @@ impl Sim {
                 self.start_operation(Work::Recycle(Recycle::new(&name, &volume, "/a", &volume)));
             }
             (25, _) => {
-                let objects = ClusterStep::ApplyObjects(version(self.rng.u64(..)).config);
+                let objects = ClusterStep::ApplyObjects(version(self.rng.u64(..256)).config);
                 let steps =
                     [objects, ClusterStep::RewriteSecrets(1), ClusterStep::RenewCertificates];
                 self.store.due_step = self.rng.choice(steps);
+            }
+            (26..=28, _) if self.cluster_exists() => self.reboot(index),
+            (29, _)
+                if self.cluster_exists() && self.store.is_enrolled[index] && !is_being_reset =>
+            {
+                self.release(index)
             }
             _ => {}
         }
@@ -95,6 +107,45 @@ impl Sim {
         let rollout = &self.store.rollout;
         self.store.rollout =
             Rollout::start(rollout.revision + 1, rollout.last_completed(), self.now);
+        for (management, state) in self.store.management.iter_mut().zip(&self.store.states) {
+            if *management == Management::Released {
+                *management =
+                    Management::Managed { since: self.store.rollout.revision, had: state.have };
+            }
+        }
+    }
+
+    /// That machine, or its whole pool.
+    fn reboot(&mut self, index: usize) {
+        let is_for_pool = self.rng.u8(..4) == 0;
+        let is_control_plane = self.machines[index].is_control_plane;
+        let mut nodes = Vec::new();
+        for (other, machine) in self.machines.iter().enumerate() {
+            let is_meant =
+                other == index || (is_for_pool && machine.is_control_plane == is_control_plane);
+            if is_meant && self.store.is_enrolled[other] {
+                let state = &mut self.store.states[other];
+                (state.reboot_due, state.skip, state.setback) = (true, None, None);
+                nodes.push(machine.name.clone());
+            }
+        }
+        self.start_operation(Work::Reboot(Reboot { nodes }));
+    }
+
+    fn is_being_released(&self, index: usize) -> bool {
+        let name = &self.machines[index].name;
+        self.store.open().any(|it| matches!(&it.work, Work::Release(it) if it.node == *name))
+    }
+
+    fn release(&mut self, index: usize) {
+        if self.is_being_released(index) {
+            return;
+        }
+        let before = mem::replace(&mut self.store.management[index], Management::Released);
+        let state = &mut self.store.states[index];
+        (state.skip, state.setback) = (None, None);
+        let node = self.machines[index].name.clone();
+        self.start_operation(Work::Release(Release { node, before }));
     }
 
     fn restore(&mut self) {
@@ -105,8 +156,9 @@ impl Sim {
 
     fn call_off(&mut self, id: usize) {
         self.record("called off");
-        let operation = &mut self.store.operations[id];
-        *operation = operation.ended(Outcome::CalledOff(String::new()), self.now);
+        let ended = self.store.operations[id].ended(Outcome::CalledOff(String::new()), self.now);
+        self.store_consequences(&ended);
+        self.store.operations[id] = ended;
     }
 
     fn resume(&mut self) {
@@ -118,24 +170,57 @@ impl Sim {
         }
     }
 
-    /// The operator may only resume, and restore again where a restore has given up.
+    fn is_being_reset(&self, index: usize) -> bool {
+        let name = &self.machines[index].name;
+        self.store.open().any(|it| matches!(&it.work, Work::Reset(it) if it.node == *name))
+    }
+
+    /// It cannot end without the API, and a control plane's is in the way of the restore that would bring the API back.
+    fn give_up_stuck_reset(&mut self) {
+        let stuck = self.store.open().find_map(|it| match &it.work {
+            Work::Reset(reset) if it.is_resting() && !it.can_be_called_off() => {
+                Some(self.index_of(&reset.node))
+            }
+            _ => None,
+        });
+        if let Some(index) = stuck {
+            self.machines[index].is_member = false;
+            self.remove_node(index);
+        }
+    }
+
+    /// Those that were called off with the machine erased and its Node left behind.
+    fn finish_resets(&mut self) {
+        for index in 0..self.machines.len() {
+            let machine = &self.machines[index];
+            let is_half_reset =
+                self.store.is_enrolled[index] && machine.has_node && !machine.has_joined;
+            if is_half_reset && !self.is_being_reset(index) {
+                self.start_operation(Work::Reset(Reset::new(
+                    &machine.name,
+                    machine.is_control_plane,
+                )));
+            }
+        }
+    }
+
+    /// The operator may only resume, remove a node whose reset is stuck, and ask again for what was left half done.
     pub fn calm(&mut self) {
         self.is_stormy = false;
         self.start_coordinator();
         for machine in &mut self.machines {
             (machine.is_on, machine.is_linked) = (true, true);
         }
-        for _ in 0..CALM_TICKS {
+        for tick in 1..=CALM_TICKS {
+            self.is_last_tick = tick == CALM_TICKS;
             self.resume();
             let mut machines = self.machines.iter().zip(&self.store.is_enrolled);
             let is_stopped = machines.any(|(it, is_enrolled)| *is_enrolled && it.is_stopped);
             if is_stopped {
                 self.restore();
-                let is_in_the_way = |work: &Work| matches!(work, Work::Reset(_));
-                let stuck = self.store.open().find(|it| it.is_resting() && is_in_the_way(&it.work));
-                if let Some(id) = stuck.map(|it| it.id as usize) {
-                    self.call_off(id);
-                }
+                self.give_up_stuck_reset();
+            } else {
+                self.finish_resets();
             }
             self.tick();
             let is_over = self.store.rollout.state == RolloutState::Done;

@@ -14,19 +14,17 @@ mod operator;
 mod order;
 mod proof;
 mod scenario;
+#[path = "../seeds/mod.rs"]
+mod seeds;
 mod sim;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, panic, thread};
 
 use fastrand::Rng;
 use scenario::Scenario;
 use sim::Sim;
 
 const SEEDS: u64 = 2_000;
-const FAILURES_SHOWN: usize = 5;
 
 /// A run in which one of these never happens proves less than it seems to.
 const MUST_HAPPEN: &[&str] = &[
@@ -78,50 +76,9 @@ fn run(seed: u64, trace: bool) -> Counts {
     sim.counts
 }
 
-fn number(variable: &str) -> Option<u64> {
-    let text = env::var(variable).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
-}
-
 #[test]
 fn every_seed_keeps_the_invariants() {
-    if let Some(seed) = number("DROVER_SEED") {
-        run(seed, true);
-        return;
-    }
-    let seeds = number("DROVER_SEEDS").unwrap_or(SEEDS);
-    let (next, totals, failures) =
-        (AtomicU64::new(0), Mutex::new(Counts::new()), Mutex::new(vec![]));
-    let work = || {
-        while failures.lock().unwrap().len() < FAILURES_SHOWN {
-            let seed = next.fetch_add(1, Ordering::Relaxed);
-            if seed >= seeds {
-                break;
-            }
-            match panic::catch_unwind(|| run(seed, false)) {
-                Ok(counts) => {
-                    let mut totals = totals.lock().unwrap();
-                    for (what, count) in counts {
-                        *totals.entry(what).or_default() += count;
-                    }
-                }
-                Err(cause) => {
-                    let why = cause.downcast_ref::<String>().map_or("a panic", String::as_str);
-                    failures.lock().unwrap().push(format!("DROVER_SEED={seed}: {why}"));
-                }
-            }
-        }
-    };
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(work);
-        }
-    });
-    let (totals, failures) = (totals.into_inner().unwrap(), failures.into_inner().unwrap());
-    assert!(failures.is_empty(), "set the variable to replay a seed:\n{}", failures.join("\n"));
-    println!("{seeds} seeds: {totals:#?}");
-    let missed: Vec<_> = MUST_HAPPEN.iter().filter(|what| !totals.contains_key(*what)).collect();
-    assert!(seeds < SEEDS || missed.is_empty(), "no seed covered {missed:?}");
+    seeds::run_all(SEEDS, MUST_HAPPEN, run);
 }
 
 #[test]

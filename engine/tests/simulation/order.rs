@@ -42,7 +42,7 @@ impl Sim {
 #[test]
 fn every_seed_goes_in_the_order_foreseen() {
     let mut with_odd_canary = 0;
-    let only = crate::number("DROVER_SEED");
+    let only = crate::seeds::number("DROVER_SEED");
     for seed in only.map_or(0..SEEDS, |seed| seed..seed + 1) {
         let mut rng = Rng::with_seed(seed);
         let mut scenario = Scenario::random(&mut rng);

@@ -1,6 +1,6 @@
 use drover_tests::disk::Disk;
 use drover_tests::kube::{self, kubectl};
-use drover_tests::lab::{self, lab, on};
+use drover_tests::lab::{self, on};
 use drover_tests::{Cluster, eventually};
 use serde_json::json;
 
