@@ -22,6 +22,7 @@ lint:
 	tests/install-tools build test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --test lab --test lifecycle --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
 	shellcheck packaging/deb/*/p* agent/src/sys/check-disk.sh

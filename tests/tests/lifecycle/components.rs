@@ -166,7 +166,8 @@ pub fn certificates_are_renewed_and_a_key_is_rotated(life: &mut Life) {
         (served(), life.fleet.json("status")["kubernetes"]["certificatesExpire"].to_string());
     life.fleet.drover(&["certs", "renew", "--yes"]).ok();
     assert_ne!(served(), before);
-    assert!(life.fleet.json("status")["kubernetes"]["certificatesExpire"].to_string() > until);
+    let renewed_until = life.fleet.json("status")["kubernetes"]["certificatesExpire"].to_string();
+    assert!(renewed_until > until);
 
     life.section.insert("certSANs", "[api.lab.test]".into());
     life.set("secretsEncryption", "{key: 2}").ok();

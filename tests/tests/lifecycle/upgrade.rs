@@ -104,7 +104,7 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
             order.extend(new);
         }
         // A check runs kubeadm too, long before that node's turn.
-        if !killed && order.len() == 1 && on("c2", "pidof kubeadm || true") != "" {
+        if !killed && order.len() == 1 && !on("c2", "pidof kubeadm || true").is_empty() {
             life.fleet.restart();
             killed = true;
         }
