@@ -64,7 +64,7 @@ fn the_plan_names_the_canary_that_the_rollout_uses() {
     let cluster = Cluster::with(&["n1", "n2", "n3", "n4"]);
     lab::on("n2", "systemctl stop drover-agent");
     drover_tests::eventually("n2 is offline", 30, || cluster.node("n2")["connected"] == false);
-    let spec = cluster.spec(&max_pods(99), "maxUnavailable: 2") + "maintenance: [n1]\n";
+    let spec = cluster.spec(&max_pods(99), "maxUnavailable: 2") + "maintenance: {nodes: [n1]}\n";
     let plan = cluster.plan_json(&spec);
     let planned = plan["nodes"]
         .as_array()
