@@ -91,7 +91,9 @@ impl Coordinator {
                 "{title} is in a step that cannot be undone; follow it with `drover operation wait {id}`"
             );
             if let Some(node) = operation.work.node().filter(|_| operation.is_resting()) {
-                why += &format!(", or give the node up with `drover node remove {node}`");
+                why += &format!(
+                    ", or see that etcd has no member on {node} and give it up with `drover node remove {node}`"
+                );
             }
             return Err(Error::Refused(why));
         }

@@ -136,11 +136,12 @@ impl Operations {
         };
         let advice = match (&operation.state, activity) {
             (State::Resting { until, .. }, Some(Activity::Waiting(Reason::Failing(_)))) => {
-                Some(format!(
-                    "it is tried again at {}, unless you run `drover operation cancel {}`",
-                    timestamp(*until),
-                    operation.id
-                ))
+                let mut advice = format!("it is tried again at {}", timestamp(*until));
+                if operation.can_be_called_off() {
+                    advice +=
+                        &format!(", unless you run `drover operation cancel {}`", operation.id);
+                }
+                Some(advice)
             }
             (_, Some(Activity::Waiting(reason))) => reason.advice(),
             _ => None,

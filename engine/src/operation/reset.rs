@@ -187,6 +187,13 @@ impl Procedure for Reset {
     }
 
     fn moot(&self, context: &Context<'_>) -> Option<&'static str> {
+        let is_stuck_unerased =
+            context.operation.is_resting && matches!(self.stage, Stage::LeavingEtcd { .. });
+        if is_stuck_unerased
+            && context.world.fleet.claims.iter().any(|it| it.scope == Scope::Cluster)
+        {
+            return Some("etcd does not answer, and a restore needs this control plane");
+        }
         (context.world.prevents_deletion && self.can_stop())
             .then_some("`deletionPolicy` is `prevent`")
     }

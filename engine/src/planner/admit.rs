@@ -97,7 +97,10 @@ impl<'a> Pass<'a> {
             let closed_until = self.world.pools[pool].closed_until;
             let rival = disruptive.then(|| self.control_plane_in_the_way(index)).flatten();
             let missed = disruptive.then(|| self.member_that_is_missed(index)).flatten();
-            let claim = self.claim_in_the_way(index, disruptive);
+            let mut claim = self.claim_in_the_way(index, disruptive);
+            if claim.is_none() && assessment.class == Disruption::Reboot {
+                claim = self.holder_of_power(index);
+            }
             let held = match &admission {
                 _ if self.rollout.is_paused() || node.paused => Some(Reason::Paused),
                 _ if claim.is_some() => claim.map(Reason::Operation),

@@ -56,12 +56,16 @@ impl<'a> Pass<'a> {
         claims.find(|it| it.scope.node() == Some(self.node(index).name))
     }
 
+    /// The operation that needs this machine to stay on.
+    pub(super) fn holder_of_power(&self, index: usize) -> Option<Arc<str>> {
+        let name = Some(self.node(index).name);
+        let claim = self.world.claims.iter().find(|it| it.scope.node() == name)?;
+        Some(claim.holder.clone())
+    }
+
     /// What has come in the way of a reboot since its job began.
     pub(super) fn obstacle_to_reboot(&self, index: usize) -> Option<Reason> {
-        let name = Some(self.node(index).name);
-        let on_the_node = || self.world.claims.iter().find(|it| it.scope.node() == name);
-        let holder =
-            self.claim_in_the_way(index, true).or_else(|| Some(on_the_node()?.holder.clone()));
+        let holder = self.claim_in_the_way(index, true).or_else(|| self.holder_of_power(index));
         let missed = || self.member_that_is_missed(index).map(|it| Reason::Quorum(it.into()));
         holder.map(Reason::Operation).or_else(missed)
     }

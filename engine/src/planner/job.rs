@@ -257,7 +257,11 @@ impl Pass<'_> {
         if job.class == Disruption::Reboot
             && let Some(obstacle) = self.obstacle_to_reboot(index)
         {
-            return Next::Stay(obstacle);
+            // With nothing changed yet it starts over, so that pauses, windows and a cancellation count again.
+            return match job.purpose {
+                Purpose::SameSettings => self.stop_drain(index, job),
+                _ => Next::Stay(obstacle),
+            };
         }
         match (job.class, seen.report()) {
             (Disruption::Reboot, Some(report)) => {
@@ -284,7 +288,7 @@ impl Pass<'_> {
             Agent::Connected { since: connected, .. }
                 if since < *connected && *connected <= self.world.now =>
             {
-                return Next::Go(match self.obstacle_to_reboot(index) {
+                return Next::Go(match self.holder_of_power(index) {
                     Some(_) => Stage::Publishing,
                     None => Stage::Rebooting { boot: boot.to_owned() },
                 });
