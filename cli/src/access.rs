@@ -48,7 +48,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
             print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
         }
         User::Revoke { name, consent } => {
-            consent.ask(&format!("Revoke every credential of {name}?"))?;
+            consent.ask_about(global, &format!("Revoke every credential of {name}?")).await?;
             print_done(global, client.revoke_user(v1::UserRequest { name }).await?.into_inner())
         }
         User::Allow { name } => {

@@ -7,22 +7,35 @@ use drover_proto::v1;
 
 use crate::args::{ApplyOptions, Global, Output};
 use crate::failure::{Failure, Outcome, say};
-use crate::{client, follow, plan_text, spec_files};
+use crate::{client, follow, git, plan_text, spec_files};
 
 const HAS_CHANGES: u8 = 3;
 
-pub fn proposal(path: &Path, retry: bool) -> Outcome<v1::Proposal> {
+pub fn proposal(path: &Path, retry: bool, overwrite: bool) -> Outcome<v1::Proposal> {
     let files = spec_files::load(path)?
         .sources
         .into_iter()
         .map(|file| v1::SpecFile { name: file.name, text: file.text });
-    Ok(v1::Proposal { files: files.collect(), retry, ..v1::Proposal::default() })
+    Ok(v1::Proposal {
+        files: files.collect(),
+        retry,
+        overwrite,
+        commit: git::commit_of(path),
+        user: user(),
+        ..v1::Proposal::default()
+    })
+}
+
+fn user() -> String {
+    ["SUDO_USER", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()
 }
 
 pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all: bool) -> Outcome {
     let plan = client::connect(global).await?.make_plan(proposal).await?.into_inner();
-    global.output.print(&plan, || plan_text::render(&plan, all))?;
-    // Pods that block a drain may be gone by the time of the apply; a failed check will not be.
+    global.output.print(&plan, || match global.output {
+        Output::Markdown => plan_text::markdown(&plan, all),
+        Output::Text | Output::Json => plan_text::render(&plan, all),
+    })?;
     if let Some(reason) = faults(&plan).next() {
         return Err(Failure::Failed(format!("apply would refuse this: {reason}")));
     }
@@ -34,14 +47,10 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
     let plan = client.make_plan(proposal.clone()).await?.into_inner();
     let text = plan_text::render(&plan, false);
     match global.output {
-        Output::Text => drop(global.output.print(&(), || text)?),
+        Output::Text | Output::Markdown => drop(global.output.print(&(), || text)?),
         Output::Json => say(text.trim_end()),
     }
-    let blockers = plan
-        .nodes
-        .iter()
-        .flat_map(|node| node.blockers.iter().map(|it| format!("{}: {it}", node.name)));
-    if let Some(reason) = faults(&plan).chain(blockers).next() {
+    if let Some(reason) = faults(&plan).next() {
         return Err(Failure::Failed(format!("refused, and nothing was changed: {reason}")));
     }
     let expect = match options.expect {
@@ -52,15 +61,17 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
         }
         None if options.consent.yes || !plan.has_changes => String::new(),
         // What the operator agrees to is what happens, however long they take.
-        None => options.consent.ask("Apply this?").map(|()| plan.digest.clone())?,
+        None => options
+            .consent
+            .ask(&format!("Apply this to the cluster {}?", plan.cluster))
+            .map(|()| plan.digest.clone())?,
     };
-    let user =
-        ["SUDO_USER", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default();
     let request = v1::ApplyRequest {
         proposal: Some(proposal),
         base_revision: plan.base_revision,
         expect,
-        user,
+        user: user(),
+        note: options.message.clone().unwrap_or_default(),
     };
     let applied = client.apply(request).await?.into_inner();
     let status = client.get_status(v1::Query {}).await?.into_inner();
@@ -99,9 +110,8 @@ fn plan_is_turn_back(plan: &v1::Plan, applied: &v1::ApplyResponse) -> bool {
 }
 
 fn faults(plan: &v1::Plan) -> impl Iterator<Item = String> {
-    let of_nodes = plan
-        .nodes
-        .iter()
-        .flat_map(|node| node.problems.iter().map(|it| format!("{}: {it}", node.name)));
+    let of_nodes = plan.nodes.iter().flat_map(|node| {
+        node.problems.iter().chain(&node.blockers).map(|it| format!("{}: {it}", node.name))
+    });
     plan.refusals.iter().cloned().chain(of_nodes)
 }

@@ -39,6 +39,12 @@ pub async fn connect(global: &Global) -> Outcome<Client> {
     Ok(client)
 }
 
+/// `None` until a spec has been applied.
+pub async fn cluster_name(global: &Global) -> Outcome<Option<String>> {
+    let status = connect(global).await?.get_status(v1::Query {}).await?.into_inner();
+    Ok(Some(status.cluster).filter(|it| !it.is_empty()))
+}
+
 /// One with another life is for a user who was added for a set time.
 fn is_due(holder: &Holder) -> bool {
     let is_usual = holder.life().abs_diff(USER_LIFE) < Duration::from_secs(60);

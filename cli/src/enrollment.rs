@@ -30,10 +30,10 @@ pub async fn install(
     if !consent.yes {
         nodes.iter().for_each(|name| say(&format!("  {name}")));
     }
-    consent.ask(&format!(
+    consent.ask_about(global, &format!(
         "Give the installer to {} at a network boot within the hour? It erases the system's disk.",
         count(nodes.len(), "machine")
-    ))?;
+    )).await?;
     let done = client.request_install(v1::InstallRequest { nodes, ..request }).await?.into_inner();
     global.output.print(&done, || done.message.clone())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use drover_import::{Format, Imported, LiveNode, Options, Remark, Variables};
 use drover_proto::v1;
 use drover_spec::kubelet::parse_argv;
-use drover_spec::{MAX_SPEC_BYTES, NodeConfig, Problem, Role};
+use drover_spec::{Digest, MAX_SPEC_BYTES, NodeConfig, Problem, Role};
 
 use crate::args::import::Format as Named;
 use crate::args::{Global, Import};
@@ -94,7 +94,21 @@ async fn from_cluster(
         );
     }
     let nodes = fleet.nodes.into_iter().map(live_node).collect::<Outcome<_>>()?;
-    Ok(drover_import::from_cluster(&name.unwrap_or(fleet.cluster), nodes))
+    let name = match name.or(Some(fleet.cluster).filter(|it| !it.is_empty())) {
+        Some(name) => name,
+        // Only a name that no other cluster has keeps this spec from being applied there.
+        None => {
+            let name = format!(
+                "cluster-{:.6}",
+                Digest::of(client::credentials(global)?.ca.as_bytes()).to_string()
+            );
+            say(&format!(
+                "note: the cluster has no name yet, so the spec calls it {name}; change that before the first apply"
+            ));
+            name
+        }
+    };
+    Ok(drover_import::from_cluster(&name, nodes))
 }
 
 fn live_node(node: v1::NodeDescription) -> Outcome<LiveNode> {

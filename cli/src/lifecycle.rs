@@ -43,7 +43,7 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
             })
         }
         Etcd::Restore { name, consent } => {
-            consent.ask(&format!("Take the cluster back to {name}? The API stops meanwhile, and every later change is undone."))?;
+            consent.ask_about(global, &format!("Take the cluster back to {name}? The API stops meanwhile, and every later change is undone.")).await?;
             operations::run(global, client, Work::Restore(name)).await
         }
     }
@@ -51,7 +51,12 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
 
 pub async fn certs(Certs::Renew { consent, no_wait }: Certs, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
-    consent.ask("Renew the certificates? Each control plane's components restart in turn.")?;
+    consent
+        .ask_about(
+            global,
+            "Renew the certificates? Each control plane's components restart in turn.",
+        )
+        .await?;
     let started = client.renew_certificates(v1::Query {}).await?.into_inner();
     if no_wait {
         let revision = started.revision;

@@ -5,12 +5,15 @@ mod args;
 mod backup;
 mod change;
 mod client;
+mod consent;
 mod context;
 mod coordinator;
 mod doctor;
 mod enrollment;
 mod failure;
 mod follow;
+mod git;
+mod help;
 mod import;
 mod lifecycle;
 mod operations;
@@ -21,12 +24,13 @@ mod show;
 mod spec_files;
 mod storage;
 mod ui;
+mod version;
 pub mod watcher;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::FromArgMatches;
 use drover_proto::v1;
 use drover_proto::v1::operation_request::Work;
 use drover_proto::v1::steer_request::Action;
@@ -37,12 +41,16 @@ use self::output::print_done;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } =
+        Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     drover_proto::channel::install_crypto();
     run(command, &global).await.unwrap_or_else(Failure::report)
 }
 
 async fn run(command: Command, global: &Global) -> Outcome {
+    if global.output == args::Output::Markdown && !matches!(command, Command::Plan { .. }) {
+        return Err(Failure::BadInput("only `plan` has `-o markdown`".into()));
+    }
     match command {
         Command::Validate(spec) => spec_files::validate(&spec.file, global.output),
         Command::Render(spec) => {
@@ -53,20 +61,33 @@ async fn run(command: Command, global: &Global) -> Outcome {
             global.output.print(&rendered, || yaml.unwrap_or_default())
         }
         Command::Import(options) => import::run(options, global).await,
-        Command::Plan { spec, exit_code, retry, all } => {
-            change::plan(global, change::proposal(&spec.file, retry)?, exit_code, all).await
+        Command::Plan { spec, exit_code, retry, overwrite, all } => {
+            change::plan(global, change::proposal(&spec.file, retry, overwrite)?, exit_code, all)
+                .await
         }
-        Command::Apply { spec, options } => {
-            change::apply(global, change::proposal(&spec.file, options.retry)?, &options).await
+        Command::Apply { spec, options, overwrite } => {
+            change::apply(global, change::proposal(&spec.file, options.retry, overwrite)?, &options)
+                .await
         }
         Command::Rollback { revision, options } => {
             let proposal = v1::Proposal {
                 rollback: true,
                 revision: revision.unwrap_or(0),
                 retry: options.retry,
-                files: Vec::new(),
+                ..Default::default()
             };
             change::apply(global, proposal, &options).await
+        }
+        Command::Rename { name, consent } => {
+            consent
+                .ask_about(
+                    global,
+                    &format!("Rename it to {name}? Specs with its present name are then refused."),
+                )
+                .await?;
+            let done =
+                client::connect(global).await?.rename_cluster(v1::RenameRequest { name }).await?;
+            print_done(global, done.into_inner())
         }
         Command::Rollout(command) => rollout(command, global).await,
         Command::Operations { all } => operations::list(global, all).await,
@@ -115,6 +136,14 @@ async fn run(command: Command, global: &Global) -> Outcome {
             backup::restore(global, &file, identity.as_deref(), store).await
         }
         Command::Serve(options) => coordinator::serve(options).await,
+        Command::Completion { shell } => {
+            // The generator panics if it cannot write, as when a pipe is closed.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut help::command(), "drover", &mut script);
+            io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Version => version::run(global).await,
     }
 }
 
@@ -146,13 +175,15 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
     match command {
         args::Node::Remove { node, reset: true, consent } => {
-            consent.ask(&format!(
+            consent.ask_about(global, &format!(
                 "Drain {node} and reset it? Its copy of etcd's data and its snapshots are deleted."
-            ))?;
+            )).await?;
             operations::run(global, client, Work::Reset(node)).await
         }
         args::Node::Remove { node, reset: false, consent } => {
-            consent.ask(&format!("Revoke {node}? The machine keeps its settings."))?;
+            consent
+                .ask_about(global, &format!("Revoke {node}? The machine keeps its settings."))
+                .await?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
         }
         args::Node::Approve { machine: Some(mac), pool: Some(pool), name, disk, .. } => {
@@ -179,9 +210,9 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
             enrollment::install(global, client, request, &consent).await
         }
         args::Node::Release { node, consent, no_wait } => {
-            consent.ask(&format!(
+            consent.ask_about(global, &format!(
                 "Take Drover's settings off {node}? That may restart its kubelet or drain it."
-            ))?;
+            )).await?;
             let started = operations::start(&mut client, Work::Release(node.clone())).await?;
             if no_wait {
                 let message = format!(
@@ -196,10 +227,15 @@ async fn node(command: args::Node, global: &Global) -> Outcome {
         }
         args::Node::Reboot { node, pool, consent, no_wait } => {
             let (node, pool) = (node.unwrap_or_default(), pool.unwrap_or_default());
-            consent.ask(&format!(
-                "Drain and reboot {}?",
-                if pool.is_empty() { node.clone() } else { format!("pool {pool}") }
-            ))?;
+            consent
+                .ask_about(
+                    global,
+                    &format!(
+                        "Drain and reboot {}?",
+                        if pool.is_empty() { node.clone() } else { format!("pool {pool}") }
+                    ),
+                )
+                .await?;
             let asked = client.reboot_nodes(v1::RebootRequest { node, pool }).await?.into_inner();
             if no_wait {
                 return global.output.print(&asked, || {

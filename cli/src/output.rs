@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use comfy_table::{Table, presets};
+use comfy_table::{ContentArrangement, Table, presets};
 use drover_proto::text::one_line;
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome, say};
 impl Output {
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
         let shown = match self {
-            Output::Text => text(),
+            Output::Text | Output::Markdown => text(),
             Output::Json => serde_json::to_string_pretty(value).map_err(io::Error::from)?,
         };
         writeln!(io::stdout(), "{}", shown.trim_end())?;
@@ -28,6 +28,10 @@ pub fn table<const N: usize>(
 ) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
+    // Only a terminal has a width. In a pipe, a row stays one line.
+    if let Some((_, width)) = console::Term::stdout().size_checked() {
+        table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
+    }
     if !header.is_empty() {
         table.set_header(header);
     }

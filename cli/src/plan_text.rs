@@ -13,14 +13,60 @@ const LINES_SHOWN: usize = 5;
 /// With more variants of one change than this, their differing values are only counted.
 const VARIANTS_SHOWN: usize = 4;
 
-struct Page {
+const DIFF_LINES_SHOWN: usize = 40;
+
+struct Page<'a> {
     lines: Vec<String>,
     all: bool,
+    /// The changes that carry a diff, which may be another node's.
+    diffs: HashMap<ChangeKey<'a>, &'a [String]>,
+}
+
+type ChangeKey<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
+
+fn key_of(change: &Change) -> ChangeKey<'_> {
+    (&change.setting, change.old.as_deref(), change.new.as_deref())
+}
+
+/// Whatever came from the spec or from a node stays inside the code block, where it is only text.
+pub fn markdown(plan: &Plan, all: bool) -> String {
+    let text = render(plan, all);
+    let longest_run = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    let verdict = match blockers(plan) {
+        0 if plan.has_changes => "changes",
+        0 => "no changes",
+        _ => "**refused**",
+    };
+    format!(
+        "### Drover's plan for `{}`: {verdict}\n\n{}\n\n{fence}text\n{text}{fence}\n",
+        plan.cluster,
+        totals(plan)
+    )
+}
+
+fn blockers(plan: &Plan) -> usize {
+    plan.refusals.len()
+        + plan.nodes.iter().map(|it| it.problems.len() + it.blockers.len()).sum::<usize>()
+}
+
+fn totals(plan: &Plan) -> String {
+    let sum = |of: fn(&NodePlan) -> &Vec<String>| plan.nodes.iter().map(|it| of(it).len()).sum();
+    let mut totals = vec![format!("{} to change", count(plan.nodes.len(), "node"))];
+    let entering = plan.entering_maintenance.len();
+    totals.extend((entering > 0).then(|| format!("{entering} to drain for maintenance")));
+    totals.push(format!("{} to format", count(sum(|it| &it.formats), "disk")));
+    totals.push(format!("{} to evict", count(sum(|it| &it.evictions), "pod")));
+    totals.push(count(blockers(plan), "blocker"));
+    format!("Total: {}.", totals.join(", "))
 }
 
 pub fn render(plan: &Plan, all: bool) -> String {
-    let mut page = Page { lines: Vec::new(), all };
+    let with_diff = plan.nodes.iter().flat_map(|it| &it.changes).filter(|it| !it.diff.is_empty());
+    let diffs = with_diff.map(|it| (key_of(it), &*it.diff)).collect();
+    let mut page = Page { lines: Vec::new(), all, diffs };
     page.summary(plan);
+    page.spec_changes(plan);
     for (pool, nodes) in grouped(&plan.nodes, |node| &node.pool) {
         page.pool(pool, plan.pools.iter().find(|it| it.name == *pool));
         let shape = |node: &&NodePlan| {
@@ -32,7 +78,9 @@ pub fn render(plan: &Plan, all: bool) -> String {
             (node.disruption.clone(), node.reasons.clone(), settings)
         };
         for (_, alike) in grouped(nodes, shape) {
-            let variants = grouped(alike.iter().copied(), |node| &node.changes);
+            let variants = grouped(alike.iter().copied(), |node| {
+                node.changes.iter().map(key_of).collect::<Vec<_>>()
+            });
             if variants.len() <= VARIANTS_SHOWN || all {
                 variants.iter().for_each(|(_, nodes)| page.group(nodes));
             } else {
@@ -68,12 +116,13 @@ fn grouped<T, K: Clone + Eq + Hash>(
     groups
 }
 
-impl Page {
+impl Page<'_> {
     fn names<T: AsRef<str>>(&self, names: &[T]) -> String {
         some_of(names, if self.all { usize::MAX } else { NAMES_SHOWN })
     }
 
     fn summary(&mut self, plan: &Plan) {
+        self.lines.extend((!plan.cluster.is_empty()).then(|| format!("Cluster {}", plan.cluster)));
         let classes = grouped(&plan.nodes, |node| &node.disruption);
         let classes: Vec<_> =
             classes.iter().map(|(class, nodes)| format!("{} {class}", nodes.len())).collect();
@@ -91,6 +140,47 @@ impl Page {
         });
     }
 
+    fn spec_changes(&mut self, plan: &Plan) {
+        if let Some(open) = &plan.supersedes {
+            let note =
+                if open.note.is_empty() { String::new() } else { format!(": {}", open.note) };
+            self.lines.push(format!(
+                "This SUPERSEDES revision {} by {}, which is {}{note}",
+                open.revision, open.author, open.outcome
+            ));
+        }
+        let shown = if self.all { usize::MAX } else { DIFF_LINES_SHOWN };
+        let mut lines: Vec<_> =
+            plan.spec_changes.iter().take(shown).map(|it| change_line(it, &[it])).collect();
+        lines.extend(more("    ", plan.spec_changes.len(), shown));
+        for ((from, to), moves) in grouped(&plan.moves, |it| (&it.from, &it.to)) {
+            let names = self.names(&moves.iter().map(|it| &it.node).collect::<Vec<_>>());
+            let change = Change {
+                setting: format!("the pool of {names}"),
+                old: from.clone(),
+                new: to.clone(),
+                ..Change::default()
+            };
+            lines.push(change_line(&change, &[&change]));
+        }
+        if !plan.entering_maintenance.is_empty() {
+            lines.push(format!(
+                "    DRAINS for maintenance: {}",
+                self.names(&plan.entering_maintenance)
+            ));
+        }
+        if !lines.is_empty() {
+            self.lines.extend([String::new(), "In the spec:".into()].into_iter().chain(lines));
+        }
+    }
+
+    fn diff(&mut self, change: &Change) {
+        let Some(diff) = self.diffs.get(&key_of(change)).map(|it| it.to_vec()) else { return };
+        let shown = if self.all { usize::MAX } else { DIFF_LINES_SHOWN };
+        self.lines.extend(diff.iter().take(shown).map(|line| format!("        {line}")));
+        self.lines.extend(more("        ", diff.len(), shown));
+    }
+
     fn pool(&mut self, name: &str, pool: Option<&PoolPlan>) {
         self.lines.push(String::new());
         let Some(pool) = pool else { return self.lines.push("In no pool: one at a time".into()) };
@@ -101,10 +191,13 @@ impl Page {
         } else {
             format!("{} first{soak}, then ", pool.canary)
         };
-        self.lines.push(format!(
-            "Pool {name}: {first}at most {} unavailable at a time",
-            pool.max_unavailable
-        ));
+        self.lines.push(match pool.all_at_once {
+            true => format!("Pool {name}: {first}all at once"),
+            false => format!(
+                "Pool {name}: {first}at most {} unavailable at a time",
+                pool.max_unavailable
+            ),
+        });
         let details = [
             ("zones in turn", self.names(&pool.zones)),
             ("proof", pool.proof.join(", ")),
@@ -130,10 +223,11 @@ impl Page {
         self.lines
             .extend([String::new(), format!("  {}: {}", first.disruption, self.names(&names))]);
         for (index, change) in first.changes.iter().enumerate() {
-            self.lines.push(change_line(
-                change,
-                &nodes.iter().filter_map(|node| node.changes.get(index)).collect::<Vec<_>>(),
-            ));
+            let of_all: Vec<_> = nodes.iter().filter_map(|node| node.changes.get(index)).collect();
+            self.lines.push(change_line(change, &of_all));
+            if of_all.iter().all(|it| key_of(it) == key_of(change)) {
+                self.diff(change);
+            }
         }
         self.lines.extend(first.reasons.iter().map(|reason| format!("    why: {reason}")));
         for node in nodes {
@@ -203,8 +297,13 @@ impl Page {
             }));
         }
         lines.extend(plan.has_changes.then(|| format!("Digest: {}", plan.digest)));
+        lines.extend(plan.has_changes.then(|| totals(plan)));
         self.lines.extend((!lines.is_empty()).then(String::new).into_iter().chain(lines));
     }
+}
+
+fn more(indent: &str, total: usize, shown: usize) -> Option<String> {
+    (total > shown).then(|| format!("{indent}{} more; see `drover plan --all`", total - shown))
 }
 
 fn change_line(change: &Change, of_all_nodes: &[&Change]) -> String {
@@ -234,7 +333,7 @@ mod tests {
             setting: setting.into(),
             old: old.map(Into::into),
             new: new.map(Into::into),
-            disruption: String::new(),
+            ..Change::default()
         }
     }
 
@@ -271,6 +370,7 @@ mod tests {
             nodes: (0..1000).map(node).collect(),
             pools: vec![pool],
             has_changes: true,
+            cluster: "prod".into(),
             digest: "abc".into(),
             offline: vec!["w007".into()],
             ..Plan::default()

@@ -19,7 +19,7 @@ pub async fn run(command: Secret, global: &Global) -> Outcome {
             client::connect(global).await?.set_secret(v1::SetSecretRequest { name, value }).await?
         }
         Secret::Remove { name, consent } => {
-            consent.ask(&format!("Delete the secret {name}?"))?;
+            consent.ask_about(global, &format!("Delete the secret {name}?")).await?;
             client::connect(global).await?.remove_secret(v1::SecretRequest { name }).await?
         }
         Secret::List => {

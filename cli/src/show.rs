@@ -142,6 +142,8 @@ pub async fn revision(global: &Global, revision: u64) -> Outcome {
         let head = [
             ("Revision", format!("{revision}, {}", it.outcome)),
             ("Applied", format!("{} by {}", it.time, it.author)),
+            ("Commit", it.commit),
+            ("Message", it.note),
             ("Because", it.message),
         ];
         let head =
@@ -162,12 +164,27 @@ pub async fn history(global: &Global) -> Outcome {
             it.time.clone(),
             it.author.clone(),
             it.outcome.clone(),
-            it.message.clone(),
+            short_commit(&it.commit),
+            remarks(it),
         ]
     };
     global.output.print(&revisions, || {
-        table(&["REVISION", "TIME", "AUTHOR", "OUTCOME", "MESSAGE"], revisions.iter().map(row))
+        table(
+            &["REVISION", "TIME", "AUTHOR", "OUTCOME", "COMMIT", "MESSAGE"],
+            revisions.iter().map(row),
+        )
     })
+}
+
+fn short_commit(commit: &str) -> String {
+    let (id, mark) = commit.split_at(commit.find('-').unwrap_or(commit.len()));
+    format!("{id:.12}{mark}")
+}
+
+/// What its author said, and then how it ended.
+pub fn remarks(revision: &v1::Revision) -> String {
+    let both = [&*revision.note, &*revision.message];
+    Vec::from_iter(both.into_iter().filter(|it| !it.is_empty())).join("; ")
 }
 
 pub async fn events(global: &Global, follow: bool, node: Option<String>, tail: u32) -> Outcome {
@@ -190,7 +207,7 @@ pub async fn events(global: &Global, follow: bool, node: Option<String>, tail: u
     loop {
         for event in &events {
             match global.output {
-                Output::Text => writeln!(io::stdout(), "{}", event_line(event))?,
+                Output::Text | Output::Markdown => writeln!(io::stdout(), "{}", event_line(event))?,
                 Output::Json => writeln!(
                     io::stdout(),
                     "{}",

@@ -51,10 +51,15 @@ pub async fn disk(command: Disk, global: &Global) -> Outcome {
     match command {
         Disk::Replace { disk, consent } => {
             let request = request(&mut client, disk).await;
-            consent.ask(&format!(
-                "Retire {} on {}? It is unmounted, and its data is left on it.",
-                request.disk, request.node
-            ))?;
+            consent
+                .ask_about(
+                    global,
+                    &format!(
+                        "Retire {} on {}? It is unmounted, and its data is left on it.",
+                        request.disk, request.node
+                    ),
+                )
+                .await?;
             print_done(global, client.replace_disk(request).await?.into_inner())
         }
         Disk::Wipe { disk, confirm } => wipe(global, client, disk, confirm).await,
@@ -106,7 +111,13 @@ async fn wipe(
         Some(typed) => typed,
         None => {
             let size = format_size(size_bytes);
-            say(&one_line(&format!("{identity} (/dev/{name} on {node}, {size}) {reason}.")));
+            let cluster = client::cluster_name(global)
+                .await?
+                .map(|it| format!("Cluster {it}: "))
+                .unwrap_or_default();
+            say(&one_line(&format!(
+                "{cluster}{identity} (/dev/{name} on {node}, {size}) {reason}."
+            )));
             prompt(
                 "All data on it will be lost. Type its identity to wipe it:",
                 "--confirm IDENTITY",
@@ -177,7 +188,11 @@ pub async fn volumes(global: &Global, node: Option<String>) -> Outcome {
 pub async fn recycle(global: &Global, volume: String, consent: &Consent) -> Outcome {
     let mut client = client::connect(global).await?;
     consent
-        .ask(&format!("Delete every file in the volume {volume}, and offer it to new claims?"))?;
+        .ask_about(
+            global,
+            &format!("Delete every file in the volume {volume}, and offer it to new claims?"),
+        )
+        .await?;
     print_done(global, client.recycle_volume(v1::VolumeRequest { volume }).await?.into_inner())
 }
 

@@ -30,7 +30,7 @@ jobs:
         run: |
           export DROVER_CONFIG=$RUNNER_TEMP/drover.yaml
           (umask 077 && printenv CREDENTIALS >"$DROVER_CONFIG")
-          drover plan -f cluster.yaml --all | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
+          drover plan -f cluster.yaml --all -o markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
   apply:
     if: github.event_name == 'push'

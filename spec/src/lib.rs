@@ -37,6 +37,7 @@ mod location;
 mod matcher;
 mod mount;
 pub mod names;
+pub mod outline;
 mod placement;
 mod point;
 mod policy;

@@ -17,7 +17,7 @@ pub enum Hide {
 const CONTENT_KEYS: [&str; 3] = ["content", "script", "preInstallScript"];
 
 impl Hide {
-    fn covers(self, text: &str) -> bool {
+    pub fn covers(self, text: &str) -> bool {
         let is_manifest = self == Hide::Contents && text.contains("apiVersion");
         text.contains("kind") && (is_manifest || text.contains("Secret"))
     }

@@ -13,10 +13,12 @@ terraform show -json | drover import -
 drover import --from-cluster > cluster.yaml
 drover plan -f cluster.yaml
 drover plan -f specs/ --all --exit-code
-drover apply -f cluster.yaml
+drover plan -f cluster.yaml -o markdown
+drover apply -f cluster.yaml -m 'more pods per node'
 drover apply -f cluster.yaml --yes --no-wait
 drover rollback
 drover rollback 12 --yes
+drover rename prod-eu
 drover rollout pause
 drover rollout resume
 drover rollout abort
@@ -76,7 +78,9 @@ drover ca retire
 drover backup drover.backup
 drover backup drover.backup --recipient backup.pub
 drover restore drover.backup --data-dir /var/lib/drover
-drover serve --data-dir /var/lib/drover --kubeconfig kubeconfig --metrics-listen 127.0.0.1:9743";
+drover serve --data-dir /var/lib/drover --kubeconfig kubeconfig --metrics-listen 127.0.0.1:9743
+drover completion zsh > ~/.zfunc/_drover
+drover version";
 
 pub fn with_examples(command: Command) -> Command {
     attach(command, "drover")

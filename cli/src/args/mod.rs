@@ -48,7 +48,7 @@ pub struct Global {
     /// Reach the coordinator here instead of where the config says; several may be given, with commas
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub server: Option<String>,
-    /// The format of the result
+    /// The format of the result; only `plan` has markdown
     #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
     pub output: Output,
 }
@@ -57,6 +57,7 @@ pub struct Global {
 pub enum Output {
     Text,
     Json,
+    Markdown,
 }
 
 #[derive(Subcommand)]
@@ -79,6 +80,9 @@ pub enum Command {
         /// Plan a spec that was rolled back before
         #[arg(long)]
         retry: bool,
+        /// Plan a spec that seems older than the revision in force
+        #[arg(long)]
+        overwrite: bool,
         /// Name every node and pod instead of the first few
         #[arg(long)]
         all: bool,
@@ -89,6 +93,9 @@ pub enum Command {
         spec: SpecPath,
         #[command(flatten)]
         options: ApplyOptions,
+        /// Accept a spec that seems older than the revision in force, and undo that revision
+        #[arg(long)]
+        overwrite: bool,
     },
     /// Go back to an earlier revision
     Rollback {
@@ -97,6 +104,12 @@ pub enum Command {
         revision: Option<u64>,
         #[command(flatten)]
         options: ApplyOptions,
+    },
+    /// Give the cluster another name, which every later spec must have
+    Rename {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Steer the rollout and the operations under way
     #[command(subcommand)]
@@ -198,6 +211,10 @@ pub enum Command {
     },
     /// Run the coordinator
     Serve(Serve),
+    /// Print a shell's completion script; the packages install these themselves
+    Completion { shell: clap_complete::Shell },
+    /// Print the versions of this command and of the coordinator
+    Version,
 }
 
 #[derive(Args)]
@@ -220,6 +237,9 @@ pub struct ApplyOptions {
     /// Accept a spec that was rolled back before
     #[arg(long)]
     pub retry: bool,
+    /// Say why, for the history
+    #[arg(short, long, value_name = "TEXT")]
+    pub message: Option<String>,
 }
 
 #[derive(Subcommand)]

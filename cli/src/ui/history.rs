@@ -1,5 +1,6 @@
 //! The revisions, and what each changed.
 
+use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
 use maud::{Markup, html};
 
@@ -7,7 +8,11 @@ use super::page::{self, Pace, fact};
 use super::state::State;
 
 fn outcome(revision: &v1::Revision) -> Markup {
-    State::of_rollout(&revision.outcome).badge(&revision.outcome)
+    // One that had completed, and that someone went back from later, has not failed.
+    let was_replaced = RolloutPhase::named(&revision.outcome) == RolloutPhase::RolledBack
+        && revision.message.is_empty();
+    let state = if was_replaced { State::Aside } else { State::of_rollout(&revision.outcome) };
+    state.badge(&revision.outcome)
 }
 
 pub fn list(status: &v1::Status, revisions: &[v1::Revision]) -> Markup {
@@ -18,7 +23,7 @@ pub fn list(status: &v1::Status, revisions: &[v1::Revision]) -> Markup {
                 td.short { (outcome(it)) }
                 td { (page::time(&it.time)) }
                 td.short { (it.author) }
-                td.long { (it.message) }
+                td.long { (crate::show::remarks(it)) }
             }
         }
     };
@@ -41,6 +46,8 @@ pub fn diff(status: &v1::Status, diff: &v1::RevisionDiff) -> Markup {
             dl {
                 dt { "Applied" }
                 dd { (page::time(&revision.time)) " by " (revision.author) }
+                (fact("Commit", &revision.commit))
+                (fact("Message", &revision.note))
                 (fact("Because", &revision.message))
                 @if diff.against > 0 {
                     dt { "Compared with" }

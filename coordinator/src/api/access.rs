@@ -51,6 +51,7 @@ const ACCESS: &[(&str, Access)] = &[
     // An installer's flags may hold secrets.
     ("/drover.v1.Admin/DescribeNodes", Access::Admin),
     ("/drover.v1.Admin/Apply", Access::Admin),
+    ("/drover.v1.Admin/RenameCluster", Access::Admin),
     ("/drover.v1.Admin/CreateToken", Access::Admin),
     ("/drover.v1.Admin/ListTokens", Access::Admin),
     ("/drover.v1.Admin/RevokeToken", Access::Admin),

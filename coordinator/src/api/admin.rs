@@ -78,7 +78,14 @@ impl admin_server::Admin for Api {
     }
 
     async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
-        Ok(Response::new(self.leader()?.plan(request.into_inner()).await?))
+        let (actor, proposal) = open(request)?;
+        Ok(Response::new(self.leader()?.plan(&actor, proposal).await?))
+    }
+
+    async fn rename_cluster(&self, request: Request<v1::RenameRequest>) -> Reply<v1::Done> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.rename_cluster(&actor, &request.name).await.map(done) })
+            .await
     }
 
     async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {

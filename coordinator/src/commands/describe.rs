@@ -47,7 +47,7 @@ impl Coordinator {
         ];
         let warnings = warnings.iter().filter(|(_, nodes)| !nodes.is_empty());
         v1::NodeDescriptions {
-            cluster: spec.map(|it| it.name.clone()).unwrap_or_default(),
+            cluster: fleet.cluster_name().unwrap_or_default().into(),
             nodes,
             warnings: warnings
                 .map(|(what, nodes)| format!("{what} {}", some_of(nodes, 10)))

@@ -27,7 +27,10 @@ impl Coordinator {
             || Error::Invalid(format!("there is no revision {number}; see `drover history`"));
         let revision = fleet.revisions().get(&number).ok_or_else(unknown)?;
         let mut earlier = fleet.revisions().range(..number).rev().map(|(_, it)| it);
-        let base = earlier.find(|it| it.outcome == Outcome::Completed);
+        let base = match revision.replaced {
+            Some(replaced) => fleet.revisions().get(&replaced),
+            None => earlier.find(|it| it.outcome == Outcome::Completed),
+        };
         let old = match base {
             Some(base) => fleet.sources(base.number).await?,
             None => Vec::new(),
@@ -84,18 +87,22 @@ fn compare(old: Vec<Source>, new: Vec<Source>, hide: Hide) -> Vec<v1::FileDiff> 
     [diff(&old, &new), diff(&old_attached, &new_attached)].concat()
 }
 
+pub(super) fn unified_diff(old: &str, new: &str) -> Vec<String> {
+    let [old, new] = [old, new].map(|it| Vec::from_iter(it.lines()));
+    let diff = TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new);
+    let mut lines = Vec::new();
+    for hunk in diff.unified_diff().iter_hunks() {
+        lines.push(hunk.header().to_string());
+        lines
+            .extend(hunk.iter_changes().map(|it| one_line(&format!("{}{}", it.tag(), it.value()))));
+    }
+    lines
+}
+
 fn diff(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<v1::FileDiff> {
     let file = |name: &String| {
-        let [old, new] =
-            [old, new].map(|it| Vec::from_iter(it.get(name).into_iter().flat_map(|it| it.lines())));
-        let (diff, mut lines) =
-            (TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new), Vec::new());
-        for hunk in diff.unified_diff().iter_hunks() {
-            lines.push(hunk.header().to_string());
-            lines.extend(
-                hunk.iter_changes().map(|it| one_line(&format!("{}{}", it.tag(), it.value()))),
-            );
-        }
+        let [old, new] = [old, new].map(|it| it.get(name).map_or("", String::as_str));
+        let lines = unified_diff(old, new);
         (!lines.is_empty()).then(|| v1::FileDiff { name: one_line(name), lines })
     };
     old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(file).collect()

@@ -10,6 +10,7 @@ pub mod history;
 pub mod install_requests;
 pub mod operations;
 pub mod plan;
+mod rename;
 pub mod secrets;
 pub mod steer;
 pub mod storage;

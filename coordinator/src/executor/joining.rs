@@ -96,7 +96,7 @@ async fn terms(coordinator: &Coordinator, name: &str) -> Result<Terms, Error> {
     let pool = fleet.pool_of(fleet.node(name)?);
     let provision = pool.and_then(|it| it.provision.clone()).unwrap_or_default();
     Ok(Terms {
-        cluster: fleet.governing_spec().map(|spec| spec.name.clone()).unwrap_or_default(),
+        cluster: fleet.cluster_name().unwrap_or_default().into(),
         runs_workloads: pool.is_some_and(|it| it.roles.contains(&Role::Worker)),
         ignore_preflight_errors: provision.ignore_preflight_errors,
     })

@@ -27,15 +27,17 @@ impl Fleet {
         }
         all
     }
-}
 
-impl Fleet {
+    /// `None` until the first apply.
+    pub fn cluster_name(&self) -> Option<&str> {
+        let of_spec = self.governing_spec().map(|it| &*it.name);
+        self.cluster_record().name.as_deref().or(of_spec)
+    }
+
     pub fn outage(&self) -> Option<String> {
         self.observed.cluster.as_ref()?.outage()
     }
-}
 
-impl Fleet {
     pub fn section(&self) -> Option<&Kubernetes> {
         self.governing_spec()?.kubernetes.as_ref()
     }

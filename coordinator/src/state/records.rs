@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use drover_engine::Time;
 use drover_engine::planner::{Direction, Management, NodeState, Rollout, RolloutState};
 use drover_proto::phase::RolloutPhase;
-use drover_proto::v1::Facts;
+use drover_proto::v1::{self, Facts};
 use drover_spec::{Digest, NodeIdentity};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -127,6 +127,55 @@ pub struct Revision {
     /// What it is for, if no one applied a spec to make it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub purpose: Option<String>,
+    /// What its author said about it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Commit>,
+    /// The last completed revision when it was applied. Earlier releases did not store that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<u64>,
+}
+
+/// The git commit that a spec was applied from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Commit {
+    pub id: String,
+    pub time: Time,
+    pub is_modified: bool,
+    /// In the short form.
+    ancestors: Vec<String>,
+}
+
+impl Commit {
+    const KEPT_ANCESTORS: usize = 200;
+
+    /// `None` if it does not look like one.
+    pub fn of(told: &v1::Commit) -> Option<Commit> {
+        let is_id = |id: &&String| {
+            matches!(id.len(), 40 | 64) && id.bytes().all(|it| it.is_ascii_hexdigit())
+        };
+        let ancestors = told.ancestors.iter().filter(is_id).take(Self::KEPT_ANCESTORS);
+        Some(Commit {
+            id: Some(&told.id).filter(is_id)?.clone(),
+            time: Time(told.seconds.saturating_mul(1000)),
+            is_modified: told.is_modified,
+            ancestors: ancestors.map(|id| shorten(id).into()).collect(),
+        })
+    }
+
+    pub fn short(&self) -> &str {
+        shorten(&self.id)
+    }
+
+    pub fn follows(&self, other: &Commit) -> bool {
+        self.ancestors.iter().any(|it| it == other.short())
+    }
+}
+
+fn shorten(commit: &str) -> &str {
+    commit.get(..12).unwrap_or(commit)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -202,6 +251,9 @@ pub type Secrets = BTreeMap<String, SecretRecord>;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterRecord {
+    /// From `drover rename`. Until then, the spec in force has the name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Stored before it runs `kubeadm init`, so that no second node ever does.
     pub founder: Option<String>,
     /// The coordinator has had credentials of its own for it.

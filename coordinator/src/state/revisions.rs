@@ -35,6 +35,9 @@ impl Fleet {
             renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),
             continues: None,
             purpose: None,
+            note: String::new(),
+            commit: None,
+            replaced: Some(fallback),
         };
         batch.revisions.insert(number, revision);
         let older = self.revisions().keys().rev().skip(KEPT_REVISIONS - 1);

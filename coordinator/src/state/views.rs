@@ -151,7 +151,7 @@ impl Fleet {
         };
         let (message, fault) = cause_of(self.rollout());
         v1::Status {
-            cluster: self.governing_spec().map(|spec| spec.name.clone()).unwrap_or_default(),
+            cluster: self.cluster_name().unwrap_or_default().into(),
             revision: self.rollout().revision,
             phase: if self.rollout().revision == 0 {
                 RolloutPhase::None.as_str()
@@ -302,6 +302,12 @@ impl Revision {
             message: match &self.purpose {
                 Some(purpose) if self.message.is_empty() => format!("it was started {purpose}"),
                 _ => self.message.clone(),
+            },
+            note: self.note.clone(),
+            commit: match &self.commit {
+                Some(commit) if commit.is_modified => format!("{}-modified", commit.id),
+                Some(commit) => commit.id.clone(),
+                None => String::new(),
             },
         }
     }

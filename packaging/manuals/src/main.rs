@@ -1,5 +1,5 @@
 //! `drover-manuals FOLDER` writes what the packages derive from the two command lines. It is a program
-//! of its own so that neither of them carries the generators.
+//! of its own so that neither of them carries the generator of man pages.
 
 #[allow(dead_code, reason = "only described here")]
 #[path = "../../../agent/src/args.rs"]

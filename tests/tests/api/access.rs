@@ -34,7 +34,7 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             | "RenewCertificates" | "Apply" | "Steer" | "RemoveNode" | "CancelOperation"
             | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
             | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume"
-            | "SetSecret" | "RemoveSecret",
+            | "SetSecret" | "RemoveSecret" | "RenameCluster",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

@@ -14,6 +14,7 @@ mod habits;
 mod limits;
 mod metrics;
 mod mishaps;
+mod misuse;
 mod operations;
 mod overload;
 

@@ -108,3 +108,17 @@ fn a_reset_that_format_1_left_unfinished_comes_back_paused() {
     coordinator.drover(&["operation", "cancel", "1"]).ok();
     eventually("it is back at work", 30, || coordinator.node("c1")["phase"] == "unassigned");
 }
+
+#[test]
+fn with_one_control_plane_the_plan_states_the_outage() {
+    let (coordinator, _agent) = with_control_plane(|_| {});
+    let plan = |settings: &str| {
+        coordinator.plan(&format!(
+            "apiVersion: drover/v1\nkind: Cluster\nname: fleet\n\
+             pools: [{{name: control, roles: [control-plane, etcd], nodes: [c1], {settings}}}]"
+        ))
+    };
+    plan("host: {kernelArgs: [quiet]}")
+        .says(&["1 control plane(s)", "can be away while c1 changes"]);
+    assert!(!plan("labels: {a: b}").ok().text().contains("can be away"));
+}

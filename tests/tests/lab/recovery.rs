@@ -104,7 +104,7 @@ fn a_full_disk_on_the_coordinator_gives_a_clear_error_and_damages_nothing() {
     let script = r#"
         mount -t tmpfs -o size=2m none "$1"; cd "$1"; export DROVER_CONFIG=data/admin.yaml
         serve() { "$0" serve --data-dir data --listen 127.0.0.1:7443 2>/dev/null & until "$0" status >/dev/null 2>&1; do sleep 0.1; done; }
-        apply() { echo "{apiVersion: drover/v1, kind: Cluster, name: $1, pools: [{name: a}]}" | "$0" apply -f - --yes 2>&1; }
+        apply() { echo "{apiVersion: drover/v1, kind: Cluster, name: lab, pools: [{name: $1}]}" | "$0" apply -f - --yes 2>&1; }
         trap 'kill $!' EXIT
         serve; apply one
         cat /dev/zero >filler 2>/dev/null || true

@@ -1,12 +1,15 @@
 //! `plan`, `apply` and `rollback`. All three survey the fleet the same way; `apply` then stores a revision.
 
 pub mod aims;
+mod file_diffs;
 mod forecast;
 pub mod intent;
 mod order;
+mod outdated;
 pub mod remarks;
 pub mod review;
 pub mod rows;
+mod spec_changes;
 mod survey;
 
 use std::collections::HashMap;
@@ -26,7 +29,7 @@ use crate::error::Error;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::state::lock::Writing;
-use crate::state::records::{Outcome, Revision};
+use crate::state::records::{Commit, Outcome, Revision};
 use crate::state::session::Answer;
 use crate::term::Coordinator;
 use crate::term::view::VIEW_PATIENCE;
@@ -36,8 +39,9 @@ const CHECK_PATIENCE: Duration = Duration::from_secs(30);
 const CHECK_REUSE: Duration = Duration::from_secs(10);
 
 impl Coordinator {
-    pub async fn plan(&self, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
-        let (intent, survey, fleet) = self.survey(&proposal, Duration::ZERO).await?;
+    pub async fn plan(&self, actor: &str, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
+        let author = author(actor, &proposal.user);
+        let (intent, survey, fleet) = self.survey(&proposal, &author, Duration::ZERO).await?;
         drop((intent, fleet));
         Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), survey).await)
     }
@@ -47,18 +51,15 @@ impl Coordinator {
         actor: &str,
         request: v1::ApplyRequest,
     ) -> Result<v1::ApplyResponse, Error> {
-        let (intent, survey, mut fleet) =
-            self.survey(&request.proposal.clone().unwrap_or_default(), CHECK_REUSE).await?;
+        let proposal = request.proposal.clone().unwrap_or_default();
+        let author = author(actor, &request.user);
+        let (intent, survey, mut fleet) = self.survey(&proposal, &author, CHECK_REUSE).await?;
         check_acceptable(&survey.plan, &request)?;
         let last_event = fleet.last_event();
         if survey.plan.has_changes {
-            let user = one_line(request.user.trim());
-            let author = if user.is_empty() || user == actor {
-                actor.to_owned()
-            } else {
-                format!("{actor} ({user})")
-            };
-            let batch = start(&fleet, intent, &survey, author);
+            let commit = proposal.commit.as_ref().and_then(Commit::of);
+            let origin = Origin { author, note: one_line(request.note.trim()), commit };
+            let batch = start(&fleet, intent, &survey, origin);
             fleet.commit(batch).await?;
             fleet.forget_planned_configs();
             let unused = fleet.unused_configs();
@@ -79,6 +80,7 @@ impl Coordinator {
     async fn survey(
         &self,
         proposal: &v1::Proposal,
+        author: &str,
         reuse: Duration,
     ) -> Result<(Intent, Survey, Writing<'_>), Error> {
         let base = self.fleet.lock().await.rollout().revision;
@@ -107,7 +109,16 @@ impl Coordinator {
             return Err(stale(base, fleet.rollout().revision));
         }
         let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
-        if let Intent::Spec { cluster, .. } = &intent {
+        if let Intent::Spec { cluster, meaning, copy_of, .. } = &intent {
+            if survey.plan.has_changes && copy_of.is_none() && !proposal.overwrite {
+                let commit = proposal.commit.as_ref().and_then(Commit::of);
+                survey.plan.refusals.extend(outdated::refusal(
+                    &fleet,
+                    *meaning,
+                    commit.as_ref(),
+                    author,
+                ));
+            }
             let needs_pod = survey.needs_proof_pod;
             survey.plan.refusals.extend(no_proof.filter(|_| needs_pod && survey.plan.has_changes));
             survey.plan.refusals.extend(self.vault.refusals(fleet.secrets(), cluster));
@@ -153,6 +164,7 @@ impl Coordinator {
         };
         let fleet = self.fleet.lock().await;
         let (secrets, renewal) = (fleet.newest_secrets(), fleet.cluster_record().renewal);
+        let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
         drop(fleet);
         // The way back to a revision stays open, whatever newer rules say of it.
         let load = move |sources: &[Source]| match copy_of {
@@ -161,6 +173,9 @@ impl Coordinator {
         };
         let read = move || match load(&sources) {
             Ok(mut cluster) => {
+                if let Some(own) = own_name.filter(|it| *it != cluster.name) {
+                    return Err(for_another_cluster(&cluster.name, &own));
+                }
                 cluster.pin_secrets(&secrets);
                 cluster.pin_renewal(renewal);
                 Ok(Intent::Spec {
@@ -209,6 +224,21 @@ fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
     }
 }
 
+fn for_another_cluster(named: &str, own: &str) -> Error {
+    Error::Refused(format!(
+        "this spec is for the cluster {named}, and this coordinator's is {own}; choose the other with --context, \
+         or, to give this one that name, run `drover rename {named}`"
+    ))
+}
+
+/// `user` is who the caller says is at the keyboard.
+fn author(actor: &str, user: &str) -> String {
+    match one_line(user.trim()) {
+        user if user.is_empty() || user == actor => actor.to_owned(),
+        user => format!("{actor} ({user})"),
+    }
+}
+
 fn stale(base: u64, current: u64) -> Error {
     Error::Refused(format!(
         "the plan was made against revision {base}, and now there is {current}; plan again"
@@ -244,7 +274,16 @@ fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), E
     }
 }
 
-fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batch {
+/// Who applied a spec, why, and from where.
+struct Origin {
+    author: String,
+    note: String,
+    commit: Option<Commit>,
+}
+
+fn start(fleet: &Fleet, intent: Intent, survey: &Survey, origin: Origin) -> Batch {
+    let Origin { author, note, commit } = origin;
+    let because = if note.is_empty() { String::new() } else { format!(": {note}") };
     let (mut batch, current) = (Batch::default(), fleet.rollout());
     // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
     let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
@@ -253,7 +292,7 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
     }
     let Intent::Spec { sources, cluster, meaning, copy_of } = intent else {
         let mut rollout = current.clone();
-        rollout.turn_back(format!("rolled back by {author}"), false, now());
+        rollout.turn_back(format!("rolled back by {author}{because}"), false, now());
         batch.note(&author, "", &format!("is rolling revision {} back", rollout.revision));
         batch.rollout = Some(rollout);
         return batch;
@@ -274,12 +313,17 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, author: String) -> Batc
         &author,
         "",
         &format!(
-            "applied revision {number}{copied}, which changes {} node(s)",
+            "applied revision {number}{copied}, which changes {} node(s){because}",
             survey.plan.nodes.len()
         ),
     );
     fleet.keep_enrolled_hardware(&mut batch);
     fleet.add_revision(sources, cluster, meaning, author, &mut batch);
+    if let Some(revision) = batch.revisions.get_mut(&number) {
+        let of_original = || fleet.revisions().get(&copy_of?)?.commit.clone();
+        revision.commit = commit.or_else(of_original);
+        revision.note = note;
+    }
     for (name, node) in &fleet.nodes {
         let mut record = node.record().clone();
         if survey.adopted.contains(name) {

@@ -50,6 +50,7 @@ pub fn row(
                 old: change.old.clone(),
                 new: change.new.clone(),
                 disruption: change.rule.class().min(class).to_string(),
+                diff: Vec::new(),
             })
             .collect(),
         pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
@@ -107,6 +108,9 @@ pub fn pool_plan(
     let mut plan = v1::PoolPlan {
         name: pool.name.clone(),
         max_unavailable: count(pool.budget(size)),
+        all_at_once: rows
+            .iter()
+            .all(|row| row.assessment.class == Disruption::Live && !row.assessment.slot),
         ..Default::default()
     };
     if !forward {

@@ -9,9 +9,9 @@ use drover_spec::{ChosenDisk, Digest, Gate, Pool};
 
 use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing};
 use super::intent::Intent;
-use super::order;
 use super::remarks::describe_fleet;
 use super::rows::{Row, outage, pool_plan, row};
+use super::{file_diffs, order, spec_changes};
 use crate::kubernetes::pods::Pod;
 use crate::state::Fleet;
 use crate::state::records::Outcome;
@@ -59,8 +59,11 @@ pub(super) fn take(
     let (fleet, spec) = (&*fleet, governing(fleet, intent));
     let pools = spec.as_ref().map_or(&[][..], |spec| &spec.pools);
     let rows = aims.iter().map(|aim| row(fleet, aim, pools, answers)).collect();
-    let rows = order::in_planners_order(fleet, intent, spec.as_deref(), &aims, rows);
+    let mut rows = order::in_planners_order(fleet, intent, spec.as_deref(), &aims, rows);
+    file_diffs::add(fleet, &mut rows);
     let mut plan = v1::Plan { base_revision: fleet.rollout().revision, ..v1::Plan::default() };
+    let named = fleet.cluster_name().or(spec.as_ref().map(|it| &*it.name));
+    plan.cluster = named.unwrap_or_default().into();
     let mut sizes = vec![0; pools.len()];
     aims.iter().filter_map(|aim| aim.at).for_each(|at| sizes[at.pool] += 1);
     for rows in rows.chunk_by(|a, b| a.pool == b.pool) {
@@ -100,6 +103,9 @@ pub(super) fn take(
     plan.has_changes = other_disks || has_changes(fleet, intent, &rows, &adopted);
     if plan.has_changes {
         plan.refusals.extend(refusals(fleet, intent, retry));
+        if let Intent::Spec { cluster, .. } = intent {
+            spec_changes::describe(fleet, cluster, &aims, &mut plan);
+        }
     }
     let stale = fleet.observed.cluster.as_ref().and_then(|it| it.surroundings.error.as_ref());
     plan.warnings.extend(

@@ -1,0 +1,44 @@
+//! What a plan changes besides the nodes' settings, and the rollout that it supersedes.
+
+use std::collections::BTreeMap;
+
+use drover_proto::v1;
+use drover_spec::Cluster;
+use drover_spec::outline::differences;
+
+use super::aims::Aim;
+use crate::state::Fleet;
+
+pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan) {
+    let in_force = fleet.specs().get(&fleet.revision_in_force()).map(|it| &**it);
+    for it in differences(in_force, spec) {
+        let change = v1::Change { setting: it.key, old: it.old, new: it.new, ..Default::default() };
+        plan.spec_changes.push(change);
+    }
+    let (mut before, mut after) = (in_force.map(listed).unwrap_or_default(), listed(spec));
+    // An enrolled node may be in its pool by a `match`, and not by a list.
+    for (aim, (name, node)) in aims.iter().zip(&fleet.nodes) {
+        let identity = node.record().identity(name);
+        let was = in_force.and_then(|it| it.pools.get(it.place(&identity).ok()??.pool));
+        before.extend(was.map(|pool| (name.clone(), &*pool.name)));
+        after.extend(aim.at.map(|at| (name.clone(), &*spec.pools[at.pool].name)));
+        if spec.maintenance.covers(&identity) && !node.goal().maintenance {
+            plan.entering_maintenance.push(name.clone());
+        }
+    }
+    let mut names: Vec<_> = before.keys().chain(after.keys()).collect();
+    names.sort();
+    names.dedup();
+    for name in names.into_iter().filter(|it| before.get(*it) != after.get(*it)) {
+        let pool = |of: &BTreeMap<String, &str>| of.get(name).map(ToString::to_string);
+        plan.moves.push(v1::Move { node: name.clone(), from: pool(&before), to: pool(&after) });
+    }
+    let open =
+        fleet.revisions().get(&fleet.rollout().revision).filter(|_| fleet.rollout().is_open());
+    plan.supersedes = open.map(|it| it.view());
+}
+
+fn listed(spec: &Cluster) -> BTreeMap<String, &str> {
+    let pools = spec.pools.iter();
+    pools.flat_map(|pool| pool.nodes.iter().map(|node| (node.id(), &*pool.name))).collect()
+}

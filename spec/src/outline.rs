@@ -1,0 +1,174 @@
+//! What differs between two specs, apart from the settings of nodes: pools, policies, machines and maintenance.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use humantime::format_duration;
+
+use crate::quantity::format_size;
+use crate::{Cluster, Gate, OnFailure, Pool, RolloutPolicy, Window};
+
+const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+
+/// By flat name. A key that is not set has no entry.
+type Keys = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Difference {
+    pub key: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// With no `old` spec, every pool is new. Of a new pool's policy, only what is not the default is listed.
+pub fn differences(old: Option<&Cluster>, new: &Cluster) -> Vec<Difference> {
+    let mut found = compare(&old.map(keys).unwrap_or_default(), &keys(new));
+    let kept_order = |of: &Cluster, beside: &Cluster| {
+        list(of.pools.iter().map(|it| &it.name).filter(|it| beside.pool(it).is_some()))
+    };
+    if let Some(old) = old {
+        let before =
+            keys_of([("name", old.name.clone()), ("the pools' order", kept_order(old, new))]);
+        let after =
+            keys_of([("name", new.name.clone()), ("the pools' order", kept_order(new, old))]);
+        found.extend(compare(&before, &after));
+    }
+    found.extend(of_policies(old, new));
+    found
+}
+
+/// What changes alike in every pool is listed once, as `rollout`.
+fn of_policies(old: Option<&Cluster>, new: &Cluster) -> Vec<Difference> {
+    let default = RolloutPolicy::default();
+    let of_pool = |pool: &Pool| {
+        let before = old.and_then(|it| it.pool(&pool.name)).map_or(&default, |it| &it.rollout);
+        compare(&policy_keys(before), &policy_keys(&pool.rollout))
+    };
+    let by_pool: Vec<_> = new.pools.iter().map(of_pool).collect();
+    let mut shared = by_pool.first().cloned().unwrap_or_default();
+    shared.retain(|it| by_pool.iter().all(|of_pool| of_pool.contains(it)));
+    let mut own = Vec::new();
+    for (pool, differences) in new.pools.iter().zip(by_pool) {
+        for difference in differences.into_iter().filter(|it| !shared.contains(it)) {
+            let key = format!("pools.{}.{}", pool.name, difference.key);
+            own.push(Difference { key, ..difference });
+        }
+    }
+    [shared, own].concat()
+}
+
+fn compare(old: &Keys, new: &Keys) -> Vec<Difference> {
+    let all: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let difference = |key: &String| Difference {
+        key: key.clone(),
+        old: old.get(key).cloned(),
+        new: new.get(key).cloned(),
+    };
+    all.into_iter().map(difference).filter(|it| it.old != it.new).collect()
+}
+
+fn keys_of<K: Display>(entries: impl IntoIterator<Item = (K, String)>) -> Keys {
+    let set = entries.into_iter().filter(|(_, value)| !value.is_empty());
+    set.map(|(key, value)| (key.to_string(), value)).collect()
+}
+
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn keys(spec: &Cluster) -> Keys {
+    let maintenance = &spec.maintenance;
+    let addresses = maintenance.addresses.iter().map(ToString::to_string);
+    let mut keys = keys_of([
+        ("maintenance.nodes", list(maintenance.names.iter().cloned().chain(addresses))),
+        ("maintenance.cidrs", list(&maintenance.cidrs)),
+    ]);
+    for pool in &spec.pools {
+        let own = pool_keys(pool).map(|(key, value)| (format!("pools.{}{key}", pool.name), value));
+        keys.extend(keys_of(own));
+        for node in &pool.nodes {
+            let own = [
+                ("address", list(node.address.filter(|_| node.name.is_some()))),
+                ("mac", list(node.mac)),
+                ("serial", list(&node.serial)),
+                ("installDisk", list(&node.install_disk)),
+            ];
+            keys.extend(keys_of(
+                own.map(|(key, value)| (format!("nodes.{}.{key}", node.id()), value)),
+            ));
+        }
+    }
+    keys
+}
+
+fn pool_keys(pool: &Pool) -> [(&'static str, String); 10] {
+    let size = |bytes: u64| list((bytes > 0).then(|| format_size(bytes)));
+    let ignored = pool.provision.iter().flat_map(|it| &it.ignore_preflight_errors);
+    [
+        ("", list(&pool.roles)),
+        (".match.names", list(pool.matcher.iter().flat_map(|it| &it.names))),
+        (".match.cidrs", list(pool.matcher.iter().flat_map(|it| &it.cidrs))),
+        (".ephemeral", list(pool.ephemeral.then_some(true))),
+        (".size", list(pool.size)),
+        (".provision", list(pool.provision.is_some().then_some(true))),
+        (".provision.ignorePreflightErrors", list(ignored)),
+        (".requires.cores", list(Some(pool.requires.cores).filter(|it| *it > 0))),
+        (".requires.memory", size(pool.requires.memory)),
+        (".requires.disk", size(pool.requires.disk)),
+    ]
+}
+
+fn policy_keys(policy: &RolloutPolicy) -> Keys {
+    // Taken apart, so that the compiler names a new field that is not shown.
+    let RolloutPolicy {
+        canary,
+        soak,
+        max_unavailable,
+        health_timeout,
+        reboot_timeout,
+        on_failure,
+        drain,
+        topology_key,
+        windows,
+        gates,
+        skipped_proof,
+    } = policy;
+    let on_failure = match on_failure {
+        OnFailure::Rollback => "rollback",
+        OnFailure::Pause => "pause",
+    };
+    let keys = [
+        ("canary", canary.to_string()),
+        ("soak", format_duration(*soak).to_string()),
+        ("maxUnavailable", max_unavailable.to_string()),
+        ("healthTimeout", format_duration(*health_timeout).to_string()),
+        ("rebootTimeout", format_duration(*reboot_timeout).to_string()),
+        ("onFailure", on_failure.to_owned()),
+        ("drain.timeout", format_duration(drain.timeout).to_string()),
+        ("drain.deleteEmptyDirData", drain.delete_empty_dir_data.to_string()),
+        ("drain.evictUnmanaged", drain.evict_unmanaged.to_string()),
+        ("topologyKey", list(topology_key)),
+        ("windows", list(windows.iter().map(window))),
+        ("gates", list(gates.iter().map(gate))),
+        ("proof.skip", list(skipped_proof.names())),
+    ];
+    keys_of(keys.map(|(key, value)| (format!("rollout.{key}"), value)))
+}
+
+fn window(window: &Window) -> String {
+    let days: Vec<_> = DAYS.into_iter().zip(window.days).filter(|it| it.1).map(|it| it.0).collect();
+    let zone = window.time_zone.iana_name().unwrap_or("UTC");
+    format!(
+        "{} {} to {} {zone}",
+        days.join(" "),
+        window.start.strftime("%H:%M"),
+        window.end.strftime("%H:%M")
+    )
+}
+
+fn gate(gate: &Gate) -> String {
+    match gate {
+        Gate::ProbePod { command, namespace, .. } => format!("{gate} {command:?} in {namespace}"),
+        _ => gate.to_string(),
+    }
+}
