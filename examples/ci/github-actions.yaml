@@ -25,6 +25,7 @@ jobs:
     environment: nodes-plan
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       - env:
           CREDENTIALS: ${{ secrets.DROVER_CREDENTIALS }}
         run: |
@@ -39,6 +40,7 @@ jobs:
     concurrency: nodes
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       # It fails if the change is rolled back, and refuses that spec until it is changed.
       - env:
           CREDENTIALS: ${{ secrets.DROVER_CREDENTIALS }}

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use humantime::format_duration;
 
 use crate::quantity::format_size;
-use crate::{Cluster, Gate, OnFailure, Pool, RolloutPolicy, Window};
+use crate::{Cluster, Gate, Maintenance, OnFailure, Pool, RolloutPolicy, Window};
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
@@ -27,13 +27,15 @@ pub fn differences(old: Option<&Cluster>, new: &Cluster) -> Vec<Difference> {
         list(of.pools.iter().map(|it| &it.name).filter(|it| beside.pool(it).is_some()))
     };
     if let Some(old) = old {
-        let before =
-            keys_of([("name", old.name.clone()), ("the pools' order", kept_order(old, new))]);
-        let after =
-            keys_of([("name", new.name.clone()), ("the pools' order", kept_order(new, old))]);
+        let before = keys_of([("the pools' order", kept_order(old, new))]);
+        let after = keys_of([("the pools' order", kept_order(new, old))]);
         found.extend(compare(&before, &after));
     }
     found.extend(of_policies(old, new));
+    found.extend(of_maintenance(
+        &old.map(|it| it.maintenance.clone()).unwrap_or_default(),
+        &new.maintenance,
+    ));
     found
 }
 
@@ -57,6 +59,21 @@ fn of_policies(old: Option<&Cluster>, new: &Cluster) -> Vec<Difference> {
     [shared, own].concat()
 }
 
+/// The lists can be long, so only the entries that come or go are named.
+fn of_maintenance(old: &Maintenance, new: &Maintenance) -> Vec<Difference> {
+    let only_in = |one: &Maintenance, other: &Maintenance| {
+        let addresses = one.addresses.difference(&other.addresses).map(ToString::to_string);
+        keys_of([
+            (
+                "maintenance.nodes",
+                list(one.names.difference(&other.names).cloned().chain(addresses)),
+            ),
+            ("maintenance.cidrs", list(one.cidrs.difference(&other.cidrs))),
+        ])
+    };
+    [compare(&only_in(old, new), &Keys::new()), compare(&Keys::new(), &only_in(new, old))].concat()
+}
+
 fn compare(old: &Keys, new: &Keys) -> Vec<Difference> {
     let all: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let difference = |key: &String| Difference {
@@ -77,12 +94,7 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 fn keys(spec: &Cluster) -> Keys {
-    let maintenance = &spec.maintenance;
-    let addresses = maintenance.addresses.iter().map(ToString::to_string);
-    let mut keys = keys_of([
-        ("maintenance.nodes", list(maintenance.names.iter().cloned().chain(addresses))),
-        ("maintenance.cidrs", list(&maintenance.cidrs)),
-    ]);
+    let mut keys = Keys::new();
     for pool in &spec.pools {
         let own = pool_keys(pool).map(|(key, value)| (format!("pools.{}{key}", pool.name), value));
         keys.extend(keys_of(own));

@@ -172,6 +172,16 @@ impl Commit {
     pub fn follows(&self, other: &Commit) -> bool {
         self.ancestors.iter().any(|it| it == other.short())
     }
+
+    /// A shallow clone tells no ancestors, so then the times decide.
+    pub fn is_older_than(&self, other: &Commit) -> bool {
+        other.follows(self) || (self.time < other.time && !self.follows(other))
+    }
+
+    pub fn has_forked_from(&self, other: &Commit) -> bool {
+        let is_related = self.ancestors.iter().any(|it| other.ancestors.contains(it));
+        is_related && self.id != other.id && !self.follows(other)
+    }
 }
 
 fn shorten(commit: &str) -> &str {

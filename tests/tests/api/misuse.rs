@@ -53,7 +53,7 @@ fn a_spec_for_another_cluster_is_refused_until_the_cluster_is_renamed() {
     coordinator.drover(&["rename", "staging", "--yes"]).ok();
     coordinator.restart();
     coordinator.apply(&prod).exits(1).says(&["for the cluster prod"]);
-    coordinator.apply(&staging).ok().says(&["~ name: prod -> staging"]);
+    coordinator.apply(&staging).ok().says(&["Cluster staging"]);
     coordinator.drover(&["rollback", "1", "--yes"]).ok();
     assert_eq!(coordinator.json("status")["cluster"], "staging");
 }
@@ -92,12 +92,35 @@ fn an_older_commit_is_refused_and_a_revert_is_not() {
     std::fs::write(folder.join("cluster.yaml"), sized(3)).unwrap();
     apply("ci").exits(1).says(&[&first[..12], "older than", &second[..12]]);
 
+    commit(folder, &sized(3));
+    apply("day").exits(1).says(&["a branch that lacks", &second[..12]]);
+
     git(folder, &["checkout", "--force", &second]);
     let revert = commit(folder, &sized(1));
     apply("day").ok();
     std::fs::write(folder.join("cluster.yaml"), sized(4)).unwrap();
     apply("day").ok();
     assert_eq!(coordinator.json("history")[3]["commit"], format!("{revert}-modified"));
+    // That fix is in no commit, so a later one does not know of it.
+    commit(folder, &sized(2));
+    apply("ci").exits(1).says(&["equals revision 2"]);
+}
+
+#[test]
+fn an_old_copy_is_known_after_a_secret_has_changed() {
+    let (coordinator, folder) = (coordinator(), tempfile::tempdir().unwrap());
+    let set_secret = |value| coordinator.spawn(&["secret", "set", "key"], value).wait().ok();
+    let apply = |user: &str, size: u32| {
+        let spec = sized(size) + "defaults: {host: {files: [{path: /etc/key, secret: key}]}}";
+        std::fs::write(folder.path().join("cluster.yaml"), spec).unwrap();
+        as_user(&coordinator, user, folder.path(), &["apply", "--yes"])
+    };
+    set_secret("one");
+    apply("day", 1).ok().says(&["+ pools.a.host.files./etc/key"]);
+    apply("night", 2).ok();
+    set_secret("two");
+    apply("day", 1).exits(1).says(&["equals revision 1"]);
+    apply("day", 2).ok();
 }
 
 #[test]

@@ -109,12 +109,12 @@ impl Coordinator {
             return Err(stale(base, fleet.rollout().revision));
         }
         let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
-        if let Intent::Spec { cluster, meaning, copy_of, .. } = &intent {
+        if let Intent::Spec { cluster, copy_of, .. } = &intent {
             if survey.plan.has_changes && copy_of.is_none() && !proposal.overwrite {
                 let commit = proposal.commit.as_ref().and_then(Commit::of);
                 survey.plan.refusals.extend(outdated::refusal(
                     &fleet,
-                    *meaning,
+                    cluster,
                     commit.as_ref(),
                     author,
                 ));

@@ -1,17 +1,17 @@
 //! What a plan changes besides the nodes' settings, and the rollout that it supersedes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use drover_proto::v1;
-use drover_spec::Cluster;
-use drover_spec::outline::differences;
+use drover_spec::outline::{Difference, differences};
+use drover_spec::{Cluster, Placement, diff};
 
 use super::aims::Aim;
 use crate::state::Fleet;
 
 pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan) {
     let in_force = fleet.specs().get(&fleet.revision_in_force()).map(|it| &**it);
-    for it in differences(in_force, spec) {
+    for it in [differences(in_force, spec), of_empty_pools(in_force, spec, aims)].concat() {
         let change = v1::Change { setting: it.key, old: it.old, new: it.new, ..Default::default() };
         plan.spec_changes.push(change);
     }
@@ -36,6 +36,24 @@ pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan
     let open =
         fleet.revisions().get(&fleet.rollout().revision).filter(|_| fleet.rollout().is_open());
     plan.supersedes = open.map(|it| it.view());
+}
+
+/// No node's change shows these, and the next machine that enrolls gets them.
+fn of_empty_pools(old: Option<&Cluster>, new: &Cluster, aims: &[Aim]) -> Vec<Difference> {
+    let settings = |spec: &Cluster, name: &str| {
+        let pool = spec.pools.iter().position(|it| it.name == name)?;
+        Some(spec.config(Placement { pool, listed: None }))
+    };
+    let occupied: HashSet<_> = aims.iter().filter_map(|aim| Some(aim.at?.pool)).collect();
+    let mut found = Vec::new();
+    for (_, pool) in new.pools.iter().enumerate().filter(|(index, _)| !occupied.contains(index)) {
+        let before = old.and_then(|it| settings(it, &pool.name)).unwrap_or_default();
+        for change in diff(&before, &settings(new, &pool.name).unwrap_or_default()) {
+            let key = format!("pools.{}.{}", pool.name, change.setting);
+            found.push(Difference { key, old: change.old, new: change.new });
+        }
+    }
+    found
 }
 
 fn listed(spec: &Cluster) -> BTreeMap<String, &str> {
