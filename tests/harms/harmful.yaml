@@ -34,7 +34,7 @@ trial:
   - {containerd: [/usr/lib/cni, /opt/cni/none], says: "`pod`"}
   - {containerd: ["bin_dir =", "conf_dir = '/etc/cni/none'\nbin_dir ="], says: "`pod`"}
   - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.default_runtime_name = 'none'\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: default_runtime_name, sample: true}
-  - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.runtimes.runc = {runtime_type = 'io.containerd.none.v2'}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: "`pod`"}
+  - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', runtime_path = '/usr/bin/none'}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: "`pod`"}
   - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', options = {BinaryName = '/usr/bin/false'}}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: "`pod`"}
   - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', base_runtime_spec = '/etc/none.json'}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: none.json}
   - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "registry = {config_path = '/etc/containerd/certs.d', mirrors.a.endpoint = ['http://192.0.2.1']}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: mirrors}
@@ -62,6 +62,7 @@ trial:
 
 # The reader, the agent's check, or a pod that no drain may evict stops these before anything is changed.
 plan:
+  - {containerd: ["[plugins.\"io.containerd.grpc.v1.cri\".cni]", "containerd.runtimes.runc = {runtime_type = 'io.containerd.none.v2'}\n[plugins.\"io.containerd.grpc.v1.cri\".cni]"], says: cgroup driver, sample: true}
   - {kubelet: {config: {maxPods: 1}}, says: no longer fit, sample: true}
   - {kubelet: {config: {podsPerCore: -1}}, says: podsPerCore}
   - {kubelet: {config: {kubeReserved: {memory: 1000Gi}}}, says: of memory}

@@ -243,6 +243,28 @@ impl Settings {
         if by_systemd.and_then(Value::as_bool) == Some(true) { "systemd" } else { "cgroupfs" }
     }
 
+    /// What containerd tells the kubelet to use. It asks the default runtime and then the others by name, and takes the
+    /// first that is runc's shim and has options. With none, it says systemd on a machine that runs it.
+    pub fn reported_cgroup_driver(&self) -> &'static str {
+        let names = self.0.keys().filter_map(|keys| match &keys[..] {
+            [.., table, name, last] if table == "runtimes" && last == "runtime_type" => {
+                Some(&**name)
+            }
+            _ => None,
+        });
+        let is_asked = |name: &&str| {
+            let shim = self.cri(&["runtimes", name, "runtime_type"]).and_then(Value::as_str);
+            let is_its_option =
+                |keys: &Vec<String>| keys.windows(3).any(|it| it == ["runtimes", name, "options"]);
+            shim == Some("io.containerd.runc.v2") && self.0.keys().any(is_its_option)
+        };
+        let Some(name) = [self.default_runtime()].into_iter().chain(names).find(is_asked) else {
+            return "systemd";
+        };
+        let by_systemd = self.cri(&["runtimes", name, "options", "SystemdCgroup"]);
+        if by_systemd.and_then(Value::as_bool) == Some(true) { "systemd" } else { "cgroupfs" }
+    }
+
     /// Version 2 pulls through its transfer service, which takes a list of folders for one name.
     pub fn reads_registries(&self) -> bool {
         let folders =
@@ -256,6 +278,28 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_reported_driver_is_that_of_the_first_runc_with_options() {
+        let reported = |default: &str, runtimes: &str| {
+            let text = format!(
+                "[plugins.'a.cri'.containerd]\ndefault_runtime_name = '{default}'\nruntimes = {{{runtimes}}}"
+            );
+            Settings::of(&text.parse().unwrap()).reported_cgroup_driver()
+        };
+        let runtime = |name: &str, shim: &str, options: &str| {
+            format!("{name} = {{runtime_type = 'io.containerd.{shim}'{options}}}")
+        };
+        let [on, off] = [true, false].map(|it| format!(", options.SystemdCgroup = {it}"));
+        let runc = runtime("runc", "runc.v2", &off);
+        assert_eq!(reported("runc", &runc), "cgroupfs");
+        assert_eq!(reported("runc", &runtime("runc", "kata.v2", &off)), "systemd");
+        assert_eq!(reported("runc", &runtime("runc", "runc.v2", "")), "systemd");
+        assert_eq!(reported("a", &format!("{runc}, {}", runtime("a", "runc.v2", ""))), "cgroupfs");
+        let three =
+            format!("{runc}, {}, {}", runtime("a", "runc.v2", &on), runtime("kata", "kata.v2", ""));
+        assert_eq!((reported("runc", &three), reported("kata", &three)), ("cgroupfs", "systemd"));
+    }
 
     #[test]
     fn the_folder_of_registries_counts_only_where_pulls_look_at_it() {

@@ -79,7 +79,8 @@ fn unit_settings(text: &str) -> BTreeSet<(&str, &str)> {
 
 /// `used` are the handlers of the node's pods, if that is known.
 fn compare(before: &Settings, after: &Settings, used: Option<&[String]>, result: &mut CheckResult) {
-    if before.cgroup_driver() != after.cgroup_driver() {
+    let drivers = |it: &Settings| (it.cgroup_driver(), it.reported_cgroup_driver());
+    if drivers(before) != drivers(after) {
         result.rules.push(Rule::CgroupLayout.name().into());
         result.notes.push(super::DRIVER_CHANGES.into());
     }
