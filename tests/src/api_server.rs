@@ -48,12 +48,14 @@ impl ApiServer {
                     "--listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls=http://127.0.0.1:{peers}"
                 ),
             ),
+            // With no controller to take a volume's finalizer off, it must not get one.
             start(
                 &release.join("opt/control-plane/kube-apiserver"),
                 format!(
                     "--etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port} --advertise-address=10.77.0.1 --cert-dir=. \
                      --token-auth-file=tokens --service-account-issuer=bare --service-account-key-file=public \
-                     --service-account-signing-key-file=key --service-cluster-ip-range=10.96.0.0/24"
+                     --service-account-signing-key-file=key --service-cluster-ip-range=10.96.0.0/24 \
+                     --disable-admission-plugins=StorageObjectInUseProtection"
                 ),
             ),
         ];
