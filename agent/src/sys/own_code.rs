@@ -9,6 +9,13 @@ const PROGRAM: &str = "/proc/self/exe";
 
 /// Has the kernel drop the program's pages from memory. Those that are needed again are read back from the disk.
 pub fn page_out() {
+    // glibc keeps what a change has freed, too.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "no crate wraps this call")]
+    // SAFETY: it takes the allocator's own locks, and gives back only free memory.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
     // Pages that an installer has just written cannot be dropped until they are on the disk.
     drop(File::open(PROGRAM).and_then(|program| program.sync_data()));
     let program = fs::read_link(PROGRAM).unwrap_or_default();
