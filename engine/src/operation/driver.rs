@@ -49,11 +49,14 @@ pub fn decide(world: &World<'_>, open: &[Open<'_>]) -> Decision {
     let positions: HashMap<_, _> =
         world.fleet.nodes.iter().enumerate().map(|(index, node)| (node.name, index)).collect();
     let operations = || open.iter().map(|(operation, _)| *operation);
-    let mut granted: Vec<_> =
-        operations().filter(|it| it.granted).filter_map(Operation::claim).collect();
     let on_cluster = operations()
         .filter_map(|it| Some((it.id, it.claim()?)))
         .find(|(_, claim)| claim.scope == Scope::Cluster);
+    let stands_aside = |it: &Operation| {
+        on_cluster.is_some() && it.is_resting() && it.work.procedure().lets_a_restore_pass()
+    };
+    let holders = operations().filter(|it| it.granted && !stands_aside(it));
+    let mut granted: Vec<_> = holders.filter_map(Operation::claim).collect();
     let wake_at = Cell::new(None);
     let mut decision = Decision::default();
     let others = &what_all_must_know(open);
@@ -101,6 +104,11 @@ fn advance(
     }
     if operation.paused && procedure.can_stop() {
         return wait(Reason::Paused);
+    }
+    if let Some(restore) = ahead.filter(|_| procedure.lets_a_restore_pass())
+        && (operation.is_resting() || granted.iter().any(|it| it.scope == Scope::Cluster))
+    {
+        return wait(Reason::Claim(restore.holder.clone()));
     }
     if let State::Resting { until, api_was_out } = operation.state {
         let revision = world.fleet.rollout.revision;

@@ -45,6 +45,11 @@ pub trait Procedure {
         None
     }
 
+    /// Between two tries of this step a restore may go first. Against all else it keeps its claim.
+    fn lets_a_restore_pass(&self) -> bool {
+        false
+    }
+
     /// Why there is no point in it any more. That ends it even while it is paused or resting.
     fn moot(&self, _context: &Context<'_>) -> Option<&'static str> {
         None

@@ -20,12 +20,23 @@ pub struct Reset {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 enum Stage {
-    CheckingEtcd { drained: bool },
-    CheckingApi { drained: bool, peer_urls: Vec<String> },
+    CheckingEtcd {
+        drained: bool,
+    },
+    CheckingApi {
+        drained: bool,
+        peer_urls: Vec<String>,
+    },
     Draining,
-    LeavingEtcd { peer_urls: Vec<String> },
+    LeavingEtcd {
+        peer_urls: Vec<String>,
+    },
+    /// That has failed, and the members may have changed since they were checked.
+    CheckingAgain,
     Erasing,
-    DeletingNode { erased: bool },
+    DeletingNode {
+        erased: bool,
+    },
 }
 
 impl Reset {
@@ -60,11 +71,36 @@ impl Reset {
         match context.answer {
             None => Step::Do(effect),
             Some(Ok(_)) => then,
-            Some(Err(why)) => Step::Retry(
-                self.clone(),
-                format!("the reset of {} is unfinished: {why}", self.node),
-            ),
+            Some(Err(why)) => self.retry(why),
         }
+    }
+
+    fn retry(&self, why: &str) -> Step<Reset> {
+        let stage = match &self.stage {
+            Stage::LeavingEtcd { .. } => Stage::CheckingAgain,
+            same => same.clone(),
+        };
+        Step::Retry(
+            Reset { stage, ..self.clone() },
+            format!("the reset of {} is unfinished: {why}", self.node),
+        )
+    }
+
+    fn check_again(&self, context: &Context<'_>) -> Step<Reset> {
+        let members = match context.answer {
+            None => return Step::Do(Effect::ListMembers { except: Some(self.node.clone()) }),
+            Some(Ok(answer)) => answer.members(),
+            Some(Err(why)) => return self.retry(why),
+        };
+        match quorum_obstacle(members, &self.node) {
+            Some(why) => self.retry(&why),
+            None => self.next(Stage::LeavingEtcd { peer_urls: self.peer_urls_among(members) }),
+        }
+    }
+
+    fn peer_urls_among(&self, members: &[Member]) -> Vec<String> {
+        let own = members.iter().filter(|it| it.node.as_ref() == Some(&self.node));
+        own.map(|it| it.peer_url.clone()).collect()
     }
 
     fn check_etcd(&self, context: &Context<'_>, drained: bool) -> Step<Reset> {
@@ -84,11 +120,7 @@ impl Reset {
         if let Some(why) = quorum_obstacle(members, &self.node) {
             return self.fail(&why);
         }
-        let own = members.iter().filter(|it| it.node.as_ref() == Some(&self.node));
-        self.next(Stage::CheckingApi {
-            drained,
-            peer_urls: own.map(|it| it.peer_url.clone()).collect(),
-        })
+        self.next(Stage::CheckingApi { drained, peer_urls: self.peer_urls_among(members) })
     }
 
     fn drain(&self, context: &Context<'_>, node: &NodeView<'_>) -> Step<Reset> {
@@ -154,6 +186,7 @@ impl Procedure for Reset {
                 let effect = Effect::RemoveMembers { of: name, peer_urls };
                 self.insist(context, effect, self.next(Stage::Erasing))
             }
+            Stage::CheckingAgain => self.check_again(context),
             Stage::Erasing if context.answer.is_none() && context.is_gone(&self.node) => {
                 self.next(Stage::DeletingNode { erased: false })
             }
@@ -186,14 +219,12 @@ impl Procedure for Reset {
         Some(if self.is_control_plane { Scope::ControlPlane(node) } else { Scope::Worker(node) })
     }
 
+    /// Nothing is erased yet, and it may be failing because etcd needs that restore.
+    fn lets_a_restore_pass(&self) -> bool {
+        self.stage == Stage::CheckingAgain
+    }
+
     fn moot(&self, context: &Context<'_>) -> Option<&'static str> {
-        let is_stuck_unerased =
-            context.operation.is_resting && matches!(self.stage, Stage::LeavingEtcd { .. });
-        if is_stuck_unerased
-            && context.world.fleet.claims.iter().any(|it| it.scope == Scope::Cluster)
-        {
-            return Some("etcd does not answer, and a restore needs this control plane");
-        }
         (context.world.prevents_deletion && self.can_stop())
             .then_some("`deletionPolicy` is `prevent`")
     }

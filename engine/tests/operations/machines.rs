@@ -91,6 +91,8 @@ impl Machine {
         self.is_on = false;
         self.running = None;
         self.boots += 1;
+        // A kubelet that starts registers its Node again.
+        self.has_node |= self.has_joined;
         self.feed(&Event::AgentStarted, now);
     }
 

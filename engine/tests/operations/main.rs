@@ -106,6 +106,14 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
     sim.counts
 }
 
+/// Each has failed once, in a run of a million.
+#[test]
+fn rare_seeds_keep_the_invariants() {
+    for seed in [141_196, 201_708, 521_878, 796_121] {
+        run(seed, false);
+    }
+}
+
 #[test]
 fn every_seed_keeps_the_invariants_of_operations() {
     seeds::run_all(SEEDS, MUST_HAPPEN, run);

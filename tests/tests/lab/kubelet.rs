@@ -138,8 +138,9 @@ fn a_label_that_a_pod_selects_is_never_lost_under_it() {
     let (pods, restart) =
         (kube::pods(), cluster.spec(&format!("labels: {{disk: ssd}}, {}", max_pods(100)), ""));
     eventually("the plan sees it", 10, || {
-        cluster.plan_json(&restart)["nodes"][0]["disruption"] == "drain"
+        cluster.plan(&restart).stdout.contains("1 drain")
     });
+    cluster.plan(&restart).exits(1).says(&["BLOCKED", "1 blocker."]);
     cluster
         .apply(&restart)
         .exits(1)
