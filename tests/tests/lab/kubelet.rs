@@ -137,9 +137,7 @@ fn a_label_that_a_pod_selects_is_never_lost_under_it() {
     kube::kubectl(&["label", "node", "n1", "theirs-"]).ok();
     let (pods, restart) =
         (kube::pods(), cluster.spec(&format!("labels: {{disk: ssd}}, {}", max_pods(100)), ""));
-    eventually("the plan sees it", 10, || {
-        cluster.plan(&restart).stdout.contains("1 drain")
-    });
+    eventually("the plan sees it", 10, || cluster.plan(&restart).stdout.contains("1 drain"));
     cluster.plan(&restart).exits(1).says(&["BLOCKED", "1 blocker."]);
     cluster
         .apply(&restart)

@@ -51,10 +51,15 @@ fn the_agent_is_upgraded_removed_and_purged_under_running_pods() {
     let files = "find /etc/drover/{keys/a.key,kubelet,confirmed.json} /mnt/scratch/file \
                  /etc/systemd/system/{mnt-scratch.mount,kubelet.service.d/zz-drover.conf} \
                  /var/lib/drover-agent/identity.json -type f -exec sha256sum {} +";
-    let node = || {
-        (lab::invocation("n1"), on("n1", files), on("n1", "pgrep containerd-shim"), kube::pods())
-    };
+    // Only this pod's, since the shim of the proof's pod may still be ending.
+    let pod = kube::pods().into_keys().next().unwrap();
+    let shim = format!(
+        "for id in $(ctr --namespace k8s.io containers list --quiet 'labels.\"io.kubernetes.pod.name\"=={pod}'); \
+         do pgrep --full \"containerd-shim.* -id $id\" || true; done"
+    );
+    let node = || (lab::invocation("n1"), on("n1", files), on("n1", &shim), kube::pods());
     let before = node();
+    assert_ne!(before.2, "");
     let namespace = |pid: &str| on("n1", &format!("readlink /proc/{pid}/ns/mnt"));
     assert_eq!(namespace(&property("n1", AGENT, "MainPID")), namespace("1"));
 
