@@ -175,7 +175,7 @@ impl Page<'_> {
     }
 
     fn diff(&mut self, change: &Change) {
-        let Some(diff) = self.diffs.get(&key_of(change)).map(|it| it.to_vec()) else { return };
+        let Some(diff) = self.diffs.get(&key_of(change)).copied() else { return };
         let shown = if self.all { usize::MAX } else { DIFF_LINES_SHOWN };
         self.lines.extend(diff.iter().take(shown).map(|line| format!("        {line}")));
         self.lines.extend(more("        ", diff.len(), shown));
@@ -272,12 +272,7 @@ impl Page<'_> {
             let names: Vec<_> = pairs.iter().map(|(_, name)| name).collect();
             self.lines.push(format!("    {label} ({}): {text}", self.names(&names)));
         }
-        if remarks.len() > shown {
-            self.lines.push(format!(
-                "    {label}: {} more; see `drover plan --all`",
-                remarks.len() - shown
-            ));
-        }
+        self.lines.extend(more(&format!("    {label}: "), remarks.len(), shown));
     }
 
     fn footer(&mut self, plan: &Plan) {
@@ -292,9 +287,7 @@ impl Page<'_> {
         for (label, texts) in [("Note", &plan.warnings), ("REFUSED", &plan.refusals)] {
             let shown = if self.all { usize::MAX } else { 2 * LINES_SHOWN };
             lines.extend(texts.iter().take(shown).map(|text| format!("{label}: {text}")));
-            lines.extend((texts.len() > shown).then(|| {
-                format!("{label}: {} more; see `drover plan --all`", texts.len() - shown)
-            }));
+            lines.extend(more(&format!("{label}: "), texts.len(), shown));
         }
         lines.extend(plan.has_changes.then(|| format!("Digest: {}", plan.digest)));
         lines.extend(plan.has_changes.then(|| totals(plan)));
@@ -302,8 +295,8 @@ impl Page<'_> {
     }
 }
 
-fn more(indent: &str, total: usize, shown: usize) -> Option<String> {
-    (total > shown).then(|| format!("{indent}{} more; see `drover plan --all`", total - shown))
+fn more(start: &str, total: usize, shown: usize) -> Option<String> {
+    (total > shown).then(|| format!("{start}{} more; see `drover plan --all`", total - shown))
 }
 
 fn change_line(change: &Change, of_all_nodes: &[&Change]) -> String {

@@ -238,8 +238,11 @@ impl Settings {
     }
 
     pub fn cgroup_driver(&self) -> &'static str {
-        let by_systemd =
-            self.cri(&["runtimes", self.default_runtime(), "options", "SystemdCgroup"]);
+        self.cgroup_driver_of(self.default_runtime())
+    }
+
+    fn cgroup_driver_of(&self, runtime: &str) -> &'static str {
+        let by_systemd = self.cri(&["runtimes", runtime, "options", "SystemdCgroup"]);
         if by_systemd.and_then(Value::as_bool) == Some(true) { "systemd" } else { "cgroupfs" }
     }
 
@@ -258,11 +261,8 @@ impl Settings {
                 |keys: &Vec<String>| keys.windows(3).any(|it| it == ["runtimes", name, "options"]);
             shim == Some("io.containerd.runc.v2") && self.0.keys().any(is_its_option)
         };
-        let Some(name) = [self.default_runtime()].into_iter().chain(names).find(is_asked) else {
-            return "systemd";
-        };
-        let by_systemd = self.cri(&["runtimes", name, "options", "SystemdCgroup"]);
-        if by_systemd.and_then(Value::as_bool) == Some(true) { "systemd" } else { "cgroupfs" }
+        let asked = [self.default_runtime()].into_iter().chain(names).find(is_asked);
+        asked.map_or("systemd", |name| self.cgroup_driver_of(name))
     }
 
     /// Version 2 pulls through its transfer service, which takes a list of folders for one name.
