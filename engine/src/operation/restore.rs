@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::effect::{Answer, Effect, Member};
+use super::effect::{Agents, Answer, Effect, Member};
 use super::procedure::{Outcome, Procedure, Step};
 use super::wait::Reason;
 use super::world::Context;
@@ -139,25 +139,8 @@ impl Restore {
             Step::Wait(Reason::For("the Kubernetes API"))
         }
     }
-}
 
-impl Procedure for Restore {
-    fn kind(&self) -> &'static str {
-        "restore"
-    }
-
-    fn subject(&self) -> String {
-        self.name.clone()
-    }
-
-    fn step(&self, context: &Context<'_>) -> Step<Restore> {
-        if let Some(gone) = self.nodes.iter().find(|it| context.node(it).is_none()) {
-            if !self.may_be_serving() {
-                return self.fail(&format!("{gone} was removed meanwhile"));
-            }
-            let nodes = self.nodes.iter().filter(|it| *it != gone).cloned().collect();
-            return Step::Next(Restore { nodes, ..self.clone() });
-        }
+    fn take_step(&self, context: &Context<'_>) -> Step<Restore> {
         let name = self.name.clone();
         let nodes = self.nodes.clone();
         match self.stage.clone() {
@@ -193,6 +176,38 @@ impl Procedure for Restore {
             }
             Stage::Resuming => self.perform(context, Effect::Resume { nodes }, |_| Stage::Looking),
             Stage::Looking => self.look(context),
+        }
+    }
+}
+
+impl Procedure for Restore {
+    fn kind(&self) -> &'static str {
+        "restore"
+    }
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn step(&self, context: &Context<'_>) -> Step<Restore> {
+        let Some(gone) = self.nodes.iter().find(|it| context.node(it).is_none()) else {
+            return self.take_step(context);
+        };
+        let nodes = self.nodes.iter().filter(|it| context.node(it).is_some()).cloned().collect();
+        let rest = Restore { nodes, ..self.clone() };
+        // A step that may be running on the other nodes ends first.
+        if let Step::Do(effect) = rest.take_step(context)
+            && let Agents::All(agents) = effect.agents()
+            && self.has_stopped
+            && !agents.is_empty()
+            && agents.iter().all(|it| rest.nodes.contains(it))
+        {
+            return Step::Do(effect);
+        }
+        if self.may_be_serving() {
+            Step::Next(rest)
+        } else {
+            self.fail(&format!("{gone} was removed meanwhile"))
         }
     }
 

@@ -177,9 +177,6 @@ impl Sim {
 
     /// It cannot end without the API, and a control plane's is in the way of the restore that would bring the API back.
     fn give_up_stuck_reset(&mut self) {
-        if self.store.open().any(|it| it.granted && matches!(it.work, Work::Restore(_))) {
-            return;
-        }
         let stuck = self.store.open().find_map(|it| match &it.work {
             Work::Reset(reset) if it.is_resting() && !it.can_be_called_off() => {
                 Some(self.index_of(&reset.node))
