@@ -140,6 +140,7 @@ fn labels(cluster: &mut Cluster) -> Value {
     });
     let _agents = fleet::start(cluster, LABELLED_NODES);
     let spec = |round| fleet::spec(&format!("labels: {{round: r{round}}}"));
+    cluster.drover(&["rename", "fleet", "--yes"]).ok();
     cluster.apply(&spec(0)).ok();
     let coordinator = format!("/proc/{}/stat", cluster.process.as_ref().unwrap().pid());
     let cpu = || {
