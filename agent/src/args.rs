@@ -18,6 +18,15 @@ pub enum Command {
     InstallService,
     /// Take back a change that is on trial, while the daemon is stopped; the package does this as it is removed
     EndTrial,
+    /// Stop repairs and changes on this machine for a time, with no need for the coordinator
+    #[command(after_help = "Examples:\n  drover-agent hold --for 2h")]
+    Hold {
+        /// How long
+        #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = humantime::parse_duration)]
+        length: Duration,
+    },
+    /// End the hold of `drover-agent hold`
+    Resume,
     /// Run the daemon
     Run,
     /// Explain this node, with no need for the coordinator

@@ -112,6 +112,7 @@ impl<H: Host> Connection<H> {
             confirmed_revision: snapshot.revision,
             trusted: trusted.iter().map(ToString::to_string).collect(),
             protocol: drover_proto::AGENT_PROTOCOL,
+            followed_a_crash: self.store.boot_followed_a_crash(),
             was_removed: self.store.was_removed(&self.identity),
         }))
         .await?;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_engine::Time;
 use drover_engine::message::{Cause, Kubelet, Order, Report};
 use drover_engine::trial::{Attempt, Duty, Event, Moment, Phase};
 use drover_proto::text::error_chain;
@@ -58,6 +59,8 @@ pub struct Daemon<H> {
     trouble: String,
     rivals: Vec<v1::Rival>,
     last_repairs: Vec<Repair>,
+    /// When the machine's own hold ends.
+    hold: watch::Sender<Option<Time>>,
     /// Of the work that the ledger names now.
     failed_tries: u32,
     /// At most one task.
@@ -80,6 +83,7 @@ impl<H: Host> Daemon<H> {
         let mut daemon = Daemon {
             trial: store.trial()?.unwrap_or_else(|| Trial::first(identity, host.installed())),
             host,
+            hold: watch::Sender::new(store.hold()),
             store,
             kubelet: KubeletView::of(Kubelet::Stopped),
             storage: None,
@@ -114,8 +118,14 @@ impl<H: Host> Daemon<H> {
         ))
     }
 
+    /// Where to tell it of a new hold, or the end of one.
+    pub fn hold(&self) -> watch::Sender<Option<Time>> {
+        self.hold.clone()
+    }
+
     /// `alive` is called on every turn of the loop, and at least every [`DRIFT_INTERVAL`].
     pub async fn run(mut self, alive: impl Fn()) {
+        let mut hold = self.hold.subscribe();
         loop {
             alive();
             self.start_work();
@@ -133,6 +143,7 @@ impl<H: Host> Daemon<H> {
                     ended = Some(result.unwrap_or_else(|error| self.after_panic(&error)));
                 }
                 () = self.host.kubelet_changed() => {}
+                Ok(()) = hold.changed() => self.next_work = Instant::now(),
                 () = sleep(deadline.unwrap_or(DRIFT_INTERVAL).min(DRIFT_INTERVAL)) => {}
                 () = sleep_until(self.next_work), if may_start => continue,
             }
@@ -176,27 +187,41 @@ impl<H: Host> Daemon<H> {
     async fn obey(&mut self, message: &to_agent::Message) {
         match (message.order(), message) {
             (Some(Order::Reboot { boot }), _)
-                if boot == self.host.boot() && self.trial.ledger.is_settled() =>
+                if boot == self.host.boot()
+                    && self.trial.ledger.is_settled()
+                    && self.hold.borrow().is_none() =>
             {
                 log::info!("rebooting, as the coordinator asked");
                 if let Err(error) = self.host.reboot().await {
+                    let _ = self.notices.try_send(error_chain(&error));
                     self.set_trouble(error_chain(&error));
                 }
             }
+            // The coordinator had not heard of the hold yet. It asks again afterwards.
+            (Some(order), to_agent::Message::Target(_)) if self.hold.borrow().is_some() => {
+                self.refuse(&order, Cause::Cancelled).await
+            }
             // Its end would drop the copies that the unfinished revert still needs.
             (Some(order), to_agent::Message::Target(_)) if self.trial.unfinished.is_some() => {
-                self.refuse(&order, format!("an earlier change is in the way: {}", self.trouble))
-                    .await
+                let why = format!("an earlier change is in the way: {}", self.trouble);
+                self.refuse(&order, Cause::Failed(why)).await
             }
             (Some(order), to_agent::Message::Target(target)) => {
                 match NodeConfig::from_json(&target.config) {
                     Ok(candidate) => self.feed(&Event::Order(order), Some(candidate)).await,
-                    Err(error) => self.refuse(&order, unreadable(&error)).await,
+                    Err(error) => self.refuse(&order, Cause::Failed(unreadable(&error))).await,
                 }
             }
             (Some(order), _) => self.feed(&Event::Order(order), None).await,
-            (None, to_agent::Message::Maintenance(now)) if now.on != self.trial.in_maintenance => {
-                (self.trial.in_maintenance, self.next_work) = (now.on, Instant::now());
+            (None, to_agent::Message::Maintenance(told)) => {
+                let ends =
+                    told.lasts_millis.map(|it| drover_proto::now() + Duration::from_millis(it));
+                if (told.on, ends) == (self.trial.in_maintenance, self.trial.maintenance_ends) {
+                    return;
+                }
+                self.trial.in_maintenance = told.on;
+                self.trial.maintenance_ends = ends;
+                self.next_work = Instant::now();
                 if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
                     self.set_trouble(error_chain(&error));
                 }
@@ -206,14 +231,14 @@ impl<H: Host> Daemon<H> {
     }
 
     /// Ends a target that was never begun. It is safe even if it cannot be stored: the host is untouched.
-    async fn refuse(&mut self, order: &Order, why: String) {
+    async fn refuse(&mut self, order: &Order, cause: Cause) {
         if let Order::Try(target) = order
             && self.trial.ledger.is_settled()
             && target.generation > self.trial.ledger.generation
         {
-            log::error!("refusing revision {}: {why}", target.version.revision);
+            log::error!("refusing revision {}: {cause}", target.version.revision);
             self.trial.ledger.generation = target.generation;
-            self.trial.ledger.phase = Phase::Reverted(Cause::Failed(why));
+            self.trial.ledger.phase = Phase::Reverted(cause);
             if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
                 self.set_trouble(error_chain(&error));
             }
@@ -241,7 +266,7 @@ impl<H: Host> Daemon<H> {
             // Going forward needs the record. Going back does not: a full disk must not stop a revert.
             match (&next.ledger.phase, event) {
                 (Phase::Applying(_), Event::Order(order)) => {
-                    return self.refuse(order, error_chain(&error)).await;
+                    return self.refuse(order, Cause::Failed(error_chain(&error))).await;
                 }
                 (Phase::Committing(_) | Phase::Kept, _) => {
                     return self.next_work = Instant::now() + RETRY;
@@ -295,7 +320,7 @@ impl<H: Host> Daemon<H> {
                     host.revert(&change).await.map_or_else(stuck, |()| Ended::Finished)
                 })
             }
-            None if self.trial.in_maintenance => {
+            None if self.trial.leaves_drift_alone() || self.hold.borrow().is_some() => {
                 self.work.spawn(async { Ended::Repaired(Repairs::default(), Vec::new()) })
             }
             None if self.trial.ledger.is_settled() => self.work.spawn(async move {
@@ -313,6 +338,10 @@ impl<H: Host> Daemon<H> {
 
     async fn finish_work(&mut self, ended: Ended) {
         match ended {
+            // The next boot ends the trial as one that was cut short.
+            Ended::With(Event::Failed(_)) if self.host.is_shutting_down().await => {
+                self.next_work = Instant::now() + DRIFT_INTERVAL;
+            }
             Ended::With(event) => {
                 self.trouble.clear();
                 self.feed(&event, None).await;
@@ -362,6 +391,8 @@ impl<H: Host> Daemon<H> {
     async fn observe(&mut self) {
         self.storage = self.host.storage(&self.trial.confirmed).await;
         match self.host.kubelet(&self.trial.confirmed).await {
+            // A kubelet that stops with its machine says nothing about its settings.
+            Ok(kubelet) if kubelet != self.kubelet && self.host.is_shutting_down().await => return,
             Ok(kubelet) => self.kubelet = kubelet,
             Err(error) => return self.set_trouble(error_chain(&error)),
         }
@@ -398,6 +429,7 @@ impl<H: Host> Daemon<H> {
                 storage: self.storage.clone(),
                 certificates_expire: self.kubelet.certificates_expire.map(|it| it.0),
                 rivals: self.rivals.clone(),
+                held_until: self.hold.borrow().map(|it| it.0),
                 ..v1::Report::new(&report, self.trouble.clone())
             },
             confirmed: self.trial.confirmed.clone(),

@@ -68,6 +68,10 @@ pub trait Host: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Repairs, Self::Error>> + Send;
     fn reboot(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
+    fn is_shutting_down(&self) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
+
     /// The confirmed settings that something else overrides, where no repair can win.
     fn rivals(
         &self,

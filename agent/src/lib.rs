@@ -8,6 +8,7 @@
 
 pub mod connection;
 pub mod daemon;
+pub mod hold;
 pub mod host;
 pub mod join;
 pub mod linux;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Parser;
 use drover_agent::connection::Connection;
@@ -14,15 +15,17 @@ use drover_agent::join::{self, Joined};
 use drover_agent::linux::guarded::Guarded;
 use drover_agent::linux::{self, HostError, Linux};
 use drover_agent::state::{self, StateFolder};
-use drover_agent::status;
+use drover_agent::{hold, status};
 use drover_engine::message::Kubelet;
 use drover_proto::channel::{self, DialError};
 use drover_proto::durable::FileError;
-use drover_proto::text::{error_chain, one_line};
+use drover_proto::text::{error_chain, one_line, timestamp};
 use drover_proto::token::BadToken;
+use drover_proto::{BadHold, check_hold};
 use drover_spec::NodeConfig;
 use drover_spec::names::{NameError, check_node_name};
 use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::args::{Command, Join, Output};
@@ -42,6 +45,8 @@ async fn main() -> ExitCode {
         Command::Join(options) => enroll(&store, options).await,
         Command::InstallService => install_service().await,
         Command::EndTrial => end_trial(store).await,
+        Command::Hold { length } => set_hold(&store, Some(length)).await,
+        Command::Resume => set_hold(&store, None).await,
         Command::Run => run(store).await,
         Command::Status { output } => show(&store, output).await,
     };
@@ -49,11 +54,14 @@ async fn main() -> ExitCode {
     eprintln!("error: {}", one_line(&error_chain(&*error)));
     let bad_address =
         matches!(error.downcast_ref(), Some(join::JoinError::Dial(DialError::Address(_))));
-    ExitCode::from(if bad_address || error.is::<BadToken>() || error.is::<NameError>() {
-        2
-    } else {
-        1
-    })
+    ExitCode::from(
+        if bad_address || error.is::<BadHold>() || error.is::<BadToken>() || error.is::<NameError>()
+        {
+            2
+        } else {
+            1
+        },
+    )
 }
 
 /// An agent without state starts from the host's record. Taking an unreadable one for empty would
@@ -137,22 +145,55 @@ async fn end_trial(store: StateFolder) -> Outcome {
         .map_or(Ok(()), |why| Err(format!("{why}; a reboot takes the change back").into()))
 }
 
+async fn set_hold(store: &StateFolder, length: Option<Duration>) -> Outcome {
+    store.identity()?;
+    let until = length.map(check_hold).transpose()?.map(|it| drover_proto::now() + it);
+    hold::set(store, until).await?;
+    let trial = store.trial()?;
+    let mut text = match until {
+        Some(until) => format!("Held until {}; `drover-agent resume` ends it.", timestamp(until)),
+        None if trial.as_ref().is_some_and(|it| it.leaves_drift_alone()) => {
+            "The coordinator still holds this node; see `drover node resume`.".into()
+        }
+        None => "Repairs and changes go on.".into(),
+    };
+    if until.is_some() && trial.is_some_and(|it| !it.ledger.is_settled()) {
+        text +=
+            " A change is on trial, and is still kept or taken back; see `drover-agent status`.";
+    }
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
 async fn run(store: StateFolder) -> Outcome {
     let identity = store.identity()?;
     let _lock = store.lock()?;
     let linux = Arc::new(connect(&store).await?);
     let host = Arc::new(Guarded::new(linux.clone()));
+    let mut terminated = signal(SignalKind::terminate())?;
+    if let Err(error) = store.note_start(host.boot()) {
+        log::warn!("{}", error_chain(&error));
+    }
     let (daemon, link) = Daemon::start(host.clone(), store.clone(), &identity).await?;
     let (fault, faults) = watch::channel(Some("connecting".to_owned()));
     tokio::spawn(status::publish(faults, link.snapshots.clone()));
-    let connection = Connection { host, store, identity, link, fault };
+    tokio::spawn(hold::follow(store.clone(), daemon.hold()));
+    let connection = Connection { host, store: store.clone(), identity, link, fault };
     sd_notify::notify(&[NotifyState::Ready])?;
     // A watchdog ping that is lost ends in a restart, which is the right outcome.
     let alive = || drop(sd_notify::notify(&[NotifyState::Watchdog]));
     tokio::select! {
         () = daemon.run(alive) => Ok(()),
         () = connection.run() => Ok(()),
-        () = linux.disconnected() => Err("lost the connection to systemd".into()),
+        () = linux.disconnected() => {
+            // D-Bus may stop before the agent as the machine goes down.
+            store.note_stop().await;
+            Err("lost the connection to systemd".into())
+        }
+        _ = terminated.recv() => {
+            store.note_stop().await;
+            // Every step is safe to repeat, and one that hangs must not hold up the stop.
+            std::process::exit(0)
+        }
     }
 }
 

@@ -1,10 +1,11 @@
-//! What the agent stores. `join` writes the identity and the daemon writes the trial.
+//! What the agent stores. `join` writes the identity, `hold` the hold, and the daemon the trial.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_engine::Time;
 use drover_engine::message::{Generation, Version};
 use drover_engine::trial::Ledger;
 use drover_proto::credentials::{self, CredentialError, Credentials};
@@ -22,6 +23,9 @@ const TRIAL: &str = "trial.json";
 const RESULTS: &str = "results.json";
 /// Names an enrollment whose node was removed.
 const REMOVED: &str = "removed";
+const HOLD: &str = "hold.json";
+const BOOT: &str = "boot.json";
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
 const PENDING_KEY: &str = "pending.key";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,9 +58,16 @@ pub struct Trial {
     pub unfinished: Option<NodeConfig>,
     /// A person is at work on the machine, so drift is left alone.
     pub in_maintenance: bool,
+    /// Set if that is a hold, which ends even with no coordinator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance_ends: Option<Time>,
 }
 
 impl Trial {
+    pub fn leaves_drift_alone(&self) -> bool {
+        self.in_maintenance && self.maintenance_ends.is_none_or(|it| drover_proto::now() < it)
+    }
+
     pub fn first(identity: &Identity, confirmed: NodeConfig) -> Trial {
         let ledger =
             Ledger::new(identity.generation, Version { revision: 0, config: confirmed.digest() });
@@ -67,8 +78,17 @@ impl Trial {
             candidate: None,
             unfinished: None,
             in_maintenance: false,
+            maintenance_ends: None,
         }
     }
+}
+
+/// Tells a machine that someone has rebooted from one that has crashed.
+#[derive(Serialize, Deserialize)]
+struct Boot {
+    id: String,
+    followed_a_crash: bool,
+    agent_was_stopped: bool,
 }
 
 /// How an errand with a key ended.
@@ -177,6 +197,40 @@ impl StateFolder {
         self.write(TRIAL, trial)
     }
 
+    /// When the hold of `drover-agent hold` ends, if that is still to come.
+    pub fn hold(&self) -> Option<Time> {
+        self.read(HOLD).ok().flatten().filter(|until| drover_proto::now() < *until)
+    }
+
+    pub fn save_hold(&self, until: Option<Time>) -> Result<(), StateError> {
+        match until {
+            Some(until) => self.write(HOLD, &until),
+            None => Ok(self.disk.remove(&self.folder.join(HOLD))?),
+        }
+    }
+
+    fn boot(&self) -> Option<Boot> {
+        self.read(BOOT).ok().flatten()
+    }
+
+    pub fn boot_followed_a_crash(&self) -> bool {
+        self.boot().is_some_and(|it| it.followed_a_crash)
+    }
+
+    pub fn note_start(&self, boot: &str) -> Result<(), StateError> {
+        let followed_a_crash = self.boot().is_some_and(|last| {
+            if last.id == boot { last.followed_a_crash } else { !last.agent_was_stopped }
+        });
+        self.write(BOOT, &Boot { id: boot.into(), followed_a_crash, agent_was_stopped: false })
+    }
+
+    pub async fn note_stop(&self) {
+        let store = self.clone();
+        let note =
+            move || Some(store.write(BOOT, &Boot { agent_was_stopped: true, ..store.boot()? }));
+        drop(tokio::time::timeout(STOP_PATIENCE, tokio::task::spawn_blocking(note)).await);
+    }
+
     pub(crate) fn results(&self) -> Result<Vec<KeptResult>, StateError> {
         Ok(self.read(RESULTS)?.unwrap_or_default())
     }
@@ -234,6 +288,16 @@ impl StateFolder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_boot_follows_a_crash_unless_the_agent_was_stopped_before_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = StateFolder::new(folder.path());
+        let start = |boot| store.note_start(boot).map(|()| store.boot_followed_a_crash()).unwrap();
+        assert_eq!(["a", "a", "b", "b"].map(start), [false, false, true, true]);
+        store.note_stop().await;
+        assert!(!start("c"));
+    }
 
     #[test]
     fn a_newer_or_damaged_file_is_refused_whole() {

@@ -8,7 +8,7 @@ use drover_engine::message::Kubelet;
 use drover_engine::trial::Phase;
 use drover_proto::credentials::Holder;
 use drover_proto::durable;
-use drover_proto::text::{error_chain, one_line};
+use drover_proto::text::{error_chain, one_line, timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -35,6 +35,7 @@ pub struct Status {
     certificate_expires: String,
     revision: u64,
     trial: String,
+    hold: String,
     kubelet: String,
     trouble: String,
     settings: BTreeMap<String, String>,
@@ -99,7 +100,10 @@ pub async fn read(host: &impl Host, store: &StateFolder) -> Result<Status, State
         Phase::Reverting { cause, .. } => format!("being taken back: {cause}"),
         Phase::Reverted(cause) => format!("the last one was taken back: {cause}"),
     };
+    let of_coordinator = trial.maintenance_ends.filter(|_| trial.leaves_drift_alone());
+    let hold = store.hold().max(of_coordinator).map(|it| format!("until {}", timestamp(it)));
     Ok(Status {
+        hold: hold.unwrap_or_default(),
         certificate_expires: Holder::from_pem(&identity.credentials.certificate)?
             .not_after
             .to_string(),
@@ -123,6 +127,7 @@ impl fmt::Display for Status {
             ("Certificate", format!("valid until {}", self.certificate_expires)),
             ("Revision", self.revision.to_string()),
             ("Trial", self.trial.clone()),
+            ("Held", self.hold.clone()),
             ("Kubelet", self.kubelet.clone()),
             ("Trouble", self.trouble.clone()),
         ];

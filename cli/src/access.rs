@@ -18,7 +18,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
     let key = credentials::new_key()?.serialize_pem();
     let signing_request = credentials::signing_request(&key)?;
     match command {
-        User::Add { name, role, out, ttl } => {
+        User::Add { name, role, pool, out, ttl } => {
             let path = out.unwrap_or_else(|| PathBuf::from(format!("{name}.yaml")));
             if path.exists() {
                 return Err(Failure::BadInput(format!(
@@ -30,6 +30,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
                 .add_user(v1::AddUserRequest {
                     name: name.clone(),
                     role: role.clone(),
+                    pools: pool,
                     signing_request,
                     ttl_millis: ttl.map(|it| it.as_millis().try_into().unwrap_or(u64::MAX)),
                 })
@@ -62,7 +63,11 @@ pub async fn user(command: User, global: &Global) -> Outcome {
                 (false, expires) => format!("until {expires}"),
             };
             let rows = users.iter().map(|user| {
-                [user.name.clone(), user.role.clone(), user.added.clone(), access(user)]
+                let role = match user.pools.is_empty() {
+                    true => user.role.clone(),
+                    false => format!("{} of {}", user.role, user.pools.join(", ")),
+                };
+                [user.name.clone(), role, user.added.clone(), access(user)]
             });
             global.output.print(&users, || table(&["NAME", "ROLE", "ADDED", "ACCESS"], rows))
         }

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use drover_proto::v1;
 
-use crate::args::{ApplyOptions, Global, Output};
+use crate::args::{ApplyOptions, Global, Output, Reach};
 use crate::failure::{Failure, Outcome, say};
 use crate::{client, follow, git, plan_text, spec_files};
 
 const HAS_CHANGES: u8 = 3;
 
-pub fn proposal(path: &Path, retry: bool, overwrite: bool) -> Outcome<v1::Proposal> {
+pub fn proposal(path: &Path, retry: bool, reach: Reach) -> Outcome<v1::Proposal> {
     let files = spec_files::load(path)?
         .sources
         .into_iter()
@@ -19,7 +19,9 @@ pub fn proposal(path: &Path, retry: bool, overwrite: bool) -> Outcome<v1::Propos
     Ok(v1::Proposal {
         files: files.collect(),
         retry,
-        overwrite,
+        overwrite: reach.overwrite,
+        pools: reach.pool,
+        now: reach.now,
         commit: git::commit_of(path),
         user: user(),
         ..v1::Proposal::default()
@@ -34,7 +36,7 @@ pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all:
     let plan = client::connect(global).await?.make_plan(proposal).await?.into_inner();
     global.output.print(&plan, || match global.output {
         Output::Markdown => plan_text::markdown(&plan, all),
-        Output::Text | Output::Json => plan_text::render(&plan, all),
+        Output::Text | Output::Json | Output::Wide => plan_text::render(&plan, all),
     })?;
     if let Some(reason) = faults(&plan).next() {
         return Err(Failure::Failed(format!("apply would refuse this: {reason}")));
@@ -45,11 +47,11 @@ pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all:
 pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptions) -> Outcome {
     let mut client = client::connect(global).await?;
     let plan = client.make_plan(proposal.clone()).await?.into_inner();
-    let text = plan_text::render(&plan, false);
-    match global.output {
-        Output::Text | Output::Markdown => drop(global.output.print(&(), || text)?),
-        Output::Json => say(text.trim_end()),
+    if !proposal.pools.is_empty() && plan.nodes.iter().any(|it| !proposal.pools.contains(&it.pool))
+    {
+        return Err(Failure::Failed("this coordinator is too old for --pool; upgrade it".into()));
     }
+    show(global, &plan)?;
     if let Some(reason) = faults(&plan).next() {
         return Err(Failure::Failed(format!("refused, and nothing was changed: {reason}")));
     }
@@ -104,12 +106,22 @@ pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptio
     .await
 }
 
+/// Before a question. With JSON, standard output is kept for the result.
+pub fn show(global: &Global, plan: &v1::Plan) -> Outcome<()> {
+    let text = plan_text::render(plan, false);
+    match global.output {
+        Output::Json => say(text.trim_end()),
+        output => drop(output.print(&(), || text)?),
+    }
+    Ok(())
+}
+
 /// Any other apply makes a new revision.
 fn plan_is_turn_back(plan: &v1::Plan, applied: &v1::ApplyResponse) -> bool {
     applied.revision == plan.base_revision
 }
 
-fn faults(plan: &v1::Plan) -> impl Iterator<Item = String> {
+pub fn faults(plan: &v1::Plan) -> impl Iterator<Item = String> {
     let of_nodes = plan.nodes.iter().flat_map(|node| {
         node.problems.iter().chain(&node.blockers).map(|it| format!("{}: {it}", node.name))
     });

@@ -179,6 +179,25 @@ pub async fn nodes(
     global.output.print(&nodes, || format!("{done} {}.", count(nodes.len(), "node")))
 }
 
+/// Follows a `node drain` until the node is empty.
+pub async fn drain(global: &Global, client: Client, name: String) -> Outcome {
+    let goes_on = format!(
+        "the drain goes on. See it with `drover explain {name}`, or end it with `drover node resume {name}`"
+    );
+    let request = v1::WatchRequest { nodes: vec![name.clone()], ..Default::default() };
+    let watcher = Watcher::open(global, client, request).await?;
+    let last = progress(watcher, &goes_on, |update| match update.nodes.first() {
+        Some(node) if !node.drain.is_empty() && !node.drained => ControlFlow::Continue(()),
+        other => ControlFlow::Break(other.cloned()),
+    });
+    let node = last.await?.filter(|it| it.drained);
+    let node =
+        node.ok_or_else(|| Failure::Failed(format!("{name} was resumed or removed meanwhile")))?;
+    global
+        .output
+        .print(&node, || format!("Drained {name}. It stays out until `drover node resume {name}`."))
+}
+
 /// What the work is waiting for: in short, and as a line with advice.
 fn hold_up(update: &v1::Update) -> Option<(String, String)> {
     let status = update.status.as_ref()?;
@@ -186,6 +205,9 @@ fn hold_up(update: &v1::Update) -> Option<(String, String)> {
     let of_node = |it: &v1::Waiting| (format!("{}: {}", it.node, it.reason), waiting_line(it));
     let pending = status.kubernetes.as_ref().map(|it| &it.pending).filter(|it| !it.is_empty());
     let (short, line) = (update.operation.as_ref().map(of_operation))
+        .or_else(|| {
+            update.nodes.iter().find(|it| !it.drain.is_empty())?.waiting.as_ref().map(of_node)
+        })
         .or_else(|| status.waiting.as_ref().map(of_node))
         .or_else(|| pending.map(|it| (it.clone(), it.clone())))
         .or_else(|| status.operations.first().map(of_operation))?;

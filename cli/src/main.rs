@@ -16,6 +16,7 @@ mod git;
 mod help;
 mod import;
 mod lifecycle;
+mod node;
 mod operations;
 mod output;
 mod plan_text;
@@ -32,7 +33,6 @@ use std::process::ExitCode;
 
 use clap::FromArgMatches;
 use drover_proto::v1;
-use drover_proto::v1::operation_request::Work;
 use drover_proto::v1::steer_request::Action;
 
 use self::args::{Cli, Command, Global};
@@ -51,6 +51,9 @@ async fn run(command: Command, global: &Global) -> Outcome {
     if global.output == args::Output::Markdown && !matches!(command, Command::Plan { .. }) {
         return Err(Failure::BadInput("only `plan` has `-o markdown`".into()));
     }
+    if global.output == args::Output::Wide && !matches!(command, Command::Nodes { .. }) {
+        return Err(Failure::BadInput("only `nodes` has `-o wide`".into()));
+    }
     match command {
         Command::Validate(spec) => spec_files::validate(&spec.file, global.output),
         Command::Render(spec) => {
@@ -61,12 +64,11 @@ async fn run(command: Command, global: &Global) -> Outcome {
             global.output.print(&rendered, || yaml.unwrap_or_default())
         }
         Command::Import(options) => import::run(options, global).await,
-        Command::Plan { spec, exit_code, retry, overwrite, all } => {
-            change::plan(global, change::proposal(&spec.file, retry, overwrite)?, exit_code, all)
-                .await
+        Command::Plan { spec, exit_code, retry, reach, all } => {
+            change::plan(global, change::proposal(&spec.file, retry, reach)?, exit_code, all).await
         }
-        Command::Apply { spec, options, overwrite } => {
-            change::apply(global, change::proposal(&spec.file, options.retry, overwrite)?, &options)
+        Command::Apply { spec, options, reach } => {
+            change::apply(global, change::proposal(&spec.file, options.retry, reach)?, &options)
                 .await
         }
         Command::Rollback { revision, options } => {
@@ -102,7 +104,7 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::History { revision: None } => show::history(global).await,
         Command::History { revision: Some(number) } => show::revision(global, number).await,
         Command::Events { follow, node, tail } => show::events(global, follow, node, tail).await,
-        Command::Node(command) => node(command, global).await,
+        Command::Node(command) => node::run(command, global).await,
         Command::Disks { node } => storage::disks(global, node).await,
         Command::Disk(command) => storage::disk(command, global).await,
         Command::Volumes { node } => storage::volumes(global, node).await,
@@ -169,80 +171,4 @@ async fn rollout(command: args::Rollout, global: &Global) -> Outcome {
         global,
         client.steer(v1::SteerRequest { action: action.into(), node }).await?.into_inner(),
     )
-}
-
-async fn node(command: args::Node, global: &Global) -> Outcome {
-    let mut client = client::connect(global).await?;
-    match command {
-        args::Node::Remove { node, reset: true, consent } => {
-            consent.ask_about(global, &format!(
-                "Drain {node} and reset it? Its copy of etcd's data and its snapshots are deleted."
-            )).await?;
-            operations::run(global, client, Work::Reset(node)).await
-        }
-        args::Node::Remove { node, reset: false, consent } => {
-            consent
-                .ask_about(global, &format!("Revoke {node}? The machine keeps its settings."))
-                .await?;
-            print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
-        }
-        args::Node::Approve { machine: Some(mac), pool: Some(pool), name, disk, .. } => {
-            let done = client.approve_node(v1::ApproveRequest { mac, pool, name, disk }).await?;
-            print_done(global, done.into_inner())
-        }
-        args::Node::Approve { machine, pool, disk, consent, .. } => {
-            let request = v1::InstallRequest {
-                nodes: Vec::from_iter(machine),
-                pool: pool.unwrap_or_default(),
-                disk,
-                ..Default::default()
-            };
-            enrollment::install(global, client, request, &consent).await
-        }
-        args::Node::Reinstall { nodes, pool, disk, consent } => {
-            let request = v1::InstallRequest {
-                nodes,
-                pool: pool.unwrap_or_default(),
-                disk,
-                again: true,
-                dry_run: false,
-            };
-            enrollment::install(global, client, request, &consent).await
-        }
-        args::Node::Release { node, consent, no_wait } => {
-            consent.ask_about(global, &format!(
-                "Take Drover's settings off {node}? That may restart its kubelet or drain it."
-            )).await?;
-            let started = operations::start(&mut client, Work::Release(node.clone())).await?;
-            if no_wait {
-                let message = format!(
-                    "releasing {node}; follow it with `drover operation wait {}`",
-                    started.id
-                );
-                return print_done(global, v1::Done { message });
-            }
-            follow::operation(global, client, started.id, Some(started.last_event)).await?;
-            let client = client::connect(global).await?;
-            follow::nodes(global, client, vec![node], None, "Released").await
-        }
-        args::Node::Reboot { node, pool, consent, no_wait } => {
-            let (node, pool) = (node.unwrap_or_default(), pool.unwrap_or_default());
-            consent
-                .ask_about(
-                    global,
-                    &format!(
-                        "Drain and reboot {}?",
-                        if pool.is_empty() { node.clone() } else { format!("pool {pool}") }
-                    ),
-                )
-                .await?;
-            let asked = client.reboot_nodes(v1::RebootRequest { node, pool }).await?.into_inner();
-            if no_wait {
-                return global.output.print(&asked, || {
-                    format!("{} will reboot in turn.", output::count(asked.nodes.len(), "node"))
-                });
-            }
-            follow::nodes(global, client, asked.nodes, Some(asked.last_event), "Rebooted").await
-        }
-    }
 }

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome, say};
 impl Output {
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
         let shown = match self {
-            Output::Text | Output::Markdown => text(),
+            Output::Text | Output::Markdown | Output::Wide => text(),
             Output::Json => serde_json::to_string_pretty(value).map_err(io::Error::from)?,
         };
         writeln!(io::stdout(), "{}", shown.trim_end())?;
@@ -22,9 +22,9 @@ impl Output {
 }
 
 /// Columns with no rules between them, and no header if `header` is empty.
-pub fn table<const N: usize>(
+pub fn table(
     header: &[&str],
-    rows: impl IntoIterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
@@ -35,7 +35,9 @@ pub fn table<const N: usize>(
     if !header.is_empty() {
         table.set_header(header);
     }
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+    table.add_rows(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| one_line(&cell)))),
+    );
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

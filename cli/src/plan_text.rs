@@ -18,6 +18,8 @@ const DIFF_LINES_SHOWN: usize = 40;
 struct Page<'a> {
     lines: Vec<String>,
     all: bool,
+    /// The agents were asked.
+    has_checks: bool,
     /// The changes that carry a diff, which may be another node's.
     diffs: HashMap<ChangeKey<'a>, &'a [String]>,
 }
@@ -57,6 +59,8 @@ fn totals(plan: &Plan) -> String {
     totals.extend((entering > 0).then(|| format!("{entering} to drain for maintenance")));
     totals.push(format!("{} to format", count(sum(|it| &it.formats), "disk")));
     totals.push(format!("{} to evict", count(sum(|it| &it.evictions), "pod")));
+    let awaited = sum(|it| &it.awaited_pods);
+    totals.extend((awaited > 0).then(|| format!("{awaited} to wait for")));
     totals.push(count(blockers(plan), "blocker"));
     format!("Total: {}.", totals.join(", "))
 }
@@ -64,7 +68,8 @@ fn totals(plan: &Plan) -> String {
 pub fn render(plan: &Plan, all: bool) -> String {
     let with_diff = plan.nodes.iter().flat_map(|it| &it.changes).filter(|it| !it.diff.is_empty());
     let diffs = with_diff.map(|it| (key_of(it), &*it.diff)).collect();
-    let mut page = Page { lines: Vec::new(), all, diffs };
+    let mut page =
+        Page { lines: Vec::new(), all, has_checks: plan.left_to_apply.is_empty(), diffs };
     page.summary(plan);
     page.spec_changes(plan);
     for (pool, nodes) in grouped(&plan.nodes, |node| &node.pool) {
@@ -128,6 +133,7 @@ impl Page<'_> {
             classes.iter().map(|(class, nodes)| format!("{} {class}", nodes.len())).collect();
         self.lines.push(match (plan.nodes.len(), plan.has_changes) {
             (0, false) => "No changes.".into(),
+            (0, true) if plan.digest.is_empty() => "No node's settings change.".into(),
             (0, true) => "No node's settings change; the spec itself does.".into(),
             (nodes, false) => format!(
                 "No changes: revision {} is this spec, with {} to go.",
@@ -183,7 +189,14 @@ impl Page<'_> {
 
     fn pool(&mut self, name: &str, pool: Option<&PoolPlan>) {
         self.lines.push(String::new());
-        let Some(pool) = pool else { return self.lines.push("In no pool: one at a time".into()) };
+        let Some(pool) = pool else {
+            let heading = if name.is_empty() {
+                "In no pool: one at a time".into()
+            } else {
+                format!("Pool {name}")
+            };
+            return self.lines.push(heading);
+        };
         let soak =
             if pool.soak.is_empty() { String::new() } else { format!(", a soak of {}", pool.soak) };
         let first = if pool.canary == 0 {
@@ -236,14 +249,21 @@ impl Page<'_> {
                 .extend(node.formats.iter().map(|it| format!("    FORMATS ({}): {it}", node.name)));
         }
         self.pods("evicts", nodes, |node| &node.evictions);
+        self.pods("WAITS for pods that are marked as not to be disrupted", nodes, |node| {
+            &node.awaited_pods
+        });
         self.pods("would not survive a restart in place", nodes, |node| &node.unfit_pods);
         self.pods("removes DaemonSet pods", nodes, |node| &node.removed_daemon_pods);
         self.remarks("disruption budget", nodes, |node| &node.budgets);
         self.remarks("note", nodes, |node| &node.notes);
         self.remarks("BLOCKED", nodes, |node| &node.blockers);
         self.remarks("REFUSED", nodes, |node| &node.problems);
-        let unchecked: Vec<_> =
-            nodes.iter().filter(|node| !node.checked).map(|node| &node.name).collect();
+        let is_checked = self.has_checks && !first.changes.is_empty();
+        let unchecked: Vec<_> = nodes
+            .iter()
+            .filter(|node| is_checked && !node.checked)
+            .map(|node| &node.name)
+            .collect();
         let passed = nodes.iter().filter(|node| node.checked && node.problems.is_empty()).count();
         self.lines.extend(
             (passed > 0).then(|| format!("    check: passed on {}", count(passed, "node"))),
@@ -278,18 +298,26 @@ impl Page<'_> {
     fn footer(&mut self, plan: &Plan) {
         let lists = [
             ("Offline", &plan.offline),
+            ("Left as they are, until an apply includes their pool", &plan.deferred),
             ("Listed, but never enrolled", &plan.never_enrolled),
             ("In no pool, so they keep what they have", &plan.unassigned),
         ];
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());
         let mut lines: Vec<_> =
             lists.map(|(label, names)| format!("{label}: {}", self.names(names))).collect();
-        for (label, texts) in [("Note", &plan.warnings), ("REFUSED", &plan.refusals)] {
+        for (label, texts) in [
+            ("Note", &plan.warnings),
+            ("Left for `apply` to check", &plan.left_to_apply),
+            ("REFUSED", &plan.refusals),
+        ] {
             let shown = if self.all { usize::MAX } else { 2 * LINES_SHOWN };
             lines.extend(texts.iter().take(shown).map(|text| format!("{label}: {text}")));
             lines.extend(more(&format!("{label}: "), texts.len(), shown));
         }
-        lines.extend(plan.has_changes.then(|| format!("Digest: {}", plan.digest)));
+        lines.extend(
+            (plan.has_changes && !plan.digest.is_empty())
+                .then(|| format!("Digest: {}", plan.digest)),
+        );
         lines.extend(plan.has_changes.then(|| totals(plan)));
         self.lines.extend((!lines.is_empty()).then(String::new).into_iter().chain(lines));
     }
@@ -310,10 +338,12 @@ fn change_line(change: &Change, of_all_nodes: &[&Change]) -> String {
         }
     };
     let (setting, old, new) = (&change.setting, side(|it| &it.old), side(|it| &it.new));
+    let is_known = of_all_nodes.iter().any(|it| it.in_force.is_some());
+    let now = if is_known { format!(" (now {})", side(|it| &it.in_force)) } else { String::new() };
     match (&change.old, &change.new) {
-        (None, _) => format!("    + {setting}: {new}"),
+        (None, _) => format!("    + {setting}: {new}{now}"),
         (_, None) => format!("    - {setting}: {old}"),
-        _ => format!("    ~ {setting}: {old} -> {new}"),
+        _ => format!("    ~ {setting}: {old} -> {new}{now}"),
     }
 }
 

@@ -21,27 +21,51 @@ pub async fn nodes(global: &Global, selector: Option<String>) -> Outcome {
         None => client.list_nodes(v1::Query {}).await,
     };
     let nodes = nodes?.into_inner().nodes;
-    let row = |node: &v1::Node| {
-        let kubelet =
-            node.facts.as_ref().map(|facts| facts.kubelet_version.clone()).unwrap_or_default();
-        let (pool, revision) =
-            (node.pool.clone().unwrap_or_else(|| "-".into()), node.revision.to_string());
-        [
-            node.name.clone(),
-            pool,
-            yes_or_no(node.connected),
-            yes_or_no(node.in_sync),
-            revision,
-            kubelet,
-            node.phase.clone(),
-            node.message.clone(),
-        ]
-    };
     global.output.print(&nodes, || match nodes.len() {
         0 if selector.is_some() => "No node matches.".into(),
         0 => "No node has enrolled. Make a token with `drover token create`, and run `drover-agent join` on a node.".into(),
-        _ => table(&["NAME", "POOL", "CONNECTED", "IN SYNC", "REVISION", "KUBELET", "PHASE", "MESSAGE"], nodes.iter().map(row)),
+        _ => node_table(&nodes, global.output == Output::Wide),
     })
+}
+
+fn node_table(nodes: &[v1::Node], is_wide: bool) -> String {
+    let mut header = vec!["NAME", "POOL", "CONNECTED", "IN SYNC", "REVISION", "KUBELET"];
+    header.extend(["KERNEL", "RUNTIME", "AGENT", "BOOTED"].into_iter().filter(|_| is_wide));
+    header.extend(["PHASE", "MESSAGE"]);
+    let row = |node: &v1::Node| {
+        let facts = node.facts.clone().unwrap_or_default();
+        let booted = booted(&facts);
+        let mut row = vec![
+            node.name.clone(),
+            node.pool.clone().unwrap_or_else(|| "-".into()),
+            yes_or_no(node.connected),
+            yes_or_no(node.in_sync),
+            node.revision.to_string(),
+            facts.kubelet_version,
+        ];
+        if is_wide {
+            let wide = [facts.kernel, node.runtime.clone(), facts.agent_version, booted];
+            row.extend(wide.map(|it| if it.is_empty() { "-".into() } else { it }));
+        }
+        row.extend([node.phase.clone(), remark(node)]);
+        row
+    };
+    table(&header, nodes.iter().map(row))
+}
+
+/// An older agent does not tell.
+fn booted(facts: &v1::Facts) -> String {
+    let moment = Timestamp::from_second(facts.booted).ok().filter(|_| facts.booted > 0);
+    moment.map(|it| it.to_string()).unwrap_or_default()
+}
+
+/// Its message, and since when it is offline.
+pub fn remark(node: &v1::Node) -> String {
+    match (&*node.offline_since, &*node.message) {
+        ("", message) => message.into(),
+        (since, "") => format!("offline since {since}"),
+        (since, message) => format!("offline since {since}; {message}"),
+    }
 }
 
 pub async fn status(global: &Global) -> Outcome {
@@ -122,14 +146,20 @@ pub async fn explain(global: &Global, node: String) -> Outcome {
     })
 }
 
-pub fn machine_rows(node: &v1::Node) -> [(&'static str, String); 4] {
+pub fn machine_rows(node: &v1::Node) -> [(&'static str, String); 7] {
     let facts = node.facts.clone().unwrap_or_default();
-    let (link, memory) =
-        (if node.connected { "connected" } else { "offline" }, format_size(facts.memory_bytes));
+    let (booted, memory) = (booted(&facts), format_size(facts.memory_bytes));
+    let link = match node.connected {
+        true => "connected".into(),
+        false => format!("offline since {}", node.offline_since),
+    };
     [
         ("Agent", format!("{}, {link}", facts.agent_version)),
         ("Kubelet", facts.kubelet_version),
+        ("Runtime", node.runtime.clone()),
         ("Machine", format!("{}, {} CPUs, {memory} of memory", facts.os, facts.cpus)),
+        ("Kernel", facts.kernel),
+        ("Booted", booted),
         ("Addresses", facts.addresses.join(", ")),
     ]
 }
@@ -207,7 +237,9 @@ pub async fn events(global: &Global, follow: bool, node: Option<String>, tail: u
     loop {
         for event in &events {
             match global.output {
-                Output::Text | Output::Markdown => writeln!(io::stdout(), "{}", event_line(event))?,
+                Output::Text | Output::Markdown | Output::Wide => {
+                    writeln!(io::stdout(), "{}", event_line(event))?
+                }
                 Output::Json => writeln!(
                     io::stdout(),
                     "{}",

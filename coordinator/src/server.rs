@@ -161,11 +161,14 @@ async fn signalled(kind: SignalKind) {
 impl Process {
     async fn serve_api(&self, socket: tokio::net::TcpListener) -> Result<(), Error> {
         let (api, authority) = (Api(self.leadership.subscribe()), self.authority.subscribe());
+        let recorder = api.clone();
+        let guard =
+            move |inner| Guard { inner, authority: authority.clone(), api: recorder.clone() };
         let serving = Server::builder()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_connection_window_size(WINDOW)
             .initial_stream_window_size(WINDOW)
-            .layer(tower::layer::layer_fn(move |service| Guard(service, authority.clone())))
+            .layer(tower::layer::layer_fn(guard))
             .add_routes(api::boot::agent_routes(self.site.clone()).into())
             .add_service(LeadershipServer::new(api.clone()))
             .add_service(EnrollmentServer::new(api.clone()))
@@ -289,6 +292,7 @@ impl Process {
             vault: self.vault.clone(),
             wake,
             ticked: watch::channel(()).0,
+            refusals: Mutex::default(),
             api_outages: watch::channel(()).0,
             new_connections: tokio::sync::Semaphore::new(
                 crate::executor::proof::CONCURRENT_CONNECTIONS,

@@ -1,17 +1,17 @@
-# Plans on a pull request, and applies on merge. Copy it to .github/workflows/.
+# Plans on a pull request. After the merge it plans again, and applies exactly that plan once a reviewer has approved it.
+# Copy it to .github/workflows/.
 #
-# It needs a runner that has `drover` and reaches the coordinator, and the secret DROVER_CREDENTIALS, which
-# holds the file from `drover user add ci --role admin --ttl 1y`. Without --ttl it would end after 90 days,
-# since the job cannot store a renewal. A plan needs an admin too, since it has each node's kubelet check
-# the new flags. So whoever can push a branch can get root on every node, unless the secret is in
-# environments that need a reviewer.
+# It needs a runner that has `drover` and reaches the coordinator, and two secrets. Each holds the file that its command
+# writes. Without --ttl they would end after 90 days, since a job cannot store a renewal.
+#
+#   DROVER_PLANNER  drover user add ci-plan --role planner --ttl 1y   It changes nothing, and runs nothing on a node.
+#   DROVER_ADMIN    drover user add ci-apply --role admin --ttl 1y    It is root on every node. Keep it in the environment
+#                                                                     `nodes`, which needs a reviewer and the branch main.
 name: Nodes
 on:
   pull_request:
-    paths: [cluster.yaml]
   push:
     branches: [main]
-    paths: [cluster.yaml]
 permissions:
   contents: read
 defaults:
@@ -20,31 +20,37 @@ defaults:
 
 jobs:
   plan:
-    if: github.event_name == 'pull_request' && !github.event.pull_request.head.repo.fork
+    if: ${{ !github.event.pull_request.head.repo.fork }}
     runs-on: self-hosted
-    environment: nodes-plan
+    outputs:
+      digest: ${{ steps.plan.outputs.digest }}
     steps:
       - uses: actions/checkout@v4
         with: {fetch-depth: 0}
-      - env:
-          CREDENTIALS: ${{ secrets.DROVER_CREDENTIALS }}
+      - id: plan
+        env:
+          CREDENTIALS: ${{ secrets.DROVER_PLANNER }}
         run: |
           export DROVER_CONFIG=$RUNNER_TEMP/drover.yaml
           (umask 077 && printenv CREDENTIALS >"$DROVER_CONFIG")
-          drover plan -f cluster.yaml --all -o markdown | tee -a "$GITHUB_STEP_SUMMARY"
+          drover plan -f cluster.yaml --all -o markdown | tee "$RUNNER_TEMP/plan.md" | tee -a "$GITHUB_STEP_SUMMARY"
+          sed -n 's/^Digest: /digest=/p' "$RUNNER_TEMP/plan.md" >>"$GITHUB_OUTPUT"
 
   apply:
-    if: github.event_name == 'push'
+    needs: plan
+    # A plan with no changes has no digest.
+    if: github.event_name == 'push' && needs.plan.outputs.digest != ''
     runs-on: self-hosted
     environment: nodes
     concurrency: nodes
     steps:
       - uses: actions/checkout@v4
         with: {fetch-depth: 0}
-      # It fails if the change is rolled back, and refuses that spec until it is changed.
+      # It fails if the nodes' checks call for more than the plan showed, or if the change is rolled back.
       - env:
-          CREDENTIALS: ${{ secrets.DROVER_CREDENTIALS }}
+          CREDENTIALS: ${{ secrets.DROVER_ADMIN }}
+          DIGEST: ${{ needs.plan.outputs.digest }}
         run: |
           export DROVER_CONFIG=$RUNNER_TEMP/drover.yaml
           (umask 077 && printenv CREDENTIALS >"$DROVER_CONFIG")
-          drover apply -f cluster.yaml --yes
+          drover apply -f cluster.yaml --expect "$DIGEST"

@@ -42,15 +42,24 @@ impl Credentials {
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Admin,
+    Operator,
+    Planner,
     Viewer,
     Node,
 }
 
 impl Role {
+    pub fn named(name: &str) -> Option<Role> {
+        let all = [Role::Admin, Role::Operator, Role::Planner, Role::Viewer, Role::Node];
+        all.into_iter().find(|role| role.as_str() == name)
+    }
+
     /// The certificate's organisational unit.
     pub fn as_str(self) -> &'static str {
         match self {
             Role::Admin => "admin",
+            Role::Operator => "operator",
+            Role::Planner => "planner",
             Role::Viewer => "viewer",
             Role::Node => "node",
         }
@@ -93,9 +102,7 @@ impl Holder {
             let unit = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
             Some(Holder {
                 name: certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned(),
-                role: [Role::Admin, Role::Viewer, Role::Node]
-                    .into_iter()
-                    .find(|role| role.as_str() == unit)?,
+                role: Role::named(unit)?,
                 key: Digest::of(certificate.public_key().raw),
                 grant: certificate
                     .subject()

@@ -14,6 +14,8 @@ mod pinning;
 pub mod text;
 pub mod token;
 
+use std::time::Duration;
+
 pub use convert::BadMessage;
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
@@ -38,6 +40,16 @@ pub const REMOVED: &str = "drover-removed";
 
 /// Room for the largest spec, or for a plan that lists every node.
 pub const MAX_ADMIN_MESSAGE: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a hold lasts more than no time, and at most 30 days")]
+pub struct BadHold;
+
+/// A hold that is forgotten must end some day.
+pub fn check_hold(length: Duration) -> Result<Duration, BadHold> {
+    let is_fit = !length.is_zero() && length <= Duration::from_hours(30 * 24);
+    is_fit.then_some(length).ok_or(BadHold)
+}
 
 /// The wall clock, in the engine's unit.
 pub fn now() -> drover_engine::Time {

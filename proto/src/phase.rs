@@ -86,3 +86,85 @@ impl v1::Status {
         RolloutPhase::named(&self.phase)
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodePhase {
+    Unapproved,
+    Booting,
+    Unassigned,
+    Unmanaged,
+    Released,
+    Held,
+    Deferred,
+    Skipped,
+    Waiting,
+    Draining,
+    OnTrial,
+    Labelling,
+    Rebooting,
+    Gating,
+    Reverting,
+    Joining,
+    Maintenance,
+    Drifted,
+    Settled,
+}
+
+impl NodePhase {
+    const ALL: [NodePhase; 19] = {
+        use NodePhase::*;
+        [
+            Unapproved,
+            Booting,
+            Unassigned,
+            Unmanaged,
+            Released,
+            Held,
+            Deferred,
+            Skipped,
+            Waiting,
+            Draining,
+            OnTrial,
+            Labelling,
+            Rebooting,
+            Gating,
+            Reverting,
+            Joining,
+            Maintenance,
+            Drifted,
+            Settled,
+        ]
+    };
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            NodePhase::Unapproved => "unapproved",
+            NodePhase::Booting => "booting",
+            NodePhase::Unassigned => "unassigned",
+            NodePhase::Unmanaged => "unmanaged",
+            NodePhase::Released => "released",
+            NodePhase::Held => "held",
+            NodePhase::Deferred => "deferred",
+            NodePhase::Skipped => "skipped",
+            NodePhase::Waiting => "waiting",
+            NodePhase::Draining => "draining",
+            NodePhase::OnTrial => "on-trial",
+            NodePhase::Labelling => "labelling",
+            NodePhase::Rebooting => "rebooting",
+            NodePhase::Gating => "gating",
+            NodePhase::Reverting => "reverting",
+            NodePhase::Joining => "joining",
+            NodePhase::Maintenance => "maintenance",
+            NodePhase::Drifted => "drifted",
+            NodePhase::Settled => "settled",
+        }
+    }
+}
+
+impl v1::Node {
+    /// A newer coordinator's word counts as `Unmanaged`, which promises nothing.
+    pub fn typed_phase(&self) -> NodePhase {
+        let found = NodePhase::ALL.into_iter().find(|it| it.as_str() == self.phase);
+        found.unwrap_or(NodePhase::Unmanaged)
+    }
+}

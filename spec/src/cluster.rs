@@ -25,6 +25,7 @@ pub struct Cluster {
     pub kubernetes: Option<Kubernetes>,
     /// Sorted by name.
     pub api_services: Vec<ApiService>,
+    pub notify: Option<crate::Notify>,
     /// What a stored spec holds that a new one may not.
     pub faults: Vec<String>,
     pub(crate) defaults: Layer,
@@ -194,7 +195,8 @@ impl Cluster {
         });
         let is_about_nodes = self.kubernetes.is_none() && self.api_services.is_empty();
         let whole = (!is_about_nodes).then(|| json!([self.kubernetes, self.api_services]));
-        let parts: Vec<_> = pools.chain(self.supply()).chain(whole).collect();
+        let notify = self.notify.as_ref().map(|it| json!(it));
+        let parts: Vec<_> = pools.chain(self.supply()).chain(whole).chain(notify).collect();
         Digest::of(json!([self.name, parts, self.maintenance]).to_string().as_bytes())
     }
 

@@ -94,7 +94,11 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 fn keys(spec: &Cluster) -> Keys {
-    let mut keys = Keys::new();
+    let notify = spec.notify.as_ref();
+    let mut keys = keys_of([
+        ("notify", list(notify.map(|it| &it.webhook))),
+        ("notify.stalledAfter", list(notify.map(|it| format_duration(it.stalled_after)))),
+    ]);
     for pool in &spec.pools {
         let own = pool_keys(pool).map(|(key, value)| (format!("pools.{}{key}", pool.name), value));
         keys.extend(keys_of(own));
@@ -159,6 +163,7 @@ fn policy_keys(policy: &RolloutPolicy) -> Keys {
         ("drain.timeout", format_duration(drain.timeout).to_string()),
         ("drain.deleteEmptyDirData", drain.delete_empty_dir_data.to_string()),
         ("drain.evictUnmanaged", drain.evict_unmanaged.to_string()),
+        ("drain.evictProtected", drain.evict_protected.to_string()),
         ("topologyKey", list(topology_key)),
         ("windows", list(windows.iter().map(window))),
         ("gates", list(gates.iter().map(gate))),

@@ -101,6 +101,9 @@ pub struct DrainPolicy {
     pub delete_empty_dir_data: bool,
     /// Whether to evict pods that no controller would bring back.
     pub evict_unmanaged: bool,
+    /// Left out of the digest while off, so that stored revisions keep theirs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub evict_protected: bool,
 }
 
 impl Default for DrainPolicy {
@@ -109,6 +112,7 @@ impl Default for DrainPolicy {
             timeout: Duration::from_mins(10),
             delete_empty_dir_data: false,
             evict_unmanaged: false,
+            evict_protected: false,
         }
     }
 }

@@ -14,6 +14,7 @@ pub enum Hide {
     Contents,
 }
 
+const NOTIFY: &str = "notify";
 const CONTENT_KEYS: [&str; 3] = ["content", "script", "preInstallScript"];
 
 impl Hide {
@@ -24,6 +25,7 @@ impl Hide {
 
     fn covers_comment(self, text: &str) -> bool {
         self.covers(text)
+            || (text.contains("://") && ["notify", "hook"].iter().any(|it| text.contains(it)))
             || (self == Hide::Contents
                 && CONTENT_KEYS.iter().any(|it| text.contains(&format!("{it}:"))))
     }
@@ -66,6 +68,13 @@ impl Hide {
 
     fn find<'a>(self, node: &'a Node, key: &str, found: &mut BTreeMap<usize, (usize, &'a str)>) {
         match &node.kind {
+            // Whoever knows a webhook's URL can post to it.
+            Kind::Scalar { text, .. } if key == NOTIFY && text.contains("://") => {
+                found.entry(node.span.start).or_insert((node.span.end, text));
+            }
+            Kind::Map(pairs) if key == NOTIFY => {
+                pairs.iter().for_each(|it| self.find(&it.value, key, found))
+            }
             Kind::Scalar { text, .. } if self.covers(text) || self.covers_value(key) => {
                 found.entry(node.span.start).or_insert((node.span.end, text));
             }

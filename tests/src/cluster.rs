@@ -206,7 +206,11 @@ fn restore(node: &Value) -> bool {
     let labels = remove("labels", &|key| {
         key.contains("/exclude-") || !BUILT_IN_LABELS.iter().any(|prefix| key.starts_with(prefix))
     });
-    let annotations = remove("annotations", &|key| key.starts_with("drover/"));
+    let annotations = remove("annotations", &|key| {
+        ["drover/", "cluster-autoscaler.", "karpenter.sh/", "weave.works/"]
+            .iter()
+            .any(|it| key.starts_with(it))
+    });
     let taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
     let kept: Vec<_> = taints
         .iter()

@@ -17,7 +17,7 @@ use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable::FileError;
 use drover_proto::v1::{
-    CheckResult, ClusterErrand, ErrandResult, Facts, cluster_errand, errand::Task,
+    CheckResult, ClusterErrand, ErrandResult, Facts, cluster_errand, errand::Task, to_agent,
 };
 use drover_spec::NodeConfig;
 use futures::StreamExt;
@@ -56,6 +56,11 @@ pub struct FakeHost {
     name: String,
     boot: String,
     booted: Instant,
+    pub checks: AtomicU32,
+    /// What each check finds.
+    pub findings: Mutex<CheckResult>,
+    /// The values of those that came with its last target.
+    pub secrets: Mutex<Vec<Vec<u8>>>,
     pub trials: AtomicU32,
     pub restarts: AtomicU32,
     pub failure: Mutex<Option<String>>,
@@ -123,7 +128,8 @@ impl Host for FakeHost {
     }
 
     async fn check(&self, _: &NodeConfig, _: &NodeConfig) -> CheckResult {
-        CheckResult::default()
+        self.checks.fetch_add(1, Ordering::SeqCst);
+        self.findings.lock().unwrap().clone()
     }
 
     async fn apply(&self, change: &Transition) -> Result<String, io::Error> {
@@ -153,7 +159,7 @@ impl Host for FakeHost {
         let clock = drover_proto::now().0 + self.clock_error_ms.load(Ordering::SeqCst);
         match task {
             Task::TellTime(_) => Ok(ErrandResult { clock, ..ErrandResult::default() }),
-            Task::TryConnections(_) => Ok(ErrandResult::default()),
+            Task::TryConnections(_) | Task::ListDisks(_) => Ok(ErrandResult::default()),
             Task::Install(_) => {
                 self.installs.fetch_add(1, Ordering::SeqCst);
                 drop(self.installer.lock().await);
@@ -163,6 +169,13 @@ impl Host for FakeHost {
                 Ok(ErrandResult::default())
             }
             _ => Err("this host has no disks".into()),
+        }
+    }
+
+    async fn receive(&self, message: &to_agent::Message) {
+        if let to_agent::Message::Target(target) = message {
+            *self.secrets.lock().unwrap() =
+                target.secrets.iter().map(|it| it.value.clone()).collect();
         }
     }
 
@@ -186,6 +199,9 @@ impl Agent {
             name: name.into(),
             boot,
             booted: Instant::now(),
+            checks: 0.into(),
+            findings: Mutex::default(),
+            secrets: Mutex::default(),
             trials: 0.into(),
             restarts: 0.into(),
             failure: Mutex::default(),
@@ -222,7 +238,7 @@ impl Agent {
                 token,
                 node,
                 facts,
-                has_kubelet: true,
+                has_kubelet: !self.host.is_blank.load(Ordering::SeqCst),
                 installed: NodeConfig::default(),
                 wait: None,
             },

@@ -46,6 +46,12 @@ pub fn create(object: &Value) {
     run(&mut command(&["apply", "--filename", "-"]), &object.to_string()).ok();
 }
 
+#[track_caller]
+pub fn apply_as(manager: &str, object: &Value) {
+    let apply = ["apply", "--server-side", "--field-manager", manager, "--filename", "-"];
+    run(&mut command(&apply), &object.to_string()).ok();
+}
+
 /// Prints `template` once for each object now, and again at every change. Nothing is missed between looks.
 pub fn watch(kind: &str, template: &str) -> Background {
     let watch = Background::start(

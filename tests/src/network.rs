@@ -1,10 +1,10 @@
 //! Small servers on loopback, for gates and for injecting faults.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
 
@@ -27,6 +27,43 @@ pub fn http_server(healthy: impl Fn(&str) -> bool + Send + 'static) -> u16 {
             "HTTP/1.1 {status} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
         ));
     })
+}
+
+/// Keeps the JSON that is posted to it.
+pub struct Webhook {
+    pub port: u16,
+    bodies: Arc<Mutex<Vec<serde_json::Value>>>,
+    refuses: Switch,
+}
+
+impl Webhook {
+    pub fn start() -> Webhook {
+        let (bodies, refuses) = (Arc::<Mutex<Vec<_>>>::default(), Switch::default());
+        let (kept, is_refusing) = (bodies.clone(), refuses.clone());
+        let port = listen(move |mut stream| {
+            let mut reader = BufReader::new(&stream);
+            let head = (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+            let head = head.collect::<Vec<_>>().join(" ").to_lowercase();
+            assert!(head.starts_with("post ") && head.contains("content-type: application/json"));
+            let length = crate::process::word_after(&head, "content-length: ").unwrap();
+            let body = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
+            let status = if is_refusing.0.swap(false, SeqCst) { 503 } else { 200 };
+            kept.lock().unwrap().extend((status == 200).then_some(body));
+            drop(write!(
+                stream,
+                "HTTP/1.1 {status} -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+            ));
+        });
+        Webhook { port, bodies, refuses }
+    }
+
+    pub fn bodies(&self) -> Vec<serde_json::Value> {
+        self.bodies.lock().unwrap().clone()
+    }
+
+    pub fn refuse_next(&self) {
+        self.refuses.set(true);
+    }
 }
 
 /// Passes bytes through, and can hold back what the server sends unasked: the events of open watches.

@@ -48,6 +48,7 @@ pub const RIGHT: &str = "\u{e014}";
 
 pub struct Browser {
     session: String,
+    width: u64,
     _driver: Background,
 }
 
@@ -68,7 +69,7 @@ impl Browser {
         ];
         arguments.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let session = format!("http://127.0.0.1:{}/session", port().unwrap().trim_end_matches('.'));
-        let mut browser = Browser { session, _driver: driver };
+        let mut browser = Browser { session, width: 1200, _driver: driver };
         let wishes = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "ALL"}});
         let made = browser.post("", json!({"capabilities": {"alwaysMatch": wishes}}));
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
@@ -94,8 +95,13 @@ impl Browser {
 
     fn resize(&self, height: u64) {
         let metrics =
-            json!({"width": 1200, "height": height, "deviceScaleFactor": 1, "mobile": false});
+            json!({"width": self.width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.emulate("setDeviceMetricsOverride", metrics);
+    }
+
+    pub fn set_width(&mut self, width: u64) {
+        self.width = width;
+        self.resize(900);
     }
 
     pub fn prefer(&self, scheme: &str) {

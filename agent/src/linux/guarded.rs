@@ -151,6 +151,10 @@ impl Host for Guarded {
         thread::within("a look at the settings in force", CHECK_PATIENCE, work).await
     }
 
+    async fn is_shutting_down(&self) -> bool {
+        self.linux.is_shutting_down().await
+    }
+
     async fn reboot(&self) -> Result<(), HostError> {
         self.linux.reboot().await
     }

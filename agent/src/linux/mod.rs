@@ -213,6 +213,10 @@ impl Host for Linux {
         self.parts.rivals(confirmed).await
     }
 
+    async fn is_shutting_down(&self) -> bool {
+        self.systemd.is_shutting_down().await
+    }
+
     async fn reboot(&self) -> Result<(), HostError> {
         self.systemd.reboot().await
     }

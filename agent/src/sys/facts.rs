@@ -27,11 +27,21 @@ pub fn gather() -> Facts {
         addresses: addresses(),
         macs: macs(),
         disks: disks(),
+        booted: booted(),
         // Rounded, since the size of some filesystems drifts and each change is stored.
         system_disk_bytes: nix::sys::statvfs::statvfs("/var/lib").map_or(0, |it| {
             it.blocks().saturating_mul(it.fragment_size()).next_multiple_of(1 << 30)
         }),
     }
+}
+
+/// When the first process began, which is right in a container too.
+fn booted() -> i64 {
+    const TICKS_PER_SECOND: u64 = 100;
+    let stat = value("/proc/1/stat");
+    let ticks = stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(19)?.parse().ok());
+    let seconds = System::boot_time().unwrap_or(0) + ticks.unwrap_or(0u64) / TICKS_PER_SECOND;
+    seconds.try_into().unwrap_or(0)
 }
 
 pub fn os() -> String {

@@ -71,7 +71,7 @@ pub async fn await_lasting() {
     }
 }
 
-fn succeeded(command: &Command, output: &Output) -> Result<(), HostError> {
+pub fn succeeded(command: &Command, output: &Output) -> Result<(), HostError> {
     if output.status.success() {
         return Ok(());
     }

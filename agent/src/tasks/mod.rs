@@ -5,6 +5,7 @@ mod cluster;
 mod containerd_check;
 mod control_plane;
 mod envelope;
+mod journal;
 mod proof;
 mod provision;
 mod restore;
@@ -56,6 +57,7 @@ impl Tasks {
         let mut result = ErrandResult::default();
         match task {
             Task::TellDisks(_) => result.hardware = facts::disks(),
+            Task::ReadJournal(query) => result.journal = journal::read(&query).await?,
             Task::TellTime(_) => result.clock = drover_proto::now().0,
             Task::Describe(_) => result.installation = Some(kubelet::installation(systemd).await?),
             Task::TellSandboxImage(_) => {

@@ -32,9 +32,12 @@ pub enum User {
     /// Make credentials for a user, and write them to a file
     Add {
         name: String,
-        /// A viewer can read state, and change nothing
-        #[arg(long, value_parser = ["viewer", "admin"])]
+        /// A viewer reads state, a planner also plans, and an operator also changes the workers of some pools
+        #[arg(long, value_parser = ["viewer", "planner", "operator", "admin"])]
         role: String,
+        /// A worker pool of an operator's; may be repeated
+        #[arg(long, visible_alias = "pools", value_delimiter = ',')]
+        pool: Vec<String>,
         /// [default: NAME.yaml]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,

@@ -16,6 +16,7 @@ drover plan -f specs/ --all --exit-code
 drover plan -f cluster.yaml -o markdown
 drover apply -f cluster.yaml -m 'more pods per node'
 drover apply -f cluster.yaml --yes --no-wait
+drover apply -f cluster.yaml --pool workers --now
 drover rollback
 drover rollback 12 --yes
 drover rename prod-eu
@@ -27,7 +28,7 @@ drover rollout wait --timeout 30m
 drover operations
 drover operation wait 12
 drover operation cancel 12
-drover nodes -l tier=gpu
+drover nodes -l tier=gpu -o wide
 drover nodes -l 'topology.kubernetes.io/zone in (a,b),!spot' -o json
 drover status --context staging
 drover explain worker-7
@@ -41,6 +42,10 @@ drover context add prod admin.yaml --server drover.example.com:7443
 drover context use prod
 drover context list
 drover context remove staging
+drover node hold worker-7 --for 2h
+drover node drain worker-7 --reason 'a new fan'
+drover node resume worker-7
+drover node logs worker-7 containerd --since 10m
 drover node reboot --pool workers
 drover node remove worker-7 --reset
 drover node approve 52:54:00:ab:cd:ef --pool db --name db-3
@@ -67,7 +72,8 @@ drover etcd list
 drover etcd restore before-migration
 drover certs renew
 drover user add on-call --role viewer
-drover user add ci --role admin --ttl 1y
+drover user add ci --role planner --ttl 1y
+drover user add ml-team --role operator --pool gpu
 drover user allow on-call
 drover user list
 drover user renew

@@ -6,6 +6,7 @@ pub mod examples;
 pub mod import;
 mod lifecycle;
 mod machines;
+mod node;
 mod serve;
 mod storage;
 
@@ -19,6 +20,7 @@ pub use self::consent::Consent;
 pub use self::import::Import;
 pub use self::lifecycle::{Certs, Etcd, Kubeconfig};
 pub use self::machines::{CloudInit, Secret, Token, TokenLimits};
+pub use self::node::Node;
 pub use self::serve::{Serve, StoreOptions};
 pub use self::storage::{Disk, DiskName, Volume};
 
@@ -48,7 +50,7 @@ pub struct Global {
     /// Reach the coordinator here instead of where the config says; several may be given, with commas
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub server: Option<String>,
-    /// The format of the result; only `plan` has markdown
+    /// The format of the result; only `plan` has markdown, and only `nodes` has wide
     #[arg(short, long, global = true, value_enum, default_value_t = Output::Text)]
     pub output: Output,
 }
@@ -58,6 +60,7 @@ pub enum Output {
     Text,
     Json,
     Markdown,
+    Wide,
 }
 
 #[derive(Subcommand)]
@@ -80,9 +83,8 @@ pub enum Command {
         /// Plan a spec that was rolled back before
         #[arg(long)]
         retry: bool,
-        /// Plan a spec that seems older than the revision in force
-        #[arg(long)]
-        overwrite: bool,
+        #[command(flatten)]
+        reach: Reach,
         /// Name every node and pod instead of the first few
         #[arg(long)]
         all: bool,
@@ -93,9 +95,8 @@ pub enum Command {
         spec: SpecPath,
         #[command(flatten)]
         options: ApplyOptions,
-        /// Accept a spec that seems older than the revision in force, and undo that revision
-        #[arg(long)]
-        overwrite: bool,
+        #[command(flatten)]
+        reach: Reach,
     },
     /// Go back to an earlier revision
     Rollback {
@@ -149,9 +150,9 @@ pub enum Command {
     },
     /// Serve a read-only dashboard to your own browser
     Ui {
-        /// A loopback address; port 0 is any free one
-        #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:0")]
-        listen: std::net::SocketAddr,
+        /// A loopback address; port 0 is any free one [default: the same port each time, if it is free]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<std::net::SocketAddr>,
     },
     /// Check the connection, clocks, certificates, permissions and versions, and say what to fix
     Doctor,
@@ -224,6 +225,20 @@ pub struct SpecPath {
     pub file: PathBuf,
 }
 
+/// How far a spec may go.
+#[derive(Args)]
+pub struct Reach {
+    /// Only this pool gets it now, and the others stay as they are until a later apply; may be repeated
+    #[arg(long)]
+    pub pool: Vec<String>,
+    /// Do not wait for a rollout window
+    #[arg(long)]
+    pub now: bool,
+    /// Accept a spec that seems older than the revision in force, and undo that revision
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
 #[derive(Args)]
 pub struct ApplyOptions {
     #[command(flatten)]
@@ -266,67 +281,4 @@ pub enum Operation {
     Wait { id: u64 },
     /// Call it off, unless it is in a step that cannot be undone
     Cancel { id: u64 },
-}
-
-#[derive(Subcommand)]
-pub enum Node {
-    /// Revoke a node and free its name and its slot; the machine keeps its settings
-    Remove {
-        node: String,
-        /// First drain it, take it out of etcd and the cluster, and run `kubeadm reset` on it
-        #[arg(long)]
-        reset: bool,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Give new machines their pool's installer, if they boot from the network within the hour
-    Approve {
-        /// Its name in the spec, or its MAC address from `drover nodes`
-        #[arg(required_unless_present = "pool")]
-        machine: Option<String>,
-        /// The pool for a MAC address; alone, all of that pool's listed machines that are not installed
-        #[arg(long)]
-        pool: Option<String>,
-        /// For a machine that the spec does not list [default: node-MAC]
-        #[arg(long, requires_all = ["machine", "pool"])]
-        name: Option<String>,
-        /// The serial of the disk to erase [default: the node's `installDisk`]
-        #[arg(long, value_name = "SERIAL", requires = "machine")]
-        disk: Option<String>,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Give machines their pool's installer again, if they boot from the network within the hour
-    Reinstall {
-        #[arg(required_unless_present = "pool", conflicts_with = "pool")]
-        nodes: Vec<String>,
-        #[arg(long)]
-        pool: Option<String>,
-        /// The serial of the disk to erase [default: the node's `installDisk`]
-        #[arg(long, value_name = "SERIAL", conflicts_with = "pool")]
-        disk: Option<String>,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Take back everything that Drover set on a node
-    Release {
-        node: String,
-        #[command(flatten)]
-        consent: Consent,
-        /// Return once it has been asked for
-        #[arg(long)]
-        no_wait: bool,
-    },
-    /// Drain, reboot and gate a node or a pool, within the pool's budget
-    Reboot {
-        #[arg(required_unless_present = "pool", conflicts_with = "pool")]
-        node: Option<String>,
-        #[arg(long)]
-        pool: Option<String>,
-        #[command(flatten)]
-        consent: Consent,
-        /// Return once it has been asked for
-        #[arg(long)]
-        no_wait: bool,
-    },
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::page::{self, Pace, fact, node_address, node_link};
 use super::state::{State, caption};
 use crate::output::count;
-use crate::show::cluster_rows;
+use crate::show::{cluster_rows, remark};
 
 /// With more nodes than this, each is a small square.
 const MAX_CARDS: usize = 120;
@@ -68,8 +68,12 @@ fn rollout(status: &v1::Status) -> Markup {
             h1 aria-live="polite" {
                 @if *revision == 0 { "Nothing is applied yet" } @else {
                     a href={ "revision?id=" (revision) } { "Revision " (revision) } " "
-                    (State::of_rollout(phase).badge(phase))
+                    @let state = State::of_rollout(phase);
+                    // What was completed may not be so any more.
+                    @let is_in_doubt = status.api_is_out && state == State::Settled;
+                    ((if is_in_doubt { State::Aside } else { state }).badge(phase))
                 }
+                @if status.api_is_out { " " (State::Trouble.badge("Kubernetes is out of reach")) }
             }
             p.progress {
                 progress value=(in_sync) max=(nodes.max(&1)) aria-label="Nodes in sync" {}
@@ -92,7 +96,7 @@ fn legend(nodes: &[&v1::Node], filter: &Filter) -> Markup {
             a href=(filter.with_state("")) aria-current=[current("")] { span.badge { (nodes.len()) " in all" } }
             @for state in State::ALL {
                 @let number = nodes.iter().filter(|it| State::of_node(it) == state).count();
-                a.none[number == 0] href=(filter.with_state(state.word())) aria-current=[current(state.word())] {
+                a.none[number == 0] hidden[number == 0 && state == State::Unknown] href=(filter.with_state(state.word())) aria-current=[current(state.word())] {
                     (state.badge(&format!("{number} {}", state.word())))
                 }
             }
@@ -122,9 +126,9 @@ fn grid(nodes: &[&v1::Node]) -> Markup {
         @for ((_, pool), zones) in &pools {
             @let pool = pool.unwrap_or("No pool");
             h3 { (pool) " " span.quiet { (count(zones.values().map(Vec::len).sum(), "node")) } }
-            div.zones {
+            div.zones data-key=(pool) {
                 @for ((is_nowhere, zone), nodes) in zones {
-                    div {
+                    div data-key=(zone) {
                         @if !is_nowhere { h4 { (zone) } } @else if zones.len() > 1 { h4 { "No zone" } }
                         div.grid.cards[is_small] role="group" aria-label={ (pool) " " (zone) } {
                             @for (at, node) in nodes.iter().enumerate() { (cell(node, is_small, at == 0)) }
@@ -141,7 +145,7 @@ fn cell(node: &v1::Node, is_card: bool, is_first: bool) -> Markup {
     let state = State::of_node(node);
     let address = Some(node_address(&node.name)).filter(|_| node.facts.is_some());
     html! {
-        a.(state.word()) href=[address] tabindex=(if is_first { 0 } else { -1 })
+        a.(state.word()) href=[address] data-key=(node.name) tabindex=(if is_first { 0 } else { -1 })
             aria-label={ (node.name) ": " (caption(node)) } {
             @if is_card { i { (state.sign()) } b { (node.name) } small { (caption(node)) } }
             @else { (state.sign()) }
@@ -156,10 +160,11 @@ fn notable(nodes: &[&v1::Node]) -> Markup {
     found.sort_by_key(|it| State::of_node(it));
     let rows = html! {
         @for node in found.iter().take(MAX_NOTABLE) {
-            tr {
+            tr data-key=(node.name) {
                 td.short { @if node.facts.is_some() { (node_link(&node.name)) } @else { (node.name) } }
                 td.short { (State::of_node(node).badge(caption(node))) }
-                td.long { (if node.message.is_empty() { &node.health } else { &node.message }) }
+                @let why = remark(node);
+                td.long { (if why.is_empty() { &node.health } else { &why }) }
             }
         }
     };

@@ -18,7 +18,7 @@ fn outcome(revision: &v1::Revision) -> Markup {
 pub fn list(status: &v1::Status, revisions: &[v1::Revision]) -> Markup {
     let rows = html! {
         @for it in revisions.iter().rev() {
-            tr {
+            tr data-key=(it.revision) {
                 td.short { a href={ "revision?id=" (it.revision) } { "Revision " (it.revision) } }
                 td.short { (outcome(it)) }
                 td { (page::time(&it.time)) }
@@ -73,5 +73,6 @@ pub fn diff(status: &v1::Status, diff: &v1::RevisionDiff) -> Markup {
             }
         }
     };
-    page::frame(&status.cluster, &title, Pace::Still, &content)
+    let is_open = RolloutPhase::named(&revision.outcome).is_open();
+    page::frame(&status.cluster, &title, if is_open { Pace::Live } else { Pace::Still }, &content)
 }

@@ -8,14 +8,16 @@ mod gate;
 mod history;
 mod node;
 mod page;
+mod peer;
 mod state;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
@@ -29,6 +31,7 @@ use tokio::time::timeout;
 use tonic::Code;
 
 use self::gate::Gate;
+use self::peer::Peer;
 use crate::args::Global;
 use crate::client::{self, Client};
 use crate::failure::{Failure, Outcome, say};
@@ -36,8 +39,8 @@ use crate::failure::{Failure, Outcome, say};
 const EVENTS_OF_FLEET: u32 = 12;
 const EVENTS_OF_NODE: u32 = 50;
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
-/// `live.js` sends it.
-const REFRESH: &str = "x-drover-refresh";
+/// `live.js` sends it once the page has a node's disks.
+const HAS_DISKS: &str = "x-drover-has-disks";
 
 struct Dashboard {
     global: Global,
@@ -46,18 +49,28 @@ struct Dashboard {
 }
 
 type Shared = State<Arc<Dashboard>>;
+type Asked<T> = Result<Query<T>, QueryRejection>;
 
-pub async fn run(global: &Global, listen: SocketAddr) -> Outcome {
-    if !listen.ip().is_loopback() {
+pub async fn run(global: &Global, listen: Option<SocketAddr>) -> Outcome {
+    if let Some(listen) = listen.filter(|it| !it.ip().is_loopback()) {
         let help = "use a loopback address, and `ssh -L` to see it from elsewhere";
         return Err(Failure::BadInput(format!("{listen} is open to other machines; {help}")));
     }
     let mut client = client::connect(global).await?;
     client.get_status(v1::Query {}).await?;
-    let socket = TcpListener::bind(listen).await.map_err(|error| {
-        Failure::Failed(format!("cannot listen on {listen}: {error}; choose another with --listen"))
+    let credentials = client::credentials(global)?;
+    let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let addresses = match listen {
+        Some(listen) => vec![listen],
+        None => vec![loopback(gate::usual_port(&credentials)), loopback(0)],
+    };
+    let socket = TcpListener::bind(&addresses[..]).await.map_err(|error| {
+        let address = addresses[0];
+        Failure::Failed(format!(
+            "cannot listen on {address}: {error}; choose another with --listen"
+        ))
     })?;
-    let gate = Arc::new(Gate::new(socket.local_addr()?, global.output)?);
+    let gate = Arc::new(Gate::new(socket.local_addr()?, &credentials, global.output)?);
     let asset =
         |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     let pages = [
@@ -73,13 +86,14 @@ pub async fn run(global: &Global, listen: SocketAddr) -> Outcome {
     });
     let dashboard = Dashboard { global: global.clone(), client: Mutex::new(Some(client)) };
     let routes = routes
+        .fallback(async || no_such_page())
         .with_state(Arc::new(dashboard))
         .layer(axum::middleware::from_fn_with_state(gate.clone(), gate::guard));
     say(
         "Open this link. It works once, and then the next one is printed. Ctrl-C ends the dashboard.",
     );
     gate.print_link()?;
-    axum::serve(socket, routes).await?;
+    axum::serve(socket, routes.into_make_service_with_connect_info::<Peer>()).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -118,6 +132,14 @@ impl Dashboard {
     }
 }
 
+fn no_such_page() -> Response {
+    let page = page::failure(
+        "Not found",
+        "There is no page at this address. Start from Fleet or History.",
+    );
+    (StatusCode::NOT_FOUND, Html(page.into_string())).into_response()
+}
+
 async fn status(client: &mut Client) -> Result<v1::Status, tonic::Status> {
     Ok(client.get_status(v1::Query {}).await?.into_inner())
 }
@@ -130,7 +152,8 @@ async fn events(
     Ok(client.list_events(v1::EventsRequest { node: node.into(), tail }).await?.into_inner().events)
 }
 
-async fn fleet(State(dashboard): Shared, Query(filter): Query<fleet::Filter>) -> Response {
+async fn fleet(State(dashboard): Shared, asked: Asked<fleet::Filter>) -> Response {
+    let Ok(Query(filter)) = asked else { return no_such_page() };
     let work = |mut client: Client| async move {
         let status = status(&mut client).await?;
         let nodes = match client
@@ -153,15 +176,16 @@ struct Which<T> {
 
 async fn node(
     State(dashboard): Shared,
-    Query(which): Query<Which<String>>,
+    asked: Asked<Which<String>>,
     headers: HeaderMap,
 ) -> Response {
+    let Ok(Query(which)) = asked else { return no_such_page() };
     let work = |mut client: Client| async move {
         let request = v1::NodeRequest { node: which.id };
         let explanation = client.explain(request.clone()).await?.into_inner();
         let events = events(&mut client, &request.node, EVENTS_OF_NODE).await?;
         // The agent reads every disk for this, so it is asked once and not every second.
-        let disks = match headers.contains_key(REFRESH) {
+        let disks = match headers.contains_key(HAS_DISKS) {
             true => Ok(v1::DiskList::default()),
             false => match timeout(DISK_PATIENCE, client.list_disks(request)).await {
                 Ok(answer) => answer.map(|it| it.into_inner()).map_err(|it| it.message().into()),
@@ -181,7 +205,8 @@ async fn history(State(dashboard): Shared) -> Response {
     dashboard.show(work).await
 }
 
-async fn revision(State(dashboard): Shared, Query(which): Query<Which<u64>>) -> Response {
+async fn revision(State(dashboard): Shared, asked: Asked<Which<u64>>) -> Response {
+    let Ok(Query(which)) = asked else { return no_such_page() };
     let work = |mut client: Client| async move {
         let diff = client.diff_revision(v1::RevisionRequest { revision: which.id }).await?;
         Ok(history::diff(&status(&mut client).await?, diff.get_ref()))

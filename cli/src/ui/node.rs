@@ -23,6 +23,7 @@ pub fn page(
                 (fact("Health", &node.health))
                 @if !repeats_the_wait { (fact("Note", &node.message)) }
                 @if let Some(wait) = &node.waiting { (page::waiting(wait)) }
+                @if node.hold != node.message { (fact("Hold", &node.hold)) }
                 (fact("Last error", &node.last_error))
                 (fact("Pool", node.pool.as_deref().unwrap_or("none")))
                 (fact("Zone", &node.zone))
@@ -34,7 +35,7 @@ pub fn page(
             }
         }
         section #settings { h2 { "Settings" } (settings(&explanation.settings)) }
-        section #disks data-loaded-once {
+        section #disks data-loaded-once[disks.as_ref().is_ok_and(|it| it.warnings.is_empty())] {
             h2 { "Disks" }
             @match disks {
                 Ok(list) => (disk_table(&list)),
@@ -56,8 +57,8 @@ fn settings(all: &[v1::Setting]) -> Markup {
         @for setting in all {
             tr {
                 td { code { (setting.name) } }
-                td { (value(&setting.wanted)) }
-                td {
+                td data-label="Wanted" { (value(&setting.wanted)) }
+                td data-label="Now" {
                     @if setting.current == setting.wanted { span.quiet { "the same" } }
                     @else { (State::Waiting.badge("differs")) " " (value(&setting.current)) }
                 }
@@ -80,7 +81,7 @@ fn disk_table(list: &v1::DiskList) -> Markup {
                 td.short { (format_size(disk.size_bytes)) }
                 td { (disk.model) }
                 td { code { (disk.mount) } }
-                td { (if disk.eligible { "Yes, it " } else { "No, it " }) (disk.reason) }
+                td data-label="May be formatted" { (if disk.eligible { "Yes, it " } else { "No, it " }) (disk.reason) }
             }
         }
     };

@@ -92,7 +92,7 @@ pub fn waiting(wait: &v1::Waiting) -> Markup {
 pub fn events(events: &[v1::Event]) -> Markup {
     let rows = html! {
         @for event in events {
-            tr {
+            tr data-key=(event.number) {
                 td { (time(&event.time)) }
                 td.short { @if !event.node.is_empty() { (node_link(&event.node)) } }
                 td.long {

@@ -1,6 +1,6 @@
 //! The few states that the dashboard tells apart. Each has a word and a sign as well as a colour.
 
-use drover_proto::phase::RolloutPhase;
+use drover_proto::phase::{NodePhase, RolloutPhase};
 use drover_proto::v1;
 use maud::{Markup, html};
 
@@ -11,35 +11,42 @@ pub enum State {
     Offline,
     Changing,
     Waiting,
+    /// The Kubernetes API is out of reach.
+    Unknown,
     Aside,
     Settled,
 }
 
 impl State {
-    pub const ALL: [State; 6] = [
+    pub const ALL: [State; 7] = [
         State::Settled,
         State::Changing,
         State::Waiting,
         State::Trouble,
         State::Offline,
+        State::Unknown,
         State::Aside,
     ];
 
     pub fn of_node(node: &v1::Node) -> State {
-        let is_well = matches!(&*node.health, "healthy" | "not in a cluster yet");
-        match &*node.phase {
-            "unapproved" | "booting" => State::Waiting,
-            "maintenance" => State::Aside,
-            "rebooting" => State::Changing,
+        match node.typed_phase() {
+            NodePhase::Unapproved | NodePhase::Booting => State::Waiting,
+            NodePhase::Maintenance => State::Aside,
+            NodePhase::Rebooting => State::Changing,
             _ if !node.connected => State::Offline,
             _ if node.trouble => State::Trouble,
-            "draining" | "on-trial" | "labelling" | "gating" | "joining" => State::Changing,
-            "reverting" | "drifted" => State::Trouble,
-            _ if !is_well => State::Trouble,
+            NodePhase::Draining
+            | NodePhase::OnTrial
+            | NodePhase::Labelling
+            | NodePhase::Gating
+            | NodePhase::Joining => State::Changing,
+            NodePhase::Reverting | NodePhase::Drifted => State::Trouble,
+            _ if node.health_unknown => State::Unknown,
+            _ if !node.healthy => State::Trouble,
             // A canary that has the change, and is watched before the others follow.
-            "waiting" if node.in_sync && !node.busy => State::Changing,
-            "waiting" => State::Waiting,
-            "settled" => State::Settled,
+            NodePhase::Waiting if node.in_sync && !node.busy => State::Changing,
+            NodePhase::Waiting => State::Waiting,
+            NodePhase::Settled => State::Settled,
             _ => State::Aside,
         }
     }
@@ -62,6 +69,7 @@ impl State {
             State::Waiting => "waiting",
             State::Trouble => "trouble",
             State::Offline => "offline",
+            State::Unknown => "unknown",
             State::Aside => "aside",
         }
     }
@@ -73,6 +81,7 @@ impl State {
             State::Waiting => '…',
             State::Trouble => '!',
             State::Offline => '×',
+            State::Unknown => '?',
             State::Aside => '–',
         }
     }
@@ -84,13 +93,14 @@ impl State {
 
 /// Its phase, unless that would hide what is wrong with it.
 pub fn caption(node: &v1::Node) -> &str {
-    match (State::of_node(node), &*node.phase) {
+    match (State::of_node(node), node.typed_phase()) {
         (State::Offline, _) => "offline",
-        (State::Trouble, "reverting" | "drifted") => &node.phase,
+        (State::Trouble, NodePhase::Reverting | NodePhase::Drifted) => &node.phase,
         (State::Trouble, _) if node.trouble => "trouble",
         (State::Trouble, _) => "unhealthy",
-        (State::Changing, "waiting") => "soaking",
-        (_, phase) => phase,
+        (State::Unknown, _) => "out of view",
+        (State::Changing, NodePhase::Waiting) => "soaking",
+        _ => &node.phase,
     }
 }
 
@@ -104,7 +114,7 @@ mod tests {
             let node = v1::Node {
                 phase: phase.into(),
                 connected,
-                health: health.into(),
+                healthy: health == "healthy",
                 ..Default::default()
             };
             (State::of_node(&node), caption(&node).to_owned())
@@ -124,9 +134,9 @@ mod tests {
     #[test]
     fn a_canary_stands_out_from_those_that_wait_for_it() {
         let shown = |in_sync, busy| {
-            let (phase, health) = ("waiting".into(), "healthy".into());
+            let (phase, healthy) = ("waiting".into(), true);
             let node =
-                v1::Node { phase, health, connected: true, in_sync, busy, ..Default::default() };
+                v1::Node { phase, healthy, connected: true, in_sync, busy, ..Default::default() };
             (State::of_node(&node), caption(&node).to_owned())
         };
         assert_eq!(shown(true, false), (State::Changing, "soaking".into()));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use drover_proto::credentials::{Holder, Role};
-use futures::future::{Either, Ready, ready};
+use futures::future::{BoxFuture, Either};
 use tokio::sync::watch;
-use tonic::Status;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tonic::{Code, Status};
 
+use super::Api;
 use crate::boot::agents::AGENT_PATH;
 use crate::trust::pki::{Authority, Trust};
 
@@ -17,8 +18,12 @@ enum Access {
     /// The call carries a token instead, or gives nothing away.
     Anyone,
     Node,
-    /// A viewer or an admin.
+    /// Any user.
     Reader,
+    /// Any user but a viewer.
+    Planner,
+    /// An admin, or an operator. The call itself keeps an operator to their pools.
+    Operator,
     Admin,
 }
 
@@ -46,11 +51,19 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/ListVolumes", Access::Reader),
     ("/drover.v1.Admin/ListSecrets", Access::Reader),
     ("/drover.v1.Admin/ListSnapshots", Access::Reader),
-    // A plan runs every node's kubelet, as root, with the caller's flags.
-    ("/drover.v1.Admin/MakePlan", Access::Admin),
+    // The nodes' checks run as root with the caller's input, so a planner's plan leaves them out.
+    ("/drover.v1.Admin/MakePlan", Access::Planner),
+    ("/drover.v1.Admin/Apply", Access::Operator),
+    ("/drover.v1.Admin/Steer", Access::Operator),
+    ("/drover.v1.Admin/RebootNodes", Access::Operator),
+    ("/drover.v1.Admin/CancelOperation", Access::Operator),
+    ("/drover.v1.Admin/PlanNodeAction", Access::Operator),
+    ("/drover.v1.Admin/HoldNode", Access::Operator),
+    ("/drover.v1.Admin/DrainNode", Access::Operator),
+    ("/drover.v1.Admin/ResumeNode", Access::Operator),
+    ("/drover.v1.Admin/ReadJournal", Access::Operator),
     // An installer's flags may hold secrets.
     ("/drover.v1.Admin/DescribeNodes", Access::Admin),
-    ("/drover.v1.Admin/Apply", Access::Admin),
     ("/drover.v1.Admin/RenameCluster", Access::Admin),
     ("/drover.v1.Admin/CreateToken", Access::Admin),
     ("/drover.v1.Admin/ListTokens", Access::Admin),
@@ -61,10 +74,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/RequestInstall", Access::Admin),
     ("/drover.v1.Admin/ConfirmBackup", Access::Admin),
     ("/drover.v1.Admin/AllowUser", Access::Admin),
-    ("/drover.v1.Admin/Steer", Access::Admin),
     ("/drover.v1.Admin/RemoveNode", Access::Admin),
     ("/drover.v1.Admin/StartOperation", Access::Admin),
-    ("/drover.v1.Admin/RebootNodes", Access::Admin),
     ("/drover.v1.Admin/Backup", Access::Admin),
     ("/drover.v1.Admin/AddUser", Access::Admin),
     ("/drover.v1.Admin/RevokeUser", Access::Admin),
@@ -76,7 +87,6 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/AddRecoveryKey", Access::Admin),
     ("/drover.v1.Admin/RecycleVolume", Access::Admin),
     ("/drover.v1.Admin/GrantKubernetes", Access::Admin),
-    ("/drover.v1.Admin/CancelOperation", Access::Admin),
     ("/drover.v1.Admin/RenewCertificates", Access::Admin),
     ("/drover.v1.Admin/SetSecret", Access::Admin),
     ("/drover.v1.Admin/RemoveSecret", Access::Admin),
@@ -97,8 +107,10 @@ fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), S
     trust.check(holder).map_err(Status::unauthenticated)?;
     match (access, holder.role) {
         (Access::Node, Role::Node)
-        | (Access::Reader, Role::Viewer)
-        | (Access::Reader | Access::Admin, Role::Admin) => Ok(()),
+        | (Access::Reader, Role::Viewer | Role::Planner | Role::Operator | Role::Admin)
+        | (Access::Planner, Role::Planner | Role::Operator | Role::Admin)
+        | (Access::Operator, Role::Operator | Role::Admin)
+        | (Access::Admin, Role::Admin) => Ok(()),
         (_, role) => Err(Status::permission_denied(format!(
             "a certificate with the role {role} may not make this call"
         ))),
@@ -107,7 +119,11 @@ fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), S
 
 /// Stands before every service, and leaves the caller's [`Holder`] in the request.
 #[derive(Clone)]
-pub struct Guard<S>(pub S, pub watch::Receiver<Arc<Authority>>);
+pub struct Guard<S> {
+    pub inner: S,
+    pub authority: watch::Receiver<Arc<Authority>>,
+    pub api: Api,
+}
 
 impl<S, In, Out: Default> tower::Service<http::Request<In>> for Guard<S>
 where
@@ -115,10 +131,10 @@ where
 {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = Either<S::Future, Ready<Result<S::Response, S::Error>>>;
+    type Future = Either<S::Future, BoxFuture<'static, Result<S::Response, S::Error>>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.0.poll_ready(context)
+        self.inner.poll_ready(context)
     }
 
     fn call(&mut self, mut request: http::Request<In>) -> Self::Future {
@@ -127,15 +143,28 @@ where
             .get::<TlsConnectInfo<TcpConnectInfo>>()
             .and_then(TlsConnectInfo::peer_certs);
         let holder = chain.and_then(|chain| Holder::from_der(chain.first()?).ok());
-        if let Err(refusal) =
-            authorize(request.uri().path(), holder.as_ref(), &self.1.borrow().trust)
-        {
-            return Either::Right(ready(Ok(refusal.into_http())));
+        let path = request.uri().path();
+        if let Err(refusal) = authorize(path, holder.as_ref(), &self.authority.borrow().trust) {
+            // A node that is locked out calls again for ever, and `status` tells of that.
+            let is_news = |it: &Holder| match refusal.code() {
+                Code::Unauthenticated => it.role != Role::Node,
+                code => code == Code::PermissionDenied,
+            };
+            let call = path.rsplit('/').next().unwrap_or_default();
+            let record = holder.filter(is_news).map(|holder| {
+                (self.api.clone(), holder.name, format!("{call}: {}", refusal.message()))
+            });
+            return Either::Right(Box::pin(async move {
+                if let Some((api, name, why)) = record {
+                    api.record_refusal(name, why).await;
+                }
+                Ok(refusal.into_http())
+            }));
         }
         if let Some(holder) = holder {
             request.extensions_mut().insert(holder);
         }
-        Either::Left(self.0.call(request))
+        Either::Left(self.inner.call(request))
     }
 }
 

@@ -13,7 +13,9 @@ use tonic::{Request, Response, Status};
 use super::Api;
 use super::access::caller;
 use crate::commands::backup;
+use crate::error::Error;
 use crate::term::Coordinator;
+use crate::trust::caller::Caller;
 
 /// A watcher takes the fleet's lock, so it may not look at every tick of a large rollout.
 const WATCH_PAUSE: Duration = Duration::from_millis(20);
@@ -28,6 +30,29 @@ fn open<T>(request: Request<T>) -> Result<(String, T), Status> {
 
 fn done(message: String) -> v1::Done {
     v1::Done { message }
+}
+
+impl Api {
+    /// For a call that judges for itself what the caller may do. Its refusals are recorded too.
+    async fn for_caller<R, T, F>(
+        &self,
+        request: Request<R>,
+        work: impl FnOnce(Arc<Coordinator>, Caller, R) -> F,
+    ) -> Result<Response<T>, Status>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let caller = Caller::of(caller(&request)?, &self.leader()?.authority().trust);
+        let name = caller.name.clone();
+        let answer = self.change(|it| work(it, caller, request.into_inner())).await;
+        if let Err(refusal) = &answer
+            && refusal.code() == tonic::Code::PermissionDenied
+        {
+            self.record_refusal(name, refusal.message().into()).await;
+        }
+        answer
+    }
 }
 
 #[tonic::async_trait]
@@ -78,8 +103,11 @@ impl admin_server::Admin for Api {
     }
 
     async fn make_plan(&self, request: Request<v1::Proposal>) -> Reply<v1::Plan> {
-        let (actor, proposal) = open(request)?;
-        Ok(Response::new(self.leader()?.plan(&actor, proposal).await?))
+        self.for_caller(
+            request,
+            |it, caller, request| async move { it.plan(&caller, request).await },
+        )
+        .await
     }
 
     async fn rename_cluster(&self, request: Request<v1::RenameRequest>) -> Reply<v1::Done> {
@@ -89,13 +117,18 @@ impl admin_server::Admin for Api {
     }
 
     async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.apply(&actor, request).await }).await
+        self.for_caller(
+            request,
+            |it, caller, request| async move { it.apply(&caller, request).await },
+        )
+        .await
     }
 
     async fn steer(&self, request: Request<v1::SteerRequest>) -> Reply<v1::Done> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.steer(&actor, request).await.map(done) }).await
+        self.for_caller(request, |it, caller, request| async move {
+            it.steer(&caller, request).await.map(done)
+        })
+        .await
     }
 
     async fn remove_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
@@ -112,9 +145,10 @@ impl admin_server::Admin for Api {
     }
 
     async fn cancel_operation(&self, request: Request<v1::OperationId>) -> Reply<v1::Done> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.cancel_operation(&actor, request.id).await.map(done) })
-            .await
+        self.for_caller(request, |it, caller, request| async move {
+            it.cancel_operation(&caller, request.id).await.map(done)
+        })
+        .await
     }
 
     async fn list_operations(&self, _: Request<v1::Query>) -> Reply<v1::OperationList> {
@@ -125,8 +159,45 @@ impl admin_server::Admin for Api {
     }
 
     async fn reboot_nodes(&self, request: Request<v1::RebootRequest>) -> Reply<v1::RebootResponse> {
-        let (actor, request) = open(request)?;
-        self.change(|it| async move { it.reboot_nodes(&actor, request).await }).await
+        self.for_caller(request, |it, caller, request| async move {
+            it.reboot_nodes(&caller, request).await
+        })
+        .await
+    }
+
+    async fn plan_node_action(&self, request: Request<v1::NodeAction>) -> Reply<v1::Plan> {
+        self.for_caller(request, |it, caller, request| async move {
+            it.plan_node_action(&caller, request).await
+        })
+        .await
+    }
+
+    async fn hold_node(&self, request: Request<v1::HoldRequest>) -> Reply<v1::Done> {
+        self.for_caller(request, |it, caller, request| async move {
+            it.hold_node(&caller, request).await.map(done)
+        })
+        .await
+    }
+
+    async fn drain_node(&self, request: Request<v1::DrainRequest>) -> Reply<v1::Done> {
+        self.for_caller(request, |it, caller, request| async move {
+            it.drain_node(&caller, request).await.map(done)
+        })
+        .await
+    }
+
+    async fn resume_node(&self, request: Request<v1::NodeRequest>) -> Reply<v1::Done> {
+        self.for_caller(request, |it, caller, request| async move {
+            it.resume_node(&caller, &request.node).await.map(done)
+        })
+        .await
+    }
+
+    async fn read_journal(&self, request: Request<v1::JournalRequest>) -> Reply<v1::Journal> {
+        self.for_caller(request, |it, caller, request| async move {
+            it.read_journal(&caller, request).await
+        })
+        .await
     }
 
     async fn list_nodes(&self, _: Request<v1::Query>) -> Reply<v1::NodeList> {

@@ -14,6 +14,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use drover_engine::Time;
 use drover_engine::planner::{Agent, Reason, Wait};
+use drover_proto::phase::NodePhase;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -135,7 +136,8 @@ impl Page {
             ("pool", fleet.pool_of(node).map(|it| it.name.clone()).unwrap_or_default())
         };
         let all = || fleet.nodes.values();
-        let by_phase = all().map(|it| (vec![pool(it), ("phase", fleet.phase(it).0.into())], 1));
+        let by_phase =
+            all().map(|it| (vec![pool(it), ("phase", fleet.phase(it).0.as_str().into())], 1));
         self.series("nodes", "Enrolled nodes", by_phase);
         let count =
             |test: fn(&Node) -> bool| all().map(move |it| (vec![pool(it)], test(it).into()));
@@ -162,7 +164,7 @@ impl Page {
             offline,
         );
         let drifted = each(&|it| {
-            let is_off = it.seen.has_drifted() || fleet.phase(it).0 == "drifted";
+            let is_off = it.seen.has_drifted() || fleet.phase(it).0 == NodePhase::Drifted;
             (is_off && it.session.is_some()).then_some(1)
         });
         self.series("node_drifted", "A connected node that has lost some of its settings", drifted);

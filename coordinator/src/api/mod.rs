@@ -11,10 +11,12 @@ pub mod watchdog;
 
 use std::sync::Arc;
 
+use drover_proto::now;
 use tokio::sync::watch;
 use tonic::{Response, Status};
 
 use crate::error::Error;
+use crate::state::batch::Batch;
 use crate::term::Coordinator;
 
 #[derive(Clone)]
@@ -32,6 +34,21 @@ impl Api {
         match &*self.0.borrow() {
             Leadership::Here(coordinator) if coordinator.is_leading() => Ok(coordinator.clone()),
             _ => Err(Error::NotLeading),
+        }
+    }
+
+    async fn record_refusal(&self, caller: String, why: String) {
+        let record = |it: Arc<Coordinator>| async move {
+            let Some(event) = it.refusals.lock().await.count(&caller, &why, now()) else {
+                log::warn!("[{caller}] was refused: {why}");
+                return Ok(());
+            };
+            let mut batch = Batch::default();
+            batch.warn(&caller, "", &event);
+            Ok(it.fleet.lock().await.commit(batch).await?)
+        };
+        if let Err(error) = self.change(record).await {
+            log::warn!("cannot record a refused call: {}", error.message());
         }
     }
 

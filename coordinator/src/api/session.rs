@@ -78,7 +78,8 @@ pub(super) async fn open(
     let mut batch = Batch::default();
     if let Some(have) = surprise(&mut fleet, &record.state, &hello, &report)? {
         // Whatever made them differ, such as a restored database, only a person knows which is right.
-        record.state = NodeState::new(report.generation.max(record.state.generation), have);
+        let generation = report.generation.max(record.state.generation);
+        record.state = NodeState { hold: record.state.hold, ..NodeState::new(generation, have) };
         if record.management != Management::Held {
             record.management = Management::Waiting;
             let message = "has other settings than the coordinator recorded, and is held until an apply lists it";
@@ -99,6 +100,8 @@ pub(super) async fn open(
     if let Some(node) = fleet.nodes.get_mut(&holder.name) {
         node.disconnect();
         node.session = Some(session);
+        node.has_connected = true;
+        node.seen.followed_a_crash = hello.followed_a_crash;
         node.set_report(report);
         node.storage.hardware = None;
         if node.take_remarks(wire) || node.storage.keys_due {
@@ -206,13 +209,13 @@ async fn take(
     let node = fleet.nodes.get_mut(name)?;
     let session = node.session.as_mut().filter(|session| session.id == id)?;
     coordinator.wake.notify_one();
-    let (mut batch, mut storage_changed) = (None::<Batch>, false);
+    let (mut batch, mut needs_refresh) = (None::<Batch>, false);
     match message.map(|message| message.message) {
         None => node.disconnect(),
         Some(Some(from_agent::Message::Report(wire))) => match Report::try_from(&wire) {
             Ok(report) => {
                 node.set_report(report);
-                storage_changed = node.take_remarks(wire);
+                needs_refresh = node.take_remarks(wire);
             }
             Err(_) => node.disconnect(),
         },
@@ -236,7 +239,7 @@ async fn take(
     let pause = node
         .allowance
         .spend(if batch.is_some() { allowance::WRITE } else { allowance::MESSAGE }, now());
-    if storage_changed {
+    if needs_refresh {
         fleet.refresh(name);
     }
     if let Some(batch) = batch

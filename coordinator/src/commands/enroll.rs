@@ -146,12 +146,16 @@ impl Coordinator {
             management: Management::Waiting,
             state: NodeState {
                 cordon: present.as_ref().is_some_and(|it| it.state.cordon),
+                hold: present.as_ref().and_then(|it| it.state.hold.clone()),
                 ..NodeState::new(generation, have)
             },
             // A reinstalled machine still has its other disks, and their data.
             disks: disks.without_formats(&confirmed.disks),
             claims,
             seeded_from: token.is_for_seed.then_some(peer),
+            drain: present.as_ref().and_then(|it| it.drain.clone()),
+            offline_since: None,
+            kept_secrets: present.as_ref().map(|it| it.kept_secrets.clone()).unwrap_or_default(),
         };
         fleet.specs().values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;
         // Nobody applies a spec for each machine that such a pool gets.

@@ -8,6 +8,8 @@ pub mod doctor;
 pub mod enroll;
 pub mod history;
 pub mod install_requests;
+pub mod node_actions;
+pub mod on_call;
 pub mod operations;
 pub mod plan;
 mod rename;

@@ -16,9 +16,11 @@ use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::state::goal::policy_of;
 use crate::state::lock::Writing;
+use crate::state::reach::beyond;
 use crate::term::Coordinator;
 use crate::term::snapshots::{SCHEDULED, named};
 use crate::term::view::VIEW_PATIENCE;
+use crate::trust::caller::Caller;
 
 impl Coordinator {
     /// Asking for what is under way already gets that operation, and lets it go on at once.
@@ -77,12 +79,16 @@ impl Coordinator {
         }
     }
 
-    pub async fn cancel_operation(&self, actor: &str, id: u64) -> Result<String, Error> {
+    pub async fn cancel_operation(&self, caller: &Caller, id: u64) -> Result<String, Error> {
+        let actor = &caller.name;
         let mut fleet = self.fleet.lock().await;
         let mut operation = fleet.operations.get(id).cloned().ok_or_else(|| {
             Error::Refused(format!("there is no operation {id}; see `drover operations`"))
         })?;
         let title = operation.title();
+        if let Some(pools) = caller.pools().filter(|_| !may_steer(&fleet, caller, &operation)) {
+            return Err(beyond(pools, &format!("{title} is no reboot of their workers")));
+        }
         if !operation.is_open() {
             return Err(Error::Refused(format!("{title} has ended already")));
         }
@@ -128,11 +134,12 @@ impl Coordinator {
 
     pub async fn reboot_nodes(
         &self,
-        actor: &str,
+        caller: &Caller,
         request: v1::RebootRequest,
     ) -> Result<v1::RebootResponse, Error> {
         let mut fleet = self.fleet.lock().await;
-        let names = nodes_to_reboot(&fleet, request)?;
+        let actor = &caller.name;
+        let names = nodes_to_reboot(&fleet, caller, request)?;
         let mut batch = Batch::default();
         let last_event = fleet.last_event();
         let work = Work::Reboot(Reboot { nodes: names.clone() });
@@ -144,17 +151,8 @@ impl Coordinator {
             return Ok(v1::RebootResponse { nodes: names, last_event, operation });
         }
         for name in &names {
-            let node = fleet.node(name)?;
-            let policy =
-                policy_of(fleet.governing_spec().map(|spec| &**spec), node.goal().pool).drain;
-            let pods = fleet.observed.cluster.iter().flat_map(|cache| cache.pods(name));
-            let mut evicted = pods.filter(|pod| pod.is_evicted_by_drain());
-            if let Some(blocker) = evicted.find_map(|pod| pod.blocks_drain(&policy)) {
-                return Err(Error::Refused(format!(
-                    "{name} cannot be drained, so nothing is rebooted: {blocker}"
-                )));
-            }
-            let mut record = node.record().clone();
+            require_drainable(&fleet, name, "so nothing is rebooted")?;
+            let mut record = fleet.node(name)?.record().clone();
             record.state.reboot_due = true;
             record.state.skip = None;
             record.state.setback = None;
@@ -165,6 +163,25 @@ impl Coordinator {
         fleet.commit(batch).await?;
         Ok(v1::RebootResponse { nodes: names, last_event, operation })
     }
+}
+
+pub(super) fn may_steer(fleet: &Fleet, caller: &Caller, operation: &Operation) -> bool {
+    caller.pools().is_none_or(|pools| {
+        matches!(&operation.work, Work::Reboot(it) if it.nodes.iter().all(|it| fleet.is_within(it, pools)))
+    })
+}
+
+pub(super) fn require_drainable(fleet: &Fleet, name: &str, otherwise: &str) -> Result<(), Error> {
+    let pool = fleet.node(name)?.goal().pool;
+    let policy = policy_of(fleet.governing_spec().map(|spec| &**spec), pool).drain;
+    let blocker = match &fleet.observed.cluster {
+        None => Some("the coordinator has no Kubernetes access".into()),
+        Some(cache) => (cache.pods(name).iter().filter(|pod| pod.is_evicted_by_drain()))
+            .find_map(|pod| pod.blocks_drain(&policy)),
+    };
+    blocker.map_or(Ok(()), |why| {
+        Err(Error::Refused(format!("{name} cannot be drained, {otherwise}: {why}")))
+    })
 }
 
 fn is_same(work: &Work, asked: &Asked) -> bool {
@@ -186,7 +203,7 @@ fn refuse_beside(fleet: &Fleet, is_rival: impl Fn(&Work) -> bool) -> Result<(), 
     }
 }
 
-fn reset(fleet: &Fleet, name: &str) -> Result<Work, Error> {
+pub(super) fn reset(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     let node = fleet.node(name)?;
     let (_, section) = fleet.require_section()?;
     let refuse = |why: &str| Err(Error::Refused(format!("{name} is not reset: {why}")));
@@ -217,7 +234,7 @@ fn release(fleet: &Fleet, batch: &mut Batch, actor: &str, name: &str) -> Result<
     refuse_beside(fleet, |it| matches!(it, Work::Reset(it) if it.node == name))?;
     if node.goal().maintenance {
         return Err(Error::Refused(format!(
-            "{name} is in maintenance, where Drover leaves it alone; take it off that list first"
+            "{name} is in maintenance, where Drover leaves it alone; take it off that list or resume it first"
         )));
     }
     fleet.edit_record(batch, name, |record| {
@@ -255,12 +272,22 @@ fn restore(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     Ok(Work::Restore(Restore::new(name)))
 }
 
-fn nodes_to_reboot(fleet: &Fleet, request: v1::RebootRequest) -> Result<Vec<String>, Error> {
+pub(super) fn nodes_to_reboot(
+    fleet: &Fleet,
+    caller: &Caller,
+    request: v1::RebootRequest,
+) -> Result<Vec<String>, Error> {
+    let names = named_for_reboot(fleet, request)?;
+    names.iter().try_for_each(|name| fleet.node_for(caller, name).map(drop))?;
     if fleet.observed.cluster.is_none() {
         return Err(Error::Refused(
             "a reboot needs a drain, and the coordinator has no Kubernetes access".into(),
         ));
     }
+    Ok(names)
+}
+
+fn named_for_reboot(fleet: &Fleet, request: v1::RebootRequest) -> Result<Vec<String>, Error> {
     if request.pool.is_empty() {
         if fleet.node(&request.node)?.goal().maintenance {
             return Err(Error::Refused(format!(

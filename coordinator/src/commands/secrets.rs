@@ -63,7 +63,8 @@ impl Coordinator {
         let mut fleet = self.fleet.lock().await;
         let names_it = |spec: &Cluster| {
             let of_snapshots = spec.kubernetes.as_ref().and_then(|it| it.snapshot_key.as_deref());
-            spec.secrets().contains_key(name) || of_snapshots == Some(name)
+            let of_webhook = spec.notify.as_ref().and_then(|it| it.webhook.secret());
+            spec.secrets().contains_key(name) || [of_snapshots, of_webhook].contains(&Some(name))
         };
         let needs = |revision| fleet.specs().get(&revision).is_some_and(|it| names_it(it));
         if !fleet.secrets().contains_key(name) {
@@ -82,7 +83,9 @@ impl Coordinator {
             )));
         }
         // Without the key it is lost already, and removing it is the way to start again.
-        let is_needed = needs(fleet.revision_in_force()) || needs(fleet.rollout().last_completed());
+        let is_needed = needs(fleet.revision_in_force())
+            || needs(fleet.rollout().last_completed())
+            || fleet.all_kept_secrets().any(|it| it.contains_key(name));
         if is_needed && self.vault.check(fleet.secrets()).is_ok() {
             return Err(Error::Refused(format!(
                 "the spec names {name}; apply one that does not first"

@@ -5,27 +5,34 @@ use drover_engine::planner::{Cordon, RolloutState, Skip};
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
+use super::operations::may_steer;
 use crate::error::Error;
 use crate::executor::sync;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::state::records::Outcome;
 use crate::term::Coordinator;
+use crate::trust::caller::Caller;
 
 impl Coordinator {
-    pub async fn steer(&self, actor: &str, request: v1::SteerRequest) -> Result<String, Error> {
+    pub async fn steer(&self, caller: &Caller, request: v1::SteerRequest) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
-        let mut rollout = fleet.rollout().clone();
+        let (actor, mut rollout) = (&caller.name, fleet.rollout().clone());
+        if rollout.is_open() && request.action() != Action::Skip {
+            fleet.check_rollout_for(caller)?;
+        }
         let revision = rollout.revision;
         let called_off = format!("{actor} called its reboot off");
-        let steered = steer_operations(&fleet, &mut batch, request.action());
+        let steered = steer_operations(&fleet, caller, &mut batch, request.action());
         if request.action() == Action::Abort {
-            for reboot in fleet.operations.open().filter(|it| matches!(it.work, Work::Reboot(_))) {
+            let theirs = fleet.operations.open().filter(|it| may_steer(&fleet, caller, it));
+            for reboot in theirs.filter(|it| matches!(it.work, Work::Reboot(_))) {
                 let outcome = operation::Outcome::CalledOff(format!("{actor} called it off"));
                 batch.operations.push((reboot.id, Some(reboot.ended(outcome, now()))));
             }
-            for (name, node) in &fleet.nodes {
+            for (name, node) in fleet.nodes.iter().filter(|it| fleet.node_for(caller, it.0).is_ok())
+            {
                 let mut record = node.record().clone();
                 batch.nodes.extend(
                     record
@@ -40,7 +47,7 @@ impl Coordinator {
                 return Err(Error::Invalid("the coordinator does not know this action".into()));
             }
             Action::Skip => {
-                let node = fleet.node(&request.node)?;
+                let node = fleet.node_for(caller, &request.node)?;
                 let is_up = node.session.is_some() && node.seen.health().is_available();
                 let mut record = node.record().clone();
                 record.state.call_off_reboot(&called_off, now());
@@ -74,13 +81,17 @@ impl Coordinator {
                 };
                 return Err(Error::Refused(format!("no rollout is under way{last}")));
             }
-            Action::Pause if rollout.is_paused() => {
+            Action::Pause
+                if rollout.is_paused()
+                    && (rollout.confined_to.is_none() || caller.pools().is_some()) =>
+            {
                 return Ok(format!("revision {revision} is paused already"));
             }
             Action::Resume if !rollout.is_paused() => {
                 return Ok(format!("revision {revision} is running already"));
             }
             Action::Pause => {
+                rollout.confined_to = caller.pools().cloned();
                 rollout.state = RolloutState::Paused {
                     why: format!("paused by {actor}"),
                     fault: false,
@@ -93,6 +104,7 @@ impl Coordinator {
                 format!("resumed revision {revision}")
             }
             Action::Abort => {
+                rollout.confined_to = caller.pools().cloned();
                 rollout.state = RolloutState::Aborted;
                 format!("aborted revision {revision}; nodes stay as they are")
             }
@@ -138,9 +150,10 @@ impl Coordinator {
 }
 
 /// Pauses or resumes the operations that a person may be waiting for. Returns how many that changes.
-fn steer_operations(fleet: &Fleet, batch: &mut Batch, action: Action) -> usize {
+fn steer_operations(fleet: &Fleet, caller: &Caller, batch: &mut Batch, action: Action) -> usize {
     let before = batch.operations.len();
-    for operation in fleet.operations.open().filter(|it| !it.work.is_routine()) {
+    let awaited = fleet.operations.open().filter(|it| !it.work.is_routine());
+    for operation in awaited.filter(|it| may_steer(fleet, caller, it)) {
         let next = match action {
             Action::Pause if !operation.paused => Operation { paused: true, ..operation.clone() },
             Action::Resume if operation.paused || operation.is_resting() => {

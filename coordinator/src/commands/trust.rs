@@ -37,9 +37,14 @@ impl Coordinator {
                 "a user's name is up to 64 letters, digits and . _ - @ +".into(),
             ));
         }
-        let role =
-            [Role::Admin, Role::Viewer].into_iter().find(|role| role.as_str() == request.role);
-        let role = role.ok_or_else(|| Error::Invalid("a user's role is admin or viewer".into()))?;
+        let unknown =
+            || Error::Invalid("a user's role is admin, operator, planner or viewer".into());
+        let role = Role::named(&request.role).filter(|it| *it != Role::Node).ok_or_else(unknown)?;
+        if (role == Role::Operator) == request.pools.is_empty() {
+            return Err(Error::Invalid(
+                "an operator needs --pool, and no other role has it".into(),
+            ));
+        }
         let ttl = request.ttl_millis.map(Duration::from_millis);
         if ttl.is_some_and(|it| it.is_zero() || it > LONGEST_TTL) {
             return Err(Error::Invalid("--ttl is more than nothing, and at most 5 years".into()));
@@ -59,7 +64,15 @@ impl Coordinator {
                 "the coordinator holds its limit of {MAX_USERS} users"
             )));
         }
+        let is_for_workers = |pool: &&String| {
+            let found = fleet.governing_spec().and_then(|spec| spec.pool(pool));
+            found.is_some_and(|it| !it.is_control_plane())
+        };
+        if let Some(pool) = request.pools.iter().find(|it| !is_for_workers(it)) {
+            return Err(Error::Refused(format!("the spec has no worker pool named {pool:?}")));
+        }
         trust.grant(name, role, ttl.map(|it| now() + it))?;
+        trust.users.entry(name.clone()).and_modify(|it| it.pools.extend(request.pools));
         self.change_trust(
             &mut fleet,
             trust,
@@ -148,6 +161,7 @@ impl Coordinator {
                 added: timestamp(user.added),
                 expires: user.expires.map(timestamp).unwrap_or_default(),
                 suspended: user.suspended,
+                pools: user.pools.iter().cloned().collect(),
             })
             .collect()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_engine::message::Order;
 use drover_engine::operation::{self, ClusterStep};
-use drover_engine::planner::{Cordon, Decision, Drain, GateRun, Wait};
+use drover_engine::planner::{Cordon, Decision, Drain, GateRun, Management, Wait};
 use drover_proto::v1::to_agent::Message;
 use drover_spec::Cluster;
 use tokio::sync::Notify;
@@ -85,13 +85,12 @@ fn message_for(coordinator: &Coordinator, fleet: &Fleet, name: &str, order: Orde
         && let Some(job) = node.record().state.job()
     {
         let want = fleet.config(job.to.config);
-        if let Some(resolved) = node.goal().resolved {
-            target.secrets = coordinator.vault.for_target(
-                fleet.secrets(),
-                &want,
-                &fleet.config(resolved.config),
-            );
-        }
+        let is_kept =
+            matches!(node.record().management, Management::Managed { had, .. } if had == job.to);
+        let resolved = node.goal().resolved.map(|it| fleet.config(it.config));
+        let mut entitled = resolved.map(|it| it.secrets.clone()).unwrap_or_default();
+        entitled.extend(fleet.kept_secrets(node).filter(|_| is_kept).cloned().unwrap_or_default());
+        target.secrets = coordinator.vault.for_target(fleet.secrets(), &want, &entitled);
         if want.proxy().is_some()
             && want.proxy() != fleet.config(node.record().state.have.config).proxy()
         {

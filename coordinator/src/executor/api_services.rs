@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_proto::v1;
 
 use crate::error::Error;
-use crate::kubernetes::objects;
+use crate::kubernetes::{describe, objects};
 use crate::state::batch::Batch;
 use crate::state::records::ClusterRecord;
 use crate::term::Coordinator;
@@ -30,6 +30,7 @@ pub async fn look(coordinator: &Coordinator) -> Result<(), Error> {
     if let Some((spec, kubernetes)) = spec.zip(coordinator.kubernetes.get()) {
         for name in spec.api_services.iter().map(|it| it.name.clone()) {
             let availability = objects::availability(&kubernetes.client, &name).await;
+            let availability = availability.unwrap_or_else(|it| Some((false, describe(&it))));
             is_missing |= availability.is_none();
             let (available, message) =
                 availability.unwrap_or((false, "it is not registered".into()));

@@ -69,7 +69,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
             let trail = before.get(&node.record().key).copied().unwrap_or_default();
             let trail = trail.after(sight(node), now);
             trails.insert(node.record().key, trail);
-            if trail.has_ended(node.had_node, now) {
+            if trail.has_ended(node.seen.had_node(), now) {
                 batch.note(DROVER, name, "removed: it is ephemeral, disconnected and has no Node");
                 // Such names come without end, so only one with claims leaves a record.
                 match node.record().claims.is_empty() {

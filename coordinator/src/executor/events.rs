@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::sleep;
 
-use crate::kubernetes::{code, describe};
+use crate::kubernetes::{code, describe, is_outage};
 use crate::state::{DROVER, Fleet};
 use crate::term::Coordinator;
 
@@ -48,9 +48,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
                 sleep(PAUSE_IF_REFUSED).await;
                 copied = coordinator.fleet.lock().await.last_event();
             }
-            Err(error) if code(&error).is_none_or(|it| it == 429 || it >= 500) => {
-                sleep(PAUSE).await
-            }
+            Err(error) if is_outage(&error) => sleep(PAUSE).await,
             _ => {
                 copied = number;
                 sleep(PACE).await;

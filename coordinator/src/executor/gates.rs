@@ -11,14 +11,19 @@ use drover_spec::{Gate, WorkloadKind};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use kube::{Api, Client};
 use tokio::time::sleep;
-use ureq::tls::{RootCerts, TlsConfig};
 
+use super::http;
 use crate::kubernetes::probe::Probe;
-use crate::kubernetes::{describe, objects};
+use crate::kubernetes::{describe, is_outage, objects};
 use crate::term::Coordinator;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-const HTTP_TIMEOUT: Duration = Duration::from_secs(5);
+
+enum Miss {
+    Fails(String),
+    /// The API has not answered, which says nothing about the gate.
+    Unknown,
+}
 
 pub struct Subject {
     pub node: String,
@@ -31,27 +36,24 @@ pub(crate) async fn run(
     run: GateRun,
     gates: Vec<Gate>,
 ) {
-    let client = coordinator.kubernetes.get().map(|kubernetes| &kubernetes.client);
     let gates = gates
         .into_iter()
         .filter(|gate| matches!(gate, Gate::ProbePod { .. }) == (run.kind == GateKind::Probe));
     let mut gates: Vec<_> = gates.map(|gate| (gate, Probe::default())).collect();
     loop {
-        let mut failure = None;
+        let client = coordinator.kubernetes.get().map(|kubernetes| &kubernetes.client);
+        let (mut failure, mut is_known) = (None, true);
         for (gate, probe) in &mut gates {
-            if let Err(why) = check(client, &subject, gate, probe).await {
-                failure = Some(one_line(&format!("{gate}: {why}")));
-                break;
+            match check(client, &subject, gate, probe).await {
+                Ok(()) => continue,
+                Err(Miss::Fails(why)) => failure = Some(one_line(&format!("{gate}: {why}"))),
+                Err(Miss::Unknown) => is_known = false,
             }
+            break;
         }
         if let Some(node) = coordinator.fleet.lock().await.nodes.get_mut(&subject.node) {
-            let since = node
-                .seen
-                .gate
-                .as_ref()
-                .and_then(|last| last.failing.as_ref())
-                .map_or(now(), |(since, _)| *since);
-            let result = Some(GateResult { run, failing: failure.map(|why| (since, why)) });
+            let last = node.seen.gate.as_ref();
+            let result = is_known.then(|| GateResult::after(last, run, failure, now()));
             if node.seen.gate != result {
                 node.seen.gate = result;
                 coordinator.wake.notify_one();
@@ -66,10 +68,10 @@ async fn check(
     subject: &Subject,
     gate: &Gate,
     probe: &mut Probe,
-) -> Result<(), String> {
-    let client = || client.cloned().ok_or("the coordinator has no Kubernetes access");
-    match gate {
-        Gate::Http { url } => http(url, subject).await,
+) -> Result<(), Miss> {
+    let client = || client.cloned().ok_or(Miss::Unknown);
+    let verdict = match gate {
+        Gate::Http { url } => http::get(fill_in(url, subject)).await,
         Gate::ProbePod { image, command, namespace } => {
             probe.check(Api::namespaced(client()?, namespace), &subject.node, image, command).await
         }
@@ -79,15 +81,19 @@ async fn check(
                 Ok((available, wanted)) => {
                     Err(format!("{available} of {wanted} pods are available"))
                 }
+                Err(error) if is_outage(&error) => return Err(Miss::Unknown),
                 Err(error) => Err(describe(&error)),
             }
         }
         Gate::ApiService { name } => match objects::availability(&client()?, name).await {
-            Some((true, _)) => Ok(()),
-            Some((_, why)) => Err(why),
-            None => Err("it was not found".into()),
+            Ok(Some((true, _))) => Ok(()),
+            Ok(Some((_, why))) => Err(why),
+            Ok(None) => Err("it was not found".into()),
+            Err(error) if is_outage(&error) => return Err(Miss::Unknown),
+            Err(error) => Err(describe(&error)),
         },
-    }
+    };
+    verdict.map_err(Miss::Fails)
 }
 
 /// How many of its pods are available, and how many should be.
@@ -123,28 +129,11 @@ async fn workload(
     Ok((available.unwrap_or(0), wanted.unwrap_or(1)))
 }
 
-/// Passes on any 2xx. A redirect is not followed: only the URL in the spec is ever asked.
-async fn http(template: &str, subject: &Subject) -> Result<(), String> {
+fn fill_in(template: &str, subject: &Subject) -> String {
     let address = match subject.address {
         Some(IpAddr::V6(address)) => format!("[{address}]"),
         address => address.map(|address| address.to_string()).unwrap_or_default(),
     };
     // A node's name is a DNS name, so it needs no escaping in any part of a URL.
-    let url = template.replace("{node}", &subject.node).replace("{address}", &address);
-    let ask = move || {
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-        let config =
-            ureq::get(url).config().tls_config(tls).max_redirects(0).http_status_as_error(false);
-        match config
-            .timeout_global(Some(HTTP_TIMEOUT))
-            .build()
-            .call()
-            .map(|response| response.status())
-        {
-            Ok(status) if status.is_success() => Ok(()),
-            Ok(status) => Err(format!("it answers {status}")),
-            Err(error) => Err(error.to_string()),
-        }
-    };
-    tokio::task::spawn_blocking(ask).await.map_err(|error| error.to_string())?
+    template.replace("{node}", &subject.node).replace("{address}", &address)
 }

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use crate::kubernetes::cache::{self, NodeInfo};
-use crate::kubernetes::pods::Pod;
+use crate::kubernetes::pods::{Harm, Pod};
 use crate::kubernetes::{Kubernetes, describe};
 use crate::state::Fleet;
 use crate::state::due::restarts_control_plane;
@@ -219,20 +219,26 @@ fn update_pod(fleet: &mut Fleet, source: &core::Pod, exists: bool) -> bool {
     }
     let (pods, pod) = (cache.pods.entry(name.clone()).or_default(), Arc::new(Pod::of(source)));
     let before = if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
+    let (is_empty, is_near_outage) = (cache.is_empty(name), cache.is_near_outage());
     let exit = before.as_ref().and_then(|before| pod.exit_since(before));
     let harm = before.filter(|_| exists).and_then(|before| pod.harm_since(&before, now()));
     let harm =
         harm.filter(|_| fleet.nodes.get(name).is_some_and(|it| !restarts_control_plane(fleet, it)));
     let Some(node) = fleet.nodes.get_mut(name) else { return false };
-    let matters = harm.is_some() || node.seen.assessment.take().is_some();
+    let mut matters = harm.is_some() || node.seen.assessment.take().is_some();
+    if let KubeView::Node(kube) = &mut node.seen.cluster {
+        matters |= std::mem::replace(&mut kube.is_empty, is_empty) != is_empty;
+    }
     if let Some(harm) = harm {
         // The Lease's last renewal is known on both clocks.
         let kube = node.seen.node().filter(|it| it.lease > Time(0) && it.lease_seen > Time(0));
         let at = exit.zip(kube).map_or(now(), |(exit, kube)| {
             Time(exit.0.saturating_add(kube.lease_seen.0.saturating_sub(kube.lease.0))).min(now())
         });
-        if node.seen.casualty.as_ref().is_none_or(|(known, _)| *known <= at) {
-            node.seen.casualty = Some((at, harm));
+        match harm {
+            Harm::ByNode(what) => node.seen.note_casualty(at, what),
+            Harm::Crash(_) if is_near_outage => {}
+            Harm::Crash(what) => node.seen.note_crash(at, pod.workload, what),
         }
     }
     node.drain.iter().for_each(|(_, pods_changed)| pods_changed.notify_one());

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use drover_engine::Time;
-use drover_engine::planner::{Cordon, KubeNode, KubeView, Labels, Pressure};
+use drover_engine::planner::{Cordon, KubeNode, KubeView, Labels, Pressure, RECOVERY_FROM_OUTAGE};
 use drover_proto::now;
 use drover_spec::quantity::parse_bytes;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
+use super::others;
 use super::pods::Pod;
 
 pub const CORDON_ANNOTATION: &str = "drover/cordoned";
+/// The shields that Drover has put up, with the values that they had.
+pub const SHIELD_ANNOTATION: &str = "drover/shielded";
 pub const OWNED_ANNOTATION: &str = "drover/owned";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +25,13 @@ pub struct NodeInfo {
     /// Whole, since a write replaces the list and must keep other people's entries as they are.
     pub taints: Vec<core::Taint>,
     pub unschedulable: bool,
-    pub cordon_is_ours: bool,
+    pub has_our_mark: bool,
+    pub cordoned_by_others: bool,
+    pub taken_by: Option<&'static str>,
+    /// Those of [`others::SHIELDS`] that it has, whoever set them.
+    pub shields: BTreeMap<String, String>,
+    pub shielded: Option<String>,
+    pub runtime: String,
     pub owned: Option<String>,
     ready: bool,
     /// The kubelet's words, while it is not Ready.
@@ -44,6 +53,8 @@ impl NodeInfo {
     }
 
     pub fn of(node: core::Node) -> NodeInfo {
+        let taken_by = others::taken_by(&node);
+        let cordoned_by_others = others::has_cordoned(&node);
         let (spec, mut annotations) =
             (node.spec.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
         let status = node.status.unwrap_or_default();
@@ -58,7 +69,15 @@ impl NodeInfo {
             labels: node.metadata.labels.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
             unschedulable: spec.unschedulable.unwrap_or(false),
-            cordon_is_ours: annotations.contains_key(CORDON_ANNOTATION),
+            has_our_mark: annotations.contains_key(CORDON_ANNOTATION),
+            cordoned_by_others,
+            taken_by,
+            shields: others::SHIELDS
+                .iter()
+                .filter_map(|it| annotations.remove_entry(*it))
+                .collect(),
+            shielded: annotations.remove(SHIELD_ANNOTATION),
+            runtime: status.node_info.map(|it| it.container_runtime_version).unwrap_or_default(),
             owned: annotations.remove(OWNED_ANNOTATION),
             ready: holds("Ready"),
             not_ready: condition("Ready")
@@ -83,6 +102,11 @@ impl NodeInfo {
         }
     }
 
+    /// Drover may take the cordon off: no one else has written it, and no other tool is at work behind it.
+    pub fn cordon_is_ours(&self) -> bool {
+        self.has_our_mark && !self.cordoned_by_others && self.taken_by.is_none()
+    }
+
     /// With how many pods it can give an address: not its first, its last, or the gateway's.
     pub fn smallest_pod_range(&self) -> Option<(IpNet, u64)> {
         let size = |range: &IpNet| {
@@ -103,6 +127,8 @@ pub struct Cache {
     /// Why the view cannot be trusted just now.
     error: Option<String>,
     pub watched_since: Time,
+    /// How often the API has come into view.
+    sightings: u32,
     pub nodes: HashMap<String, NodeInfo>,
     pub leases: HashMap<String, Lease>,
     /// By node, then by `namespace/name`.
@@ -117,6 +143,7 @@ impl Default for Cache {
         Cache {
             error,
             watched_since: now(),
+            sightings: 0,
             nodes: HashMap::new(),
             leases: HashMap::new(),
             pods: HashMap::new(),
@@ -132,7 +159,14 @@ impl Cache {
     }
 
     pub fn set_error(&mut self, error: Option<String>) {
+        self.sightings = self.sightings.saturating_add(error.is_none().into());
         (self.error, self.watched_since) = (error, now());
+    }
+
+    /// Controllers exit when they cannot renew their Lease, so an outage makes many pods crash together.
+    pub fn is_near_outage(&self) -> bool {
+        self.error.is_some()
+            || (self.sightings > 1 && now() < self.watched_since + RECOVERY_FROM_OUTAGE)
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeInfo> {
@@ -141,6 +175,10 @@ impl Cache {
 
     pub fn pods(&self, node: &str) -> Vec<Arc<Pod>> {
         self.pods.get(node).map(|pods| pods.values().cloned().collect()).unwrap_or_default()
+    }
+
+    pub fn is_empty(&self, node: &str) -> bool {
+        !self.pods.get(node).into_iter().flatten().any(|(_, pod)| pod.is_evicted_by_drain())
     }
 
     /// For a pod of Drover's, with a place to spare for the scheduler's next.
@@ -166,7 +204,7 @@ impl Cache {
             return if self.error.is_some() { KubeView::Unreachable } else { KubeView::Missing };
         };
         let lease = self.leases.get(name).copied().unwrap_or_default();
-        let cordon = match (node.unschedulable, node.cordon_is_ours) {
+        let cordon = match (node.unschedulable, node.cordon_is_ours()) {
             (false, _) => Cordon::None,
             (true, true) => Cordon::Ours,
             (true, false) => Cordon::Theirs,
@@ -179,6 +217,8 @@ impl Cache {
             lease: lease.renewed,
             lease_seen: lease.seen,
             cordon,
+            taken_by: node.taken_by,
+            is_empty: self.is_empty(name),
             labels,
         })
     }

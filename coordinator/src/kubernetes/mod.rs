@@ -7,6 +7,7 @@ pub mod budgets;
 pub mod cache;
 pub mod needs;
 pub mod objects;
+pub mod others;
 pub mod ownership;
 pub mod permissions;
 pub mod pods;
@@ -90,4 +91,15 @@ pub fn describe(error: &kube::Error) -> String {
 
 pub fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+}
+
+/// Whether the API has given this as one of the causes of its refusal.
+pub fn has_cause(error: &kube::Error, cause: &str) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == cause)
+}
+
+/// The API has not answered the question, so nothing is known about the object.
+pub fn is_outage(error: &kube::Error) -> bool {
+    code(error).is_none_or(|it| it == 429 || it >= 500)
 }

@@ -280,23 +280,16 @@ fn lacks(name: &ObjectName, generation: i64, object: &Value) -> Option<String> {
 }
 
 /// Whether an APIService is Available, and if not, why. `None` if there is no such one.
-pub async fn availability(client: &Client, name: &str) -> Option<(bool, String)> {
+pub async fn availability(client: &Client, name: &str) -> kube::Result<Option<(bool, String)>> {
     let kind = GroupVersionKind::gvk("apiregistration.k8s.io", "v1", "APIService");
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
-    Some(match api.get_opt(name).await.transpose()? {
-        Err(error) => (false, describe(&error)),
-        Ok(service) => match condition(&service.data, "Available") {
-            Some(it) if it["status"] == "True" => (true, String::new()),
-            found => (
-                false,
-                drover_proto::text::one_line(
-                    found
-                        .and_then(|it| it["message"].as_str())
-                        .unwrap_or("it has not been checked yet"),
-                ),
-            ),
-        },
-    })
+    let Some(service) = api.get_opt(name).await? else { return Ok(None) };
+    let found = condition(&service.data, "Available");
+    if found.is_some_and(|it| it["status"] == "True") {
+        return Ok(Some((true, String::new())));
+    }
+    let why = found.and_then(|it| it["message"].as_str()).unwrap_or("it has not been checked yet");
+    Ok(Some((false, drover_proto::text::one_line(why))))
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::cache::{CORDON_ANNOTATION, NodeInfo, OWNED_ANNOTATION};
+use super::cache::{CORDON_ANNOTATION, NodeInfo, OWNED_ANNOTATION, SHIELD_ANNOTATION};
+use super::others::SHIELDS;
 
 /// Labels by key, or taints by `key:Effect`.
 type Entries = BTreeMap<String, String>;
@@ -161,15 +162,33 @@ pub fn patch(node: &NodeInfo, wanted: &Wanted<'_>) -> Patch {
         }
     }
     // A Node that is cordoned already gets no claim, so that cordon is never taken off.
-    if (wanted.cordon && !node.unschedulable) || (!wanted.cordon && node.cordon_is_ours) {
+    if (wanted.cordon && !node.unschedulable) || (!wanted.cordon && node.cordon_is_ours()) {
         spec.insert("unschedulable".into(), json!(wanted.cordon.then_some(true)));
         annotations.insert(CORDON_ANNOTATION.into(), json!(wanted.cordon.then_some("true")));
+    } else if node.has_our_mark && (node.cordoned_by_others || !node.unschedulable) {
+        annotations.insert(CORDON_ANNOTATION.into(), Value::Null);
     }
+    annotations.extend(shield(node, wanted.cordon));
     if !(labels.is_empty() && annotations.is_empty() && spec.is_empty()) {
         let metadata = json!({"resourceVersion": node.resource_version, "labels": labels, "annotations": annotations});
         patch.body = Some(json!({"metadata": metadata, "spec": spec}));
     }
     patch
+}
+
+/// The annotations to change so that autoscalers leave a drained Node alone, or to give them their way again.
+fn shield(node: &NodeInfo, is_wanted: bool) -> Map<String, Value> {
+    let before: Claims =
+        node.shielded.as_ref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+    let wanted = SHIELDS.iter().filter(|_| is_wanted).map(|it| ((*it).into(), "true".into()));
+    let (shields, claims) = merge(&node.shields, &before, &wanted.collect(), true);
+    let changed = differing(&node.shields, &shields);
+    let mut changes: Map<_, _> = changed.map(|it| (it.clone(), json!(shields.get(it)))).collect();
+    if claims != before {
+        let text = serde_json::to_string(&claims).ok().filter(|_| is_wanted);
+        changes.insert(SHIELD_ANNOTATION.into(), json!(text));
+    }
+    changes
 }
 
 /// Keeps the order, and every field, of the taints that stay as they are.
@@ -246,10 +265,10 @@ mod tests {
     #[test]
     fn someone_elses_cordon_is_neither_claimed_nor_lifted() {
         let theirs = node(json!({}), json!({"unschedulable": true}));
-        for cordon in [true, false] {
-            assert!(
-                patch(&theirs, &Wanted { config: None, publishing: false, cordon }).body.is_none()
-            );
-        }
+        let body =
+            |cordon| patch(&theirs, &Wanted { config: None, publishing: false, cordon }).body;
+        let claimed = body(true).unwrap();
+        assert!(claimed["metadata"]["annotations"][CORDON_ANNOTATION].is_null());
+        assert_eq!((&claimed["spec"], body(false)), (&json!({}), None));
     }
 }

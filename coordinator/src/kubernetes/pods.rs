@@ -1,6 +1,7 @@
 //! A pod, reduced to what decides a drain, a re-admission and the health gate.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use drover_engine::Time;
@@ -11,6 +12,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::needs::Needs;
+use super::others;
 use super::selects::Selects;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -44,8 +46,17 @@ impl Owner {
 enum Life {
     Active,
     Terminating,
+    TornDown,
     /// With the kubelet's reason, if it gave one.
     Finished(Option<String>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// The kubelet or the runtime did it.
+    ByNode(String),
+    /// The pod may have done it to itself.
+    Crash(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +74,8 @@ pub struct Pod {
     pub created: Time,
     pub labels: BTreeMap<String, String>,
     pub owner: Owner,
+    /// Equal for the pods of one controller.
+    pub workload: u64,
     pub requests: Requests,
     pub needs: Needs,
     pub selects: Selects,
@@ -72,6 +85,12 @@ pub struct Pod {
     has_run: bool,
     runs_for_ever: bool,
     has_empty_dir: bool,
+    is_protected: bool,
+    /// The runtime had lost track of a container that last ended.
+    was_lost: bool,
+    /// Kubernetes has marked it as ended from outside, which it does not for a pod over its own limits.
+    is_disruption_target: bool,
+    address: Option<std::net::IpAddr>,
     restarts: i32,
     last_exit: Option<Time>,
     tolerations: Vec<core::Toleration>,
@@ -138,12 +157,16 @@ impl Pod {
             pod.spec.as_ref().unwrap_or(&no_spec),
             pod.status.as_ref().unwrap_or(&no_status),
         );
-        let owner = match meta
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true))
-        {
+        let controller =
+            meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        // A static pod's controller is its Node.
+        let of_many = controller.filter(|it| it.kind != "Node").map(|it| &it.uid);
+        let mut workload = DefaultHasher::new();
+        of_many.or(meta.uid.as_ref()).hash(&mut workload);
+        let holds = |kind: &str| {
+            status.conditions.iter().flatten().any(|it| it.type_ == kind && it.status == "True")
+        };
+        let owner = match controller {
             _ if meta
                 .annotations
                 .as_ref()
@@ -155,16 +178,21 @@ impl Pod {
             Some(_) => Owner::Controller,
             None => Owner::Nobody,
         };
+        let (containers, volumes) =
+            (|| status.container_statuses.iter().flatten(), || spec.volumes.iter().flatten());
+        // The kubelet's last act, once it has unmounted the volumes, is to delete it with no grace.
+        let is_torn_down = meta.deletion_grace_period_seconds == Some(0)
+            && containers().all(|it| it.state.as_ref().is_none_or(|it| it.running.is_none()));
         let life = match status.phase.as_deref() {
+            // Only a finalizer keeps the object.
+            _ if is_torn_down => Life::TornDown,
             // Its containers end before its volumes are unmounted, so it counts until the object is gone.
             _ if meta.deletion_timestamp.is_some() => Life::Terminating,
             Some("Succeeded" | "Failed") => Life::Finished(status.reason.clone()),
             _ => Life::Active,
         };
-        let (containers, volumes) =
-            (|| status.container_statuses.iter().flatten(), || spec.volumes.iter().flatten());
-        let exits = containers()
-            .filter_map(|it| it.last_state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+        let ends = || containers().filter_map(|it| it.last_state.as_ref()?.terminated.as_ref());
+        let exits = ends().filter_map(|it| it.finished_at.as_ref());
         Pod {
             namespace: meta.namespace.clone().unwrap_or_default(),
             name: meta.name.clone().unwrap_or_default(),
@@ -178,15 +206,18 @@ impl Pod {
             host_paths: volumes()
                 .filter_map(|volume| Some(volume.host_path.as_ref()?.path.clone()))
                 .collect(),
-            ready: status
-                .conditions
-                .iter()
-                .flatten()
-                .any(|it| it.type_ == "Ready" && it.status == "True"),
+            ready: holds("Ready"),
+            is_disruption_target: holds("DisruptionTarget"),
+            workload: workload.finish(),
             life,
             has_run: status.phase.as_deref() == Some("Running"),
             runs_for_ever: spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always"),
             has_empty_dir: volumes().any(|volume| volume.empty_dir.is_some()),
+            is_protected: meta.annotations.as_ref().is_some_and(others::is_protected),
+            was_lost: ends().any(|it| {
+                matches!(it.reason.as_deref(), Some("Unknown" | "ContainerStatusUnknown"))
+            }),
+            address: status.pod_ip.as_ref().and_then(|it| it.parse().ok()),
             restarts: containers().fold(0, |sum, it| it.restart_count.saturating_add(sum)),
             last_exit: exits.map(|at| Time(at.0.as_millisecond())).max(),
             tolerations: spec
@@ -209,7 +240,7 @@ impl Pod {
 
     /// It counts against `maxPods`.
     pub fn takes_room(&self) -> bool {
-        !matches!(self.life, Life::Finished(_))
+        matches!(self.life, Life::Active | Life::Terminating)
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -219,6 +250,11 @@ impl Pod {
     /// A finished pod holds nothing but its logs, so a drain leaves it for its owner to read.
     pub fn is_evicted_by_drain(&self) -> bool {
         !self.owner.stays_on_node() && self.takes_room()
+    }
+
+    /// A drain waits for it to end by itself.
+    pub fn is_awaited(&self, policy: &DrainPolicy) -> bool {
+        self.is_protected && self.is_active() && !policy.evict_protected
     }
 
     /// What evicting it would lose for good, unless the spec allows that.
@@ -235,7 +271,7 @@ impl Pod {
         ];
         let losses: Vec<_> =
             losses.iter().filter(|(applies, _)| *applies).map(|(_, loss)| *loss).collect();
-        (self.is_active() && !losses.is_empty())
+        (self.is_active() && !self.is_awaited(policy) && !losses.is_empty())
             .then(|| format!("pod {} {}", self.id(), losses.join(" and ")))
     }
 
@@ -254,24 +290,36 @@ impl Pod {
 
     /// What the node did to this pod since `before`. A blink of readiness, a deletion, or a job
     /// that ends is no harm.
-    pub fn harm_since(&self, before: &Pod, now: Time) -> Option<String> {
-        if self.uid != before.uid || self.is_terminating() || !before.is_active() || !before.has_run
-        {
+    pub fn harm_since(&self, before: &Pod, now: Time) -> Option<Harm> {
+        if self.uid != before.uid || !before.is_active() || !before.has_run {
             return None;
         }
         let was_stable = before.restarts == 0
             || before.last_exit.is_some_and(|exit| now.since(exit) > STABLE_FOR);
+        let id = self.id();
         match &self.life {
+            Life::Terminating | Life::TornDown => None,
+            Life::Finished(Some(reason)) if reason == "Evicted" && !self.is_disruption_target => {
+                Some(Harm::Crash(format!("pod {id} was evicted")))
+            }
             Life::Finished(reason) => {
                 let by_kubelet = reason
                     .as_ref()
                     .is_some_and(|it| KUBELET_REASONS.iter().any(|start| it.starts_with(start)));
                 let reason = one_line(reason.as_deref().unwrap_or("it was stopped"));
                 (by_kubelet || self.runs_for_ever)
-                    .then(|| format!("the kubelet ended pod {} ({reason})", self.id()))
+                    .then(|| Harm::ByNode(format!("the kubelet ended pod {id} ({reason})")))
             }
-            _ => (self.restarts > before.restarts && was_stable && self.runs_for_ever)
-                .then(|| format!("a container of pod {} restarted", self.id())),
+            Life::Active
+                if self.restarts <= before.restarts || !was_stable || !self.runs_for_ever =>
+            {
+                None
+            }
+            // No process can give its own pod a new address.
+            Life::Active if self.was_lost || self.address != before.address => {
+                Some(Harm::ByNode(format!("the node started pod {id} anew")))
+            }
+            Life::Active => Some(Harm::Crash(format!("a container of pod {id} restarted"))),
         }
     }
 
@@ -343,5 +391,14 @@ mod tests {
         assert!(!harm("Never", running(0), json!({"phase": "Failed"})));
         assert!(!harm("Always", running(7), running(8)));
         assert!(!harm("Always", running(0), running(0)));
+
+        let at = |restarts: i32, address: &str| {
+            let mut status = running(restarts);
+            status["podIP"] = address.into();
+            pod(json!({"containers": []}), status)
+        };
+        let after = |address| at(1, address).harm_since(&at(0, "10.0.0.1"), Time(0));
+        assert!(matches!(after("10.0.0.1"), Some(Harm::Crash(_))));
+        assert!(matches!(after("10.0.0.2"), Some(Harm::ByNode(_))));
     }
 }

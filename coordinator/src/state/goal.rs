@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_engine::message::Version;
-use drover_engine::planner::Goal;
+use drover_engine::planner::{Goal, Management};
 use drover_spec::{Cluster, Digest, NodeConfig, Placement, Pool, RolloutPolicy};
 
 use super::Fleet;
@@ -66,6 +66,20 @@ impl Fleet {
         node.goal.pool_in(self.governing_spec().map(|it| &**it))
     }
 
+    /// It is in maintenance whatever the spec says.
+    pub fn keeps_drained(&self, name: &str) -> bool {
+        self.operations.keeps_drained(name)
+            || self.nodes.get(name).is_some_and(|it| it.record.drain.is_some())
+    }
+
+    /// The spec in force has other settings for it, and it was left out of the apply that brought them.
+    pub fn is_deferred(&self, node: &Node) -> bool {
+        let config = |version: Option<Version>| version.map(|it| it.config);
+        matches!(node.record.management, Management::Managed { since, .. } if since > self.revision_in_force())
+            && node.goal.resolved.is_some()
+            && config(node.goal.resolved) != config(node.goal.want)
+    }
+
     /// What the resolver's revision gives a node. Its config is known from then on.
     pub fn resolve(&mut self, resolver: &mut Resolver, name: &str) -> Option<Version> {
         resolver.resolve(name, &self.nodes.get(name)?.record, &mut self.derived.configs)
@@ -99,8 +113,10 @@ impl Fleet {
         let resolved = resolver.resolve(name, record, &mut self.derived.configs);
         let newest = self.stored.specs.get(&self.stored.rollout.revision);
         let is_listed = newest.is_some_and(|spec| spec.maintenance.covers(&record.identity(name)));
-        let pool = governing.place(name, record).map(|at| at.pool);
-        let is_to_be_empty = is_listed || self.operations.keeps_drained(name);
+        let pool = governing.place(name, record).zip(governing.spec.as_ref());
+        let pool = pool.map(|(at, spec)| (at.pool, &*spec.pools[at.pool].name));
+        let is_to_be_empty =
+            is_listed || record.drain.is_some() || self.operations.keeps_drained(name);
         node.goal =
             Goal::of(record.management, &self.stored.rollout, pool, resolved, is_to_be_empty);
     }

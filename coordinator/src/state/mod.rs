@@ -19,6 +19,7 @@ pub mod operation_batches;
 pub mod operations;
 pub mod persist;
 pub mod provision;
+pub mod reach;
 pub mod records;
 pub mod reservations;
 pub mod revisions;
@@ -245,7 +246,6 @@ impl Fleet {
         let spec = self.governing_spec().cloned();
         let Some(node) = self.nodes.get_mut(name) else { return };
         let info = self.observed.cluster.as_ref().and_then(|cache| cache.node(name));
-        node.had_node |= info.is_some();
         let labels = match &patch {
             Some(patch) if !patch.changed.is_empty() => Labels::Behind(node.sync.error.clone()),
             Some(patch) if patch.needs_drain => Labels::NeedDrain,
@@ -298,6 +298,7 @@ impl Fleet {
             && node.goal.want.is_some_and(|want| want.config != state.have.config);
         let hands_off = node.record.management == Management::Waiting
             || starting_over
+            || node.is_held()
             || node.sync.conflict.is_some();
         let config = self.config(state.have.config);
         let config = Some(&*config).filter(|_| publishing || !hands_off);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use drover_engine::Time;
-use drover_engine::message::Report;
+use drover_engine::message::{Order, Report};
 use drover_engine::planner::{
     Agent, Drain, GateRun, Goal, KubeView, Management, Observed, ProofRun, Stage, Wait,
 };
@@ -27,8 +27,8 @@ pub struct Node {
     pub(super) zone: String,
     // Observed, and the tasks that work on it.
     pub seen: Observed,
-    /// Whether this machine has had a Node, however briefly.
-    pub had_node: bool,
+    /// To this coordinator, at any time.
+    pub has_connected: bool,
     pub wait: Option<Wait>,
     /// What its agent says that it is failing to do.
     pub trouble: String,
@@ -77,7 +77,7 @@ impl Node {
             goal: Goal::default(),
             zone: String::new(),
             seen: Observed::new(KubeView::Unreachable, now()),
-            had_node: false,
+            has_connected: false,
             wait: None,
             trouble: String::new(),
             rivals: Vec::new(),
@@ -101,7 +101,6 @@ impl Node {
             self.sync.conflict = None;
             self.sync.recent_repairs.clear();
         }
-        self.had_node &= record.key == self.record.key;
         self.record = record;
     }
 
@@ -110,6 +109,8 @@ impl Node {
         (self.drain, self.gate, self.seen.gate, self.seen.assessment) = (None, None, None, None);
         self.seen.drain = Drain::Waiting("the cordon".into());
         if let Some(session) = &mut self.session {
+            // The machine may have refused to reboot.
+            session.sent.take_if(|it| matches!(it, Order::Reboot { .. }));
             session.checks.retain(|_, check| {
                 let answer = check.answer.borrow();
                 answer.as_ref().is_none_or(|it| it.problems.is_empty() && it.obstacles.is_empty())
@@ -125,12 +126,18 @@ impl Node {
     /// Sends what its agent has not been told yet about its maintenance and its volumes' claims.
     pub fn tell_agent(&mut self) {
         let Some(session) = &mut self.session else { return };
-        let on = self.goal.maintenance;
-        if session.told_maintenance != Some(on)
-            && self.record.management != Management::Held
-            && session.send(to_agent::Message::Maintenance(v1::Maintenance { on }))
-        {
-            session.told_maintenance = Some(on);
+        let hold = self.record.state.hold.as_ref();
+        let on = self.goal.maintenance || hold.is_some();
+        let ends = hold.map(|it| it.until).filter(|_| !self.goal.maintenance);
+        // After a restore, the node may know better.
+        let is_known = self.record.management != Management::Held
+            || hold.is_some()
+            || session.told_maintenance.is_some();
+        if is_known && session.told_maintenance != Some((on, ends)) {
+            let lasts_millis = ends.and_then(|it| it.since(now()).as_millis().try_into().ok());
+            if session.send(to_agent::Message::Maintenance(v1::Maintenance { on, lasts_millis })) {
+                session.told_maintenance = Some((on, ends));
+            }
         }
         session.tell_claims(&self.record.claims);
     }
@@ -143,11 +150,15 @@ impl Node {
         self.goal
     }
 
+    pub fn is_held(&self) -> bool {
+        self.record.state.hold.is_some() || self.seen.own_hold.is_some()
+    }
+
     pub fn is_publishing(&self) -> bool {
         self.record.state.stage() == Some(&Stage::Publishing)
     }
 
-    /// What a report says besides the trial's state. Returns whether its storage is news.
+    /// What a report says besides the trial's state. Returns whether its storage or its hold is news.
     pub fn take_remarks(&mut self, wire: v1::Report) -> bool {
         self.trouble = one_line(&wire.trouble);
         self.certificates_expire = wire.certificates_expire.map(Time);
@@ -157,7 +168,9 @@ impl Node {
             why: one_line(&rival.why),
         };
         self.rivals = wire.rivals.iter().take(MAX_CHECK_LINES).map(tidy).collect();
-        self.storage.set_report(wire.storage)
+        let hold = wire.held_until.map(Time);
+        let is_new_hold = std::mem::replace(&mut self.seen.own_hold, hold) != hold;
+        self.storage.set_report(wire.storage) || is_new_hold
     }
 
     pub fn set_report(&mut self, report: Report) {

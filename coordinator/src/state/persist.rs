@@ -200,6 +200,7 @@ impl Fleet {
             match self.nodes.get_mut(&name).filter(|node| node.record.key == record.key) {
                 Some(node)
                     if node.record.management == record.management
+                        && node.record.drain == record.drain
                         && node.record.disks == record.disks =>
                 {
                     node.set_record(record)

@@ -23,6 +23,7 @@ pub fn due<'a>(spec: Option<&'a Cluster>, node: &Node) -> Option<&'a Pool> {
         && node.goal.want.is_some_and(|want| want.config == state.have.config)
         && state.mode == Mode::Idle
         && !state.reboot_due
+        && !node.is_held()
         && !node.goal.maintenance;
     is_due.then_some(pool)
 }

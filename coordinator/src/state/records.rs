@@ -67,6 +67,21 @@ pub struct NodeRecord {
     /// Where it enrolled from, if its token came by network boot, which anyone there could have asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seeded_from: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Box<DrainOrder>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offline_since: Option<Time>,
+    /// The secrets of the settings that it kept when an apply left its pool out. A rollback may need them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_secrets: BTreeMap<String, u64>,
+}
+
+/// From `drover node drain`. It keeps the node in maintenance until someone resumes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DrainOrder {
+    pub author: String,
+    pub reason: String,
+    pub time: Time,
 }
 
 /// What is left of a node that was removed, until its name enrolls again.
@@ -135,6 +150,12 @@ pub struct Revision {
     /// The last completed revision when it was applied. Earlier releases did not store that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<u64>,
+    /// The pools that it was applied to, unless that was all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<BTreeSet<String>>,
+    /// The pools whose nodes its plan changed, if it had a plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached: Option<BTreeSet<String>>,
 }
 
 /// The git commit that a spec was applied from.
@@ -287,6 +308,9 @@ pub struct ClusterRecord {
     pub restoring: bool,
     /// When the last backup with the vault's key was taken.
     pub backed_up: Time,
+    /// The revision and the outcome that the webhook was last told of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notified: Option<(u64, Outcome)>,
 }
 
 impl ClusterRecord {

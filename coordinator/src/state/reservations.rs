@@ -109,7 +109,7 @@ impl Fleet {
             (Ok(volumes), None) => {
                 found.paths.extend(volumes.iter().map(|it| (it.path.clone(), it.name.clone())))
             }
-            _ if node.seen.is_dormant() && self.section().is_some() && !node.had_node => {}
+            _ if node.seen.is_dormant() && self.section().is_some() && !node.seen.had_node() => {}
             (_, Some(why)) => found.unknown = why,
             (Err(why), _) => found.unknown = why.into(),
         }

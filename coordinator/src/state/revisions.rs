@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_engine::planner::Rollout;
+use drover_engine::planner::{Management, Rollout};
 use drover_proto::now;
 use drover_spec::{Cluster, Digest, Source};
 
@@ -38,6 +38,8 @@ impl Fleet {
             note: String::new(),
             commit: None,
             replaced: Some(fallback),
+            only: None,
+            reached: None,
         };
         batch.revisions.insert(number, revision);
         let older = self.revisions().keys().rev().skip(KEPT_REVISIONS - 1);
@@ -61,6 +63,11 @@ impl Fleet {
         let in_force = settled.ok_or(Error::Refused(
             "the last rollout has not ended; finish it, or apply a spec".into(),
         ))?;
+        if let Some((name, _)) = self.control_planes().find(|(_, node)| self.is_deferred(node)) {
+            return Err(Error::Refused(format!(
+                "{name} was left out of the last apply; apply the spec without --pool"
+            )));
+        }
         let (number, meaning, mut batch) =
             (self.rollout().revision + 1, spec.meaning(), Batch::default());
         batch.note(author, "", &format!("started revision {number} {purpose}"));
@@ -76,10 +83,17 @@ impl Fleet {
             it.continues = Some(first).filter(|_| author == DROVER);
             it.purpose = Some(purpose.into());
         });
-        for (name, node) in self.nodes.iter().filter(|(_, node)| !node.record.disks.is_empty()) {
+        for (name, node) in &self.nodes {
             let mut record = node.record.clone();
-            record.disks.set(number, node.record.disks.at(in_force), in_force);
-            batch.nodes.push((name.clone(), Some(record)));
+            if !record.disks.is_empty() {
+                record.disks.set(number, node.record.disks.at(in_force), in_force);
+            }
+            if let Management::Managed { since, .. } = &mut record.management
+                && self.is_deferred(node)
+            {
+                *since = number + 1;
+            }
+            batch.nodes.extend((record != node.record).then(|| (name.clone(), Some(record))));
         }
         Ok(batch)
     }

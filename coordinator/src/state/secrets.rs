@@ -1,12 +1,15 @@
 //! Which secrets, and which of their versions, are in use.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use drover_engine::planner::Management;
 use drover_proto::{now, v1};
 use drover_spec::kubernetes::KEYRING;
-use drover_spec::{Cluster, NodeConfig};
+use drover_spec::{Cluster, NodeConfig, Webhook};
 
 use super::Fleet;
+use super::node::Node;
 use super::records::{SecretRecord, Secrets};
 use crate::error::Error;
 use crate::trust::vault::Vault;
@@ -42,7 +45,37 @@ impl Fleet {
 
     /// The versions that the rollout, or its rollback, may yet send.
     pub fn versions_in_use(&self, name: &str) -> Vec<u64> {
-        self.specs().values().filter_map(|spec| spec.secrets().get(name).copied()).collect()
+        let of_specs = self.specs().values().map(|spec| spec.secrets());
+        of_specs.chain(self.all_kept_secrets()).filter_map(|it| it.get(name).copied()).collect()
+    }
+
+    pub fn all_kept_secrets(&self) -> impl Iterator<Item = &BTreeMap<String, u64>> {
+        self.nodes.values().filter_map(|it| self.kept_secrets(it))
+    }
+
+    /// They count until a revision that includes the node has completed.
+    pub fn kept_secrets<'a>(&self, node: &'a Node) -> Option<&'a BTreeMap<String, u64>> {
+        let Management::Managed { since, .. } = node.record.management else { return None };
+        (since > self.rollout().last_completed()).then_some(&node.record.kept_secrets)
+    }
+
+    /// Of the secrets of `config`, which the node itself may have reported, those that a spec has given it.
+    pub fn granted_secrets(
+        &self,
+        name: &str,
+        node: &Node,
+        config: &NodeConfig,
+    ) -> BTreeMap<String, u64> {
+        let mut secrets = config.secrets.clone();
+        let of_spec = |spec: &Arc<Cluster>| {
+            Some(spec.config(spec.place(&node.record.identity(name)).ok()??).secrets)
+        };
+        secrets.retain(|secret, version| {
+            let mut granted =
+                self.specs().values().filter_map(of_spec).chain(self.kept_secrets(node).cloned());
+            granted.any(|it| it.get(secret) == Some(version))
+        });
+        secrets
     }
 }
 
@@ -69,6 +102,12 @@ impl Vault {
                 ))
             })?;
         self.unseal(&format!("{name}@{version}"), sealed)
+    }
+
+    pub fn webhook_url(&self, secrets: &Secrets, name: &str) -> Result<String, Error> {
+        let url = String::from_utf8_lossy(&self.open_newest(secrets, name)?).trim().to_owned();
+        let is_no_url = || Error::Refused(format!("the secret {name} of `notify` is no HTTP URL"));
+        Webhook::host_of(&url).map(|_| url).ok_or_else(is_no_url)
     }
 
     /// The record of `name` with `value` as its newest version.
@@ -104,7 +143,13 @@ impl Vault {
             opened.iter().flatten().map(Vec::len).sum::<usize>() > MAX_SPEC_SECRET_BYTES;
         let limit =
             format!("the spec's secrets add up to more than {} MiB", MAX_SPEC_SECRET_BYTES >> 20);
-        let errors = opened.into_iter().filter_map(Result::err).map(|error| error.to_string());
+        let of_webhook = spec.notify.as_ref().and_then(|it| it.webhook.secret());
+        let of_webhook = of_webhook.and_then(|name| self.webhook_url(secrets, name).err());
+        let errors = opened
+            .into_iter()
+            .filter_map(Result::err)
+            .chain(of_webhook)
+            .map(|error| error.to_string());
         errors.chain(too_large.then_some(limit)).collect()
     }
 
@@ -114,10 +159,9 @@ impl Vault {
         &self,
         secrets: &Secrets,
         config: &NodeConfig,
-        entitled: &NodeConfig,
+        entitled: &BTreeMap<String, u64>,
     ) -> Vec<v1::Secret> {
-        let needed =
-            config.secrets.iter().filter(|(name, it)| entitled.secrets.get(*name) == Some(it));
+        let needed = config.secrets.iter().filter(|(name, it)| entitled.get(*name) == Some(it));
         let secret = |(name, &version): (&String, &u64)| {
             let value = self
                 .open(secrets, name, version)
@@ -144,7 +188,7 @@ mod tests {
         assert!(vault.open(&secrets, "b", 1).is_err());
 
         let claims = NodeConfig { secrets: [("a".into(), 1)].into(), ..NodeConfig::default() };
-        assert_eq!(vault.for_target(&secrets, &claims, &claims)[0].value, b"hunter2");
-        assert!(vault.for_target(&secrets, &claims, &NodeConfig::default()).is_empty());
+        assert_eq!(vault.for_target(&secrets, &claims, &claims.secrets)[0].value, b"hunter2");
+        assert!(vault.for_target(&secrets, &claims, &BTreeMap::new()).is_empty());
     }
 }

@@ -29,7 +29,8 @@ pub struct Session {
     /// Boxed, since the channel sets room aside for 32 of them.
     outgoing: mpsc::Sender<Box<v1::ToAgent>>,
     pub sent: Option<Order>,
-    pub told_maintenance: Option<bool>,
+    /// Whether it is on, and when it ends.
+    pub told_maintenance: Option<(bool, Option<Time>)>,
     pub holder: Holder,
     /// The CAs that the agent trusts, or has been told to fetch.
     pub trusted: Vec<Digest>,
@@ -155,6 +156,8 @@ impl Session {
     pub fn answer(&mut self, mut result: CheckResult) {
         result.formats = result.formats.iter().take(MAX_DISKS).map(|line| one_line(line)).collect();
         result.disks = result.disks.filter(|json| json.len() <= MAX_DISKS * MAX_DISK_JSON);
+        let in_force = result.in_force.iter().take(MAX_CHECK_LINES);
+        result.in_force = in_force.map(|(name, it)| (one_line(name), one_line(it))).collect();
         for lines in [
             &mut result.problems,
             &mut result.notes,

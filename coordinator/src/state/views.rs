@@ -6,8 +6,8 @@ use drover_engine::message::Progress;
 use drover_engine::planner::{
     Agent, Cordon, Health, Labels, Management, Mode, Reason, Stage, Wait,
 };
-use drover_proto::phase::RolloutPhase;
-use drover_proto::text::{some_of, timestamp};
+use drover_proto::phase::{NodePhase, RolloutPhase};
+use drover_proto::text::{one_line, some_of, timestamp};
 use drover_proto::{now, v1};
 
 use super::node::{Joining, Node};
@@ -32,8 +32,14 @@ impl Fleet {
         let trouble = matches!(reason, Some(Reason::Setback(_) | Reason::Refused(_)))
             || (problem.is_some()
                 && !matches!(node.joining, Joining::Doing(_) | Joining::Waiting(_)));
-        let message = match (problem, reason) {
-            (Some(problem), _) => problem,
+        let (hold, drain) = (hold(node), drain(node));
+        let offline_since = match node.seen.agent {
+            Agent::Offline { since } => timestamp(node.record.offline_since.unwrap_or(since)),
+            Agent::Connected { .. } => String::new(),
+        };
+        let by_hand = drain.as_ref().filter(|_| phase == NodePhase::Maintenance).or(hold.as_ref());
+        let message = match (problem.or(by_hand.cloned()), reason) {
+            (Some(text), _) => text,
             (None, Some(reason)) => reason.to_string(),
             (None, None) => message.to_owned(),
         };
@@ -41,11 +47,20 @@ impl Fleet {
             name: name.to_owned(),
             pool: pool.map(|pool| pool.name.clone()),
             connected: node.session.is_some(),
-            in_sync: is_in_sync(node),
+            in_sync: is_in_sync(node) && !self.is_deferred(node),
             revision: same.unwrap_or(state.have).revision,
-            phase: phase.to_owned(),
+            phase: phase.as_str().to_owned(),
             message,
             trouble,
+            healthy: node.seen.health().is_available(),
+            health_unknown: node.seen.health() == Health::ApiUnreachable,
+            offline_since,
+            hold: hold.unwrap_or_default(),
+            drain: drain.unwrap_or_default(),
+            drained: matches!(state.mode, Mode::Parked { .. }),
+            runtime: (self.observed.cluster.as_ref().and_then(|it| it.node(name)))
+                .map(|it| one_line(&it.runtime))
+                .unwrap_or_default(),
             health: node.seen.health().to_string(),
             facts: Some(node.record.facts.clone()),
             busy: state.job().is_some()
@@ -94,59 +109,69 @@ impl Fleet {
             .collect()
     }
 
-    pub fn phase<'a>(&self, node: &'a Node) -> (&'static str, &'a str) {
+    pub fn phase<'a>(&self, node: &'a Node) -> (NodePhase, &'a str) {
         let state = &node.record.state;
         let reverting = node
             .seen
             .report()
             .is_some_and(|report| matches!(report.progress, Progress::Reverting(_)));
         let phase = match &state.mode {
-            _ if reverting => "reverting",
-            Mode::Parking { .. } | Mode::Working { stage: Stage::Draining, .. } => "draining",
-            Mode::Parked { .. } => "maintenance",
-            _ if state.skip.is_some() => "skipped",
+            _ if reverting => NodePhase::Reverting,
+            Mode::Parking { .. } | Mode::Working { stage: Stage::Draining, .. } => {
+                NodePhase::Draining
+            }
+            Mode::Parked { .. } => NodePhase::Maintenance,
+            _ if state.skip.is_some() => NodePhase::Skipped,
             Mode::Working {
                 stage: Stage::Baseline | Stage::Trying | Stage::Confirming { .. },
                 ..
-            } => "on-trial",
-            Mode::Working { stage: Stage::Cancelling | Stage::Failing { .. }, .. } => "reverting",
-            Mode::Working { stage: Stage::Publishing, .. } => "labelling",
-            Mode::Working { stage: Stage::Rebooting { .. }, .. } => "rebooting",
-            Mode::Working { stage: Stage::Probing | Stage::Returning, .. } => "gating",
-            Mode::Idle if let Joining::Doing(what) | Joining::Waiting(what) = &node.joining => {
-                return ("joining", what);
+            } => NodePhase::OnTrial,
+            Mode::Working { stage: Stage::Cancelling | Stage::Failing { .. }, .. } => {
+                NodePhase::Reverting
             }
-            Mode::Idle if node.joining != Joining::No => "joining",
+            Mode::Working { stage: Stage::Publishing, .. } => NodePhase::Labelling,
+            Mode::Working { stage: Stage::Rebooting { .. }, .. } => NodePhase::Rebooting,
+            Mode::Working { stage: Stage::Probing | Stage::Returning, .. } => NodePhase::Gating,
+            Mode::Idle if let Joining::Doing(what) | Joining::Waiting(what) = &node.joining => {
+                return (NodePhase::Joining, what);
+            }
+            Mode::Idle if node.joining != Joining::No => NodePhase::Joining,
             Mode::Idle => match (node.record.management, node.goal.pool, &node.wait) {
-                (_, _, Some(_)) => "waiting",
+                _ if node.is_held() => NodePhase::Held,
+                (_, _, Some(_)) => NodePhase::Waiting,
                 (Management::Held, ..) if state.have.revision > self.rollout().revision => {
                     return (
-                        "held",
+                        NodePhase::Held,
                         "ahead of the restored spec, and left as it is until an apply",
                     );
                 }
                 (Management::Held, ..) => {
-                    return ("held", "left as it is after the restore, until an apply");
+                    return (NodePhase::Held, "left as it is after the restore, until an apply");
                 }
                 (Management::Released, ..) => {
-                    return ("released", "left alone until an apply lists it");
+                    return (NodePhase::Released, "left alone until an apply lists it");
                 }
-                (_, None, _) => return ("unassigned", "no pool has it, so it keeps what it has"),
+                (_, None, _) => {
+                    return (NodePhase::Unassigned, "no pool has it, so it keeps what it has");
+                }
                 (Management::Waiting, ..) => {
-                    return ("unmanaged", "left as it is until an apply lists it");
+                    return (NodePhase::Unmanaged, "left as it is until an apply lists it");
                 }
-                _ if is_in_sync(node) => "settled",
+                _ if self.is_deferred(node) => {
+                    return (NodePhase::Deferred, "left as it is until an apply includes its pool");
+                }
+                _ if is_in_sync(node) => NodePhase::Settled,
                 _ if self.rollout().goal().is_none() => {
-                    return ("held", "left as it was when the rollout was aborted");
+                    return (NodePhase::Held, "left as it was when the rollout was aborted");
                 }
-                _ => "drifted",
+                _ => NodePhase::Drifted,
             },
         };
         (phase, "")
     }
 
     pub fn status(&self) -> v1::Status {
-        let count = |test: fn(&Node) -> bool| {
+        let count = |test: &dyn Fn(&Node) -> bool| {
             u32::try_from(self.nodes.values().filter(|node| test(node)).count()).unwrap_or(u32::MAX)
         };
         let (message, fault) = cause_of(self.rollout());
@@ -161,9 +186,9 @@ impl Fleet {
             .to_owned(),
             message,
             fault,
-            nodes: count(|_| true),
-            connected: count(|node| node.session.is_some()),
-            in_sync: count(is_in_sync),
+            nodes: count(&|_| true),
+            connected: count(&|node| node.session.is_some()),
+            in_sync: count(&|node| is_in_sync(node) && !self.is_deferred(node)),
             waiting: self.pass().headline.as_ref().map(|(name, wait)| waiting(name, wait)),
             warnings: self.warnings(),
             kubernetes: due::status(self),
@@ -176,6 +201,7 @@ impl Fleet {
                 .take(MAX_OPERATIONS)
                 .map(|it| self.operations.view(it))
                 .collect(),
+            api_is_out: self.outage().is_some(),
             quiet: self.nodes.values().all(is_quiet),
         }
     }
@@ -212,6 +238,7 @@ impl Fleet {
             };
             warnings.push(format!("restored from a backup, so every node is held until you apply the spec that you want{ahead}"));
         }
+        warnings.extend(self.nodes_left_behind());
         let faults = self.governing_spec().into_iter().flat_map(|spec| &spec.faults);
         warnings.extend(
             faults.map(|it| format!("the spec stays in force, and would be refused now: {it}")),
@@ -257,6 +284,31 @@ impl Fleet {
             warnings.push(format!("{more} more; see `drover nodes`"));
         }
         warnings
+    }
+
+    /// The nodes that a person or the rollout has set aside, so that no one forgets them.
+    fn nodes_left_behind(&self) -> Vec<String> {
+        let (mut lines, mut deferred, mut passed) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (name, node) in &self.nodes {
+            lines.extend(
+                hold(node).into_iter().chain(drain(node)).map(|it| format!("{name}: {it}")),
+            );
+            deferred.extend(self.is_deferred(node).then_some(name));
+            let is_behind =
+                self.rollout().is_open() && self.rollout().is_forward() && node.wait.is_some();
+            let pool = self.pool_of(node).map(|it| &it.name);
+            passed.extend(pool.filter(|it| is_behind && self.rollout().passed.contains(*it)));
+        }
+        lines.extend(passed.iter().map(|pool| {
+            format!("later pools have gone on without pool {pool}, which catches up when its nodes are back")
+        }));
+        if !deferred.is_empty() {
+            let names = some_of(&deferred, 5);
+            lines.push(format!(
+                "the spec has changes for {names} that wait for an apply without --pool"
+            ));
+        }
+        lines
     }
 
     pub fn explain(&self, name: &str) -> Result<v1::Explanation, Error> {
@@ -330,6 +382,19 @@ fn is_quiet(node: &Node) -> bool {
     let in_trial = state.stage().is_some_and(|it| it.is_trial() || *it == Stage::Baseline);
     let uncordoning = !state.cordon && node.seen.cordon() == Cordon::Ours;
     !(in_trial && node.session.is_some()) && state.stage() != Some(&Stage::Draining) && !uncordoning
+}
+
+fn hold(node: &Node) -> Option<String> {
+    let by_command = node.record.state.hold.as_ref();
+    let by_command =
+        by_command.map(|it| format!("held by {} until {}", it.author, timestamp(it.until)));
+    by_command
+        .or(node.seen.own_hold.map(|it| format!("held on the machine until {}", timestamp(it))))
+}
+
+fn drain(node: &Node) -> Option<String> {
+    let order = node.record.drain.as_ref()?;
+    Some(format!("drained by {} at {}: {}", order.author, timestamp(order.time), order.reason))
 }
 
 /// What is wrong with a node, whatever the rollout is doing.

@@ -32,7 +32,7 @@ impl Coordinator {
             Task::TryConnections(_) | Task::TellSandboxImage(_) | Task::TestPod(_) => {
                 Duration::from_secs(12)
             }
-            Task::ListDisks(_) | Task::Describe(_) => LOOK_PATIENCE,
+            Task::ListDisks(_) | Task::Describe(_) | Task::ReadJournal(_) => LOOK_PATIENCE,
             _ => WORK_PATIENCE,
         };
         let unanswered = |why| Error::Unanswered { node: name.into(), why };

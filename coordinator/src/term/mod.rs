@@ -6,6 +6,7 @@ pub mod control_planes;
 pub mod disks;
 pub mod errand;
 pub mod failures;
+pub mod refusals;
 pub mod snapshot_keys;
 pub mod snapshots;
 pub mod view;
@@ -45,6 +46,7 @@ pub struct Coordinator {
     /// Bounds the handshakes that the proof asks for, so that it cannot fail by its own load.
     pub new_connections: Semaphore,
     pub enrollment_failures: Mutex<Failures>,
+    pub refusals: Mutex<refusals::Refusals>,
     pub site: Arc<boot::Site>,
 }
 

@@ -1,6 +1,6 @@
 //! The coordinator's own certificate authority, and whom it trusts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +61,9 @@ pub struct User {
     /// By a restore, since the user may have been revoked after the backup.
     #[serde(default)]
     pub suspended: bool,
+    /// An operator's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pools: BTreeSet<String>,
 }
 
 impl User {
@@ -134,6 +137,7 @@ impl Trust {
             issuer: self.current.name.clone(),
             expires,
             suspended: false,
+            pools: BTreeSet::new(),
         };
         self.users.insert(name.to_owned(), user);
         Ok(())

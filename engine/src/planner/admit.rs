@@ -1,4 +1,4 @@
-//! Decides which idle nodes start: pools in order, canary, zones, windows and the budget.
+//! Decides which of a pool's idle nodes start: canary, zones, windows and the budget.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -32,31 +32,7 @@ enum Admission {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn admit(&mut self) {
-        let mut members = vec![Vec::new(); self.world.pools.len()];
-        for (index, node) in self.world.nodes.iter().enumerate() {
-            members[node.pool].push(index);
-        }
-        let mut unfinished: Option<Arc<str>> = None;
-        for (pool, members) in members.iter().enumerate() {
-            let earlier = unfinished.clone().filter(|_| self.rollout.is_forward());
-            self.admit_pool(pool, members, earlier);
-            for &index in members {
-                self.release_cordon(index);
-            }
-            if !self.is_finished(pool, members) {
-                unfinished.get_or_insert_with(|| self.world.pools[pool].name.into());
-            }
-        }
-        if unfinished.is_none() && self.rollout.state == RolloutState::Running && !self.is_parking()
-        {
-            self.rollout.state = RolloutState::Done;
-            let outcome = if self.rollout.is_forward() { "complete" } else { "rolled back" };
-            self.note(None, format!("revision {} is {outcome}", self.rollout.revision));
-        }
-    }
-
-    fn admit_pool(&mut self, pool: usize, members: &[usize], earlier: Option<Arc<str>>) {
+    pub(super) fn admit_pool(&mut self, pool: usize, members: &[usize], earlier: Option<Arc<str>>) {
         let earlier_waits = self.decision.waits.len();
         let mut candidates: Vec<_> =
             members.iter().filter_map(|&index| self.candidate(index)).collect();
@@ -82,7 +58,7 @@ impl<'a> Pass<'a> {
         let zone_lacks_canary = candidates.iter().any(|it| in_zone(&it))
             && candidates.iter().filter(in_zone).all(|it| it.assessment.no_pod.is_some());
         let budget = self.world.pools[pool].budget;
-        let mut used = members.iter().filter(|&&index| self.slot_use(index).is_some()).count();
+        let mut slots = self.count_slots(members);
         let mut holders = None;
         let mut tried = self.kinds_tried(members);
         for Candidate { index, mut purpose, to, assessment } in candidates {
@@ -90,11 +66,12 @@ impl<'a> Pass<'a> {
             let disruptive = assessment.slot;
             let keeps_windows = assessment.class > Disruption::Live || assessment.formats;
             let health = node.seen.health();
-            let others = used - usize::from(self.slot_use(index).is_some());
+            let others = self.used_by_others(slots, index);
             let is_new = self.visit(index).is_none();
             let proves_nothing = node.seen.health() == Health::Dormant && real_nodes_remain;
             let in_order = purpose == Purpose::Rollout;
-            let closed_until = self.world.pools[pool].closed_until;
+            let is_urgent = in_order && self.rollout.ignores_windows;
+            let closed_until = self.world.pools[pool].closed_until.filter(|_| !is_urgent);
             let rival = disruptive.then(|| self.control_plane_in_the_way(index)).flatten();
             let missed = disruptive.then(|| self.member_that_is_missed(index)).flatten();
             let mut claim = self.claim_in_the_way(index, disruptive);
@@ -102,7 +79,7 @@ impl<'a> Pass<'a> {
                 claim = self.holder_of_power(index);
             }
             let held = match &admission {
-                _ if self.rollout.is_paused() || node.paused => Some(Reason::Paused),
+                _ if self.is_paused(index) => Some(Reason::Paused),
                 _ if claim.is_some() => claim.map(Reason::Operation),
                 Admission::Held(reason) if in_order => Some(reason.clone()),
                 _ if keeps_windows && purpose != Purpose::Rollback && closed_until.is_some() => {
@@ -158,10 +135,9 @@ impl<'a> Pass<'a> {
                     tried.extend(Some(assessment.kind).filter(|_| health == Health::Healthy));
                     purpose = Purpose::Canary;
                 }
-                if disruptive {
-                    used = others + 1;
-                }
+                slots.remove(self.slot_use(index));
                 self.start(index, purpose, to, assessment);
+                slots.add(self.slot_use(index));
             }
         }
     }
@@ -192,6 +168,9 @@ impl<'a> Pass<'a> {
             self.wait(index, Reason::Skipped, self.rollout.resumed, None);
         } else if let Agent::Offline { since } = node.seen.agent {
             self.wait(index, Reason::Offline, since, None);
+        } else if let Some(reason) = self.hands_off(index) {
+            let until = state.hold.as_ref().map(|it| it.until);
+            self.wait(index, reason, self.rollout.resumed, until);
         } else if node.seen.cluster == KubeView::Unreachable {
             // Without the pods in view, a restart cannot be told from a drain.
             self.wait(
@@ -238,7 +217,7 @@ impl<'a> Pass<'a> {
         if doubtful {
             return Admission::Held(Reason::Canary);
         }
-        if view.policy.canary == 0 || self.rollout.cleared.contains(view.name) {
+        if self.is_cleared(pool) {
             return Admission::Everyone;
         }
         let unvisited =
@@ -251,7 +230,7 @@ impl<'a> Pass<'a> {
             return Admission::Held(Reason::Canary);
         }
         let missing = view.policy.canary.saturating_sub(visits.len());
-        if visits.is_empty() || (missing > 0 && unvisited().next().is_some()) {
+        if visits.is_empty() || (missing > 0 && unvisited().any(|&it| !self.is_absent(it))) {
             return Admission::Canaries(missing);
         }
         let mut soaked = true;
@@ -264,7 +243,8 @@ impl<'a> Pass<'a> {
         let tried = self.kinds_tried(members);
         let is_untried = |index: usize| {
             let seen = self.node(index).seen;
-            let assessment = seen.assessment.as_ref().filter(|_| seen.report().is_some());
+            let is_at_hand = seen.report().is_some() && !self.is_absent(index);
+            let assessment = seen.assessment.as_ref().filter(|_| is_at_hand);
             assessment
                 .is_some_and(|it| it.needs_own_canary(seen.health()) && !tried.contains(&it.kind))
         };
@@ -303,7 +283,19 @@ impl<'a> Pass<'a> {
                 return false;
             }
         };
-        let since = visit.settled.unwrap_or(visit.before.at).max(seen.health_since()).max(reported);
+        let mut since =
+            visit.settled.unwrap_or(visit.before.at).max(seen.health_since()).max(reported);
+        if let Some(reason) = self.hands_off(index) {
+            self.wait(index, reason, since, None);
+            return false;
+        }
+        if let Some(run) = self.soak_gates(index, visit) {
+            if let Some(reason) = seen.gate_obstacle(run) {
+                self.wait(index, reason, run.round, None);
+                return false;
+            }
+            since = seen.gate(run).and_then(|it| it.recovered).map_or(since, |it| it.max(since));
+        }
         let until = since + self.policy(index).soak;
         let soaked = self.reached(until);
         if !soaked {
@@ -312,20 +304,21 @@ impl<'a> Pass<'a> {
         soaked
     }
 
-    fn awaits_check(&self, index: usize) -> bool {
+    pub(super) fn awaits_check(&self, index: usize) -> bool {
         let seen = self.node(index).seen;
         let blocked =
             self.states[index].setback.as_ref().is_some_and(|last| last.at >= self.rollout.resumed);
         self.states[index].mode == Mode::Idle
             && seen.report().is_some()
             && !blocked
+            && self.hands_off(index).is_none()
             && self.lacks(index).is_some_and(|to| {
                 seen.assessment.as_ref().is_none_or(|known| known.to != to.config)
             })
     }
 
     /// The open rollout still has work to do on this node.
-    fn is_owed(&self, index: usize) -> bool {
+    pub(super) fn is_owed(&self, index: usize) -> bool {
         let ours = |version: Version| {
             !self.rollout.is_forward() || version.revision == self.rollout.revision
         };
@@ -338,7 +331,7 @@ impl<'a> Pass<'a> {
     fn current_zone(&self, members: &[usize]) -> Option<&'a str> {
         let zones = members
             .iter()
-            .filter(|&&index| self.is_owed(index))
+            .filter(|&&index| self.is_owed(index) && !self.is_absent(index))
             .map(|&index| self.node(index).zone);
         zones.min_by_key(|zone| zone_rank(zone))
     }
@@ -366,6 +359,9 @@ impl<'a> Pass<'a> {
                 had,
                 lacked_pod: false,
                 shown: ProofSteps::NONE,
+                lost: None,
+                was_taken: false,
+                crashed: None,
             });
         }
         let what = match purpose {
@@ -387,7 +383,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A cordon that outlived its job ends when the node is healthy, unless the next job is about to start.
-    fn release_cordon(&mut self, index: usize) {
+    pub(super) fn release_cordon(&mut self, index: usize) {
         let (state, seen) = (&self.states[index], self.node(index).seen);
         if state.mode != Mode::Idle || !state.cordon {
             return;
@@ -402,12 +398,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn is_finished(&mut self, pool: usize, members: &[usize]) -> bool {
+    pub(super) fn is_finished(&mut self, pool: usize, members: &[usize]) -> bool {
         if !self.rollout.is_open() {
             return true;
         }
-        let view = &self.world.pools[pool];
-        let cleared = view.policy.canary == 0 || self.rollout.cleared.contains(view.name);
+        let cleared = self.is_cleared(pool);
         let mut finished = true;
         for &index in members {
             let (state, seen) = (&self.states[index], self.node(index).seen);
@@ -431,7 +426,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A maintenance drain is given its timeout to finish, and then no longer holds up the end.
-    fn is_parking(&mut self) -> bool {
+    pub(super) fn is_parking(&mut self) -> bool {
         (0..self.states.len()).any(|index| match self.states[index].mode {
             Mode::Parking { since } => {
                 !matches!(self.node(index).seen.drain, Drain::Blocked(_))

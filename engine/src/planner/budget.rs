@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_spec::Disruption;
 
-use super::observed::{Cordon, Health};
+use super::observed::{Cordon, Health, KubeView};
 use super::pass::Pass;
 
 /// How many of the nodes that use up a budget are named.
@@ -13,8 +13,29 @@ const NAMED_HOLDERS: usize = 3;
 pub(super) enum SlotUse {
     Claimed(Arc<str>),
     Changing,
+    Taken(&'static str),
     Cordoned,
+    CordonedByOthers,
     Unavailable(Health),
+}
+
+/// How many of a pool's slots are in use.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slots {
+    used: usize,
+    cordoned_by_others: usize,
+}
+
+impl Slots {
+    pub fn add(&mut self, slot_use: Option<SlotUse>) {
+        self.used += usize::from(slot_use.is_some());
+        self.cordoned_by_others += usize::from(matches!(slot_use, Some(SlotUse::CordonedByOthers)));
+    }
+
+    pub fn remove(&mut self, slot_use: Option<SlotUse>) {
+        self.used -= usize::from(slot_use.is_some());
+        self.cordoned_by_others -= usize::from(matches!(slot_use, Some(SlotUse::CordonedByOthers)));
+    }
 }
 
 impl Pass<'_> {
@@ -23,14 +44,35 @@ impl Pass<'_> {
         let (state, seen) = (&self.states[index], self.node(index).seen);
         if let Some(claim) = self.claim_on(index).filter(|_| seen.health() != Health::Dormant) {
             Some(SlotUse::Claimed(claim.holder.clone()))
-        } else if self.is_left_out(index) {
+        } else if self.is_left_out(index)
+            || (seen.cluster == KubeView::Missing && seen.report().is_none())
+        {
             None
         } else if !seen.health().is_available() {
             Some(SlotUse::Unavailable(seen.health()))
         } else if self.is_changing(index) {
             Some(SlotUse::Changing)
+        } else if let Some(tool) = seen.taken_by() {
+            Some(SlotUse::Taken(tool))
+        } else if state.cordon || seen.cordon() == Cordon::Ours {
+            Some(SlotUse::Cordoned)
         } else {
-            (state.cordon || seen.cordon() != Cordon::None).then_some(SlotUse::Cordoned)
+            (seen.cordon() == Cordon::Theirs).then_some(SlotUse::CordonedByOthers)
+        }
+    }
+
+    pub(super) fn count_slots(&self, members: &[usize]) -> Slots {
+        let mut slots = Slots::default();
+        members.iter().for_each(|&index| slots.add(self.slot_use(index)));
+        slots
+    }
+
+    /// Nodes that someone has cordoned do not wait for each other's cordons, or a cordoned pool could never change.
+    pub(super) fn used_by_others(&self, mut slots: Slots, index: usize) -> usize {
+        slots.remove(self.slot_use(index));
+        match self.node(index).seen.cordon() {
+            Cordon::Theirs => slots.used - slots.cordoned_by_others,
+            Cordon::Ours | Cordon::None => slots.used,
         }
     }
 
@@ -53,7 +95,12 @@ impl Pass<'_> {
         });
         others.find_map(|other| {
             let why = match health(other) {
+                // That reboot may be waiting for this very node to be repaired.
+                _ if self.awaits_reboot(other) && !health(index).is_available() => return None,
                 _ if self.is_changing(other) => "being changed".into(),
+                _ if let Some(tool) = self.node(other).seen.taken_by() => {
+                    format!("taken by {tool}")
+                }
                 theirs if !theirs.is_available() && health(index).is_available() => {
                     theirs.to_string()
                 }
@@ -76,7 +123,9 @@ impl Pass<'_> {
         }
         let others: Vec<_> =
             (0..self.states.len()).filter(|&it| it != index && votes(it)).collect();
-        let is_down = |it: &usize| !health(*it).is_available() || self.is_changing(*it);
+        let is_down = |&it: &usize| {
+            !health(it).is_available() || (self.is_changing(it) && !self.awaits_reboot(it))
+        };
         let working = others.iter().filter(|it| !is_down(it)).count();
         let members = others.len() + 1;
         let down = others.into_iter().find(is_down)?;
@@ -87,7 +136,7 @@ impl Pass<'_> {
     pub(super) fn is_out(&self, index: usize) -> bool {
         let seen = self.node(index).seen;
         !seen.health().is_available()
-            || seen.cordon() == Cordon::Theirs
+            || seen.node().is_some_and(|it| it.cordon == Cordon::Theirs && it.is_empty)
             || (seen.cordon() == Cordon::Ours && self.states[index].cordon)
     }
 
@@ -100,7 +149,8 @@ impl Pass<'_> {
                 match slot_use {
                     SlotUse::Claimed(holder) => format!("{name} (in {holder})"),
                     SlotUse::Changing => format!("{name} (being changed)"),
-                    SlotUse::Cordoned => format!("{name} (cordoned)"),
+                    SlotUse::Taken(tool) => format!("{name} (taken by {tool})"),
+                    SlotUse::Cordoned | SlotUse::CordonedByOthers => format!("{name} (cordoned)"),
                     SlotUse::Unavailable(health) => format!("{name} ({health})"),
                 }
             })

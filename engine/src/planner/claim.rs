@@ -67,7 +67,19 @@ impl<'a> Pass<'a> {
     pub(super) fn obstacle_to_reboot(&self, index: usize) -> Option<Reason> {
         let holder = self.claim_in_the_way(index, true).or_else(|| self.holder_of_power(index));
         let missed = || self.member_that_is_missed(index).map(|it| Reason::Quorum(it.into()));
-        holder.map(Reason::Operation).or_else(missed)
+        let is_rival = |&other: &usize| {
+            other != index && self.is_control_plane(other) && self.is_being_disturbed(other)
+        };
+        let rival = || {
+            let other =
+                (0..self.states.len()).filter(|_| self.is_control_plane(index)).find(is_rival)?;
+            Some(Reason::Budget(format!("{} is being changed", self.node(other).name).into()))
+        };
+        holder.map(Reason::Operation).or_else(missed).or_else(rival).or(self.hands_off(index))
+    }
+
+    pub(super) fn awaits_reboot(&self, index: usize) -> bool {
+        self.states[index].reboot_due && self.states[index].stage() == Some(&Stage::Publishing)
     }
 
     pub(super) fn claim_on_cluster(&self) -> Option<&'a Claim> {
@@ -99,8 +111,7 @@ impl<'a> Pass<'a> {
     fn is_being_disturbed(&self, index: usize) -> bool {
         let is_given_up = self.is_left_out(index) && !self.is_connected(index);
         // It gives way, since it may be waiting for the very reset that takes a dead member out.
-        let awaits_reboot =
-            self.states[index].reboot_due && self.states[index].stage() == Some(&Stage::Publishing);
+        let awaits_reboot = self.awaits_reboot(index);
         self.is_changing(index)
             && !is_given_up
             && !awaits_reboot
@@ -112,10 +123,10 @@ impl<'a> Pass<'a> {
         if node.maintenance || node.seen.health() == Health::Dormant || self.is_out(index) {
             return None;
         }
-        let others: Vec<_> = (0..self.states.len())
-            .filter(|&it| it != index && self.node(it).pool == node.pool)
-            .collect();
-        let used = others.iter().filter(|&&it| self.slot_use(it).is_some()).count();
+        let mut others: Vec<_> =
+            (0..self.states.len()).filter(|&it| self.node(it).pool == node.pool).collect();
+        let used = self.used_by_others(self.count_slots(&others), index);
+        others.retain(|it| *it != index);
         (used >= self.world.pools[node.pool].budget)
             .then(|| format!("a slot: {}", self.name_holders(node.pool, &others)).into())
     }

@@ -20,6 +20,7 @@ fn past_moments<'a>(rollout: &'a mut Rollout, states: &'a mut [NodeState]) -> Ve
         if let Some(visit) = &mut state.visit {
             moments.push(&mut visit.before.at);
             moments.extend(&mut visit.settled);
+            moments.extend(&mut visit.lost);
         }
         moments.extend(state.setback.as_mut().map(|it| &mut it.at));
     }
@@ -37,5 +38,8 @@ pub fn set_back(rollout: &mut Rollout, states: &mut [NodeState], span: Duration)
     }
     for retry in states.iter_mut().filter_map(|it| it.setback.as_mut()?.retry_at.as_mut()) {
         *retry = *retry - span;
+    }
+    for hold in states.iter_mut().filter_map(|it| it.hold.as_mut()) {
+        hold.until = hold.until - span;
     }
 }

@@ -54,6 +54,9 @@ pub fn foresee(rollout: &Rollout, pool: &PoolView<'_>, nodes: &[NodeView<'_>]) -
         let node = &nodes[*index];
         let comes_later = node.maintenance
             || node.seen.report().is_none()
+            || node.seen.taken_by().is_some()
+            || node.seen.own_hold.is_some()
+            || node.state.hold.is_some()
             || node.state.skip == Some(Skip::UntilBack);
         let rank = node.seen.assessment.as_ref().map(|it| it.canary_rank(node.seen.health()));
         (comes_later, zone_rank(node.zone), rank, node.name)
@@ -67,6 +70,7 @@ impl<'a> Rehearsal<'a> {
         // The apply ends every other skip, and a job that runs now ends before the next begins.
         let at_rest = |node: &NodeView<'_>| NodeState {
             skip: node.state.skip.filter(|it| *it == Skip::UntilBack),
+            hold: node.state.hold.clone(),
             ..NodeState::new(node.state.generation, node.state.have)
         };
         // The plan shows a node's own refusal by itself.
@@ -81,7 +85,11 @@ impl<'a> Rehearsal<'a> {
             now: rollout.resumed,
             pool,
             nodes,
-            policy: RolloutPolicy { soak: Duration::ZERO, ..pool.policy.clone() },
+            policy: RolloutPolicy {
+                soak: Duration::ZERO,
+                gates: Vec::new(),
+                ..pool.policy.clone()
+            },
             rollout: rollout.clone(),
             states: nodes.iter().map(at_rest).collect(),
             seen: nodes.iter().map(without_refusal).collect(),
@@ -173,7 +181,9 @@ impl<'a> Rehearsal<'a> {
     fn skip_the_absent(&mut self, decision: &Decision) -> bool {
         let mut has_skipped = false;
         for (node, wait) in &decision.waits {
-            if matches!(wait.reason, Reason::Offline) && self.states[*node].skip.is_none() {
+            if matches!(wait.reason, Reason::Offline | Reason::Held | Reason::Taken(_))
+                && self.states[*node].skip.is_none()
+            {
                 self.states[*node].skip = Some(Skip::UntilBack);
                 has_skipped = true;
             }

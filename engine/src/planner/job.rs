@@ -7,9 +7,8 @@ use drover_spec::{Disruption, Gate, ProofSteps};
 use super::heartbeat::{self, Heartbeat};
 use super::observed::{Agent, Cordon, Drain, GateKind, GateRun, Health, KubeView, Labels};
 use super::pass::Pass;
-use super::state::{Job, Mode, Purpose, RolloutState, Setback, Skip, Stage};
+use super::state::{Job, Mode, Purpose, RolloutState, Setback, Stage};
 use super::wait::Reason;
-use super::watch::GRACE;
 use crate::message::{Cause, Kubelet, Progress};
 use crate::time::Time;
 
@@ -28,6 +27,7 @@ pub(super) enum Next {
 
 impl Pass<'_> {
     pub(super) fn advance(&mut self, index: usize) {
+        self.track_presence(index);
         while let Mode::Working { job, stage, since } = self.states[index].mode.clone() {
             match self.next(index, &job, &stage, since) {
                 Next::Stay(reason) => return self.wait(index, reason, since, None),
@@ -37,14 +37,6 @@ impl Pass<'_> {
             }
         }
         self.maintain(index);
-        let seen = self.node(index).seen;
-        if self.states[index].skip == Some(Skip::UntilBack)
-            && seen.report().is_some()
-            && seen.health().is_available()
-        {
-            self.edit(index).skip = None;
-            self.note(Some(index), "is back, and no longer skipped".into());
-        }
     }
 
     pub(super) fn enter(&mut self, index: usize, mut job: Job, stage: Stage) {
@@ -76,7 +68,7 @@ impl Pass<'_> {
             && job.class == Disruption::Reboot
             && !self.states[index].reboot_due;
         let is_claimed = self.claim_on_cluster().or(self.claim_on(index)).is_some();
-        let gives_way = self.rollout.is_paused() || node.paused || is_claimed;
+        let gives_way = self.is_paused(index) || is_claimed || self.hands_off(index).is_some();
         // Another member of etcd may fail during a long drain.
         let risks_quorum = || job.slot && self.member_that_is_missed(index).is_some();
         match stage {
@@ -167,6 +159,7 @@ impl Pass<'_> {
                 // No other node may start while this one is busy repairing itself.
                 if matches!(cause, Cause::Failed(_))
                     && job.before.healthy
+                    && !self.was_disturbed(index, &job.before)
                     && self.is_in_rollout(index, job)
                 {
                     self.fail(index, &cause.to_string());
@@ -218,7 +211,8 @@ impl Pass<'_> {
             (Cause::Unconfirmed, Stage::Trying) => self.unconfirmed(index, job, since),
             (Cause::Unconfirmed | Cause::Interrupted, _) => (cause.to_string(), false),
         };
-        let condemned = the_change_did_it && job.before.healthy;
+        let condemned =
+            the_change_did_it && job.before.healthy && !self.was_disturbed(index, &job.before);
         let attempts =
             self.set_back(index, job, &why, !condemned || job.purpose == Purpose::SameSettings);
         if !self.is_in_rollout(index, job) {
@@ -278,20 +272,29 @@ impl Pass<'_> {
             Agent::Connected { report, .. } if report.boot != boot => {
                 if self.states[index].reboot_due {
                     self.edit(index).reboot_due = false;
+                    let boot = seen.baseline(since).boot;
+                    self.edit_visit(index, |visit| visit.before.boot = boot);
                 }
                 match self.has_started(index, job) {
                     Err(lacking) if seen.health() != Health::Dormant => lacking,
                     _ => return Next::Go(Stage::Probing),
                 }
             }
+            // Its agent does not obey meanwhile.
+            Agent::Connected { .. } if seen.own_hold.is_some() => {
+                return Next::Go(Stage::Publishing);
+            }
             // The order reaches the machine only now, so its time starts now.
             Agent::Connected { since: connected, .. }
                 if since < *connected && *connected <= self.world.now =>
             {
-                return Next::Go(match self.holder_of_power(index) {
-                    Some(_) => Stage::Publishing,
-                    None => Stage::Rebooting { boot: boot.to_owned() },
-                });
+                return Next::Go(
+                    if self.holder_of_power(index).is_some() || self.states[index].hold.is_some() {
+                        Stage::Publishing
+                    } else {
+                        Stage::Rebooting { boot: boot.to_owned() }
+                    },
+                );
             }
             _ => Reason::Reboot,
         };
@@ -373,10 +376,7 @@ impl Pass<'_> {
 
     fn gate(&mut self, index: usize, run: GateRun) -> Option<Reason> {
         self.decision.gates.push((index, run));
-        match self.node(index).seen.gate(run) {
-            Some(result) => result.failing.as_ref().map(|(_, why)| Reason::Gate(why.clone())),
-            None => Some(Reason::Gate("its first result".into())),
-        }
+        self.node(index).seen.gate_obstacle(run)
     }
 
     /// Keeps the slot for as long as `reason` holds. Past the timeout that is a failure if the node
@@ -407,8 +407,17 @@ impl Pass<'_> {
             }
         } else if job.before.healthy {
             let (seen, why) = (self.node(index).seen, format!("timed out: {reason}"));
+            let is_others_doing =
+                self.is_in_other_hands(index) || self.was_cordoned_since(index, &job.before);
+            // Silence is evidence only after a reboot that Drover has ordered.
+            let is_witnessed = seen.report().is_some() || reason == Reason::Reboot;
             let certain_at = match seen.health() {
-                health if health.is_broken() => Some(seen.health_since() + GRACE),
+                _ if is_others_doing => None,
+                // It has not even gone down, as when something inhibits a shutdown.
+                _ if reason == Reason::Reboot && seen.report().is_some() => None,
+                health if health.is_broken() && is_witnessed => {
+                    Some(self.surely_broken_at(index, &job.before))
+                }
                 health if health.is_available() => seen.in_view_since().map(|it| it + timeout),
                 _ => None,
             };

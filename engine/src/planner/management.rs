@@ -51,11 +51,13 @@ impl Goal {
     pub fn of(
         management: Management,
         rollout: &Rollout,
-        pool: Option<usize>,
+        pool: Option<(usize, &str)>,
         resolved: Option<Version>,
         is_to_be_empty: bool,
     ) -> Goal {
-        let want = management.want(rollout.goal(), resolved);
+        let is_free = pool.is_some_and(|(_, name)| !rollout.binds(name));
+        let goal = rollout.goal().or(is_free.then_some(rollout.revision));
+        let (pool, want) = (pool.map(|it| it.0), management.want(goal, resolved));
         Goal { pool, resolved, want, maintenance: is_to_be_empty && management != Management::Held }
     }
 

@@ -4,6 +4,7 @@
 //! ([`watch`]), and starts what the order and the budget allow ([`admit`]). The executor stores the
 //! new states, acts on them, and calls again until nothing changes.
 
+mod absence;
 mod admit;
 mod budget;
 mod canary;
@@ -12,10 +13,12 @@ mod clock;
 mod foresight;
 mod heartbeat;
 mod job;
+mod loss;
 mod maintenance;
 mod management;
 mod observed;
 mod pass;
+mod pool_order;
 mod proof;
 mod state;
 mod wait;
@@ -32,9 +35,11 @@ pub use self::observed::{
 };
 use self::pass::Pass;
 pub use self::state::{
-    Direction, Job, Mode, NodeState, Purpose, Rollout, RolloutState, Setback, Skip, Stage, Visit,
+    Direction, Hold, Job, Mode, NodeState, Purpose, Rollout, RolloutState, Setback, Skip, Stage,
+    Visit,
 };
 pub use self::wait::{Reason, Wait};
+pub use self::watch::RECOVERY_FROM_OUTAGE;
 pub use self::world::{Claim, Decision, NodeView, Note, PoolView, Scope, World};
 
 pub fn plan(world: &World<'_>) -> Decision {

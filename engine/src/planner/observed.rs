@@ -1,12 +1,17 @@
 //! What the coordinator sees of a node. None of it is stored; a new coordinator sees it afresh.
 
 use std::fmt;
+use std::time::Duration;
 
 use drover_spec::{Digest, Disruption, ProofStep, ProofSteps};
 use serde::{Deserialize, Serialize};
 
+use super::wait::Reason;
 use crate::message::{Kubelet, Report};
 use crate::time::Time;
+
+/// Two workloads that crash this close together on one node have something in common.
+const TOGETHER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -19,8 +24,16 @@ pub struct Observed {
     pub gate: Option<GateResult>,
     /// It outlives its run, since it says why a trial was not confirmed.
     pub proof: Option<ProofResult>,
-    /// The last pod that the kubelet failed or restarted here.
-    pub casualty: Option<(Time, String)>,
+    /// Until when, on its own clock, someone at the machine has put it on hold.
+    pub own_hold: Option<Time>,
+    /// Before its present boot, the machine went down with no orderly shutdown.
+    pub followed_a_crash: bool,
+    /// The last thing that the node has done to its pods.
+    casualty: Option<(Time, String)>,
+    /// When, which workload, and what.
+    last_crash: Option<(Time, u64, String)>,
+    had_node: bool,
+    node_lost: Option<Time>,
     health: Health,
     health_since: Time,
 }
@@ -51,6 +64,10 @@ pub struct KubeNode {
     /// When the coordinator last saw the Lease change, on its own clock.
     pub lease_seen: Time,
     pub cordon: Cordon,
+    /// The tool that has marked it as about to be removed or rebooted.
+    pub taken_by: Option<&'static str>,
+    /// It runs no pod that a drain would evict.
+    pub is_empty: bool,
     pub labels: Labels,
 }
 
@@ -139,6 +156,26 @@ pub struct GateResult {
     pub run: GateRun,
     /// Since when, and why, a gate has been failing.
     pub failing: Option<(Time, String)>,
+    /// When they last began to pass after a failure.
+    pub recovered: Option<Time>,
+}
+
+impl GateResult {
+    /// `last` is the result before this one, of the same run.
+    pub fn after(
+        last: Option<&GateResult>,
+        run: GateRun,
+        failure: Option<String>,
+        now: Time,
+    ) -> GateResult {
+        let failing_since = last.and_then(|it| it.failing.as_ref()).map(|(since, _)| *since);
+        let has_recovered = failing_since.is_some() && failure.is_none();
+        GateResult {
+            run,
+            failing: failure.map(|why| (failing_since.unwrap_or(now), why)),
+            recovered: if has_recovered { Some(now) } else { last.and_then(|it| it.recovered) },
+        }
+    }
 }
 
 /// One run of the proof's steps.
@@ -221,7 +258,12 @@ impl Observed {
             drain: Drain::Waiting("the cordon".into()),
             gate: None,
             proof: None,
+            own_hold: None,
+            followed_a_crash: false,
             casualty: None,
+            last_crash: None,
+            had_node: false,
+            node_lost: None,
             health: Health::AgentOffline,
             health_since: now,
         }
@@ -250,6 +292,53 @@ impl Observed {
         if health != self.health {
             (self.health, self.health_since) = (health, now);
         }
+        match self.cluster {
+            KubeView::Node(_) => (self.had_node, self.node_lost) = (true, None),
+            KubeView::Missing if self.had_node => _ = self.node_lost.get_or_insert(now),
+            _ => {}
+        }
+    }
+
+    /// The kubelet or the runtime has ended a pod.
+    pub fn note_casualty(&mut self, at: Time, what: String) {
+        if self.casualty.as_ref().is_none_or(|(known, _)| *known <= at) {
+            self.casualty = Some((at, what));
+        }
+    }
+
+    /// A container has restarted. That is its own affair, unless one of another workload does so too.
+    pub fn note_crash(&mut self, at: Time, workload: u64, what: String) {
+        if let Some((earlier, other, first)) = self.last_crash.replace((at, workload, what.clone()))
+            && other != workload
+            && at.since(earlier).max(earlier.since(at)) <= TOGETHER
+        {
+            self.note_casualty(earlier.min(at), format!("{first}, and {what}"));
+        }
+    }
+
+    pub(super) fn casualty(&self) -> Option<&(Time, String)> {
+        self.casualty.as_ref()
+    }
+
+    /// Whether this machine has had a Node, however briefly.
+    pub fn had_node(&self) -> bool {
+        self.had_node
+    }
+
+    pub(super) fn node_lost(&self) -> Option<Time> {
+        self.node_lost
+    }
+
+    pub fn taken_by(&self) -> Option<&'static str> {
+        self.node()?.taken_by
+    }
+
+    pub(super) fn boot(&self) -> Option<Digest> {
+        self.report().map(|it| Digest::of(it.boot.as_bytes()))
+    }
+
+    pub(super) fn has_rebooted(&self, before: &Baseline) -> bool {
+        before.boot.is_some_and(|then| self.boot().is_some_and(|now| now != then))
     }
 
     pub fn health(&self) -> Health {
@@ -310,6 +399,8 @@ impl Observed {
             healthy: self.health == Health::Healthy,
             pressure: self.node().map(|node| node.pressure).unwrap_or_default(),
             heartbeat: self.node().map(|node| node.heartbeat).unwrap_or_default(),
+            cordoned: self.cordon() == Cordon::Theirs,
+            boot: self.boot(),
         }
     }
 
@@ -319,6 +410,14 @@ impl Observed {
 
     pub(super) fn gate(&self, run: GateRun) -> Option<&GateResult> {
         self.gate.as_ref().filter(|result| result.run == run)
+    }
+
+    /// Why the gates do not pass just now.
+    pub(super) fn gate_obstacle(&self, run: GateRun) -> Option<Reason> {
+        match self.gate(run) {
+            Some(result) => result.failing.as_ref().map(|(_, why)| Reason::Gate(why.clone())),
+            None => Some(Reason::Gate("its first result".into())),
+        }
     }
 }
 
@@ -330,4 +429,9 @@ pub struct Baseline {
     pub healthy: bool,
     pub pressure: Pressure,
     pub heartbeat: Time,
+    /// By someone else.
+    #[serde(default)]
+    pub cordoned: bool,
+    #[serde(default)]
+    pub boot: Option<Digest>,
 }

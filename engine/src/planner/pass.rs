@@ -39,6 +39,12 @@ impl<'a> Pass<'a> {
         self.world.pools[self.node(index).pool].policy
     }
 
+    pub fn is_paused(&self, index: usize) -> bool {
+        let node = self.node(index);
+        node.paused
+            || (self.rollout.is_paused() && self.rollout.binds(self.world.pools[node.pool].name))
+    }
+
     pub fn edit(&mut self, index: usize) -> &mut NodeState {
         self.states[index].to_mut()
     }

@@ -20,6 +20,17 @@ pub struct Rollout {
     pub state: RolloutState,
     /// Pools whose canaries have passed.
     pub cleared: BTreeSet<String>,
+    /// Pools that later ones have gone past, since they wait for absent nodes.
+    #[serde(default)]
+    pub passed: BTreeSet<String>,
+    #[serde(default)]
+    pub ignores_windows: bool,
+    /// If set, a pause or an abort holds only for these pools.
+    #[serde(default)]
+    pub confined_to: Option<BTreeSet<String>>,
+    /// The nodes that went down and were deleted before they had passed, since it was last resumed.
+    #[serde(default)]
+    pub vanished: Vec<String>,
     /// When it was started, resumed or turned back. Older setbacks and timers no longer count.
     pub resumed: Time,
 }
@@ -48,6 +59,10 @@ impl Rollout {
             direction: Direction::Forward,
             state: RolloutState::Running,
             cleared: BTreeSet::new(),
+            passed: BTreeSet::new(),
+            ignores_windows: false,
+            confined_to: None,
+            vanished: Vec::new(),
             resumed: now,
         }
     }
@@ -59,6 +74,11 @@ impl Rollout {
             (_, Direction::Forward) => Some(self.revision),
             (_, Direction::Back { .. }) => Some(self.fallback),
         }
+    }
+
+    /// Whether its pause or its abort holds for this pool.
+    pub fn binds(&self, pool: &str) -> bool {
+        self.confined_to.as_ref().is_none_or(|it| it.contains(pool))
     }
 
     pub fn last_completed(&self) -> u64 {
@@ -84,6 +104,7 @@ impl Rollout {
     pub fn resume(&mut self, now: Time) {
         self.state = RolloutState::Running;
         self.resumed = now;
+        self.vanished.clear();
     }
 
     pub fn turn_back(&mut self, why: String, fault: bool, now: Time) {
@@ -106,6 +127,15 @@ pub struct NodeState {
     pub setback: Option<Setback>,
     pub skip: Option<Skip>,
     pub reboot_due: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+}
+
+/// A person has stopped changes and repairs on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub until: Time,
+    pub author: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -208,6 +238,15 @@ pub struct Visit {
     /// The steps that worked after the change.
     #[serde(default)]
     pub shown: ProofSteps,
+    /// When it went down after its turn, for no reason that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Time>,
+    /// Someone else has marked, cordoned or held it while it was well, which explains its going down.
+    #[serde(default)]
+    pub was_taken: bool,
+    /// The last boot of it that followed a crash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crashed: Option<Digest>,
 }
 
 /// The last job for `config` did not get through.
@@ -228,6 +267,8 @@ pub enum Skip {
     /// The node was down when it was skipped, and catches up when it is healthy again.
     UntilBack,
     UntilNextApply,
+    /// Someone deleted its Node. It ends when the node is healthy again, or with the next apply.
+    Removed,
 }
 
 impl Job {
@@ -238,6 +279,10 @@ impl Job {
 }
 
 impl Stage {
+    pub(super) fn is_before_trial(&self) -> bool {
+        matches!(self, Stage::Draining | Stage::Baseline)
+    }
+
     pub fn is_trial(&self) -> bool {
         matches!(
             self,
@@ -257,6 +302,7 @@ impl NodeState {
             setback: None,
             skip: None,
             reboot_due: false,
+            hold: None,
         }
     }
 
@@ -269,8 +315,7 @@ impl NodeState {
 
     /// Returns whether there was one that had not got past its drain.
     pub fn call_off_reboot(&mut self, why: &str, now: Time) -> bool {
-        let in_time = self.reboot_due
-            && self.stage().is_none_or(|stage| matches!(stage, Stage::Draining | Stage::Baseline));
+        let in_time = self.reboot_due && self.stage().is_none_or(Stage::is_before_trial);
         if in_time {
             self.setback = Some(Setback {
                 config: self.have.config,

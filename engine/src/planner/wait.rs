@@ -39,6 +39,9 @@ pub enum Reason {
     Soak,
     Check,
     Offline,
+    Held,
+    /// Names the tool that is removing or rebooting the node.
+    Taken(&'static str),
     Canary,
     Order,
     Zone(Arc<str>),
@@ -63,7 +66,7 @@ impl Reason {
             Reason::Budget(_) | Reason::Quorum(_) | Reason::Operation(_) => 2,
             Reason::Unhealthy(_) | Reason::Setback(_) => 3,
             Reason::Window | Reason::Soak | Reason::Check => 4,
-            Reason::Offline => 5,
+            Reason::Offline | Reason::Held | Reason::Taken(_) => 5,
             Reason::Canary | Reason::Order | Reason::Zone(_) | Reason::Pool(_) | Reason::Paused => {
                 6
             }
@@ -84,7 +87,11 @@ impl Reason {
             Reason::Unhealthy(_) | Reason::Offline => format!("bring it back, or leave it out with {skip}"),
             Reason::Refused(_) | Reason::Setback(_) => format!("fix the cause and apply again, or {skip}"),
             Reason::Paused => "go on with `drover rollout resume`, or back with `drover rollback`".into(),
-            Reason::Maintenance => "take it off the spec's maintenance list".into(),
+            Reason::Held => format!("end the hold with `drover node resume {node}`, or {skip}"),
+            Reason::Taken(_) => format!("let that finish, or leave the node out with {skip}"),
+            Reason::Maintenance => {
+                format!("take it off the spec's maintenance list, or end its drain with `drover node resume {node}`")
+            }
             _ => return None,
         })
     }
@@ -120,6 +127,8 @@ impl fmt::Display for Reason {
             Reason::Soak => f.write_str("soaks as a canary"),
             Reason::Check => f.write_str("waits for its agent's check"),
             Reason::Offline => f.write_str("waits for its agent to connect"),
+            Reason::Held => f.write_str("waits for its hold to end"),
+            Reason::Taken(tool) => write!(f, "is taken by {tool}, so Drover keeps off it"),
             Reason::Canary => f.write_str("waits for the canary"),
             Reason::Order => f.write_str("waits for the check of a node that comes before it"),
             Reason::Zone(zone) => write!(f, "waits for zone {zone} to finish"),

@@ -127,6 +127,8 @@ impl Sim {
                 (false, _) => KubeView::Unreachable,
                 (true, false) => KubeView::Missing,
                 (true, true) => KubeView::Node(KubeNode {
+                    taken_by: None,
+                    is_empty: false,
                     ready: machine.is_on && machine.has_joined && !machine.is_stopped,
                     pressure: Pressure::default(),
                     heartbeat: self.now,

@@ -18,6 +18,10 @@ pub struct NodeObject {
     pub heartbeat: Time,
     pub lease: Time,
     pub cordon: Cordon,
+    pub exists: bool,
+    pub taken_by: Option<&'static str>,
+    /// Whoever cordoned it has drained it too.
+    pub is_empty: bool,
     pub labels: Digest,
     /// A disruption budget holds a pod back until then.
     pub pod_held_until: Time,
@@ -45,6 +49,9 @@ impl NodeObject {
             heartbeat: never,
             lease: never,
             cordon: Cordon::None,
+            exists: true,
+            taken_by: None,
+            is_empty: false,
             labels,
             pod_held_until: never,
             bare_pod_until: never,
@@ -94,7 +101,7 @@ impl Sim {
 
     pub fn post_heartbeat(&mut self, node: usize) {
         let object = &mut self.objects[node];
-        object.ready = true;
+        (object.ready, object.exists) = (true, true);
         object.heartbeat = Time(self.now.0 + self.hosts[node].skew).whole_second();
         self.announce(node);
     }
@@ -144,17 +151,26 @@ impl Sim {
         let (now, have) = (self.now, self.store.nodes[node].state.have.config);
         let (access, in_view) = (self.scenario.kubernetes, self.sees_api());
         let watched = self.watched(node);
-        let NodeObject { ready, heartbeat, lease, cordon, labels, .. } = watched.cached;
+        let NodeObject {
+            ready, heartbeat, lease, cordon, labels, exists, taken_by, is_empty, ..
+        } = watched.cached;
         watched.seen.cluster = match (access, in_view) {
             (false, _) => KubeView::NoAccess,
             (true, false) => KubeView::Unreachable,
+            (true, true) if !exists => KubeView::Missing,
             (true, true) => KubeView::Node(KubeNode {
                 ready,
                 pressure: Pressure::default(),
                 heartbeat,
                 lease,
                 lease_seen: watched.lease_seen,
-                cordon,
+                cordon: if taken_by.is_some() && cordon == Cordon::Ours {
+                    Cordon::Theirs
+                } else {
+                    cordon
+                },
+                taken_by,
+                is_empty,
                 labels: if labels == have { Labels::InSync(have) } else { Labels::Behind(None) },
             }),
         };
@@ -166,8 +182,8 @@ impl Sim {
     pub fn synced(&self, node: usize, object: NodeObject) -> (Cordon, Digest) {
         let state = &self.store.nodes[node].state;
         let cordon = match (object.cordon, state.cordon) {
-            (Cordon::None, true) => Cordon::Ours,
-            (Cordon::Ours, false) => Cordon::None,
+            (Cordon::None, true) if object.exists => Cordon::Ours,
+            (Cordon::Ours, false) if object.taken_by.is_none() => Cordon::None,
             (cordon, _) => cordon,
         };
         (cordon, state.have.config)
@@ -205,11 +221,14 @@ impl Sim {
 
     fn run_gates(&mut self, node: usize, task: u64) {
         let (now, host) = (self.now, &self.hosts[node]);
-        let fails = host.disk.flaw == Some(Flaw::BreaksGates);
+        // A workload dips while someone else disturbs one of its pods.
+        let fails = host.disk.flaw == Some(Flaw::BreaksGates) || now < self.workload_dips_until;
+        let in_view = self.sees_api();
         let watched = self.watched(node);
-        let earlier = watched.seen.gate.as_ref().and_then(|result| result.failing.clone());
-        let failing = fails.then(|| earlier.unwrap_or((now, "it does not pass".into())));
-        let result = watched.gate.map(|(run, _)| GateResult { run, failing });
+        let failure = fails.then(|| "it does not pass".into());
+        let last = watched.seen.gate.as_ref();
+        let result =
+            watched.gate.filter(|_| in_view).map(|it| GateResult::after(last, it.0, failure, now));
         if watched.seen.gate != result {
             watched.seen.gate = result;
             self.news();

@@ -135,7 +135,7 @@ impl Sim {
         Goal::of(
             management,
             rollout,
-            Some(self.scenario.nodes[node].pool),
+            Some((self.scenario.nodes[node].pool, "")),
             goal.map(resolve),
             is_listed,
         )
@@ -152,12 +152,14 @@ impl Sim {
     pub fn on_hello(&mut self, node: usize, stream: u64, report: Report, confirmed: Digest) {
         self.check_no_surprise(node, &report, confirmed);
         self.record(Some(node), "connected");
-        let now = self.now;
+        let (now, followed_a_crash) = (self.now, self.hosts[node].followed_a_crash);
         let watched = self.watched(node);
+        watched.seen.followed_a_crash = followed_a_crash;
         watched.seen.agent = Agent::Offline { since: now };
         watched.seen.judge(now);
         watched.session = Some(Session { stream, sent: None, check: None });
         self.on_report(node, report);
+        self.tell_of_lost_pods(node);
     }
 
     pub fn on_report(&mut self, node: usize, report: Report) {

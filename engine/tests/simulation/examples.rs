@@ -10,9 +10,9 @@ use crate::network::KEEPALIVE;
 use crate::scenario::{Flaw, Revision, Scenario};
 use crate::sim::Sim;
 
-const LONG: i64 = 1_000_000;
+pub const LONG: i64 = 1_000_000;
 
-fn workers(zones: &[&'static str], max_unavailable: MaxUnavailable) -> Sim {
+pub fn workers(zones: &[&'static str], max_unavailable: MaxUnavailable) -> Sim {
     let mut scenario = Scenario::empty();
     scenario.add_pool("w", zones, RolloutPolicy { max_unavailable, ..RolloutPolicy::default() });
     Sim::new(scenario, Rng::with_seed(0), true)
@@ -27,20 +27,20 @@ fn with_w5_not_ready(budget: usize) -> Sim {
 }
 
 impl Sim {
-    fn change(&mut self, class: Disruption) {
+    pub fn change(&mut self, class: Disruption) {
         let configs = vec![self.new_config(0, class, None)];
         self.apply(Revision { configs, maintenance: None });
     }
 
-    fn is_updated(&self, node: usize) -> bool {
-        self.hosts[node].disk == self.store.newest().configs[0]
+    pub fn is_updated(&self, node: usize) -> bool {
+        self.hosts[node].disk == self.store.newest().configs[self.scenario.nodes[node].pool]
     }
 
     fn cordoned(&self, nodes: std::ops::Range<usize>) -> usize {
         self.objects[nodes].iter().filter(|object| object.cordon != Cordon::None).count()
     }
 
-    fn finish(&mut self) {
+    pub fn finish(&mut self) {
         assert!(self.run_until(LONG, Sim::has_converged), "{}", self.status());
     }
 }
@@ -160,7 +160,7 @@ impl Sim {
         (0..self.hosts.len()).filter(|it| !self.hosts[*it].ledger.is_settled()).collect()
     }
 
-    fn failure(&self) -> String {
+    pub fn failure(&self) -> String {
         format!("{:?}", self.store.rollout.direction)
     }
 }

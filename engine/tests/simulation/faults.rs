@@ -45,7 +45,11 @@ impl Sim {
                 self.run_for(millis);
             }
             let node = self.pick_node();
-            if self.one_in(3) { self.command_at_random(node) } else { self.fault_at_random(node) }
+            match self.rng.u8(..12) {
+                0..4 => self.command_at_random(node),
+                4..6 if self.scenario.kubernetes => self.others_act(node),
+                _ => self.fault_at_random(node),
+            }
         }
         self.stormy = false;
     }
@@ -76,7 +80,7 @@ impl Sim {
             2 => self.partition(node, until),
             3 => (0..self.hosts.len()).for_each(|node| self.partition(node, until)),
             4 => {
-                self.api_cut_until = until;
+                self.api_cut_until = self.api_cut_until.max(until);
                 self.set_api_in_view(false);
                 self.at(until, Event::Recovery(Recovery::Api));
             }

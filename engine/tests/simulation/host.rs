@@ -31,6 +31,9 @@ pub struct Host {
     pub is_full: bool,
     /// Broken before any change.
     pub lacks_dns: bool,
+    /// Someone else has taken it down, and its kubelet has yet to tell of that.
+    pub lost_its_pods: bool,
+    pub followed_a_crash: bool,
     boot: String,
     booted: Time,
     /// Events name these, and are void once the kubelet process or the agent's work is another.
@@ -81,6 +84,8 @@ impl Host {
             platform: 0,
             is_full: false,
             lacks_dns: skew % 5 == 0,
+            lost_its_pods: false,
+            followed_a_crash: false,
             boot: String::new(),
             booted: Time(0),
             process: 0,
@@ -149,6 +154,7 @@ impl Sim {
         self.stop_agent(node);
         self.stop_kubelet(node, Kubelet::Stopped);
         (self.hosts[node].power, self.hosts[node].candidate) = (power, None);
+        self.hosts[node].followed_a_crash = power == Power::Cut;
         self.after(millis..=millis, Event::Host(node, HostEvent::Boot));
     }
 

@@ -26,6 +26,7 @@ pub struct Audit {
 #[derive(Clone, Default)]
 pub struct NodeAudit {
     pub admin_cordon: bool,
+    pub taken_since: Option<Time>,
     serving_since: Option<Time>,
     out_since: Option<Time>,
     needless_cordon_since: Option<Time>,
@@ -58,7 +59,9 @@ impl Audit {
 
 impl Sim {
     fn is_left_out(&self, node: usize) -> bool {
-        self.store.nodes[node].state.skip.is_some() || self.in_maintenance(node)
+        self.store.nodes[node].state.skip.is_some()
+            || self.in_maintenance(node)
+            || !self.objects[node].exists
     }
 
     fn is_disrupted_by_drover(&self, node: usize) -> bool {
@@ -87,13 +90,14 @@ impl Sim {
     pub fn check_always(&mut self) {
         for node in 0..self.hosts.len() {
             let (object, runs) = (self.objects[node], self.hosts[node].invocation().is_some());
-            let in_service = object.ready && object.cordon == Cordon::None;
+            let in_service =
+                object.ready && object.cordon == Cordon::None && object.taken_by.is_none();
             let out = if self.scenario.kubernetes { !in_service } else { !runs };
             let left_out = self.is_left_out(node);
             let released = self.store.nodes[node].management == Management::Released;
             let audit = &mut self.audit.nodes[node];
             audit.serving_since = (runs && !out).then(|| audit.serving_since.unwrap_or(self.now));
-            audit.out_since = out.then(|| audit.out_since.unwrap_or(self.now));
+            audit.out_since = (out && object.exists).then(|| audit.out_since.unwrap_or(self.now));
             audit.slot_waived |= left_out;
             audit.canary_waived |= left_out || released;
             self.check_cordon(node);
@@ -136,6 +140,9 @@ impl Sim {
     /// Before a decision is stored.
     pub fn check_decision(&mut self, decision: &Decision) {
         for (node, state) in &decision.nodes {
+            if state.visit.is_some_and(|it| it.lost == Some(self.now)) {
+                self.count("loss after its turn");
+            }
             let Some(job) = state.job() else { continue };
             if matches!(state.stage(), Some(Stage::Confirming { .. })) {
                 self.audit.nodes[*node].confirmed.push(job.to.config);
@@ -152,11 +159,20 @@ impl Sim {
             self.audit.nodes[*node]
                 .taken_broken
                 .extend((!job.before.healthy).then_some(job.to.config));
+            assert!(
+                !self.has_lasted(self.audit.nodes[*node].taken_since, WATCH_LAG)
+                    && state.hold.is_none(),
+                "hands off: {} starts while someone else has it",
+                self.name(*node)
+            );
             if job.slot {
                 self.check_room_for(*node);
             }
         }
         let Some(rollout) = &decision.rollout else { return };
+        if rollout.passed.len() > self.store.rollout.passed.len() {
+            self.count("pool passed");
+        }
         if rollout.direction != self.store.rollout.direction {
             self.count("automatic rollback");
             let direction = &rollout.direction;
@@ -172,7 +188,7 @@ impl Sim {
             }
             assert!(
                 !self.scenario.gentle || fell_silent,
-                "a good revision was rolled back: {direction:?}"
+                "blame: a good revision was rolled back: {direction:?}"
             );
         }
         match rollout.state {
@@ -292,6 +308,7 @@ impl Sim {
         for (_, wait) in &decision.waits {
             match wait.reason {
                 Reason::Budget(_) => self.count("wait for a slot"),
+                Reason::Taken(_) => self.count("wait for another tool"),
                 Reason::Window => self.count("wait for a window"),
                 Reason::Zone(_) => self.count("wait for a zone"),
                 _ => {}
@@ -329,7 +346,8 @@ impl Sim {
     }
 
     fn keeps_our_cordon(&self, node: usize) -> bool {
-        self.objects[node].cordon == Cordon::Ours && !self.in_maintenance(node)
+        let object = self.objects[node];
+        object.cordon == Cordon::Ours && object.taken_by.is_none() && !self.in_maintenance(node)
     }
 
     pub fn has_converged(&self) -> bool {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
+mod beside;
 mod coordinator;
 mod examples;
 mod faults;
@@ -12,6 +13,7 @@ mod invariants;
 mod network;
 mod operator;
 mod order;
+mod others;
 mod proof;
 mod scenario;
 #[path = "../seeds/mod.rs"]
@@ -61,6 +63,15 @@ const MUST_HAPPEN: &[&str] = &[
     "revert: interrupted",
     "rollback by hand",
     "skip",
+    "hold",
+    "loss after its turn",
+    "lost spot machine",
+    "outage of the API",
+    "own crash of a pod",
+    "pool passed",
+    "reboot by kured",
+    "removal by an autoscaler",
+    "wait for another tool",
     "wait for a slot",
     "wait for a window",
     "wait for a zone",

@@ -1,6 +1,7 @@
 //! An operator's commands, as the coordinator stores them.
 
-use drover_engine::planner::{Cordon, Management, Rollout, RolloutState, Skip};
+use drover_engine::Time;
+use drover_engine::planner::{Cordon, Hold, Management, Rollout, RolloutState, Skip};
 use drover_spec::Disruption;
 
 use crate::scenario::{Config, Flaw, Revision};
@@ -14,7 +15,7 @@ impl Sim {
         let (rollout, access) = (&self.store.rollout, self.scenario.kubernetes);
         let (open, paused) = (rollout.is_open(), rollout.is_paused());
         let completed = rollout.last_completed() == rollout.revision;
-        match self.rng.u8(..14) {
+        match self.rng.u8(..15) {
             0..=4 if paused => self.resume(),
             0..=4 if !open => self.apply_at_random(),
             0 | 1 => self.apply_at_random(),
@@ -47,6 +48,7 @@ impl Sim {
             }
             12 if access => self.admin_cordon(node),
             13 => self.admin_uncordon(node),
+            14 => self.hold(node, 100_000),
             _ => {}
         }
         self.news();
@@ -116,9 +118,16 @@ impl Sim {
         self.news();
     }
 
+    pub fn hold(&mut self, node: usize, millis: i64) {
+        self.record(Some(node), "hold");
+        let until = Time(self.now.0 + millis);
+        self.store.nodes[node].state.hold = Some(Hold { until, author: String::new() });
+        self.news();
+    }
+
     /// `kubectl cordon` changes nothing on a Node that is cordoned already.
     pub fn admin_cordon(&mut self, node: usize) {
-        if self.objects[node].cordon == Cordon::None {
+        if self.objects[node].cordon == Cordon::None && self.objects[node].exists {
             self.record(Some(node), "admin's cordon");
             self.set_admin_cordon(node, Cordon::Theirs);
         }
@@ -133,6 +142,7 @@ impl Sim {
 
     fn set_admin_cordon(&mut self, node: usize, cordon: Cordon) {
         self.objects[node].cordon = cordon;
+        self.objects[node].is_empty = cordon == Cordon::Theirs && self.stormy && self.rng.bool();
         self.audit.nodes[node].admin_cordon = cordon == Cordon::Theirs;
         self.announce(node);
     }

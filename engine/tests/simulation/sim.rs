@@ -16,6 +16,7 @@ use crate::host::{Host, HostEvent};
 use crate::impact::Question;
 use crate::invariants::Audit;
 use crate::network::{Link, NetworkEvent};
+use crate::others::OthersEvent;
 use crate::scenario::{Config, Scenario};
 use drover_engine::planner::Assessment;
 
@@ -27,6 +28,7 @@ pub enum Event {
     Network(usize, NetworkEvent),
     Api(usize, ApiEvent),
     Recovery(Recovery),
+    Other(usize, OthersEvent),
 }
 
 /// Nodes are named by their index into every list here.
@@ -43,6 +45,7 @@ pub struct Sim {
     pub objects: Vec<NodeObject>,
     /// Until when the coordinator cannot reach the API.
     pub api_cut_until: Time,
+    pub workload_dips_until: Time,
     pub store: Store,
     pub coordinator: Option<Coordinator>,
     pub audit: Audit,
@@ -65,6 +68,7 @@ impl Sim {
             links: vec![Link::default(); size],
             objects: vec![NodeObject::new(empty.digest); size],
             api_cut_until: START,
+            workload_dips_until: START,
             store: Store::new(&scenario, empty, START),
             coordinator: None,
             audit: Audit::new(size),
@@ -120,6 +124,7 @@ impl Sim {
             Event::Network(node, event) => self.on_network(node, event),
             Event::Api(node, event) => self.on_api(node, event),
             Event::Recovery(recovery) => self.recover(recovery),
+            Event::Other(node, event) => self.on_others(node, event),
         }
     }
 

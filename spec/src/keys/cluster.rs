@@ -15,6 +15,7 @@ pub const TOP: Section = section("Cluster", &[], &[
     ("maintenance", Of(&MAINTENANCE), "Nodes that are drained and kept out until they leave this list."),
     ("kubernetes", Of(&KUBERNETES), "Has Drover create, tune, upgrade and back up the cluster."),
     ("apiServices", List(&Of(&API_SERVICE)), "Aggregated APIs to register."),
+    ("notify", Either(&TEXT, &Of(&NOTIFY)), "A webhook that is told when a rollout starts, ends, fails or stalls."),
     ("attachments", Map(&TEXT), "The add-ons' files, by path. The command line fills this in."),
 ]);
 
@@ -74,6 +75,12 @@ pub const ROLLOUT: Section = section("Rollout", &[], &[
     ("gates", List(&Of(&GATE)), "Checks that must pass besides the node's health."),
 ]);
 
+pub const NOTIFY: Section = section("Notify", &[], &[
+    ("url", TEXT, "Of a Slack or Mattermost webhook, or of anything else that takes JSON."),
+    ("secret", TEXT, "In place of `url`, the name of a secret that holds it."),
+    ("stalledAfter", DURATION, "How long one wait may last before it counts as a stall. Default: 15m."),
+]);
+
 pub const PROOF: Section = section("Proof", &[], &[
     ("skip", List(&Choice(&crate::ProofStep::NAMES)), "Steps to leave out. Without `pod`, only `connection` is left. Default: none."),
 ]);
@@ -82,6 +89,7 @@ pub const DRAIN: Section = section("Drain", &[], &[
     ("timeout", DURATION, "How long evictions may take. Default: 10m."),
     ("deleteEmptyDirData", Switch, "Evict pods that have `emptyDir` volumes."),
     ("evictUnmanaged", Switch, "Evict pods that no controller would bring back."),
+    ("evictProtected", Switch, "Evict pods that are marked as not to be disrupted, instead of waiting for them to end."),
 ]);
 
 pub const WINDOW: Section = section("Window", &[], &[

@@ -3,11 +3,13 @@
 pub(crate) mod catalog;
 pub(crate) mod effective;
 pub(crate) mod flags;
+mod in_force;
 mod restart;
 pub(crate) mod types;
 
 pub use effective::{effective, hidden_fields, lookup, stale_state_files};
 pub use flags::parse_argv;
+pub use in_force::in_force;
 pub use restart::{KERNEL_DEFAULTS, admits_sysctl, rules_between, unforeseeable};
 pub use types::parse_cpu_list;
 

@@ -110,6 +110,7 @@ impl Reader<'_> {
             parts.iter().flat_map(|part| self.list(part.get(key), &format!("`{key}`"))).collect()
         });
         let api_services = self.api_services(&services);
+        let notify = self.once(&parts, "notify").and_then(|node| self.notify(node));
         let mut pools = self.pools(&pools, &rollout, &defaults, section.is_some());
         if complete {
             self.check_resolved(&defaults, &pools);
@@ -123,6 +124,7 @@ impl Reader<'_> {
             maintenance,
             kubernetes,
             api_services,
+            notify,
             defaults,
             files,
             secrets: Default::default(),

@@ -74,6 +74,13 @@ impl Reader<'_> {
                 false,
                 parse_bool,
             );
+            self.set(
+                &drain,
+                "evictProtected",
+                &mut policy.drain.evict_protected,
+                false,
+                parse_bool,
+            );
         }
         if record.pair("proof").is_some() {
             let proof = record.get("proof").and_then(|it| self.record(it, "`proof`", &keys::PROOF));

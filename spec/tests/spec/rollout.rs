@@ -32,6 +32,7 @@ pools: [{name: p, rollout: {canary: null, topologyKey: null, drain: {evictUnmana
         soak: Duration::ZERO,
         on_failure: OnFailure::Pause,
         drain: DrainPolicy {
+            evict_protected: false,
             timeout: Duration::from_secs(60),
             delete_empty_dir_data: false,
             evict_unmanaged: true,

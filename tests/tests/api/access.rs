@@ -13,7 +13,7 @@ use crate::{connect, coordinator, enroll, hello};
 fn allowed(service: &str, method: &str) -> &'static [&'static str] {
     match (service, method) {
         ("Leadership", "Locate") | ("Enrollment", "Enroll") => {
-            &["nobody", "node", "viewer", "admin"]
+            &["nobody", "node", "viewer", "planner", "operator", "admin"]
         }
         (
             "Admin",
@@ -27,14 +27,19 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots"
             | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify"
             | "ListOperations",
-        ) => &["viewer", "admin"],
+        ) => &["viewer", "planner", "operator", "admin"],
+        ("Admin", "MakePlan") => &["planner", "operator", "admin"],
         (
             "Admin",
-            "CreateToken" | "MakePlan" | "DescribeNodes" | "GrantKubernetes" | "StartOperation"
-            | "RenewCertificates" | "Apply" | "Steer" | "RemoveNode" | "CancelOperation"
-            | "RebootNodes" | "Backup" | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa"
-            | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume"
-            | "SetSecret" | "RemoveSecret" | "RenameCluster",
+            "Apply" | "Steer" | "CancelOperation" | "RebootNodes" | "PlanNodeAction" | "HoldNode"
+            | "DrainNode" | "ResumeNode" | "ReadJournal",
+        ) => &["operator", "admin"],
+        (
+            "Admin",
+            "CreateToken" | "DescribeNodes" | "GrantKubernetes" | "StartOperation"
+            | "RenewCertificates" | "RemoveNode" | "Backup" | "AddUser" | "RevokeUser"
+            | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
+            | "RecycleVolume" | "SetSecret" | "RemoveSecret" | "RenameCluster",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }
@@ -58,6 +63,9 @@ fn call(channel: &Channel, path: &str) -> Result<(), tonic::Status> {
 fn every_call_is_open_to_exactly_its_roles() {
     let coordinator = coordinator();
     coordinator.drover(&["user", "add", "reader", "--role", "viewer"]).ok();
+    coordinator.apply(&fleet::spec("")).ok();
+    coordinator.drover(&["user", "add", "ci", "--role", "planner"]).ok();
+    coordinator.drover(&["user", "add", "team", "--role", "operator", "--pool", "all"]).ok();
     let admin = coordinator.credentials("data/admin.yaml");
     let node = connect(&enroll(&coordinator, "w1"));
     let nobody = RUNTIME
@@ -67,6 +75,8 @@ fn every_call_is_open_to_exactly_its_roles() {
         ("nobody", nobody),
         ("node", node),
         ("viewer", connect(&coordinator.credentials("reader.yaml"))),
+        ("planner", connect(&coordinator.credentials("ci.yaml"))),
+        ("operator", connect(&coordinator.credentials("team.yaml"))),
         ("admin", connect(&admin)),
     ];
 

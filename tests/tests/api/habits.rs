@@ -114,14 +114,18 @@ fn the_doctor_names_what_is_wrong_and_its_fix() {
 }
 
 #[test]
-fn the_example_job_plans_without_changing_and_then_applies() {
+fn the_example_job_plans_as_a_planner_and_applies_the_reviewed_digest() {
     let coordinator = coordinator();
     let agents = fleet::start(&coordinator, 1);
     let (folder, example) =
         (coordinator.folder.path(), repository("examples/ci/github-actions.yaml"));
     let workflow: Value =
         serde_saphyr::from_str(&std::fs::read_to_string(example).unwrap()).unwrap();
+    for (user, role) in [("plan", "planner"), ("apply", "admin")] {
+        coordinator.drover(&["user", "add", user, "--role", role, "--ttl", "1y"]).ok();
+    }
     let job = |name: &str, spec: &str| {
+        let output = std::fs::read_to_string(folder.join("output")).unwrap_or_default();
         std::fs::write(folder.join("cluster.yaml"), spec).unwrap();
         let path = format!(
             "{}:{}",
@@ -137,8 +141,10 @@ fn the_example_job_plans_without_changing_and_then_applies() {
         ]);
         bash.env(
             "CREDENTIALS",
-            std::fs::read_to_string(coordinator.data().join("admin.yaml")).unwrap(),
+            std::fs::read_to_string(folder.join(format!("{name}.yaml"))).unwrap(),
         );
+        bash.env("DIGEST", output.trim().trim_start_matches("digest="))
+            .env("GITHUB_OUTPUT", "output");
         run(
             bash.current_dir(folder)
                 .env("PATH", path)
@@ -154,6 +160,8 @@ fn the_example_job_plans_without_changing_and_then_applies() {
     );
     assert_eq!(agents[0].label("a"), None);
     job("plan", "kind: Pod").exits(2);
+    assert_eq!(agents[0].host.checks.load(Ordering::SeqCst), 0);
+    job("apply", &fleet::spec("labels: {a: c}")).exits(1).says(&["not the plan that was reviewed"]);
     job("apply", &spec).ok();
     assert_eq!(agents[0].label("a").unwrap(), "b");
 }

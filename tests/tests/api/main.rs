@@ -15,8 +15,10 @@ mod limits;
 mod metrics;
 mod mishaps;
 mod misuse;
+mod on_call;
 mod operations;
 mod overload;
+mod roles;
 
 use drover_proto::channel::{Patience, dial};
 use drover_proto::credentials::Credentials;

@@ -78,8 +78,8 @@ fn a_workload_or_an_api_service_must_be_available() {
 }
 
 #[test]
-fn a_node_that_fails_in_the_soak_or_after_its_turn_stops_the_rollout() {
-    let cluster = Cluster::with(&TWO);
+fn a_canary_that_fails_rolls_back_and_later_only_a_second_loss_pauses() {
+    let cluster = Cluster::with(&crate::THREE);
     let other = lab::invocation("n2");
     let apply = cluster.start_apply(&cluster.spec(&max_pods(50), "soak: 2m"));
     cluster.await_status(&["n1: soaks"]);
@@ -87,29 +87,43 @@ fn a_node_that_fails_in_the_soak_or_after_its_turn_stops_the_rollout() {
     apply.wait().exits(1).says(&["rolled back: n1: its kubelet died after the change"]);
     assert_eq!((lab::invocation("n2"), &kube::configz("n1")["maxPods"]), (other, &json!(110)));
 
-    // n2 is away, so the rollout is still open long after n1's turn.
-    on("n2", "systemctl stop drover-agent");
+    // n3 is held, so the rollout is still open long after the others' turns.
+    cluster.drover(&["node", "hold", "n3"]).ok();
     let apply = cluster.start_apply(&cluster.spec(&max_pods(51), "maxUnavailable: 2"));
-    cluster.await_status(&["n2: waits for its agent"]);
+    cluster.await_status(&["2 in sync", "n3: waits for its hold"]);
     on("n1", "systemctl stop kubelet");
-    apply.wait().exits(1).says(&["rolled back: n1: after the change, its kubelet is down"]);
-    assert_eq!(kube::configz("n1")["maxPods"], 110);
+    eventually("the loss is noted", 30, || cluster.log().contains("a second such node pauses"));
+    assert_eq!(cluster.json("status")["phase"], "running");
+    on("n2", "systemctl stop kubelet");
+    apply
+        .wait()
+        .exits(1)
+        .says(&["paused: n2: after the change, its kubelet is down, and n1 was lost too"]);
+}
+
+fn crash(pod: &str) {
+    let status = || kube::get(&["pod", pod])["status"]["containerStatuses"][0].clone();
+    let container = status()["containerID"].as_str().unwrap().replace("containerd://", "");
+    on("n1", &format!("ctr --namespace k8s.io tasks kill --signal KILL {container}"));
+    eventually("it has restarted", 30, || status()["restartCount"] == 1);
 }
 
 #[test]
-fn pods_must_survive_the_restart_and_may_blink() {
+fn pods_may_blink_and_one_may_crash_but_two_are_the_changes_doing() {
     let cluster = Cluster::with(&["n1"]);
     let probed = json!({"name": "main", "image": kube::IMAGE, "readinessProbe": {"exec": {"command": ["true"]}, "periodSeconds": 1}});
     kube::bare_pod("app", json!({"nodeName": "n1", "containers": [probed]}));
-    cluster.apply(&cluster.spec(&max_pods(50), "soak: 3s")).ok();
+    for name in ["db", "cache"] {
+        kube::bare_pod(name, json!({"nodeName": "n1"}));
+    }
+    let apply = cluster.start_apply(&cluster.spec(&max_pods(50), "soak: 8s"));
+    cluster.await_status(&["n1: soaks"]);
+    crash("cache");
+    apply.wait().ok();
 
     let apply = cluster.start_apply(&cluster.spec(&max_pods(51), "soak: 2m"));
     cluster.await_status(&["n1: soaks"]);
-    let container = kube::get(&["pod", "app"])["status"]["containerStatuses"][0]["containerID"]
-        .as_str()
-        .unwrap()
-        .replace("containerd://", "");
-    on("n1", &format!("ctr --namespace k8s.io tasks kill --signal KILL {container}"));
+    ["app", "db"].into_iter().for_each(crash);
     apply.wait().exits(1).says(&["rolled back", "a container of pod shop/app restarted"]);
     assert!(lab::runs_with("n1", "--max-pods=50"));
 }

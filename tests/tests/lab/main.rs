@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod beside;
 mod cloud_init;
 mod control_plane;
 mod disks;
@@ -17,6 +18,7 @@ mod kubelet;
 mod labels;
 mod main_job;
 mod mounts;
+mod on_call;
 mod operations;
 mod order;
 mod ownership;

@@ -143,6 +143,8 @@ async fn check_settings(
                     .extend((!loads_some).then(|| format!("this kernel has no sysctl {name}")));
             }
             HostSetting::Sysctl(Sysctl { name, .. }) => {
+                let now = crate::sys::reading::value(knob(name));
+                result.in_force.insert(setting.name(), now.replace('\t', " "));
                 let refusal = access(&knob(name), AccessFlags::W_OK).err();
                 result.problems.extend(
                     refusal.map(|why| format!("the sysctl {name} cannot be set here ({why})")),

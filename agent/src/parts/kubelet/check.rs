@@ -5,7 +5,7 @@ use std::path::Path;
 
 use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
-use drover_spec::kubelet::{hidden_fields, removed_in, rules_between, unforeseeable};
+use drover_spec::kubelet::{hidden_fields, in_force, removed_in, rules_between, unforeseeable};
 use drover_spec::quantity::format_bytes;
 use drover_spec::{Disruption, KubeletSettings, NodeConfig, Rule, diff};
 use serde_json::Value;
@@ -93,6 +93,7 @@ impl KubeletManager {
         let before =
             present.effective(present.foreign_files().as_ref().unwrap_or(&foreign), &from.kubelet);
         let after = install.effective(&foreign, ours);
+        result.in_force.extend(in_force(&before, &present.flags, from, to));
         let outlook = Outlook { from, to, preview, unit, install, foreign, after, before };
         let reads_new_files = outlook.weigh_files(result);
         self.check_restart(&outlook, changes || reads_new_files, runtime, result).await

@@ -1,4 +1,4 @@
-//! The calls of systemd's manager that Drover makes.
+//! The calls of systemd's manager, and of logind's, that Drover makes.
 
 use zbus::wire::OwnedObjectPath;
 
@@ -26,6 +26,9 @@ pub trait Manager {
     fn reload(&self) -> zbus::Result<()>;
     fn subscribe(&self) -> zbus::Result<()>;
 
+    #[zbus(property)]
+    fn system_state(&self) -> zbus::Result<String>;
+
     #[zbus(signal)]
     fn job_removed(
         &self,
@@ -34,4 +37,13 @@ pub trait Manager {
         unit: String,
         result: String,
     ) -> zbus::Result<()>;
+}
+
+#[zbus::proxy(
+    interface = "org.freedesktop.login1.Manager",
+    default_service = "org.freedesktop.login1",
+    default_path = "/org/freedesktop/login1"
+)]
+pub trait Login {
+    fn reboot(&self, interactive: bool) -> zbus::Result<()>;
 }

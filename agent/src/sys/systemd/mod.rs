@@ -18,11 +18,12 @@ use zbus::names::InterfaceName;
 use zbus::proxy::CacheProperties;
 use zbus::wire::{OwnedObjectPath, OwnedVariant};
 
-use self::manager::ManagerProxy;
+use self::manager::{LoginProxy, ManagerProxy};
 use super::error::HostError;
 use super::program;
 
 const SERVICE: &str = "org.freedesktop.systemd1";
+const LOGIND: &str = "systemd-logind.service";
 const RUNTIME_UNITS: &str = "/run/systemd/system";
 const ROOTS: [&str; 4] =
     ["/etc/systemd", "/lib/systemd", "/usr/lib/systemd", "/usr/local/lib/systemd"];
@@ -199,9 +200,20 @@ impl Systemd {
         Ok(())
     }
 
+    /// Only logind tells the kubelet of a shutdown, and waits out its `shutdownGracePeriod`.
     pub async fn reboot(&self) -> Result<(), HostError> {
-        self.manager.start_unit("reboot.target", "replace-irreversibly").await?;
-        Ok(())
+        if self.unit(LOGIND).await?.is_none() {
+            self.manager.start_unit("reboot.target", "replace-irreversibly").await?;
+            return Ok(());
+        }
+        let login = LoginProxy::builder(self.manager.inner().connection());
+        let login = login.cache_properties(CacheProperties::No).build().await?;
+        let refused = |error| HostError::Refused(format!("logind does not reboot: {error}"));
+        login.reboot(false).await.map_err(refused)
+    }
+
+    pub async fn is_shutting_down(&self) -> bool {
+        self.manager.system_state().await.is_ok_and(|state| state == "stopping")
     }
 
     pub async fn reload_for(&self, changed: &[PathBuf]) -> Result<(), HostError> {

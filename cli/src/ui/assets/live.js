@@ -16,32 +16,70 @@ function patch(shown, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
-  const before = [...shown.childNodes];
-  const after = [...fresh.childNodes];
-  for (const surplus of before.slice(after.length)) surplus.remove();
-  after.forEach((next, at) => {
-    const old = before[at];
-    if (!old) shown.append(next);
-    else if (old instanceof Element && next instanceof Element && isSamePart(old, next)) {
-      patch(old, next);
-    } else if (!old.isEqualNode(next)) old.replaceWith(next);
-  });
+  const kept = pairUp([...shown.childNodes], [...fresh.childNodes]);
+  const staying = new Set(kept.values());
+  for (const old of [...shown.childNodes]) if (!staying.has(old)) old.remove();
+  let place = shown.firstChild;
+  for (const next of [...fresh.childNodes]) {
+    const old = kept.get(next);
+    if (!old) {
+      shown.insertBefore(next, place);
+      continue;
+    }
+    place = old.nextSibling;
+    if (old instanceof Element && next instanceof Element) patch(old, next);
+    else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
+  }
 }
 
 /**
- * @param {Element} one
- * @param {Element} other
- * @returns {boolean}
+ * For each fresh node, the shown one that is the same thing. None has to move, since that would cost it the focus.
+ * @param {ChildNode[]} shown
+ * @param {ChildNode[]} fresh
+ * @returns {Map<ChildNode, ChildNode>}
  */
-function isSamePart(one, other) {
-  return one.tagName === other.tagName && one.id === other.id;
+function pairUp(shown, fresh) {
+  /** @type {Map<string, number[]>} */
+  const places = new Map();
+  shown.forEach((node, at) => {
+    const key = keyOf(node);
+    if (!places.get(key)?.push(at)) places.set(key, [at]);
+  });
+  const focused = shown.findIndex((node) => node.contains(document.activeElement));
+  const focusedKey = focused < 0 ? "" : keyOf(shown[focused]);
+  const isUnique = places.get(focusedKey)?.length === 1;
+  const focusGoesTo = isUnique ? fresh.findIndex((node) => keyOf(node) === focusedKey) : -1;
+  const pairs = new Map();
+  let last = -1;
+  fresh.forEach((node, at) => {
+    const limit = at < focusGoesTo ? focused : shown.length;
+    const found = places.get(keyOf(node))?.find((place) => place > last && place < limit);
+    if (found === undefined) return;
+    pairs.set(node, shown[found]);
+    last = found;
+  });
+  return pairs;
 }
 
+/**
+ * A link never becomes another link, so Enter goes where the focus was put.
+ * @param {ChildNode} node
+ * @returns {string}
+ */
+function keyOf(node) {
+  if (!(node instanceof Element)) return "";
+  const name = node.getAttribute("data-key") ?? node.querySelector(":scope > a")?.getAttribute("href");
+  return [node.tagName, node.id, name, node.getAttribute("href")].join(" ");
+}
+
+let isLive = true;
 let lastText = "";
 
 /** @returns {Promise<string>} Why the page is out of date, or nothing. */
 async function refresh() {
-  const options = { headers: { "X-Drover-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) };
+  const headers = new Headers();
+  if (document.querySelector("#disks[data-loaded-once]")) headers.set("X-Drover-Has-Disks", "1");
+  const options = { headers, signal: AbortSignal.timeout(PATIENCE_MS) };
   const answer = await fetch(location.href, options);
   const text = await answer.text();
   if (answer.ok && text === lastText) return "";
@@ -54,6 +92,7 @@ async function refresh() {
     if (shown && fresh) patch(shown, fresh);
   }
   lastText = text;
+  isLive = page.querySelector("script") !== null;
   return "";
 }
 
@@ -66,7 +105,7 @@ async function keepCurrent() {
     if (banner.textContent !== notice) banner.textContent = notice;
   }
   // A large fleet is asked for less often, which spares both the coordinator and the browser.
-  setTimeout(keepCurrent, Math.max(SHORTEST_PAUSE_MS, 3 * (performance.now() - began)));
+  if (isLive) setTimeout(keepCurrent, Math.max(SHORTEST_PAUSE_MS, 3 * (performance.now() - began)));
 }
 
 /** @param {KeyboardEvent} event */

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_engine::message::Version;
-use drover_engine::planner::Management;
+use drover_engine::planner::{Management, Stage};
 use drover_spec::{ChosenDisk, Cluster, Digest, Placement};
 
 use super::intent::Intent;
 use crate::state::Fleet;
 use crate::state::assess::storage::{chosen, name_blank_disks};
 use crate::state::goal::Resolver;
+use crate::state::node::Node;
 use crate::state::session::Answer;
 
 /// Where an intent puts one enrolled node.
@@ -23,6 +24,8 @@ pub struct Aim {
     /// Its selectors may find other disks than it has, so it is asked even if nothing else changes.
     pub may_choose: bool,
     pub adopted: bool,
+    /// Its pool is left out, so it keeps this in place of what the spec says.
+    pub keeps: Option<Version>,
 }
 
 impl Aim {
@@ -46,6 +49,13 @@ pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
     for name in &fleet.nodes.keys().cloned().collect::<Vec<_>>() {
         let resolved = fleet.resolve(&mut resolver, name);
         let record = fleet.nodes[name].record();
+        let (at, have) = (governing.place(name, record), record.state.have.config);
+        if !intent.reaches(at.map(|it| it.pool)) {
+            let keeps = resolved.and_then(|it| kept_instead(fleet, &fleet.nodes[name], it));
+            let name = name.clone();
+            aims.push(Aim { name, at, want: None, have, may_choose: false, adopted: false, keeps });
+            continue;
+        }
         let followed_before = match record.management {
             Management::Managed { since, .. } => {
                 since > completed.revision || completed.place(name, record).is_some()
@@ -62,15 +72,26 @@ pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
         let config = want.and_then(|want| fleet.configs().get(&want.config));
         aims.push(Aim {
             name: name.clone(),
-            at: governing.place(name, record),
+            at,
             want,
-            have: record.state.have.config,
+            have,
+            keeps: None,
             may_choose: matches!(intent, Intent::Spec { .. })
                 && config.is_some_and(|it| it.selects_disks()),
             adopted,
         });
     }
     aims
+}
+
+/// `None` if the node has what the spec says already, or does not follow it.
+fn kept_instead(fleet: &Fleet, node: &Node, resolved: Version) -> Option<Version> {
+    let (rollout, have) = (fleet.rollout(), node.record().state.have);
+    // One that is behind still catches up with a completed revision, but not with one that is superseded.
+    let is_proved = !rollout.is_open() || !rollout.is_forward();
+    let kept = node.goal().want.filter(|_| is_proved).unwrap_or(have);
+    let follows = matches!(node.record().management, Management::Managed { .. });
+    (follows && [have, kept].iter().any(|it| it.config != resolved.config)).then_some(kept)
 }
 
 /// Puts the disks that the agents have chosen into the aims. Returns whether any differ from before.
@@ -98,7 +119,8 @@ pub fn choose_disks(
 /// A node that no pool has keeps its settings, and so its disks.
 pub fn disks_after(fleet: &Fleet, aims: &[Aim]) -> HashMap<String, Vec<ChosenDisk>> {
     let of_node = |aim: &Aim| {
-        let config = fleet.configs().get(&aim.want.map_or(aim.have, |want| want.config))?;
+        let config =
+            fleet.configs().get(&aim.want.or(aim.keeps).map_or(aim.have, |want| want.config))?;
         (!config.disks.is_empty()).then(|| (aim.name.clone(), config.disks.clone()))
     };
     aims.iter().filter_map(of_node).collect()
@@ -123,4 +145,20 @@ pub fn chosen_twice(fleet: &Fleet, aims: &[Aim]) -> Vec<String> {
         }
     }
     refusals
+}
+
+/// Such a node would finish its trial, and then be disturbed again to go back.
+pub fn left_in_mid_trial(fleet: &Fleet, aims: &[Aim]) -> Option<String> {
+    let is_on_trial = |aim: &&Aim| {
+        let state = &fleet.nodes[&aim.name].record().state;
+        let to = state
+            .job()
+            .filter(|_| state.stage().is_some_and(Stage::is_trial))
+            .map(|it| it.to.config);
+        aim.keeps.zip(to).is_some_and(|(kept, to)| kept.config != to)
+    };
+    let name = &aims.iter().find(is_on_trial)?.name;
+    Some(format!(
+        "{name}, of another pool, is on trial; run `drover rollout pause`, and let that end first"
+    ))
 }

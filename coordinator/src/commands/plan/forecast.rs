@@ -3,13 +3,14 @@
 use drover_proto::v1;
 use kube::api::Api;
 
-use super::survey::Survey;
+use super::rows::Pods;
 use crate::kubernetes::budgets::Budgets;
 use crate::kubernetes::{Kubernetes, describe};
 
 pub async fn complete(
     kubernetes: Option<&Kubernetes>,
-    Survey { mut plan, evictions, .. }: Survey,
+    mut plan: v1::Plan,
+    evictions: &[Pods],
 ) -> v1::Plan {
     let Some(kubernetes) = kubernetes else { return plan };
     if evictions.iter().any(|pods| !pods.is_empty()) {
@@ -17,7 +18,7 @@ pub async fn complete(
             Ok(budgets) => plan
                 .nodes
                 .iter_mut()
-                .zip(&evictions)
+                .zip(evictions)
                 .for_each(|(node, it)| node.budgets = budgets.holding(it)),
             Err(error) => plan
                 .warnings

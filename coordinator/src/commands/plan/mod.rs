@@ -2,13 +2,14 @@
 
 pub mod aims;
 mod file_diffs;
-mod forecast;
+pub mod forecast;
 pub mod intent;
 mod order;
 mod outdated;
 pub mod remarks;
 pub mod review;
 pub mod rows;
+mod scope;
 mod spec_changes;
 mod survey;
 
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use drover_engine::operation::Work;
 use drover_engine::planner::{Management, RolloutState, Skip};
+use drover_proto::credentials::Role;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::{Problem, Source};
@@ -33,33 +35,46 @@ use crate::state::records::{Commit, Outcome, Revision};
 use crate::state::session::Answer;
 use crate::term::Coordinator;
 use crate::term::view::VIEW_PATIENCE;
+use crate::trust::caller::Caller;
 
-const CHECK_PATIENCE: Duration = Duration::from_secs(30);
+pub const CHECK_PATIENCE: Duration = Duration::from_secs(30);
 /// An apply that follows its plan at once does not ask every agent twice.
 const CHECK_REUSE: Duration = Duration::from_secs(10);
 
+/// What only a node can tell, and so a planner's plan does not.
+const LEFT_TO_APPLY: [&str; 4] = [
+    "whether each node's kubelet, kernel and runtime accept the settings",
+    "whether the running pods still fit, or need a drain",
+    "which disks the mounts would choose or format",
+    "whether the proof's pod can run",
+];
+
 impl Coordinator {
-    pub async fn plan(&self, actor: &str, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
-        let author = author(actor, &proposal.user);
-        let (intent, survey, fleet) = self.survey(&proposal, &author, Duration::ZERO).await?;
+    pub async fn plan(&self, caller: &Caller, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
+        let (intent, survey, fleet) = self.survey(caller, &proposal, Duration::ZERO).await?;
         drop((intent, fleet));
-        Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), survey).await)
+        let Survey { mut plan, evictions, .. } = survey;
+        if caller.role == Role::Planner && plan.has_changes {
+            plan.left_to_apply = LEFT_TO_APPLY.map(Into::into).into();
+        }
+        Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), plan, &evictions).await)
     }
 
     pub async fn apply(
         &self,
-        actor: &str,
+        caller: &Caller,
         request: v1::ApplyRequest,
     ) -> Result<v1::ApplyResponse, Error> {
-        let proposal = request.proposal.clone().unwrap_or_default();
-        let author = author(actor, &request.user);
-        let (intent, survey, mut fleet) = self.survey(&proposal, &author, CHECK_REUSE).await?;
+        let mut proposal = request.proposal.clone().unwrap_or_default();
+        proposal.user.clone_from(&request.user);
+        let author = author(&caller.name, &request.user);
+        let (intent, survey, mut fleet) = self.survey(caller, &proposal, CHECK_REUSE).await?;
         check_acceptable(&survey.plan, &request)?;
         let last_event = fleet.last_event();
         if survey.plan.has_changes {
             let commit = proposal.commit.as_ref().and_then(Commit::of);
             let origin = Origin { author, note: one_line(request.note.trim()), commit };
-            let batch = start(&fleet, intent, &survey, origin);
+            let batch = start(&fleet, caller, intent, &survey, origin);
             fleet.commit(batch).await?;
             fleet.forget_planned_configs();
             let unused = fleet.unused_configs();
@@ -79,16 +94,24 @@ impl Coordinator {
     /// Returns with the fleet still locked, so that an apply stores exactly what was surveyed.
     async fn survey(
         &self,
+        caller: &Caller,
         proposal: &v1::Proposal,
-        author: &str,
         reuse: Duration,
     ) -> Result<(Intent, Survey, Writing<'_>), Error> {
         let base = self.fleet.lock().await.rollout().revision;
-        let intent = self.intent(proposal).await?;
-        if matches!(&intent, Intent::Spec { cluster, .. } if cluster.selects_disks()) {
-            self.look_at_all_disks().await;
+        let author = &author(&caller.name, &proposal.user);
+        let intent = self.intent(caller, proposal).await?;
+        // Before any node sees the caller's input.
+        scope::authorize(&*self.fleet.lock().await, caller, &intent)?;
+        let mut answers = HashMap::new();
+        if caller.role == Role::Planner {
+            self.fleet.lock().await.forget_planned_configs();
+        } else {
+            if matches!(&intent, Intent::Spec { cluster, .. } if cluster.selects_disks()) {
+                self.look_at_all_disks().await;
+            }
+            answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         }
-        let mut answers = survey::ask_agents(&mut *self.fleet.lock().await, &intent, reuse);
         let deadline = Instant::now() + CHECK_PATIENCE;
         let checks = async {
             for answer in answers.values_mut() {
@@ -108,6 +131,7 @@ impl Coordinator {
         if fleet.rollout().revision != base {
             return Err(stale(base, fleet.rollout().revision));
         }
+        scope::authorize(&fleet, caller, &intent)?;
         let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
         if let Intent::Spec { cluster, copy_of, .. } = &intent {
             if survey.plan.has_changes && copy_of.is_none() && !proposal.overwrite {
@@ -145,7 +169,7 @@ impl Coordinator {
         .await
     }
 
-    async fn intent(&self, proposal: &v1::Proposal) -> Result<Intent, Error> {
+    async fn intent(&self, caller: &Caller, proposal: &v1::Proposal) -> Result<Intent, Error> {
         let (sources, copy_of) = if proposal.rollback {
             let fleet = self.fleet.lock().await;
             let Some(revision) = rollback_target(&fleet, proposal.revision)? else {
@@ -163,9 +187,12 @@ impl Coordinator {
             )
         };
         let fleet = self.fleet.lock().await;
-        let (secrets, renewal) = (fleet.newest_secrets(), fleet.cluster_record().renewal);
+        let (secrets, renewal) =
+            (scope::secret_versions(&fleet, caller), fleet.cluster_record().renewal);
         let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
+        let only = scope::pools(&fleet, caller, proposal)?;
         drop(fleet);
+        let (asked_for, ignores_windows) = (proposal.pools.clone(), proposal.now);
         // The way back to a revision stays open, whatever newer rules say of it.
         let load = move |sources: &[Source]| match copy_of {
             Some(_) => drover_spec::load_stored(sources),
@@ -176,6 +203,9 @@ impl Coordinator {
                 if let Some(own) = own_name.filter(|it| *it != cluster.name) {
                     return Err(for_another_cluster(&cluster.name, &own));
                 }
+                if let Some(name) = asked_for.iter().find(|it| cluster.pool(it).is_none()) {
+                    return Err(Error::Invalid(format!("the spec has no pool named {name:?}")));
+                }
                 cluster.pin_secrets(&secrets);
                 cluster.pin_renewal(renewal);
                 Ok(Intent::Spec {
@@ -183,6 +213,8 @@ impl Coordinator {
                     cluster: Arc::new(cluster),
                     sources,
                     copy_of,
+                    only,
+                    ignores_windows,
                 })
             }
             Err(problems) => {
@@ -252,7 +284,8 @@ fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), E
     if !request.expect.is_empty() && request.expect != plan.digest {
         let now = &plan.digest;
         return Err(Error::Refused(format!(
-            "this is not the plan that was reviewed: its digest is {now}; review it again"
+            "this is not the plan that was reviewed: its digest is {now}, since the spec, the revision in force, \
+             or what the nodes must go through is another; review it again"
         )));
     }
     if request.expect.is_empty() && plan.nodes.iter().any(|node| !node.formats.is_empty()) {
@@ -281,16 +314,17 @@ struct Origin {
     commit: Option<Commit>,
 }
 
-fn start(fleet: &Fleet, intent: Intent, survey: &Survey, origin: Origin) -> Batch {
+fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin: Origin) -> Batch {
     let Origin { author, note, commit } = origin;
     let because = if note.is_empty() { String::new() } else { format!(": {note}") };
     let (mut batch, current) = (Batch::default(), fleet.rollout());
     // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
     let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
-    for operation in fleet.operations.open().filter(|it| it.paused && holds_nodes(&it.work)) {
+    let paused = fleet.operations.open().filter(|it| it.paused && holds_nodes(&it.work));
+    for operation in paused.filter(|it| super::operations::may_steer(fleet, caller, it)) {
         fleet.update_operation(&mut batch, operation.resumed(current.revision, now()));
     }
-    let Intent::Spec { sources, cluster, meaning, copy_of } = intent else {
+    let Intent::Spec { sources, cluster, meaning, copy_of, only, ignores_windows } = intent else {
         let mut rollout = current.clone();
         rollout.turn_back(format!("rolled back by {author}{because}"), false, now());
         batch.note(&author, "", &format!("is rolling revision {} back", rollout.revision));
@@ -309,31 +343,48 @@ fn start(fleet: &Fleet, intent: Intent, survey: &Survey, origin: Origin) -> Batc
         batch.revisions.insert(previous.number, Revision { outcome, ..previous.clone() });
     }
     let copied = copy_of.map(|copied| format!(", a copy of revision {copied}")).unwrap_or_default();
+    let pools = only
+        .as_ref()
+        .map(|it| format!(" to {}", some_of(&Vec::from_iter(it), 5)))
+        .unwrap_or_default();
+    let hurry = if ignores_windows { " outside the windows" } else { "" };
     batch.note(
         &author,
         "",
         &format!(
-            "applied revision {number}{copied}, which changes {} node(s){because}",
+            "applied revision {number}{pools}{hurry}{copied}, which changes {} node(s){because}",
             survey.plan.nodes.len()
         ),
     );
     fleet.keep_enrolled_hardware(&mut batch);
     fleet.add_revision(sources, cluster, meaning, author, &mut batch);
+    if let Some(rollout) = &mut batch.rollout {
+        rollout.ignores_windows = ignores_windows;
+        rollout.confined_to = caller.pools().cloned();
+    }
     if let Some(revision) = batch.revisions.get_mut(&number) {
         let of_original = || fleet.revisions().get(&copy_of?)?.commit.clone();
         revision.commit = commit.or_else(of_original);
         revision.note = note;
+        revision.only = only;
+        revision.reached = Some(survey.plan.nodes.iter().map(|it| it.pool.clone()).collect());
     }
     for (name, node) in &fleet.nodes {
         let mut record = node.record().clone();
-        if survey.adopted.contains(name) {
+        let left_out = survey.left_out.get(name);
+        if let Some(&Some(had)) = left_out {
+            record.kept_secrets = fleet.granted_secrets(name, node, &fleet.config(had.config));
+            record.management = Management::Managed { since: number + 1, had };
+        } else if survey.adopted.contains(name) {
+            record.kept_secrets.clear();
             record.management = Management::Managed { since: number, had: record.state.have };
         } else if record.management == Management::Held {
             record.management = Management::Waiting;
         }
         let disks = survey.disks.get(name).map_or(&[][..], Vec::as_slice);
         record.disks.set(number, disks, current.last_completed());
-        record.state.skip = record.state.skip.filter(|skip| *skip == Skip::UntilBack);
+        record.state.skip =
+            record.state.skip.filter(|skip| *skip == Skip::UntilBack || left_out.is_some());
         batch.nodes.extend((record != *node.record()).then(|| (name.clone(), Some(record))));
     }
     batch

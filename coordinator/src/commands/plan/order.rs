@@ -67,7 +67,7 @@ fn foresee_pool(
             pool: 0,
             zone: row.map_or("", |it| &it.node.zone),
             want: aim.want,
-            maintenance: is_listed || fleet.operations.keeps_drained(&aim.name),
+            maintenance: is_listed || fleet.keeps_drained(&aim.name),
             paused: false,
             state: &record.state,
             seen,

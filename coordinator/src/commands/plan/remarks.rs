@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 
 use drover_engine::planner::Skip;
+use drover_proto::text::some_of;
 use drover_proto::v1;
 use drover_spec::{Cluster, Placement};
 
 use super::aims::Aim;
+use super::rows::Departures;
 use crate::kubernetes::{CONTROL_PLANE_LABEL, WITHOUT_ACCESS};
 use crate::state::Fleet;
 use crate::state::goal::policy_of;
@@ -38,7 +40,13 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
         plan.warnings.extend(node.record().seeded_from.filter(|_| aim.adopted).map(|address| {
             format!("{name} came by network boot, from {address}, and gets its secrets with this apply; be sure that it is your machine")
         }));
-        match (node.goal().maintenance, spec.maintenance.covers(&identity)) {
+        if aim.change().is_some() && node.is_held() {
+            plan.warnings.push(format!("{name} is held, and changes only after that"));
+        } else if let Some(tool) = node.seen.taken_by().filter(|_| aim.change().is_some()) {
+            plan.warnings.push(format!("{name} is taken by {tool}, and changes only after that"));
+        }
+        let is_to_be_empty = spec.maintenance.covers(&identity) || fleet.keeps_drained(name);
+        match (node.goal().maintenance, is_to_be_empty) {
             (false, true) => plan.warnings.push(entering_maintenance(fleet, spec, aim)),
             (true, false) => plan
                 .warnings
@@ -64,15 +72,16 @@ fn entering_maintenance(fleet: &Fleet, spec: &Cluster, aim: &Aim) -> String {
     let policy = policy_of(Some(spec), aim.at.map(|at| at.pool));
     let pods =
         fleet.observed.cluster.as_ref().map(|cache| cache.pods(&aim.name)).unwrap_or_default();
-    let moving = pods.iter().filter(|pod| pod.is_evicted_by_drain() && pod.is_active());
+    let departures = Departures::of(&pods, &policy.drain);
     let blockers: Vec<_> =
-        moving.clone().filter_map(|pod| pod.blocks_drain(&policy.drain)).collect();
-    let detail = match moving.map(|pod| pod.id()).collect::<Vec<_>>() {
-        _ if !blockers.is_empty() => {
-            format!(", but not drained: {}", drover_proto::text::some_of(&blockers, 5))
-        }
-        evicted if evicted.is_empty() => String::new(),
-        evicted => format!(" and drained of {}", drover_proto::text::some_of(&evicted, 5)),
+        departures.evicted.iter().filter_map(|pod| pod.blocks_drain(&policy.drain)).collect();
+    let v1::NodePlan { evictions, awaited_pods, .. } = departures.describe();
+    let parts = match blockers.is_empty() {
+        true => vec![(" and drained of", evictions), (", and waits for the end of", awaited_pods)],
+        false => vec![(", but not drained:", blockers)],
     };
+    let parts = parts.iter().filter(|(_, names)| !names.is_empty());
+    let detail: String =
+        parts.map(|(words, names)| format!("{words} {}", some_of(names, 5))).collect();
     format!("{} enters maintenance: it is cordoned{detail}", aim.name)
 }

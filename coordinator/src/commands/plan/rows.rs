@@ -6,18 +6,48 @@ use std::sync::Arc;
 use drover_engine::impact::Impact;
 use drover_engine::planner::Assessment;
 use drover_proto::v1;
-use drover_spec::{Disruption, Gate, Pool, ProofSteps, Rule, TaintEffect};
+use drover_spec::{Disruption, DrainPolicy, Gate, Pool, ProofSteps, Rule, TaintEffect};
 
 use super::aims::Aim;
+use super::intent::Intent;
 use crate::kubernetes::ownership;
 use crate::kubernetes::pods::{Owner, Pod};
 use crate::state::assess::case::Case;
 use crate::state::session::Answer;
 use crate::state::{Fleet, assess, zone_of};
 
+pub type Pods = Vec<Arc<Pod>>;
+
+/// The pods that a drain has to see off.
+#[derive(Default)]
+pub struct Departures {
+    pub evicted: Pods,
+    awaited: Pods,
+}
+
+impl Departures {
+    pub fn of(pods: &[Arc<Pod>], policy: &DrainPolicy) -> Departures {
+        let leaving = pods.iter().filter(|it| it.is_evicted_by_drain() && it.is_active());
+        let (awaited, evicted) = leaving.cloned().partition(|it| it.is_awaited(policy));
+        Departures { evicted, awaited }
+    }
+
+    /// Only the lists of pods are filled in.
+    pub fn describe(&self) -> v1::NodePlan {
+        let ids = |pods: &Pods| pods.iter().map(|it| it.id()).collect();
+        v1::NodePlan {
+            evictions: ids(&self.evicted),
+            awaited_pods: ids(&self.awaited),
+            ..Default::default()
+        }
+    }
+}
+
 pub struct Row {
     pub pool: usize,
-    pub evictions: Vec<Arc<Pod>>,
+    pub evictions: Pods,
+    /// The higher of its class and the one that it has before its agent's check. A planner reviews the latter.
+    pub worst_class: Disruption,
     pub assessment: Assessment,
     pub node: v1::NodePlan,
     pub impact: Impact,
@@ -38,7 +68,17 @@ pub fn row(
     let impact = assess::impact(&case);
     let class = impact.class();
     let drains = class >= Disruption::Drain && !case.dormant;
-    let evictions: Vec<_> = case.evicted_by_drain().filter(|_| drains).cloned().collect();
+    let departures =
+        if drains { Departures::of(&case.pods, &policy.drain) } else { Departures::default() };
+    // Only where the node has a setting already can its check lower the class.
+    let may_be_lower =
+        checked.as_ref().is_some_and(|it| it.kubelet_unchanged || want.kubernetes.is_some());
+    let unchecked = || assess::impact(&Case::of(fleet, &aim.name, node, &want, None, pool)).class();
+    let worst_class = if may_be_lower { class.max(unchecked()) } else { class };
+    let in_force = |change: &drover_spec::Change| {
+        let value = checked.as_ref()?.in_force.get(&change.setting);
+        value.filter(|it| change.old.as_ref() != Some(it)).cloned()
+    };
     let deciding = impact.rules.iter().filter(|rule| rule.class() == class && rule.takes_slot());
     let live = case.node.map(|info| &info.labels);
     let node = v1::NodePlan {
@@ -51,6 +91,7 @@ pub fn row(
                 new: change.new.clone(),
                 disruption: change.rule.class().min(class).to_string(),
                 diff: Vec::new(),
+                in_force: in_force(change),
             })
             .collect(),
         pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
@@ -60,7 +101,6 @@ pub fn row(
             .and_then(|key| zone_of(key, live, Some(&want)))
             .unwrap_or_default(),
         reasons: deciding.map(|rule| format!("{}: {}", rule.what(), rule.why())).collect(),
-        evictions: evictions.iter().filter(|pod| pod.is_active()).map(|pod| pod.id()).collect(),
         blockers: impact.blockers.clone(),
         removed_daemon_pods: removed_daemon_pods(&case),
         unfit_pods: impact.unfit.clone(),
@@ -68,10 +108,11 @@ pub fn row(
         problems: impact.problems.clone(),
         notes: impact.notes.clone(),
         formats: checked.as_ref().map(|checked| checked.formats.clone()).unwrap_or_default(),
-        ..v1::NodePlan::default()
+        ..departures.describe()
     };
     let pool = aim.at.map_or(usize::MAX, |at| at.pool);
-    Some(Row { pool, evictions, assessment: impact.assessment(to), node, impact })
+    let evictions = departures.evicted;
+    Some(Row { pool, evictions, worst_class, assessment: impact.assessment(to), node, impact })
 }
 
 pub fn removed_daemon_pods(case: &Case<'_>) -> Vec<String> {
@@ -101,7 +142,7 @@ pub fn pool_plan(
     pool: &Pool,
     size: usize,
     rows: &[Row],
-    forward: bool,
+    intent: &Intent,
 ) -> v1::PoolPlan {
     let policy = &pool.rollout;
     let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
@@ -113,7 +154,7 @@ pub fn pool_plan(
             .all(|row| row.assessment.class == Disruption::Live && !row.assessment.slot),
         ..Default::default()
     };
-    if !forward {
+    if matches!(intent, Intent::TurnBack) {
         return plan;
     }
     let canaries = || rows.iter().filter(|row| row.node.canary);
@@ -132,7 +173,9 @@ pub fn pool_plan(
     }
     let zones: BTreeSet<_> = rows.iter().map(|row| &row.node.zone).collect();
     plan.zones = zones.into_iter().filter(|zone| !zone.is_empty()).cloned().collect();
-    if rows.iter().any(|row| row.assessment.class > Disruption::Live || row.assessment.formats) {
+    let keeps_windows =
+        |row: &Row| row.assessment.class > Disruption::Live || row.assessment.formats;
+    if rows.iter().any(keeps_windows) && !intent.ignores_windows() {
         plan.closed_until = policy
             .closed_until(jiff::Timestamp::now())
             .map(|at| at.to_string())
@@ -142,7 +185,6 @@ pub fn pool_plan(
     plan
 }
 
-/// With fewer than three control planes, etcd has no member to spare.
 pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Option<String> {
     let is_control = |pool: usize| pools.get(pool).is_some_and(Pool::is_control_plane);
     let is_member = |aim: &&Aim| {
@@ -158,9 +200,12 @@ pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Opti
                 || rules.contains(&Rule::Upgrade)
                 || rules.contains(&Rule::FolderMoved))
     };
-    let first = rows.iter().find(stops).filter(|_| members < 3)?;
-    Some(format!(
-        "with {members} control plane(s) there is none to spare, so the Kubernetes API can be away while {} changes; running pods go on",
-        first.node.name
+    outage_with(members, &rows.iter().find(stops)?.node.name)
+}
+
+/// With fewer than three control planes, etcd has no member to spare.
+pub fn outage_with(members: usize, node: &str) -> Option<String> {
+    (members < 3).then(|| format!(
+        "with {members} control plane(s) there is none to spare, so the Kubernetes API can be away while {node} changes; running pods go on"
     ))
 }

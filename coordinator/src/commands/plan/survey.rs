@@ -1,18 +1,17 @@
 //! Works out what an intent means for every node, from the fleet alone.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
+use drover_engine::message::Version;
 use drover_proto::v1;
 use drover_spec::{ChosenDisk, Digest, Gate, Pool};
 
-use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing};
+use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial};
 use super::intent::Intent;
 use super::remarks::describe_fleet;
-use super::rows::{Row, outage, pool_plan, row};
+use super::rows::{Pods, Row, outage, pool_plan, row};
 use super::{file_diffs, order, spec_changes};
-use crate::kubernetes::pods::Pod;
 use crate::state::Fleet;
 use crate::state::records::Outcome;
 use crate::state::session::Answer;
@@ -20,10 +19,12 @@ use crate::state::session::Answer;
 pub struct Survey {
     pub plan: v1::Plan,
     /// For each of the plan's nodes, the pods that its drain would evict.
-    pub evictions: Vec<Vec<Arc<Pod>>>,
+    pub evictions: Vec<Pods>,
     pub needs_proof_pod: bool,
     /// Nodes that start to follow the spec with this revision.
     pub adopted: HashSet<String>,
+    /// The nodes of pools that are left out, with what they keep where that is not what the spec says.
+    pub left_out: HashMap<String, Option<Version>>,
     /// Of the nodes that have any.
     pub disks: HashMap<String, Vec<ChosenDisk>>,
 }
@@ -68,13 +69,7 @@ pub(super) fn take(
     aims.iter().filter_map(|aim| aim.at).for_each(|at| sizes[at.pool] += 1);
     for rows in rows.chunk_by(|a, b| a.pool == b.pool) {
         if let Some((pool, size)) = pools.get(rows[0].pool).zip(sizes.get(rows[0].pool)) {
-            plan.pools.push(pool_plan(
-                fleet,
-                pool,
-                *size,
-                rows,
-                matches!(intent, Intent::Spec { .. }),
-            ));
+            plan.pools.push(pool_plan(fleet, pool, *size, rows, intent));
         }
     }
     if let Some(spec) = &spec {
@@ -86,17 +81,7 @@ pub(super) fn take(
         plan.warnings.extend(remarks.map(|remark| format!("{}: {remark}", aim.name)));
     }
     plan.refusals.extend(chosen_twice(fleet, &aims));
-    let what = match intent {
-        Intent::Spec { meaning, .. } => meaning.to_string(),
-        Intent::TurnBack => "back".to_owned(),
-    };
-    // By name, so that a node which goes offline between a plan and its apply makes no other plan of it.
-    let reviewed: BTreeSet<_> = rows
-        .iter()
-        .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.node.disruption))
-        .collect();
-    let reviewed = format!("{} {what}\n{}", plan.base_revision, String::from_iter(reviewed));
-    plan.digest = Digest::of(reviewed.as_bytes()).to_string();
+    plan.refusals.extend(left_in_mid_trial(fleet, &aims));
     plan.warnings.extend(outage(fleet, pools, &aims, &rows));
     let adopted: HashSet<_> =
         aims.iter().filter(|aim| aim.adopted).map(|aim| aim.name.clone()).collect();
@@ -107,6 +92,7 @@ pub(super) fn take(
             spec_changes::describe(fleet, cluster, &aims, &mut plan);
         }
     }
+    plan.digest = digest(intent, &plan, &rows).to_string();
     let stale = fleet.observed.cluster.as_ref().and_then(|it| it.surroundings.error.as_ref());
     plan.warnings.extend(
         stale
@@ -116,7 +102,28 @@ pub(super) fn take(
     let needs_proof_pod = rows.iter().any(|row| row.impact.proof.needs_pod());
     let (nodes, evictions) = rows.into_iter().map(|row| (row.node, row.evictions)).unzip();
     plan.nodes = nodes;
-    Survey { plan, evictions, needs_proof_pod, adopted, disks: disks_after(fleet, &aims) }
+    let left_out = aims.iter().filter(|aim| !intent.reaches(aim.at.map(|it| it.pool)));
+    let left_out = left_out.map(|aim| (aim.name.clone(), aim.keeps)).collect();
+    plan.deferred = aims.iter().filter(|it| it.keeps.is_some()).map(|it| it.name.clone()).collect();
+    if intent.ignores_windows() {
+        plan.warnings.push("with --now, it does not wait for a rollout window".into());
+    }
+    Survey { plan, evictions, needs_proof_pod, adopted, left_out, disks: disks_after(fleet, &aims) }
+}
+
+fn digest(intent: &Intent, plan: &v1::Plan, rows: &[Row]) -> Digest {
+    let what = match intent {
+        Intent::Spec { meaning, ignores_windows: true, .. } => format!("{meaning} now"),
+        Intent::Spec { meaning, .. } => meaning.to_string(),
+        Intent::TurnBack => "back".to_owned(),
+    };
+    let changed = rows
+        .iter()
+        .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.worst_class));
+    let drained = plan.entering_maintenance.iter().map(|name| format!("{name} maintenance\n"));
+    // By name, so that a node which goes offline between a plan and its apply makes no other plan of it.
+    let nodes = String::from_iter(BTreeSet::from_iter(changed.chain(drained)));
+    Digest::of(format!("{} {what}\n{nodes}", plan.base_revision).as_bytes())
 }
 
 /// Applying what is in force, or what is being rolled out already, does nothing.
@@ -127,7 +134,22 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
     };
     let is_current =
         fleet.revisions().get(&rollout.revision).is_some_and(|current| current.meaning == *meaning);
-    let under_way = rollout.is_open() && rollout.is_forward();
+    let is_aimed = |row: &Row| {
+        fleet.nodes[&row.node.name].goal().want.is_some_and(|it| it.config == row.assessment.to)
+    };
+    let hurries = intent.ignores_windows() && !rollout.ignores_windows;
+    // A pool that is asked for alone no longer waits for those before it.
+    let is_before = |node: &crate::state::node::Node| {
+        let is_due = |it: Version| {
+            it.revision == rollout.revision && it.config != node.record().state.have.config
+        };
+        !intent.reaches(node.goal().pool) && node.goal().want.is_some_and(is_due)
+    };
+    let under_way = is_current
+        && rollout.is_open()
+        && rollout.is_forward()
+        && rows.iter().all(is_aimed)
+        && (rows.is_empty() || !(hurries || fleet.nodes.values().any(is_before)));
     let on_hold = fleet.on_hold().next().is_some();
     let at_rest = Outcome::of(rollout) == Outcome::Completed && rows.is_empty() && !on_hold;
     !(is_current && adopted.is_empty() && (under_way || at_rest))
@@ -136,6 +158,7 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
 fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
     let mut refusals = BTreeSet::from_iter(fleet.outage());
     let Intent::Spec { meaning, cluster, .. } = intent else { return refusals };
+    refusals.extend(beside_the_pools(fleet, intent));
     let last_time = fleet.revisions().values().rev().find(|revision| revision.meaning == *meaning);
     let turning = |number| number == fleet.rollout().revision && !fleet.rollout().is_forward();
     if let Some(failed) =
@@ -161,4 +184,16 @@ fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
         refusals.insert("maintenance and all gates but http need Kubernetes access; start the coordinator with --kubeconfig".into());
     }
     refusals
+}
+
+/// What is for the whole cluster cannot be left for later.
+fn beside_the_pools(fleet: &Fleet, intent: &Intent) -> Option<String> {
+    let Intent::Spec { cluster, only: Some(_), .. } = intent else { return None };
+    let old = fleet.specs().get(&fleet.rollout().last_completed());
+    let is_same = old.and_then(|it| it.kubernetes.as_ref()) == cluster.kubernetes.as_ref()
+        && old.map_or(&[][..], |it| &it.api_services) == cluster.api_services;
+    (!is_same).then(|| {
+        "`kubernetes` and `apiServices` are for the whole cluster; change them without --pool"
+            .into()
+    })
 }

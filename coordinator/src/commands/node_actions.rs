@@ -1,0 +1,172 @@
+//! The plans of `node reboot`, `release`, `remove --reset` and `drain`.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use drover_engine::planner::Management;
+use drover_proto::v1::node_action::Action;
+use drover_proto::v1::{self};
+use drover_spec::{Disruption, NodeConfig, Placement};
+
+use super::operations::{nodes_to_reboot, reset};
+use super::plan::aims::Aim;
+use super::plan::rows::{self, Departures};
+use super::plan::{CHECK_PATIENCE, forecast};
+use crate::error::Error;
+use crate::state::Fleet;
+use crate::state::goal::policy_of;
+use crate::state::reach::beyond;
+use crate::state::session::Answer;
+use crate::term::Coordinator;
+use crate::term::view::VIEW_PATIENCE;
+use crate::trust::caller::Caller;
+
+/// A plan, and for each of its nodes the pods that it evicts.
+type Draft = (v1::Plan, Vec<rows::Pods>);
+
+impl Coordinator {
+    pub async fn plan_node_action(
+        &self,
+        caller: &Caller,
+        request: v1::NodeAction,
+    ) -> Result<v1::Plan, Error> {
+        let unknown = || Error::Invalid("the coordinator does not know this action".into());
+        let action = request.action.ok_or_else(unknown)?;
+        let mut answers = HashMap::new();
+        match (&action, caller.pools()) {
+            (Action::Release(_) | Action::Reset(_), Some(pools)) => {
+                return Err(beyond(pools, "it changes a pool's membership"));
+            }
+            (Action::Release(name), None) => {
+                answers.extend(self.check_release(name).await.map(|it| (name.clone(), it)))
+            }
+            (Action::Reset(_), None) => self.await_view(VIEW_PATIENCE).await,
+            (Action::Reboot(_) | Action::Drain(_), _) => {}
+        }
+        let fleet = self.fleet.lock().await;
+        let (mut plan, evictions) = match action {
+            Action::Reboot(request) => {
+                of_reboot(&fleet, &nodes_to_reboot(&fleet, caller, request)?)
+            }
+            Action::Release(name) => of_release(&fleet, &name, &answers)?,
+            Action::Reset(name) => of_reset(&fleet, &name)?,
+            Action::Drain(name) => {
+                fleet.node_for(caller, &name)?;
+                drained(
+                    &fleet,
+                    &[name],
+                    Disruption::Drain,
+                    "it stays empty until `drover node resume`",
+                )
+            }
+        };
+        plan.cluster = fleet.cluster_name().unwrap_or_default().into();
+        plan.has_changes = true;
+        plan.warnings.extend(fleet.outage());
+        for name in plan.nodes.iter().map(|it| &it.name) {
+            plan.offline.extend(fleet.nodes[name].session.is_none().then(|| name.clone()));
+        }
+        drop(fleet);
+        Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), plan, &evictions).await)
+    }
+
+    async fn check_release(&self, name: &str) -> Option<Answer> {
+        let empty = NodeConfig::default();
+        let mut fleet = self.fleet.lock().await;
+        let session = fleet.nodes.get_mut(name)?.session.as_mut()?;
+        let mut answer = session.check(empty.digest(), &empty, Duration::ZERO);
+        drop(fleet);
+        drop(
+            tokio::time::timeout(CHECK_PATIENCE, answer.wait_for(Option::is_some)).await.map(drop),
+        );
+        Some(answer)
+    }
+}
+
+fn drained(fleet: &Fleet, names: &[String], class: Disruption, why: &str) -> Draft {
+    let (mut plan, mut evictions) = (v1::Plan::default(), Vec::new());
+    for name in names {
+        let node = &fleet.nodes[name];
+        let policy = policy_of(fleet.governing_spec().map(|it| &**it), node.goal().pool).drain;
+        let pods = fleet.observed.cluster.as_ref().map(|it| it.pods(name)).unwrap_or_default();
+        let departures = Departures::of(&pods, &policy);
+        let blockers = departures.evicted.iter().filter_map(|it| it.blocks_drain(&policy));
+        plan.nodes.push(v1::NodePlan {
+            name: name.clone(),
+            pool: fleet.pool_of(node).map(|it| it.name.clone()).unwrap_or_default(),
+            disruption: class.to_string(),
+            reasons: vec![why.into()],
+            blockers: blockers.collect(),
+            ..departures.describe()
+        });
+        evictions.push(departures.evicted);
+    }
+    (plan, evictions)
+}
+
+fn of_reboot(fleet: &Fleet, names: &[String]) -> Draft {
+    let (mut plan, evictions) =
+        drained(fleet, names, Disruption::Reboot, "an operator asks for it");
+    let Some(pool) = names.first().and_then(|it| fleet.pool_of(&fleet.nodes[it])) else {
+        return (plan, evictions);
+    };
+    let is_member = |it: &&_| fleet.pool_of(it).is_some_and(|it| it.name == pool.name);
+    let size = fleet.nodes.values().filter(is_member).count();
+    let opening = pool.rollout.closed_until(jiff::Timestamp::now());
+    plan.pools.push(v1::PoolPlan {
+        name: pool.name.clone(),
+        max_unavailable: pool.budget(size).try_into().unwrap_or(u32::MAX),
+        closed_until: opening.map(|it| it.to_string()).unwrap_or_default(),
+        gates: pool.rollout.gates.iter().map(ToString::to_string).collect(),
+        ..Default::default()
+    });
+    if pool.is_control_plane() {
+        let is_plane = |it: &&_| fleet.pool_of(it).is_some_and(|it| it.is_control_plane());
+        let planes = fleet.nodes.values().filter(is_plane).count();
+        plan.warnings.extend(rows::outage_with(planes, &names[0]));
+    }
+    (plan, evictions)
+}
+
+fn of_release(
+    fleet: &Fleet,
+    name: &str,
+    answers: &HashMap<String, Answer>,
+) -> Result<Draft, Error> {
+    let node = fleet.node(name)?;
+    let aim = Aim {
+        name: name.into(),
+        at: node.goal().pool.map(|pool| Placement { pool, listed: None }),
+        want: Management::Released.want(None, None),
+        have: node.record().state.have.config,
+        may_choose: false,
+        adopted: false,
+        keeps: None,
+    };
+    let pools = fleet.governing_spec().map_or(&[][..], |it| &it.pools);
+    let row = rows::row(fleet, &aim, pools, answers);
+    let (nodes, evictions) = row.into_iter().map(|it| (it.node, it.evictions)).unzip();
+    let steps = vec![format!("leave {name} enrolled and alone, until an apply lists it")];
+    Ok((v1::Plan { nodes, steps, ..Default::default() }, evictions))
+}
+
+fn of_reset(fleet: &Fleet, name: &str) -> Result<Draft, Error> {
+    let is_under_way = fleet
+        .operations
+        .open()
+        .any(|it| matches!(&it.work, drover_engine::operation::Work::Reset(it) if it.node == name));
+    let is_control_plane = fleet.is_control_plane(fleet.node(name)?);
+    if !is_under_way {
+        reset(fleet, name)?;
+    }
+    let (mut plan, evictions) =
+        drained(fleet, &[name.into()], Disruption::Drain, "it leaves the cluster");
+    if is_control_plane {
+        plan.steps.push(format!(
+            "take {name} out of etcd, and delete its copy of the data and its snapshots"
+        ));
+    }
+    plan.steps.push(format!("run `kubeadm reset` on {name}"));
+    plan.steps.push("delete its Node, and revoke its agent".into());
+    Ok((plan, evictions))
+}
