@@ -71,11 +71,12 @@ async fn run(command: Command, global: &Global) -> Outcome {
             change::apply(global, change::proposal(&spec.file, options.retry, reach)?, &options)
                 .await
         }
-        Command::Rollback { revision, options } => {
+        Command::Rollback { revision, options, now } => {
             let proposal = v1::Proposal {
                 rollback: true,
                 revision: revision.unwrap_or(0),
                 retry: options.retry,
+                now,
                 ..Default::default()
             };
             change::apply(global, proposal, &options).await

@@ -105,6 +105,9 @@ pub enum Command {
         revision: Option<u64>,
         #[command(flatten)]
         options: ApplyOptions,
+        /// Do not wait for a rollout window
+        #[arg(long)]
+        now: bool,
     },
     /// Give the cluster another name, which every later spec must have
     Rename {

@@ -101,6 +101,7 @@ fn now_goes_outside_the_window_also_for_a_rollout_that_waits_for_it() {
     let spec = fleet::spec(&format!(
         "kubelet: {{args: {{v: 2}}}}, rollout: {{windows: [{{days: [{day}]}}]}}"
     ));
+    coordinator.apply(&spec.replace("kubelet: {args: {v: 2}}, ", "")).ok();
     let waiting = coordinator.start_apply(&spec);
     coordinator.await_status(&["waits for the next rollout window"]);
     let reviewed = coordinator.plan_json(&spec)["digest"].as_str().unwrap().to_owned();
@@ -108,6 +109,8 @@ fn now_goes_outside_the_window_also_for_a_rollout_that_waits_for_it() {
     coordinator.spawn_on(&spec, &["apply", "--now", "--yes"]).wait().ok();
     waiting.wait().exits(1).says(&["superseded"]);
     assert_eq!(agents[0].host.restarts.load(Ordering::SeqCst), 1);
+    coordinator.drover(&["rollback", "--now", "--yes"]).ok();
+    assert_eq!(agents[0].host.restarts.load(Ordering::SeqCst), 2);
 }
 
 #[test]
