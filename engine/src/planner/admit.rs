@@ -290,7 +290,7 @@ impl<'a> Pass<'a> {
             return false;
         }
         if let Some(run) = self.soak_gates(index, visit) {
-            if let Some(reason) = seen.gate_obstacle(run) {
+            if let Some(reason) = seen.gate_obstacle(run).map(Reason::Gate) {
                 self.wait(index, reason, run.round, None);
                 return false;
             }

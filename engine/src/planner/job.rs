@@ -376,7 +376,7 @@ impl Pass<'_> {
 
     fn gate(&mut self, index: usize, run: GateRun) -> Option<Reason> {
         self.decision.gates.push((index, run));
-        self.node(index).seen.gate_obstacle(run)
+        self.node(index).seen.gate_obstacle(run).map(Reason::Gate)
     }
 
     /// Keeps the slot for as long as `reason` holds. Past the timeout that is a failure if the node

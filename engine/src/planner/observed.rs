@@ -6,7 +6,6 @@ use std::time::Duration;
 use drover_spec::{Digest, Disruption, ProofStep, ProofSteps};
 use serde::{Deserialize, Serialize};
 
-use super::wait::Reason;
 use crate::message::{Kubelet, Report};
 use crate::time::Time;
 
@@ -413,10 +412,10 @@ impl Observed {
     }
 
     /// Why the gates do not pass just now.
-    pub(super) fn gate_obstacle(&self, run: GateRun) -> Option<Reason> {
+    pub(super) fn gate_obstacle(&self, run: GateRun) -> Option<String> {
         match self.gate(run) {
-            Some(result) => result.failing.as_ref().map(|(_, why)| Reason::Gate(why.clone())),
-            None => Some(Reason::Gate("its first result".into())),
+            Some(result) => result.failing.as_ref().map(|(_, why)| why.clone()),
+            None => Some("its first result".into()),
         }
     }
 }
