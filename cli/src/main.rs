@@ -13,6 +13,7 @@ mod enrollment;
 mod failure;
 mod follow;
 mod git;
+mod helm;
 mod help;
 mod import;
 mod lifecycle;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
 use drover_proto::text::{one_line, some_of};
-use drover_proto::v1::{Change, NodePlan, Plan, PoolPlan};
+use drover_proto::v1::{AddonPlan, Change, NodePlan, Plan, PoolPlan};
 
 use crate::output::count;
 
@@ -98,6 +98,7 @@ pub fn render(plan: &Plan, all: bool) -> String {
         page.lines
             .extend((1..).zip(&plan.steps).map(|(number, step)| format!("  {number}. {step}")));
     }
+    plan.addons.iter().for_each(|it| page.addon(it));
     page.footer(plan);
     page.lines
         .iter()
@@ -178,6 +179,19 @@ impl Page<'_> {
         if !lines.is_empty() {
             self.lines.extend([String::new(), "In the spec:".into()].into_iter().chain(lines));
         }
+    }
+
+    fn addon(&mut self, addon: &AddonPlan) {
+        // What is removed comes first, since the list may be cut short.
+        let mut lines = Vec::from_iter(addon.removed.iter().map(|it| format!("    - {it}")));
+        let changed = addon.changed.iter();
+        lines.extend(changed.map(|it| format!("    ~ {}: {}", it.object, self.names(&it.fields))));
+        lines.extend(addon.added.iter().map(|it| format!("    + {it}")));
+        lines.extend(addon.left.iter().map(|it| format!("    = {it} leaves the spec, and stays")));
+        let shown = if self.all { usize::MAX } else { DIFF_LINES_SHOWN };
+        let rest = more("    ", lines.len(), shown);
+        self.lines.extend([String::new(), format!("Add-on {}:", addon.name)]);
+        self.lines.extend(lines.into_iter().take(shown).chain(rest));
     }
 
     fn diff(&mut self, change: &Change) {

@@ -1,16 +1,19 @@
 //! Reads a spec from disk, and shows what is wrong with it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use drover_spec::kubernetes::{FOR_UPGRADE, Kubernetes};
 use drover_spec::{Cluster, MAX_SPEC_BYTES, Problem, Source};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde_json::json;
 
 use crate::args::Output;
 use crate::failure::{Failure, Outcome, say};
+use crate::helm;
 use crate::output::count;
 
 const ENDINGS: [&str; 3] = [".yaml", ".yml", ".json"];
@@ -75,20 +78,33 @@ fn read(path: &Path) -> Result<Spec, Vec<Problem>> {
     let mut sources =
         files(path).and_then(|files| read_all(&files)).map_err(|problem| vec![problem])?;
     let mut loaded = drover_spec::load(&sources)?;
-    let named: Vec<_> = loaded.cluster.kubernetes.iter().flat_map(|it| it.unread_files()).collect();
-    if !named.is_empty() {
-        sources.push(attachments(path, &named).map_err(|problem| vec![problem])?);
+    if let Some(section) = &loaded.cluster.kubernetes
+        && section.unread().next().is_some()
+    {
+        sources.push(attachments(path, section).map_err(|problem| vec![problem])?);
         loaded = drover_spec::load(&sources)?;
     }
     Ok(Spec { sources, cluster: loaded.cluster, warnings: loaded.warnings })
 }
 
-/// The files that add-ons name travel with the spec, so that a revision holds all that it means.
-fn attachments(spec: &Path, named: &[&str]) -> Result<Source, Problem> {
+/// The add-ons' files and charts travel with the spec, so that a revision holds all that it means.
+fn attachments(spec: &Path, section: &Kubernetes) -> Result<Source, Problem> {
     let folder = if spec.is_dir() { spec } else { spec.parent().unwrap_or(spec) };
-    let files = read_all(&named.iter().map(|it| folder.join(it)).collect::<Vec<_>>())?;
-    let contents: serde_json::Value =
-        named.iter().zip(files).map(|(name, file)| (*name, file.text)).collect();
+    let (mut contents, mut room) = (BTreeMap::new(), MAX_SPEC_BYTES);
+    for (addon, key) in section.unread() {
+        let text = match &addon.chart {
+            Some(chart) => {
+                let [install, upgrade] = helm::render(folder, addon, chart, section.version)?;
+                if upgrade != install {
+                    contents.insert(format!("{key}{FOR_UPGRADE}"), upgrade);
+                }
+                install
+            }
+            None => read_file(&folder.join(key), room)?.text,
+        };
+        room = room.saturating_sub(text.len());
+        contents.insert(key.to_owned(), text);
+    }
     Ok(Source {
         name: "the add-ons' files".into(),
         text: json!({"attachments": contents}).to_string(),

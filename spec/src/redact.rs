@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::kubernetes::CHART;
 use crate::tree::{self, Kind, Node};
 use crate::{Digest, Source};
 
@@ -42,6 +43,14 @@ impl Hide {
         parsed.documents.iter().for_each(|it| self.find(it, "", &mut found));
         let (mut shown, mut at) = (String::new(), 0);
         for (start, (end, text)) in found {
+            if start < at {
+                continue;
+            }
+            // A block of keys ends where the next thing starts.
+            let end = match text {
+                "" => start + source.text.get(start..end).map_or(0, |it| it.trim_end().len()),
+                _ => end,
+            };
             shown += &self.in_comments(source.text.get(at..start).unwrap_or_default());
             shown += &stand_in(text);
             shown += ending(source.text.get(..end).unwrap_or_default());
@@ -63,10 +72,15 @@ impl Hide {
         };
         let file = |text: &str| Vec::from_iter(text.split("\n---").map(document)).join("\n---");
         let attached: Attached = serde_json::from_str(&source.text).ok()?;
-        Some(attached.attachments.into_iter().map(|(path, text)| (path, file(&text))).collect())
+        // A chart may put its values anywhere, and all else in it is public.
+        let shown = attached.attachments.into_iter().filter(|(key, _)| !key.starts_with(CHART));
+        Some(shown.map(|(path, text)| (path, file(&text))).collect())
     }
 
     fn find<'a>(self, node: &'a Node, key: &str, found: &mut BTreeMap<usize, (usize, &'a str)>) {
+        if let Some(values) = node.get("values").filter(|_| node.get("chart").is_some()) {
+            find_all(values, found);
+        }
         match &node.kind {
             // Whoever knows a webhook's URL can post to it.
             Kind::Scalar { text, .. } if key == NOTIFY && text.contains("://") => {
@@ -97,6 +111,16 @@ impl Hide {
     }
 }
 
+/// A chart's values often hold a password, and a digest would let a short one be guessed. An alias among
+/// them is written elsewhere.
+fn find_all(node: &Node, found: &mut BTreeMap<usize, (usize, &str)>) {
+    if !node.is_null() {
+        found.entry(node.span.start).or_insert((node.span.end, ""));
+    }
+    node.as_list().into_iter().flatten().for_each(|it| find_all(it, found));
+    node.as_map().into_iter().flatten().for_each(|it| find_all(&it.value, found));
+}
+
 fn stand_in(text: &str) -> String {
     format!("(hidden, since it may hold a secret; {})", Digest::of(text.as_bytes()).short())
 }
@@ -119,6 +143,16 @@ mod tests {
         let shown = Hide::Secrets.in_spec(&source(text));
         assert!(!shown.contains("hush") && shown.matches("(hidden").count() == 4, "{shown}");
         assert!(shown.starts_with("# café\nx-a:") && shown.ends_with("\nd: stays\n"), "{shown}");
+    }
+
+    #[test]
+    fn a_charts_values_are_hidden() {
+        let text = "x-a: &a hush\naddons:\n  - chart: ./db\n    values:\n      \
+                    login: {password: *a, more: [hush]}\n      last: hush\n  - name: stays\n";
+        let shown = Hide::Secrets.in_spec(&source(text));
+        assert!(!shown.contains("hush") && shown.ends_with("\n  - name: stays\n"), "{shown}");
+        let rendered = source(r#"{"attachments": {"chart:db": "kind: Pod\nenv: hush"}}"#);
+        assert_eq!(Hide::Secrets.in_attachments(&rendered), Some(BTreeMap::new()));
     }
 
     #[test]

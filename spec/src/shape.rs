@@ -36,7 +36,7 @@ pub(crate) enum Shape {
     Either(&'static Shape, &'static Shape),
     KubeletFlags,
     KubeletFields,
-    /// A map that Kubernetes defines.
+    /// A map that Kubernetes or a chart defines.
     Foreign,
 }
 

@@ -1,14 +1,17 @@
 //! The keys that encrypt Secrets in etcd. Each step of a change is a revision, and so is on trial.
 
+use drover_proto::text::some_of;
 use drover_spec::Cluster;
 use drover_spec::kubernetes::{KEYRING, Keyring};
 use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
 use kube::api::{Api, ListParams, Patch, PatchParams, ResourceExt};
 use serde_json::json;
 
 use crate::error::Error;
 use crate::kubernetes::{code, describe};
 use crate::state::batch::Batch;
+use crate::state::records::{ClusterRecord, Unwritten};
 use crate::state::{DROVER, Fleet};
 use crate::term::Coordinator;
 use crate::trust::pki;
@@ -58,38 +61,72 @@ impl Coordinator {
     }
 
     /// The API server stores a Secret again if its key is not the one that writes, even when nothing changes.
+    /// One that is refused holds up no other, and only such ones are tried again.
     pub async fn rewrite_secrets(&self, version: u64) -> Result<(), Error> {
-        let (client, refused) =
-            (self.as_admin().await?.0.client, |it| Error::Refused(describe(&it)));
-        let (mut page, mut count) = (ListParams::default().limit(PAGE), 0);
-        loop {
-            let listed =
-                Api::<Secret>::all(client.clone()).list_metadata(&page).await.map_err(refused)?;
-            for secret in &listed.items {
-                self.stop_if_held().await?;
-                let api = Api::<Secret>::namespaced(
-                    client.clone(),
-                    &secret.namespace().unwrap_or_default(),
-                );
-                match api
-                    .patch_metadata(
-                        &secret.name_any(),
-                        &PatchParams::default(),
-                        &Patch::Merge(json!({})),
-                    )
-                    .await
-                {
-                    Err(error) if code(&error) != Some(404) => return Err(refused(error)),
-                    _ => count += 1,
-                }
+        let client = self.as_admin().await?.0.client;
+        let fleet = self.fleet.read().await;
+        let earlier = fleet.cluster_record().unwritten_under(version).map(|it| it.secrets.clone());
+        drop(fleet);
+        let all = match earlier {
+            Some(left) => left,
+            None => all_secrets(&client).await.map_err(|it| Error::Refused(describe(&it)))?,
+        };
+        let (mut left, mut refusals, mut interruption) = (Vec::new(), Vec::new(), None);
+        for secret @ (namespace, name) in &all {
+            if interruption.is_some() {
+                left.push(secret.clone());
+                continue;
             }
-            match listed.metadata.continue_.filter(|it| !it.is_empty()) {
-                Some(token) => page = page.continue_token(&token),
-                None => break,
+            self.stop_if_held().await?;
+            let api = Api::<Secret>::namespaced(client.clone(), namespace);
+            let nothing = Patch::Merge(json!({}));
+            let Err(error) = api.patch_metadata(name, &PatchParams::default(), &nothing).await
+            else {
+                continue;
+            };
+            match code(&error) {
+                Some(404) => continue,
+                // The API is out of reach, or the hour of the admin's certificate is over.
+                None | Some(401) => interruption = Some(describe(&error)),
+                // A webhook's words may quote the value.
+                Some(status) => refusals.push(format!("{namespace}/{name} (status {status})")),
             }
+            left.push(secret.clone());
         }
-        let mut batch = Batch::default();
-        batch.note(DROVER, "", &format!("wrote {count} Secret(s) again"));
-        self.record(batch, |record| record.rewritten = version).await
+        let (mut batch, written) = (Batch::default(), all.len() - left.len());
+        if written > 0 {
+            batch.note(DROVER, "", &format!("wrote {written} Secret(s) again"));
+        }
+        let are_refused = interruption.is_none();
+        let note = |record: &mut ClusterRecord| {
+            if left.is_empty() {
+                record.rewritten = version;
+            }
+            record.unwritten =
+                (!left.is_empty()).then_some(Unwritten { version, secrets: left, are_refused });
+        };
+        self.record(batch, note).await?;
+        match interruption {
+            Some(why) => Err(Error::Refused(why)),
+            None if refusals.is_empty() => Ok(()),
+            None => Err(Error::Invalid(format!(
+                "the API refuses to write {}, so that stays as it was stored; \
+                 `kubectl patch secret NAME -p '{{}}'` shows why",
+                some_of(&refusals, 3)
+            ))),
+        }
+    }
+}
+
+/// All names come first, since the token for the next page lasts only minutes.
+async fn all_secrets(client: &Client) -> kube::Result<Vec<(String, String)>> {
+    let (mut page, mut all) = (ListParams::default().limit(PAGE), Vec::new());
+    loop {
+        let listed = Api::<Secret>::all(client.clone()).list_metadata(&page).await?;
+        all.extend(listed.iter().map(|it| (it.namespace().unwrap_or_default(), it.name_any())));
+        match listed.metadata.continue_.filter(|it| !it.is_empty()) {
+            Some(token) => page = page.continue_token(&token),
+            None => return Ok(all),
+        }
     }
 }

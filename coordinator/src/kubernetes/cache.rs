@@ -1,6 +1,6 @@
 //! The little that the coordinator keeps of each Node, Lease and pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_engine::Time;
@@ -36,6 +36,8 @@ pub struct NodeInfo {
     ready: bool,
     /// The kubelet's words, while it is not Ready.
     pub not_ready: Option<String>,
+    /// When `ready` last changed.
+    since: Time,
     heartbeat: Time,
     pub pressure: Pressure,
     pub pod_ranges: Vec<IpNet>,
@@ -64,6 +66,7 @@ impl NodeInfo {
         let holds =
             |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
         let heartbeat = condition("Ready").and_then(|ready| ready.last_heartbeat_time.as_ref());
+        let changed = condition("Ready").and_then(|ready| ready.last_transition_time.as_ref());
         NodeInfo {
             resource_version: node.metadata.resource_version.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
@@ -83,6 +86,7 @@ impl NodeInfo {
             not_ready: condition("Ready")
                 .filter(|it| it.status != "True")
                 .and_then(|it| it.message.clone()),
+            since: Time(changed.map_or(0, |time| time.0.as_millisecond())),
             heartbeat: Time(heartbeat.map_or(0, |time| time.0.as_millisecond())),
             pressure: Pressure {
                 memory: holds("MemoryPressure"),
@@ -154,6 +158,16 @@ impl Default for Cache {
 }
 
 impl Cache {
+    /// The Nodes that have not been Ready since before `time`. None while no Node is, as before the
+    /// network's add-on.
+    pub fn down_since_before(&self, time: Time) -> BTreeSet<String> {
+        if !self.nodes.values().any(|it| it.ready) {
+            return BTreeSet::new();
+        }
+        let down = self.nodes.iter().filter(|(_, it)| !it.ready && it.since <= time);
+        down.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn outage(&self) -> Option<String> {
         self.error.as_ref().map(|error| format!("the Kubernetes API is out of reach: {error}"))
     }

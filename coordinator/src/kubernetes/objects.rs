@@ -1,24 +1,27 @@
 //! Objects of any kind, by server-side apply. Only one that Drover created is marked as its own.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{
-    Api, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-    Preconditions,
-};
+use drover_proto::text::{one_line, some_of};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::api::{Api, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::core::response::StatusCause;
 use kube::core::{ApiResource, GroupVersion};
 use kube::discovery::{self, Scope};
 use kube::{Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{code, describe};
+use super::describe;
+use super::manifest::{is_custom, namespace_of};
+use super::readiness::condition;
 use crate::error::Error;
 
-const MADE: &str = "drover/made";
-const MANAGER: &str = "drover";
+pub(super) const MADE: &str = "drover/made";
+pub(super) const MANAGER: &str = "drover";
+/// A longer complaint about a field holds a dump of its value.
+const LONGEST_CAUSE: usize = 200;
 
 /// Without a version, so that a manifest may move to a newer one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,51 +39,42 @@ impl fmt::Display for ObjectName {
     }
 }
 
-/// As kubectl reads it, where `0644` is octal. An error quotes nothing, since there may be a Secret.
-pub fn parse(manifest: &str) -> Result<Vec<Value>, String> {
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: 10_000, max_depth: 200 },
-    };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(manifest, options)
-        .map_err(|error| {
-            format!(
-                "its manifest is not valid YAML, at line {}",
-                error.location().map_or(1, |it| it.line())
-            )
-        })?;
-    let unlist = |mut document: Value| match document
-        .get_mut("items")
-        .filter(|it| it.is_array())
-        .map(Value::take)
-    {
-        Some(Value::Array(items)) if document["metadata"]["name"].is_null() => items,
-        Some(items) => {
-            document["items"] = items;
-            vec![document]
-        }
-        None => vec![document],
-    };
-    Ok(documents.into_iter().flat_map(unlist).filter(|it| !it.is_null()).collect())
+impl ObjectName {
+    pub fn is_job(&self) -> bool {
+        (&*self.group, &*self.kind) == ("batch", "Job")
+    }
 }
 
 pub struct Applier {
-    client: Client,
+    pub(super) client: Client,
     kinds: HashMap<GroupVersionKind, (ApiResource, Scope)>,
 }
 
-pub enum Pruned {
-    Removed,
-    /// With the reason.
-    Stays(String),
-    NotOurs,
+/// Why an object was not applied.
+#[derive(Debug)]
+pub enum Fault {
+    /// Something that it needs may be about to start: a webhook, its kind or its namespace.
+    NotYet(String),
+    /// It can never be applied as it is.
+    Invalid(String),
+    Denied(String),
+    Other(String),
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        match fault {
+            Fault::Invalid(why) => Error::Invalid(why),
+            Fault::Denied(why) => Error::Denied(why),
+            Fault::NotYet(why) | Fault::Other(why) => Error::Refused(why),
+        }
+    }
 }
 
 pub struct Target {
     pub name: ObjectName,
-    api: Api<DynamicObject>,
-    object: Value,
+    pub(super) api: Api<DynamicObject>,
+    pub(super) object: Value,
 }
 
 impl Applier {
@@ -95,7 +89,8 @@ impl Applier {
         }
     }
 
-    pub async fn locate(&mut self, object: Value) -> Result<Target, String> {
+    /// `home` is the namespace of an object that needs one and names none.
+    pub async fn locate(&mut self, object: Value, home: &str) -> Result<Target, Fault> {
         let metadata = &object["metadata"];
         let parts = || {
             Some((
@@ -105,9 +100,9 @@ impl Applier {
             ))
         };
         let is_sound = matches!(metadata["annotations"], Value::Null | Value::Object(_));
-        let (version, kind, name) = parts()
-            .filter(|_| is_sound)
-            .ok_or("an object lacks `apiVersion`, `kind` or `metadata.name`")?;
+        let (version, kind, name) = parts().filter(|_| is_sound).ok_or(Fault::Invalid(
+            "an object lacks `apiVersion`, `kind` or `metadata.name`".into(),
+        ))?;
         let key = version.with_kind(kind);
         let (resource, scope) = match self.kinds.get(&key) {
             Some(known) => known.clone(),
@@ -116,16 +111,16 @@ impl Applier {
                     self.kinds.entry(key.clone()).or_insert((resource, abilities.scope)).clone()
                 }
                 Err(error) => {
-                    return Err(format!(
-                        "the cluster serves no {kind} in {}: {}",
-                        key.api_version(),
-                        describe(&error)
-                    ));
+                    let (version, words) = (key.api_version(), describe(&error));
+                    let why = format!("the cluster serves no {kind} in {version}: {words}");
+                    return Err(match is_custom(&key.group) {
+                        true => Fault::NotYet(why),
+                        false => Fault::Other(why),
+                    });
                 }
             },
         };
-        let namespace = (scope == Scope::Namespaced)
-            .then(|| metadata["namespace"].as_str().unwrap_or("default"));
+        let namespace = (scope == Scope::Namespaced).then(|| namespace_of(&object).unwrap_or(home));
         let api = self.api(&resource, namespace);
         let name = ObjectName {
             group: key.group,
@@ -137,7 +132,7 @@ impl Applier {
     }
 
     /// `None` if the cluster has no such kind.
-    async fn find(
+    pub(super) async fn find(
         &self,
         group: &str,
         kind: &str,
@@ -152,80 +147,16 @@ impl Applier {
             self.api(&resource, namespace.filter(|_| it.scope == Scope::Namespaced))
         }))
     }
-
-    pub async fn delete_if_made(&self, name: &ObjectName) -> Result<Pruned, String> {
-        let delete = async {
-            let Some(api) = self.find(&name.group, &name.kind, name.namespace.as_deref()).await?
-            else {
-                return Ok(Pruned::NotOurs);
-            };
-            let found = api.get_opt(&name.name).await?;
-            let Some(object) = found.filter(|it| it.annotations().contains_key(MADE)) else {
-                return Ok(Pruned::NotOurs);
-            };
-            if let Some(why) = self.data_at_stake(name, &object).await? {
-                return Ok(Pruned::Stays(why));
-            }
-            let same_one = Preconditions { uid: object.uid(), resource_version: None };
-            api.delete(&name.name, &DeleteParams::background().preconditions(same_one))
-                .await
-                .map(|_| Pruned::Removed)
-        };
-        delete.await.or_else(|error| match code(&error) {
-            Some(404) => Ok(Pruned::NotOurs),
-            _ => Err(format!("cannot remove {name}: {}", describe(&error))),
-        })
-    }
-
-    /// Kubernetes deletes what an object owns, and an operator may delete more for its own kinds.
-    async fn data_at_stake(
-        &self,
-        name: &ObjectName,
-        object: &DynamicObject,
-    ) -> kube::Result<Option<String>> {
-        let is_custom = name.group.contains('.') && !name.group.ends_with(".k8s.io");
-        if name.kind == "APIService" {
-            // The narrow role may remove these, and may not look at claims.
-            return Ok(None);
-        } else if is_custom && !object.finalizers().is_empty() {
-            return Ok(Some("its operator may delete data with it".into()));
-        }
-        let claims: Api<PersistentVolumeClaim> = match &name.namespace {
-            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
-            None => Api::all(self.client.clone()),
-        };
-        let mut seen = HashSet::new();
-        for claim in claims.list_metadata(&ListParams::default()).await? {
-            let (namespace, mut owners) = (claim.namespace(), claim.owner_references().to_vec());
-            while let Some(owner) = owners.pop() {
-                if object.metadata.uid.as_ref() == Some(&owner.uid) {
-                    return Ok(Some(format!(
-                        "the claim {}/{} would go with it",
-                        namespace.unwrap_or_default(),
-                        claim.name_any()
-                    )));
-                }
-                // A pod's own claim is scratch space, which ends with any restart.
-                let group = owner.api_version.split_once('/').map_or("", |it| it.0);
-                if owner.kind != "Pod"
-                    && seen.insert(owner.uid.clone())
-                    && let Some(api) = self.find(group, &owner.kind, namespace.as_deref()).await?
-                {
-                    owners.extend(
-                        api.get_opt(&owner.name)
-                            .await?
-                            .and_then(|it| it.metadata.owner_references)
-                            .unwrap_or_default(),
-                    );
-                }
-            }
-        }
-        Ok(None)
-    }
 }
 
 impl Target {
-    pub async fn apply(&self) -> Result<(), Error> {
+    pub async fn exists(&self) -> Result<bool, Fault> {
+        let found = self.api.get_metadata_opt(&self.name.name).await;
+        found.map(|it| it.is_some()).map_err(|error| self.fault(&error))
+    }
+
+    /// Returns the version that the object then has.
+    pub async fn apply(&self) -> Result<String, Fault> {
         let (name, mut object) = (&self.name.name, self.object.clone());
         let apply = async {
             if self.api.get_opt(name).await?.is_none_or(|it| it.annotations().contains_key(MADE)) {
@@ -233,50 +164,65 @@ impl Target {
             }
             self.api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await
         };
-        let Err(error) = apply.await else { return Ok(()) };
-        let why = match (self.name.kind.as_str(), code(&error)) {
-            // The API server's words may quote the value.
-            ("Secret", Some(status)) => {
-                format!("{} was refused with the status {status}", self.name)
-            }
-            _ => format!("{}: {}", self.name, describe(&error)),
+        let applied = apply.await.map_err(|error| self.fault(&error))?;
+        Ok(applied.resource_version().unwrap_or_default())
+    }
+
+    /// Makes the fields that Helm has written Drover's. Otherwise one that leaves the chart would stay.
+    pub async fn take_over_from_helm(&self) -> Result<(), Fault> {
+        let (name, fault) = (&self.name.name, |error| self.fault(&error));
+        let Some(found) = self.api.get_metadata_opt(name).await.map_err(fault)? else {
+            return Ok(());
         };
-        Err(if code(&error) == Some(403) { Error::Denied(why) } else { Error::Refused(why) })
+        let mut entries = found.managed_fields().to_vec();
+        let is_of = |entry: &ManagedFieldsEntry, manager: &str| {
+            entry.manager.as_deref() == Some(manager) && entry.subresource.is_none()
+        };
+        if entries.iter().any(|it| is_of(it, MANAGER)) {
+            return Ok(());
+        }
+        let Some(helms) = entries.iter_mut().find(|it| is_of(it, "helm")) else { return Ok(()) };
+        helms.manager = Some(MANAGER.into());
+        helms.operation = Some("Apply".into());
+        let metadata =
+            json!({"resourceVersion": found.resource_version(), "managedFields": entries});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        self.api.patch(name, &PatchParams::default(), &patch).await.map(drop).map_err(fault)
     }
 
-    /// What it still lacks to be ready.
-    pub async fn lacks(&self) -> Result<Option<String>, String> {
-        let object = self.api.get(&self.name.name).await.map_err(|it| describe(&it))?;
-        Ok(lacks(&self.name, object.metadata.generation.unwrap_or(0), &object.data))
+    pub(super) fn fault(&self, error: &kube::Error) -> Fault {
+        fault(&self.name, error)
     }
 }
 
-fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind)
-}
-
-fn lacks(name: &ObjectName, generation: i64, object: &Value) -> Option<String> {
-    let count = |key: &str| object["status"][key].as_i64().unwrap_or(0);
-    let holds = |kind| condition(object, kind).is_some_and(|it| it["status"] == "True");
-    let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
-    let (wanted, updated, old) = match (name.group.as_str(), name.kind.as_str()) {
-        ("apps", "Deployment" | "StatefulSet") => {
-            (replicas, count("updatedReplicas"), count("replicas") > replicas)
-        }
-        ("apps", "DaemonSet") => {
-            (count("desiredNumberScheduled"), count("updatedNumberScheduled"), false)
-        }
-        ("batch", "Job") => return (!holds("Complete")).then(|| "it has not completed".into()),
-        (_, "CustomResourceDefinition") => {
-            return (!holds("Established")).then(|| "it is not established".into());
-        }
-        _ => return None,
+fn fault(name: &ObjectName, error: &kube::Error) -> Fault {
+    let kube::Error::Api(status) = error else {
+        return Fault::NotYet(format!("{name}: {}", describe(error)));
     };
-    let available = count("availableReplicas") + count("numberAvailable");
-    let rolls = object["spec"]["updateStrategy"]["type"] != "OnDelete";
-    let ready = if rolls { available.min(updated) } else { available };
-    (count("observedGeneration") < generation || ready < wanted || old)
-        .then(|| format!("{ready} of {wanted} pods are new and available"))
+    let causes = status.details.iter().flat_map(|it| &it.causes);
+    let fields: Vec<_> = causes.filter(|it| !it.field.is_empty()).map(complaint).collect();
+    let why = match status.code {
+        // The API server's words may quote the value.
+        code if name.kind == "Secret" => format!("{name} was refused with the status {code}"),
+        422 if !fields.is_empty() => format!("{name} is invalid: {}", some_of(&fields, 3)),
+        _ => format!("{name}: {}", describe(error)),
+    };
+    match status.code {
+        400 | 422 => Fault::Invalid(why),
+        403 => Fault::Denied(why),
+        // A webhook that does not answer gives this reason. A field that the kind lacks gives none.
+        500 if status.reason == "InternalError" => Fault::NotYet(why),
+        404 | 409 | 429 | 502.. => Fault::NotYet(why),
+        _ => Fault::Other(why),
+    }
+}
+
+fn complaint(cause: &StatusCause) -> String {
+    let words = match cause.message.rsplit_once(": ") {
+        Some((_, end)) if cause.message.len() > LONGEST_CAUSE => end,
+        _ => &cause.message,
+    };
+    one_line(&format!("{}: {words}", cause.field))
 }
 
 /// Whether an APIService is Available, and if not, why. `None` if there is no such one.
@@ -289,21 +235,5 @@ pub async fn availability(client: &Client, name: &str) -> kube::Result<Option<(b
         return Ok(Some((true, String::new())));
     }
     let why = found.and_then(|it| it["message"].as_str()).unwrap_or("it has not been checked yet");
-    Ok(Some((false, drover_proto::text::one_line(why))))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_manifest_is_read_as_kubectl_reads_it() {
-        let manifest =
-            "# first\n---\nmode: 0644\nflag: yes\n---\nkind: List\nitems: [{a: '0644'}]\n---\n";
-        assert_eq!(
-            parse(manifest).unwrap(),
-            [json!({"mode": 420, "flag": true}), json!({"a": "0644"})]
-        );
-        assert!(!parse("a: [hush").unwrap_err().contains("hush"));
-    }
+    Ok(Some((false, one_line(why))))
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::authorization::v1::{
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::{Api, PostParams};
 
-use super::{Kubernetes, describe, objects};
+use super::{Kubernetes, describe, manifest};
 
 pub struct Roles {
     pub file: &'static str,
@@ -31,7 +31,7 @@ impl Roles {
     /// Each of their rules has one group, and at most one name.
     fn grants(&self) -> Result<Vec<ResourceAttributes>, String> {
         let mut grants = Vec::new();
-        for mut role in objects::parse(self.manifest)? {
+        for mut role in manifest::parse(self.manifest)? {
             let rules: Vec<PolicyRule> =
                 serde_json::from_value(role["rules"].take()).unwrap_or_default();
             for rule in rules {

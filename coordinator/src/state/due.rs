@@ -195,7 +195,15 @@ pub fn cluster_step(fleet: &Fleet, keyring: Option<Option<&Keyring>>) -> Option<
     if certificates::is_renewal_due(fleet) {
         return Some(ClusterStep::RenewCertificates);
     }
-    keyring.and_then(|it| encryption_step(fleet, spec, it)).or_else(|| objects_step(fleet))
+    match keyring.and_then(|it| encryption_step(fleet, spec, it)) {
+        // What has refused a Secret may be an add-on, and the next revision its cure.
+        Some(step @ ClusterStep::RewriteSecrets(version))
+            if fleet.cluster_record().unwritten_under(version).is_some_and(|it| it.are_refused) =>
+        {
+            objects_step(fleet).or(Some(step))
+        }
+        step => step.or_else(|| objects_step(fleet)),
+    }
 }
 
 fn encryption_step(

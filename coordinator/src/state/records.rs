@@ -296,6 +296,9 @@ pub struct ClusterRecord {
     pub last_snapshot: Option<Time>,
     /// The version of the keyring after which every Secret was written again.
     pub rewritten: u64,
+    /// What the last try at that has left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwritten: Option<Unwritten>,
     /// Of the objects that were last applied in full.
     pub applied: Option<Digest>,
     /// Those that Drover may have made.
@@ -313,11 +316,27 @@ pub struct ClusterRecord {
     pub notified: Option<(u64, Outcome)>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unwritten {
+    /// The version of the keyring.
+    pub version: u64,
+    /// By namespace and name.
+    pub secrets: Vec<(String, String)>,
+    /// Each has been tried. Otherwise the try was cut short.
+    pub are_refused: bool,
+}
+
 impl ClusterRecord {
+    pub fn unwritten_under(&self, version: u64) -> Option<&Unwritten> {
+        self.unwritten.as_ref().filter(|it| it.version == version)
+    }
+
     /// What Drover has done in the cluster since the snapshot may be gone, and is done again.
     pub fn forget_what_a_restore_undoes(&mut self) {
         self.applied = None;
         self.rewritten = 0;
+        self.unwritten = None;
     }
 }
 

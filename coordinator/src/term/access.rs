@@ -14,8 +14,8 @@ use serde_json::json;
 use super::Coordinator;
 use crate::error::Error;
 use crate::kubernetes::cache::Cache;
-use crate::kubernetes::objects::{self, Applier};
-use crate::kubernetes::{Kubernetes, describe, permissions};
+use crate::kubernetes::objects::Applier;
+use crate::kubernetes::{Kubernetes, describe, manifest, permissions};
 use crate::state::DROVER;
 use crate::state::batch::Batch;
 
@@ -63,9 +63,8 @@ impl Coordinator {
         let (admin, access) = self.as_admin().await?;
         let mut applier = Applier::new(admin.client.clone());
         for roles in [permissions::BASIC, permissions::PROVISION] {
-            for object in objects::parse(roles.manifest).map_err(Error::Refused)? {
-                let target = applier.locate(object).await.map_err(Error::Refused)?;
-                target.apply().await?;
+            for object in manifest::parse(roles.manifest).map_err(Error::Refused)? {
+                applier.locate(object, "default").await?.apply().await?;
             }
         }
         let token = token(&admin).await.map_err(Error::Refused)?;

@@ -16,7 +16,7 @@ pub const TOP: Section = section("Cluster", &[], &[
     ("kubernetes", Of(&KUBERNETES), "Has Drover create, tune, upgrade and back up the cluster."),
     ("apiServices", List(&Of(&API_SERVICE)), "Aggregated APIs to register."),
     ("notify", Either(&TEXT, &Of(&NOTIFY)), "A webhook that is told when a rollout starts, ends, fails or stalls."),
-    ("attachments", Map(&TEXT), "The add-ons' files, by path. The command line fills this in."),
+    ("attachments", Map(&TEXT), "The add-ons' files and rendered charts. The command line fills this in."),
 ]);
 
 pub const POOL: Section = section("Pool", &["name"], &[

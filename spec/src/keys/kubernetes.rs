@@ -110,11 +110,17 @@ pub const WEBHOOK: Section = section("Authentication webhook", &["secret"], &[
 ]);
 
 pub const ADDON: Section = section("Add-on", &["name"], &[
-    ("name", TEXT, "For plans and events. Exactly one of the next three keys has its objects."),
+    ("name", TEXT, "For plans and events, and the name of a chart's release. Exactly one of `manifest`, `file`, `url` and `chart` has its objects."),
     ("manifest", TEXT, "YAML, as text."),
     ("file", PATH, "Relative to the spec."),
     ("url", TEXT, "The coordinator downloads it."),
     ("sha256", TEXT, "With `url`."),
+    ("chart", TEXT, "A Helm chart: its name in `repo`, an `oci://` URL, or a path that starts with `./`."),
+    ("repo", TEXT, "The URL of the chart's repository."),
+    ("version", TEXT, "The chart's exact version."),
+    ("values", Foreign, "As in a chart's values file."),
+    ("apiVersions", TEXTS, "Custom APIs that the chart may count on, such as `monitoring.coreos.com/v1`."),
+    ("namespace", TEXT, "For objects that name none. It is made if it is missing. Default: `default`."),
     ("timeout", DURATION, "How long its objects have to become ready. Default: 5m."),
 ]);
 

@@ -1,6 +1,7 @@
 //! The `kubernetes` section and `apiServices`: the cluster as a whole, where the rest is about nodes.
 
 mod control_plane;
+mod groups;
 pub(crate) mod proxy;
 mod release;
 
@@ -11,9 +12,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::control_plane::{Audit, Bind, Bucket, Component, ControlPlane, Tuning, Vip, Webhook};
+pub use self::groups::is_built_in_group;
 pub use self::release::Release;
 use crate::Digest;
 pub use crate::names::KEYRING;
+
+/// A rendered chart's key among the attachments is this and its add-on's name.
+pub(crate) const CHART: &str = "chart:";
+/// Ends the key of the rendering for an upgrade.
+pub const FOR_UPGRADE: &str = ":upgrade";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,13 +53,40 @@ pub struct Addon {
     pub name: String,
     pub manifest: Manifest,
     pub timeout: Duration,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// What `manifest` is rendered from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chart: Option<Chart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Chart {
+    /// A path, a URL, or a name in `repo`.
+    pub source: String,
+    pub repo: Option<String>,
+    pub version: Option<String>,
+    /// As YAML. They count only through the manifest.
+    #[serde(skip)]
+    pub values: String,
+    pub api_versions: Vec<String>,
+    /// Its objects in an upgrade, if those differ from the first install's.
+    pub for_upgrade: Option<String>,
+}
+
+impl Chart {
+    pub fn is_on_disk(&self) -> bool {
+        self.source.starts_with(['.', '/'])
+            || (self.source.ends_with(".tgz") && !self.source.contains("://"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Manifest {
     Text(String),
-    /// A file that `attachments` does not have.
+    /// A file or a rendered chart that `attachments` does not have, by its key there.
     Unread(String),
     Download {
         url: String,
@@ -90,10 +124,23 @@ pub struct Keyring {
     pub writing: Option<u32>,
 }
 
+impl Addon {
+    /// `None` where that is its `manifest`.
+    pub fn for_upgrade(&self) -> Option<&str> {
+        self.chart.as_ref()?.for_upgrade.as_deref()
+    }
+
+    /// Of its objects that name none.
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+}
+
 impl Kubernetes {
-    pub fn unread_files(&self) -> impl Iterator<Item = &str> {
+    /// The add-ons whose attachment is missing, each with the key of that.
+    pub fn unread(&self) -> impl Iterator<Item = (&Addon, &str)> {
         self.addons.iter().filter_map(|addon| match &addon.manifest {
-            Manifest::Unread(path) => Some(path.as_str()),
+            Manifest::Unread(key) => Some((addon, key.as_str())),
             _ => None,
         })
     }

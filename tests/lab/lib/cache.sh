@@ -34,9 +34,24 @@ build_all() {
   image_folder=$cache/images-$(digest "$here"/lib/{debian,images}.sh "$here/pause")
   containerd_root=$cache/containerd-${debian_root##*-}
   proxy_folder=$cache/proxy-${kubernetes_root##*/kubernetes-}-${image_folder##*-}
+  helm_folder=$cache/helm-$helm_version
   cached "$debian_root" build_debian
   cached "$containerd_root" build_containerd
   cached "$kubernetes_root" build_kubernetes
   cached "$image_folder" build_images
   cached "$proxy_folder" build_proxy_image
+  cached "$helm_folder" build_helm
+}
+
+helm_version=4.2.0
+
+build_helm() {
+  if command -v micromamba >/dev/null; then
+    conda_install "$1" "kubernetes-helm==$helm_version"
+    install "$1/env/bin/helm" "$1"
+    rm -rf "$1"/{root,env}
+  else
+    curl --fail --silent --show-error --location --retry 3 "https://get.helm.sh/helm-v$helm_version-linux-$(go_arch).tar.gz" |
+      tar -xz -C "$1" --strip-components 1 "linux-$(go_arch)/helm"
+  fi
 }

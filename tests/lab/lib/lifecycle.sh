@@ -46,6 +46,7 @@ lab_prepare() {
   ln -s "$proxy_folder/kube-proxy.tar" "$state/kube-proxy.tar"
   ln -s "$image_folder" "$state/images"
   ln -s ../kubernetes/usr/bin/kubectl "$state/bin/kubectl"
+  ln -s "$helm_folder/helm" "$state/bin/helm"
   switch_create
 }
 

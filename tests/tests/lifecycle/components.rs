@@ -1,4 +1,5 @@
 use drover_tests::{kube, lab};
+use serde_json::{Value, json};
 
 use crate::*;
 
@@ -90,21 +91,30 @@ pub fn a_change_that_locks_the_kubelet_out_is_taken_back(life: &mut Life) {
     kubectl(&["get", "namespace", kube::NAMESPACE]).ok();
 }
 
-/// What etcd holds for the Secret `plain`.
-fn stored(node: &str) -> String {
+fn guard_of_secret(name: &str) -> [Value; 2] {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["secrets"], "resourceNames": [name]});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let binding = json!({"policyName": "guard", "validationActions": ["Deny"]});
+    [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)].map(|(kind, spec)| {
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "guard"}, "spec": spec})
+    })
+}
+
+/// What etcd holds for a Secret.
+fn stored(node: &str, secret: &str) -> String {
     let pki = "/etc/kubernetes/pki/etcd";
     on(
         node,
         &format!(
             "nsenter --target $(pidof etcd) --mount /bin/etcdctl --cacert {pki}/ca.crt --cert {pki}/server.crt \
-             --key {pki}/server.key get /registry/secrets/shop/plain | tr -cd '[:print:]'"
+             --key {pki}/server.key get /registry/secrets/shop/{secret} | tr -cd '[:print:]'"
         ),
     )
 }
 
 #[track_caller]
 fn assert_encrypted(node: &str, key: &str) {
-    let bytes = stored(node);
+    let bytes = stored(node, "plain");
     assert!(
         bytes.contains(&format!("k8s:enc:secretbox:v1:{key}:")) && !bytes.contains("open-sesame"),
         "{bytes}"
@@ -114,15 +124,30 @@ fn assert_encrypted(node: &str, key: &str) {
 
 pub fn a_secret_leaves_etcds_bytes(life: &mut Life) {
     kubectl(&["create", "secret", "generic", "plain", "--from-literal", "word=open-sesame"]).ok();
-    assert!(stored("c2").contains("open-sesame"));
+    assert!(stored("c2", "plain").contains("open-sesame"));
     // c2 cannot store the key, which c1 has by then and must keep.
     on("c2", "chattr +i /etc/kubernetes/drover/files");
     life.set("secretsEncryption", "true").exits(1).says(&["c2", "not permitted", "paused"]);
     assert!(!life.fleet.log().contains("goes back to"));
     on("c2", "chattr -i /etc/kubernetes/drover/files");
+    // This Secret comes before the other one, and may not be written.
+    kubectl(&["create", "secret", "generic", "guarded"]).ok();
+    let guard = guard_of_secret("guarded");
+    guard.iter().for_each(kube::create);
     life.fleet.drover(&["rollout", "resume"]).ok();
-    life.fleet.apply(&life.spec()).ok().says(&["to encrypt Secrets with key 1", "Secret(s) again"]);
+    life.fleet.apply(&life.spec()).exits(1).says(&[
+        "to encrypt Secrets with key 1",
+        "Secret(s) again",
+        "refuses to write shop/guarded",
+    ]);
     assert_encrypted("c2", "key1");
+    assert!(!stored("c2", "guarded").contains("k8s:enc:"));
+    kubectl(&["delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", "guard"])
+        .ok();
+    eventually("the last one is encrypted too", 120, || {
+        stored("c2", "guarded").contains("k8s:enc:")
+    });
+    eventually("that has ended", 30, || life.fleet.json("status")["kubernetes"]["failure"] == "");
     assert_eq!(life.fleet.plan_json(&life.spec())["hasChanges"], false);
 }
 

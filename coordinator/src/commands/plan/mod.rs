@@ -1,5 +1,6 @@
 //! `plan`, `apply` and `rollback`. All three survey the fleet the same way; `apply` then stores a revision.
 
+mod addon_objects;
 pub mod aims;
 mod file_diffs;
 pub mod forecast;
@@ -52,8 +53,17 @@ const LEFT_TO_APPLY: [&str; 4] = [
 impl Coordinator {
     pub async fn plan(&self, caller: &Caller, proposal: v1::Proposal) -> Result<v1::Plan, Error> {
         let (intent, survey, fleet) = self.survey(caller, &proposal, Duration::ZERO).await?;
+        let addons = match &intent {
+            Intent::Spec { cluster, .. } if survey.plan.has_changes => {
+                addon_objects::Comparison::of(&fleet, cluster)
+            }
+            _ => None,
+        };
         drop((intent, fleet));
         let Survey { mut plan, evictions, .. } = survey;
+        if let Some(addons) = addons {
+            addons.describe(caller.role != Role::Planner, &mut plan).await?;
+        }
         if caller.role == Role::Planner && plan.has_changes {
             plan.left_to_apply = LEFT_TO_APPLY.map(Into::into).into();
         }

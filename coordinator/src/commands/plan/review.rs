@@ -5,6 +5,7 @@ use drover_proto::v1;
 use drover_spec::kubernetes::{Addon, Kubernetes, Release};
 use drover_spec::{Cluster, Role};
 
+use super::addon_objects::has_same_objects;
 use crate::state::Fleet;
 use crate::state::due::{founder, is_control, members};
 use crate::state::node::Node;
@@ -16,9 +17,9 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
     let before = fleet.specs().get(&fleet.rollout().last_completed());
     let old = before.and_then(|it| it.kubernetes.as_ref());
     if let Some(section) = &spec.kubernetes {
-        let unread = section.unread_files();
+        let unread = section.unread();
         plan.refusals.extend(
-            unread.map(|path| format!("the add-on file {path} was not sent with the spec")),
+            unread.map(|(_, key)| format!("the add-on file {key} was not sent with the spec")),
         );
         joining(fleet, spec, section, plan);
         let is_managed =
@@ -29,7 +30,7 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
             plan.refusals.extend(skew(fleet, spec, version));
             plan.refusals.extend(fleet.unmanaged_obstacle("the upgrade", is_managed));
             let step = format!(
-                "upgrade to {version}, after a snapshot on each control plane; a failure pauses it"
+                "upgrade to {version}, after a snapshot on each control plane that runs etcd; a failure pauses it"
             );
             plan.steps.extend(plan.nodes.iter().any(|it| it.disruption == "drain").then_some(step));
         }
@@ -123,8 +124,7 @@ fn changes(old: &Kubernetes, new: &Kubernetes) -> Vec<String> {
         (old.kube_proxy != new.kube_proxy)
             .then(|| "change kube-proxy's settings, and restart it".into()),
     );
-    let is_same =
-        |a: &Addon| old.addons.iter().any(|b| (&a.name, &a.manifest) == (&b.name, &b.manifest));
+    let is_same = |new: &Addon| old.addons.iter().any(|it| has_same_objects(it, new));
     steps.extend(
         new.addons
             .iter()

@@ -1,9 +1,9 @@
-//! `addons`, and the `attachments` that hold the files which they name.
+//! `addons`, and the `attachments` that hold their files and rendered charts.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::kubernetes::{Addon, Manifest};
+use crate::kubernetes::{Addon, CHART, FOR_UPGRADE, Manifest};
 use crate::reader::{Reader, Record};
 use crate::tree::{self, Node};
 use crate::value::parse_timeout;
@@ -32,11 +32,14 @@ impl Reader<'_> {
                 self.duplicate("add-on", node.span, first);
             }
             let timeout = self.optional(&record, "timeout", parse_timeout).unwrap_or(TIMEOUT);
-            Some(Addon {
-                manifest: self.manifest(node, &record, attachments)?,
-                name: name?,
-                timeout,
-            })
+            let namespace = record
+                .get("namespace")
+                .and_then(|it| self.checked(it, "`namespace`", names::check_namespace));
+            let for_upgrade =
+                format!("{CHART}{}{FOR_UPGRADE}", name.as_deref().unwrap_or_default());
+            let chart = self.chart(&record, attachments.and_then(|it| it.get(&for_upgrade)));
+            let manifest = self.manifest(node, &record, name.as_deref(), attachments)?;
+            Some(Addon { name: name?, manifest, timeout, namespace, chart })
         };
         written.iter().filter_map(addon).collect()
     }
@@ -45,25 +48,30 @@ impl Reader<'_> {
         &mut self,
         addon: &Node,
         record: &Record,
+        name: Option<&str>,
         attachments: Option<&Node>,
     ) -> Option<Manifest> {
-        let (place, text) = match ["manifest", "file", "url"].map(|key| record.get(key)) {
-            [Some(inline), None, None] => (inline, self.lines(inline, "`manifest`")?),
-            [None, Some(file), None] => {
-                let path = self.text(file, "`file`")?;
-                match attachments.and_then(|it| it.get(path)) {
-                    Some(content) => (file, self.lines(content, "an attachment")?),
-                    None => return Some(Manifest::Unread(path.into())),
+        let written = ["manifest", "file", "chart", "url"].map(|key| record.get(key));
+        let (place, text) = match written {
+            [Some(inline), None, None, None] => (inline, self.lines(inline, "`manifest`")?),
+            [None, Some(place), None, None] | [None, None, Some(place), None] => {
+                let key = match record.get("chart") {
+                    Some(_) => format!("{CHART}{}", name?),
+                    None => self.text(place, "`file`")?.to_owned(),
+                };
+                match attachments.and_then(|it| it.get(&key)) {
+                    Some(content) => (place, self.lines(content, "an attachment")?),
+                    None => return Some(Manifest::Unread(key)),
                 }
             }
-            [None, None, Some(url)] => {
+            [None, None, None, Some(url)] => {
                 let sha256 = self.required(record, "sha256", str::parse);
                 return Some(Manifest::Download { url: self.url(url, "`url`")?, sha256: sha256? });
             }
             _ => {
                 return self.fail(
                     addon.span,
-                    "an add-on needs one of `manifest`, `file` and `url`",
+                    "an add-on needs one of `manifest`, `file`, `url` and `chart`",
                     "give it exactly one",
                 );
             }

@@ -7,31 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::keys;
-use crate::kubernetes::ApiService;
+use crate::kubernetes::{ApiService, is_built_in_group};
 use crate::names::{check_namespace, check_object_name};
 use crate::reader::{Reader, Record};
 use crate::tree::Node;
 use crate::value::{invalid, parse_bool, parse_int};
-
-/// The API server registers these itself, and the cluster stops if one is sent elsewhere.
-const BUILT_IN: [&str; 16] = [
-    "admissionregistration",
-    "apiextensions",
-    "apiregistration",
-    "authentication",
-    "authorization",
-    "certificates",
-    "coordination",
-    "discovery",
-    "events",
-    "flowcontrol.apiserver",
-    "networking",
-    "node",
-    "rbac.authorization",
-    "resource",
-    "scheduling",
-    "storage",
-];
 
 impl Reader<'_> {
     pub(in crate::read) fn api_services(&mut self, written: &[&Node]) -> Vec<ApiService> {
@@ -66,9 +46,8 @@ impl Reader<'_> {
         let of_version = self.required(&record, "versionPriority", |it| parse_int(it, 1, 1_000));
         let mut spec = self.destination(node, &record)?;
         let (group, version) = (group?, version?);
-        let is_built_in = ["apps", "autoscaling", "batch", "policy"].contains(&&*group)
-            || group.strip_suffix(".k8s.io").is_some_and(|it| BUILT_IN.contains(&it));
-        if is_built_in {
+        // The cluster stops if one of these is sent elsewhere.
+        if is_built_in_group(&group) {
             return self.fail(
                 node.span,
                 format!("the group `{group}` is Kubernetes' own"),

@@ -2,6 +2,7 @@
 
 mod addons;
 mod api_services;
+mod chart;
 mod components;
 mod policies;
 
