@@ -428,6 +428,7 @@ impl<H: Host> Daemon<H> {
             report: v1::Report {
                 storage: self.storage.clone(),
                 certificates_expire: self.kubelet.certificates_expire.map(|it| it.0),
+                lifetimes: self.kubelet.lifetimes.clone(),
                 rivals: self.rivals.clone(),
                 held_until: self.hold.borrow().map(|it| it.0),
                 ..v1::Report::new(&report, self.trouble.clone())

@@ -9,7 +9,9 @@ use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::text::error_chain;
 use drover_proto::v1::errand::Task;
-use drover_proto::v1::{CheckResult, ErrandResult, Facts, Rival, StorageReport, to_agent};
+use drover_proto::v1::{
+    CheckResult, ErrandResult, Facts, Lifetime, Rival, StorageReport, to_agent,
+};
 use drover_spec::NodeConfig;
 
 /// A change from the confirmed config to a candidate.
@@ -29,6 +31,7 @@ pub struct KubeletView {
     pub differs: bool,
     /// When the first of its control plane's certificates expires.
     pub certificates_expire: Option<Time>,
+    pub lifetimes: Vec<Lifetime>,
 }
 
 /// Any method that changes the host may be dropped at any point and is safe to call again.
@@ -104,7 +107,7 @@ pub trait Host: Send + Sync + 'static {
 
 impl KubeletView {
     pub fn of(state: Kubelet) -> KubeletView {
-        KubeletView { state, differs: false, certificates_expire: None }
+        KubeletView { state, differs: false, certificates_expire: None, lifetimes: Vec::new() }
     }
 }
 

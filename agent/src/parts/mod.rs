@@ -38,6 +38,8 @@ pub fn all(
         Box::new(kernel::Kernel),
         Box::new(ssh_keys::SshKeys),
         Box::new(containerd::ContainerdService(systemd.clone())),
+        // The last that can still stop an upgrade before it begins.
+        Box::new(kubelet::next::NextKubelet::new(systemd.clone())),
         Box::new(upgrade::Upgrade(systemd.clone())),
         Box::new(control_plane::ControlPlanePods(systemd.clone())),
         // Its Lease and its heartbeat are also the proof that the new control plane serves.

@@ -8,6 +8,7 @@ use drover_spec::host::{CONTAINERD_CONFIG, Program, Programs, REGISTRIES};
 use drover_spec::kubernetes::Release;
 use drover_spec::{HostSetting, NodeConfig};
 use tokio::process::Command;
+use tokio::sync::Mutex;
 
 use super::error::HostError;
 use super::names::{CONTAINERD, KUBELET};
@@ -21,6 +22,9 @@ const ARCHIVES: [&str; 5] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst"];
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 /// Unlike Drover's other files, these become the machine's own, and are written only where none is.
 const HEADER: &str = "# Written once by Drover, when this machine joined its cluster.";
+
+/// A plan's fetch and an install use the same files.
+pub(super) static DOWNLOADING: Mutex<()> = Mutex::const_new(());
 
 pub async fn install(
     systemd: &Systemd,
@@ -42,6 +46,9 @@ pub async fn install(
             "what was installed has no {still} for Kubernetes {minor}"
         )));
     }
+    for name in ["kubelet", "kubeadm"] {
+        packages::hold(tools, name).await?;
+    }
     // Not `zz-`: the spec's own sysctls come after it.
     write_once("/etc/sysctl.d/90-drover-kubernetes.conf", "net.ipv4.ip_forward = 1\n")?;
     if value(FORWARDING) != "1" {
@@ -62,16 +69,33 @@ pub async fn install(
     systemd.run(Action::Restart, CONTAINERD).await
 }
 
+/// A cluster that is being adopted is never upgraded by that.
+pub fn upgrade_asked_for(confirmed: &NodeConfig, candidate: &NodeConfig) -> Option<Release> {
+    candidate
+        .version()
+        .filter(|it| confirmed.kubernetes.is_some() && confirmed.version() != Some(*it))
+}
+
+/// `None` if they come from the distribution.
+pub(super) fn own_programs(config: &NodeConfig) -> Option<&[Program]> {
+    config.host.iter().find_map(|setting| match setting {
+        HostSetting::Programs(Programs(all)) => Some(all.as_slice()),
+        _ => None,
+    })
+}
+
+pub(super) fn is_archive(file: &Path) -> bool {
+    ARCHIVES.iter().any(|end| file.to_string_lossy().ends_with(end))
+}
+
 async fn obtain(
     tools: &Tools,
     config: &NodeConfig,
     release: Release,
     names: &[&str],
 ) -> Result<(), HostError> {
-    let mut settings = config.host.iter();
-    match settings
-        .find_map(|it| if let HostSetting::Programs(Programs(all)) = it { Some(all) } else { None })
-    {
+    let _turn = DOWNLOADING.lock().await;
+    match own_programs(config) {
         Some(downloads) => fetch_all(tools, downloads).await,
         None => packages::install(tools, release, names).await,
     }
@@ -87,7 +111,7 @@ pub async fn upgrade(
         obtain(tools, config, release, &[name]).await?;
     }
     match release_of(name).await == Some(release) {
-        true => Ok(()),
+        true => packages::hold(tools, name).await,
         false => Err(HostError::Refused(format!("what was installed has no {name} {release}"))),
     }
 }
@@ -111,16 +135,13 @@ async fn lacking(release: Release) -> Vec<&'static str> {
 
 /// Nothing is installed until every checksum has held.
 async fn fetch_all(tools: &Tools, programs: &[Program]) -> Result<(), HostError> {
-    let mut files = Vec::new();
-    for program in programs {
-        files.push(fetch(tools, program).await?);
-    }
+    let files = download_all(tools, programs).await?;
     let is_package =
         |file: &&PathBuf| file.extension().is_some_and(|end| end == "deb" || end == "rpm");
     for (Program { into, .. }, file) in
         programs.iter().zip(&files).filter(|(_, file)| !is_package(file))
     {
-        let is_archive = ARCHIVES.iter().any(|end| file.to_string_lossy().ends_with(end));
+        let is_archive = is_archive(file);
         let into = Path::new(into.as_deref().unwrap_or(if is_archive {
             "/usr/local"
         } else {
@@ -147,6 +168,23 @@ async fn fetch_all(tools: &Tools, programs: &[Program]) -> Result<(), HostError>
     Ok(fs::remove_dir_all(DOWNLOADS).map_err(FileError::on("remove", Path::new(DOWNLOADS)))?)
 }
 
+/// They stay until they are installed, or others are asked for.
+pub(super) async fn download_all(
+    tools: &Tools,
+    programs: &[Program],
+) -> Result<Vec<PathBuf>, HostError> {
+    let is_wanted =
+        |folder: &PathBuf| programs.iter().any(|it| folder.ends_with(it.sha256.to_string()));
+    for folder in durable::children(Path::new(DOWNLOADS)).filter(|it| !is_wanted(it)) {
+        fs::remove_dir_all(&folder).map_err(FileError::on("remove", &folder))?;
+    }
+    let mut files = Vec::new();
+    for program in programs {
+        files.push(fetch(tools, program).await?);
+    }
+    Ok(files)
+}
+
 async fn fetch(tools: &Tools, Program { url, sha256, .. }: &Program) -> Result<PathBuf, HostError> {
     let name = url
         .split(['?', '#'])
@@ -156,6 +194,9 @@ async fn fetch(tools: &Tools, Program { url, sha256, .. }: &Program) -> Result<P
     let folder = Path::new(DOWNLOADS).join(sha256.to_string());
     durable::create_private_folder(&folder)?;
     let file = folder.join(name);
+    if super::reading::sha256(&file).is_ok_and(|found| found == sha256.to_string()) {
+        return Ok(file);
+    }
     tools.download(url, &file).await?;
     let found = super::reading::sha256(&file)?;
     if found != sha256.to_string() {

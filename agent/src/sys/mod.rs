@@ -15,6 +15,7 @@ pub mod luks;
 pub mod membership;
 pub mod mount_table;
 pub mod names;
+pub mod next_kubelet;
 pub mod originals;
 pub mod own_ca;
 pub mod own_code;

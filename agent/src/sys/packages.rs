@@ -13,6 +13,8 @@ use super::tools::Tools;
 
 const APT_KEY: &str = "/etc/apt/keyrings/drover-kubernetes.asc";
 const APT_SOURCE: &str = "/etc/apt/sources.list.d/drover-kubernetes.list";
+/// It is empty unless dpkg runs, or was interrupted.
+const DPKG_JOURNAL: &str = "/var/lib/dpkg/updates";
 const DNF_SOURCE: &str = "/etc/yum.repos.d/drover-kubernetes.repo";
 
 /// Kubernetes keeps one for each minor release.
@@ -54,33 +56,98 @@ pub async fn install(tools: &Tools, release: Release, missing: &[&str]) -> Resul
 }
 
 async fn install_debs(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
-    let (full, kubernetes) =
-        (release.to_string(), missing.iter().filter(|name| **name != "containerd"));
-    program::lasting_work(&apt(tools, "update")).await?;
-    let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
-    if kubernetes.clone().next().is_some() && !offered.contains(&format!(" {full}-")) {
-        let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
-        key.parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .map_err(FileError::on("write", key))?;
-        tools.download(&format!("{repository}Release.key"), key).await?;
-        durable::write(
-            Path::new(APT_SOURCE),
-            format!("deb [signed-by={APT_KEY}] {repository} /\n").as_bytes(),
-            PUBLIC,
-        )?;
-        program::lasting_work(&apt(tools, "update")).await?;
-    }
-    let pinned = missing
-        .iter()
-        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}={full}-*") });
+    prepare_apt(tools).await?;
+    let pinned = missing.iter().map(|&name| match name {
+        "containerd" => name.to_owned(),
+        _ => format!("{name}={release}-*"),
+    });
     let mut install = apt(tools, "install");
-    program::lasting_work(
-        install.args(["--allow-downgrades", "--allow-change-held-packages"]).args(pinned),
-    )
-    .await?;
-    // An upgrade of the system must not take the kubelet past the control plane.
-    for name in kubernetes {
+    install.args(["--allow-downgrades", "--allow-change-held-packages"]).args(pinned);
+    match missing {
+        ["containerd"] => program::lasting_work(&install).await,
+        _ => with_source_of(tools, release, program::lasting_work(&install)).await,
+    }
+}
+
+/// Into `folder`, without installing it. Returns the files there.
+pub async fn download_deb(
+    tools: &Tools,
+    release: Release,
+    name: &str,
+    folder: &Path,
+) -> Result<Vec<PathBuf>, HostError> {
+    durable::remove(Path::new(APT_SOURCE))?;
+    program::lasting_work(&apt(tools, "update")).await?;
+    let mut download = apt(tools, "download");
+    download.arg(format!("{name}={release}-*")).current_dir(folder);
+    with_source_of(tools, release, program::work(&mut download)).await?;
+    Ok(durable::children(folder).collect())
+}
+
+async fn with_source_of(
+    tools: &Tools,
+    release: Release,
+    work: impl Future<Output = Result<(), HostError>>,
+) -> Result<(), HostError> {
+    let offered = program::stdout(Command::new("apt-cache").args(["madison", "kubeadm"])).await?;
+    let outcome = async {
+        if !offered.contains(&format!(" {release}-")) {
+            add_apt_source(tools, release).await?;
+        }
+        work.await
+    };
+    let outcome = outcome.await;
+    durable::remove(Path::new(APT_SOURCE))?;
+    outcome
+}
+
+/// For one install only, and not beside the machine's own entry for the same repository: apt reads no
+/// source at all while two entries name different keys for one.
+async fn add_apt_source(tools: &Tools, release: Release) -> Result<(), HostError> {
+    let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
+    let mut sources = Command::new("apt-get");
+    sources.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
+    let sources = program::stdout(&mut sources).await?;
+    if sources.lines().any(|it| it == repository) {
+        return Ok(());
+    }
+    key.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(FileError::on("write", key))?;
+    tools.download(&format!("{repository}Release.key"), key).await?;
+    let entry = format!("deb [signed-by={APT_KEY}] {repository} /\n");
+    durable::write(Path::new(APT_SOURCE), entry.as_bytes(), PUBLIC)?;
+    program::lasting_work(&apt(tools, "update")).await
+}
+
+async fn prepare_apt(tools: &Tools) -> Result<(), HostError> {
+    mend_dpkg(tools).await?;
+    program::lasting_work(&apt(tools, "update")).await
+}
+
+/// Clears up after an install that was cut short, since apt does nothing until then.
+async fn mend_dpkg(tools: &Tools) -> Result<(), HostError> {
+    program::await_lasting().await;
+    durable::remove(Path::new(APT_SOURCE))?;
+    if std::fs::read_dir(DPKG_JOURNAL).is_ok_and(|mut entries| entries.next().is_some()) {
+        let mut configure = tools.command("dpkg");
+        configure.args(["--force-confold", "--configure", "--pending"]);
+        // It also fails while another dpkg is at work, and apt waits for that one.
+        if let Err(error) = program::lasting_work(&configure).await {
+            log::warn!("cannot finish what dpkg had begun: {error}");
+        }
+    }
+    Ok(())
+}
+
+/// An upgrade of the system must not take the kubelet past the control plane. It does nothing unless
+/// `name` is from a deb, and is not held yet.
+pub async fn hold(tools: &Tools, name: &str) -> Result<(), HostError> {
+    if !program::is_installed("apt-mark") {
+        return Ok(());
+    }
+    let mut query = Command::new("dpkg-query");
+    query.args(["--show", "--showformat=${db:Status-Want}", name]);
+    if program::stdout(&mut query).await?.trim() == "install" {
+        mend_dpkg(tools).await?;
         program::lasting_work(Command::new("apt-mark").args(["hold", name])).await?;
     }
     Ok(())
@@ -108,7 +175,7 @@ pub async fn install_package(tools: &Tools, name: &str) -> Result<(), HostError>
     if !program::is_installed("apt-get") {
         return program::lasting_work(dnf(tools).args(["install", name])).await;
     }
-    program::lasting_work(&apt(tools, "update")).await?;
+    prepare_apt(tools).await?;
     program::lasting_work(apt(tools, "install").args(["--no-install-recommends", name])).await
 }
 
@@ -116,6 +183,7 @@ pub async fn install_files(tools: &Tools, files: &[&PathBuf]) -> Result<(), Host
     match files {
         [] => Ok(()),
         _ if program::is_installed("apt-get") => {
+            mend_dpkg(tools).await?;
             program::lasting_work(
                 apt(tools, "install").arg("--allow-change-held-packages").args(files),
             )

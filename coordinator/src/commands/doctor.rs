@@ -17,7 +17,7 @@ use crate::VERSION;
 use crate::kubernetes::permissions::{API_SERVICES, BASIC, PROVISION};
 use crate::kubernetes::{Kubernetes, describe};
 use crate::state::node::Node;
-use crate::state::{Fleet, certificates, due};
+use crate::state::{Fleet, certificates, due, lifetimes};
 use crate::term::Coordinator;
 use crate::term::errand::CONCURRENT_LOOKS;
 
@@ -34,6 +34,12 @@ impl Coordinator {
             Finding::warning("CA", "a rotation is under way", fix)
         }));
         findings.extend(control_plane_certificates(&fleet));
+        findings.extend(lifetimes::endings(&fleet, now()).into_iter().map(
+            |it| match it.is_urgent {
+                true => Finding::problem("Certificates", it.what, it.fix),
+                false => Finding::warning("Certificates", it.what, it.fix),
+            },
+        ));
         findings.extend(setup(&fleet));
         findings.push(agent_versions(&fleet));
         let (connected, spec) =

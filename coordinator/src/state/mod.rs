@@ -10,6 +10,7 @@ pub mod disk_keys;
 pub mod due;
 pub mod facts;
 pub mod goal;
+pub mod lifetimes;
 pub mod load;
 pub mod lock;
 pub mod machines;

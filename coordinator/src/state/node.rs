@@ -43,6 +43,7 @@ pub struct Node {
     pub joining: Joining,
     /// Of its control plane, as last reported.
     pub certificates_expire: Option<Time>,
+    pub lifetimes: Vec<v1::Lifetime>,
     pub drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
     pub gate: Option<(GateRun, AbortOnDropHandle<()>)>,
     pub prover: Option<Box<crate::state::node::Prover>>,
@@ -88,6 +89,7 @@ impl Node {
             storage: Storage::default(),
             joining: Joining::No,
             certificates_expire: None,
+            lifetimes: Vec::new(),
             drain: None,
             gate: None,
             prover: None,
@@ -162,6 +164,10 @@ impl Node {
     pub fn take_remarks(&mut self, wire: v1::Report) -> bool {
         self.trouble = one_line(&wire.trouble);
         self.certificates_expire = wire.certificates_expire.map(Time);
+        // A kubelet that has stopped reports none, and one of them may be the cause.
+        if !wire.lifetimes.is_empty() {
+            self.lifetimes = wire.lifetimes.iter().take(MAX_CHECK_LINES).copied().collect();
+        }
         let tidy = |rival: &v1::Rival| v1::Rival {
             setting: one_line(&rival.setting),
             value: rival.value.as_deref().map(one_line),

@@ -254,6 +254,8 @@ impl Fleet {
                 certificates::renewal_advice(self, it)
             )
         }));
+        let endings = super::lifetimes::endings(self, now());
+        warnings.extend(endings.iter().map(|it| format!("{}; {}", it.what, it.fix)));
         // Watchers ask after every pass, so only the few nodes that share an id are sorted.
         let ids = || {
             let all = self.nodes.iter().map(|(name, node)| (name, &node.record.facts.machine_id));

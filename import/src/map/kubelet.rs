@@ -64,7 +64,7 @@ fn carry(flag: &str, values: &[String], view: &View, settings: &mut Settings) {
             if let Some(minor) = removed_in(flag) {
                 view.note(format!("`--{flag}` was removed in Kubernetes 1.{minor}; take it out"));
             } else if !is_flag(flag) {
-                view.note(format!("`--{flag}` is no flag of Kubernetes 1.29 to 1.35; if it was removed earlier, take it out"));
+                view.note(format!("`--{flag}` is no flag of Kubernetes 1.29 to 1.37; if it was removed earlier, take it out"));
             }
         }
         (Err(_), [_, .., last]) => {

@@ -1,4 +1,4 @@
-//! The flags and KubeletConfiguration fields of Kubernetes 1.29 to 1.35, as data.
+//! The flags and KubeletConfiguration fields of Kubernetes 1.29 to 1.37, as data.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -63,6 +63,7 @@ const FIELDS: &[Field] = &[
     ("cpuManagerPolicyOptions", "cpu-manager-policy-options", Map(&[], &Text)),
     ("cpuManagerReconcilePeriod", "cpu-manager-reconcile-period", Duration),
     ("crashLoopBackOff", "", Record(&[("maxContainerRestartPeriod", "", Duration)])),
+    ("defaultPodSysctls", "", Map(&[], &Text)),
     ("enableContentionProfiling", "contention-profiling", Bool),
     ("enableControllerAttachDetach", "enable-controller-attach-detach", Bool),
     ("enableDebugFlagsHandler", "", Bool),
@@ -128,6 +129,7 @@ const FIELDS: &[Field] = &[
     ("maxParallelImagePulls", "", Int(1, I32)),
     ("maxPods", "max-pods", COUNT),
     ("memoryManagerPolicy", "memory-manager-policy", Choice(&["None", "Static"])),
+    ("memoryReservationPolicy", "", Choice(&["None", "TieredReservation"])),
     ("memorySwap", "", Record(&[("swapBehavior", "", Choice(&["", "NoSwap", "LimitedSwap", "UnlimitedSwap"]))])),
     ("memoryThrottlingFactor", "", Fraction),
     ("mergeDefaultEvictionSettings", "", Bool),
@@ -178,6 +180,7 @@ const FIELDS: &[Field] = &[
     ("systemReservedCgroup", "system-reserved-cgroup", Text),
     ("tlsCertFile", "tls-cert-file", Text),
     ("tlsCipherSuites", "tls-cipher-suites", TEXTS),
+    ("tlsCurvePreferences", "", List(&Int(1, 65535))),
     ("tlsMinVersion", "tls-min-version", Choice(&["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])),
     ("tlsPrivateKeyFile", "tls-private-key-file", Text),
     ("topologyManagerPolicy", "topology-manager-policy", Choice(&["none", "best-effort", "restricted", "single-numa-node"])),
@@ -242,6 +245,8 @@ pub(super) const ADDED: &[(u32, &[&str])] = &[
         "imagePullCredentialsVerificationPolicy", "mergeDefaultEvictionSettings", "preloadedImagesVerificationAllowlist",
         "userNamespaces",
     ]),
+    (36, &["memoryReservationPolicy", "tlsCurvePreferences"]),
+    (37, &["defaultPodSysctls"]),
 ];
 
 pub(crate) const DEFAULT_EVICTION_HARD: [(&str, &str); 5] = [

@@ -1,6 +1,7 @@
 //! A cluster that kubeadm made by hand, with one control plane.
 
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, lab, on, repository};
@@ -9,6 +10,20 @@ use drover_tests::{Cluster, eventually, run};
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
 /// A mount here keeps the kubelet's candidate settings from being removed.
 const STUCK: &str = "/run/drover/kubelet/stuck";
+/// Offers a stand-in for the kubelet VERSION, which takes no settings at all.
+const NEXT_IN_APT: &str = r#"
+mkdir -p /srv/next/kubelet/{DEBIAN,usr/bin} && cd /srv/next
+echo '#!/bin/sh
+[ "$1" = --version ] && echo Kubernetes vVERSION || echo "Error: unknown flag: --config" >&2' >kubelet/usr/bin/kubelet
+chmod +x kubelet/usr/bin/kubelet
+printf 'Package: kubelet\nVersion: VERSION-1.1\nArchitecture: all\n' >kubelet/DEBIAN/control
+dpkg-deb --build kubelet kubelet.deb &>/dev/null
+sum=$(sha256sum <kubelet.deb)
+{ cat kubelet/DEBIAN/control; printf 'Filename: ./kubelet.deb\nSize: %s\nSHA256: %s\n\n' $(stat -c %s kubelet.deb) ${sum%% *}; } >one
+{ cat one; sed 's/^Package: kubelet/Package: kubeadm/' one; } >Packages
+mv /etc/apt/sources.list /srv
+echo 'deb [trusted=yes] file:/srv/next ./' >/etc/apt/sources.list
+"#;
 
 fn spec(section: &str) -> String {
     format!(
@@ -45,6 +60,13 @@ fn it_is_adopted_untouched_and_takes_a_bad_flag_back_alone() {
     kubectl(&["--kubeconfig", config.to_str().unwrap(), "auth", "whoami"])
         .ok()
         .says(&["drover:admin"]);
+
+    // The next kubelet comes from apt, and is asked without being installed.
+    let patch = version.rsplit_once('.').unwrap().0.to_owned() + ".99";
+    on("n1", &NEXT_IN_APT.replace("VERSION", &patch[1..]));
+    let plan = cluster.spawn_on(&spec(&adopted.replace(&version, &patch)), &["plan", "--all"]);
+    plan.wait().exits(1).says(&[&format!("kubelet {patch} refuses these settings")]);
+    on("n1", "mv /srv/sources.list /etc/apt; ! dpkg --status kubelet");
 
     // An add-on outlives the section, also where it holds an APIService.
     let service = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.b.example.com}, \
@@ -122,4 +144,31 @@ fn api_services_need_no_kubernetes_section_but_a_role() {
     cluster.apply(&cluster.spec("", "")).ok();
     kubectl(&["get", "apiservice", "v1.a.example.com"]).exits(1);
     set_role("delete");
+}
+
+#[test]
+fn certificates_that_nothing_renews_are_watched() {
+    const SERVING: &str = "/var/lib/kubelet/pki/kubelet.crt";
+    const AUTHORITY: &str = "/etc/kubernetes/pki/front-proxy-ca.crt";
+    let cluster = Cluster::with(&["cp", "n1"]);
+    assert!(!cluster.drover(&["status"]).ok().stdout.contains("certificate"));
+
+    let mut params = rcgen::CertificateParams::default();
+    let (now, day) = (SystemTime::now(), Duration::from_secs(24 * 3600));
+    (params.not_before, params.not_after) = ((now - 360 * day).into(), (now + 5 * day).into());
+    let old = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+    // A worker has no use for this CA, and the running kubelet keeps the certificate that it has.
+    on("n1", &format!("echo '{old}' | tee {SERVING} >{AUTHORITY}"));
+    on("n1", "systemctl restart drover-agent");
+    cluster.await_status(&["self-signed certificate on n1 ends", "a CA of the cluster on n1 ends"]);
+    cluster.drover(&["doctor"]).says(&["self-signed certificate on n1", "delete kubelet.crt"]);
+
+    // As it advises.
+    on("n1", &format!("rm {AUTHORITY} /var/lib/kubelet/pki/kubelet.{{crt,key}}"));
+    on("n1", "systemctl restart kubelet");
+    eventually("nothing is near its end", 60, || {
+        !cluster.drover(&["status"]).ok().stdout.contains(" on n1 ends")
+    });
+    on("n1", &format!("timeout 20 sh -c 'until test -s {SERVING}; do sleep 0.1; done'"));
+    on("n1", &format!("openssl x509 -in {SERVING} -checkend $((300 * 86400))"));
 }

@@ -18,6 +18,13 @@ done
 echo 'deb [trusted=yes] file:/srv/repository ./' >/etc/apt/sources.list
 "#;
 
+/// What an install that lost its power leaves: dpkg's journal, and a source that the site's own contradicts.
+const INTERRUPT_APT: &str = "
+touch /var/lib/dpkg/updates/0000
+echo 'deb [signed-by=/etc/apt/keyrings/other.asc] file:/srv/repository ./' >/etc/apt/sources.list.d/drover-kubernetes.list
+! apt-get update &>/dev/null
+";
+
 #[test]
 fn blank_machines_get_their_programs_and_join_with_their_settings() {
     let cluster = Cluster::with(&[]);
@@ -32,6 +39,7 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
     lab(&["add", "new2", "22"]).ok();
     lab::install_agent(&["new1", "new2"]);
     on("new1", &format!("systemctl stop kubelet; {INTO_PACKAGES}"));
+    on("new1", INTERRUPT_APT);
     on(
         "new2",
         "systemctl disable --now --quiet kubelet; rm -r /usr/bin/kube{let,adm} /{usr/lib,etc}/systemd/system/kubelet.service*",
@@ -81,6 +89,8 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
     on("new1", "mv /etc/containerd/config.toml /srv");
     cluster.apply(&spec(1, script, &wrong_sum, "")).ok();
     cluster.await_status(&["new1: cannot join", "cgroup driver is cgroupfs"]);
+    // As if the hold had failed after the install.
+    on("new1", "flock /run/drover/lasting.lock apt-mark unhold kubelet");
     on("new1", "mv /srv/config.toml /etc/containerd");
     cluster.await_status(&["new2: cannot join", &format!("has the SHA-256 {}", sums[0])]);
     cluster.await_status(&["new1: cannot join", "Port 10250 is in use", "ignorePreflightErrors"]);

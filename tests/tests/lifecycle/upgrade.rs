@@ -36,6 +36,22 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     life.fleet.plan(&life.spec()).exits(1).says(&["no minor version can be skipped"]);
 
     life.release.clone_from(&next);
+    // Nothing serves the programs yet.
+    life.fleet.plan(&life.spec()).exits(1).says(&["cannot be fetched", "8001"]);
+    let _server = lab::spawn(
+        "w1",
+        "exec timeout 1500 python3 -m http.server --bind 10.77.0.13 --directory /var/lib/releases 8001",
+    );
+    eventually("the programs are served", 30, || {
+        lab::try_on("c1", "curl --silent --fail http://10.77.0.13:8001").code == Some(0)
+    });
+    // The kubelet that runs has this flag, and the next one does not.
+    on("w1", "echo KUBELET_EXTRA_ARGS=--register-schedulable=true >/etc/default/kubelet");
+    on(
+        "c2",
+        "mkdir -p /var/lib/etcd-snapshots; mount -t tmpfs -o size=64k none /var/lib/etcd-snapshots",
+    );
+    kubectl(&["get", "componentstatuses"]).ok();
     let edit = |script: &str| {
         on(
             "c3",
@@ -60,29 +76,33 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         kubectl(&[&["patch"], &settings[..], &["--patch", &patch]].concat()).ok();
     };
     set_data_folder("/var/lib/elsewhere");
-    eventually("the plan names all", 30, || {
-        let plan = life.fleet.plan(&life.spec()).exits(1).text();
+    eventually("the plan names all", 90, || {
+        let plan = life.fleet.spawn_on(&life.spec(), &["plan", "--all"]).wait().exits(1).text();
         plan.contains("would drop --profiling, the value of --bind-address, which")
             && plan.contains("needs the upgrade; enroll w1")
             && plan.contains("would reset podPidsLimit")
             && plan.contains("would bring back rotateCertificates")
             && plan.contains("would bring back --leader-elect")
             && plan.contains("the value of --data-dir")
+            && plan.contains("unknown flag: --register-schedulable")
+            && plan.contains("(c2): a snapshot of etcd needs")
+            && plan.contains("componentstatuses in v1")
     });
+    on("w1", &format!("echo >/etc/default/kubelet; kubelet --version | grep {first}"));
+    on("c2", "umount /var/lib/etcd-snapshots");
     set_data_folder("/var/lib/etcd");
     on("w1", "sed -i '/podPidsLimit/d; s/^#rotate/rotate/' /var/lib/kubelet/config.yaml");
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
     edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/; s/#- --/- --/");
 
-    // Nothing serves the programs yet.
-    life.fleet.apply(&life.spec()).exits(1).says(&["4 drain", "upgrade to", "paused", "8001"]);
-    let _server = lab::spawn(
-        "w1",
-        "exec timeout 1500 python3 -m http.server --bind 10.77.0.13 --directory /var/lib/releases 8001",
-    );
-    eventually("the programs are served", 30, || {
-        lab::try_on("c1", "curl --silent --fail http://10.77.0.13:8001").code == Some(0)
-    });
+    on("c1", "chattr +i /usr/bin/kubelet");
+    life.fleet.apply(&life.spec()).exits(1).says(&[
+        "4 drain",
+        "upgrade to",
+        "paused",
+        "not permitted",
+    ]);
+    on("c1", "chattr -i /usr/bin/kubelet");
     life.fleet.drover(&["rollout", "resume"]).ok();
     let (mut killed, mut restarted, mut order) = (false, false, Vec::new());
     eventually("the upgrade is complete", 1200, || {
@@ -123,6 +143,7 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     });
     assert!(killed && restarted);
     assert_eq!(order, NODES);
+    on("w1", "test ! -e /var/lib/drover-agent/next-kubelet");
     on("c1", &format!("test -s /var/lib/etcd-snapshots/before-{next}-*.db"));
     for node in PLANES {
         assert_etcd_is_tuned(node);

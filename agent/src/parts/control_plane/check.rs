@@ -1,5 +1,7 @@
 //! The check of a candidate's `kubernetes` settings against the cluster that this node is in.
 
+use std::net::IpAddr;
+
 use drover_proto::v1::CheckResult;
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, ControlPlane};
@@ -46,15 +48,21 @@ pub fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), Hos
             "the `vip` would go; keep it, or name the `endpoint` that takes its place".into(),
         );
     }
-    if let Some(vip) = &plane.vip
-        && running.flag("advertise-address").and_then(|it| it.parse().ok()) == Some(vip.address)
-    {
-        result.problems.push(format!(
-            "the `vip` {} is this machine's own address, and cannot move; remove `vip`",
-            vip.address
+    result.problems.extend(plane.vip.as_ref().and_then(|it| obstacle_to_vip(it.address, &running)));
+    Ok(())
+}
+
+fn obstacle_to_vip(address: IpAddr, running: &Manifest) -> Option<String> {
+    if running.flag("advertise-address").and_then(|it| it.parse().ok()) == Some(address) {
+        return Some(format!(
+            "the `vip` {address} is this machine's own address, and cannot move; remove `vip`"
         ));
     }
-    Ok(())
+    let port = running.flag("secure-port").filter(|it| *it != vip::PORT)?;
+    Some(format!(
+        "a `vip` leads to port {}, and its API server is on {port}; use an `endpoint` instead",
+        vip::PORT
+    ))
 }
 
 /// What was settled when the cluster was made.
@@ -106,4 +114,21 @@ pub fn check_has_ended() -> Result<(), HostError> {
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vip_needs_the_port_that_its_health_check_asks() {
+        let obstacle = |port: u16| {
+            let text = format!(
+                "{{metadata: {{}}, spec: {{containers: [{{command: [a, --secure-port={port}]}}]}}}}"
+            );
+            obstacle_to_vip([192, 0, 2, 1].into(), &Manifest::parse(&text).unwrap())
+        };
+        assert_eq!(obstacle(6443), None);
+        assert!(obstacle(443).unwrap().contains("is on 443"));
+    }
 }

@@ -12,6 +12,7 @@ use crate::sys::names::MARK;
 use crate::sys::systemd::{Action, Systemd};
 use crate::sys::{packages, program};
 
+pub const PORT: &str = "6443";
 const UNIT: &str = "drover-vip.service";
 const UNIT_FILE: &str = "/etc/systemd/system/drover-vip.service";
 const WANTED: &str = "/etc/systemd/system/multi-user.target.wants/drover-vip.service";
@@ -49,7 +50,7 @@ pub async fn ensure(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostEr
     // no other does, as the first one must while kubeadm starts it.
     let text = format!(
         "{}global_defs {{\n  enable_script_security\n  script_user root\n  vrrp_version 3\n}}\n\
-         vrrp_script api {{\n  script \"/usr/bin/curl --silent --fail --insecure --max-time 2 --output /dev/null https://localhost:6443/readyz\"\n  \
+         vrrp_script api {{\n  script \"/usr/bin/curl --silent --fail --insecure --max-time 2 --output /dev/null https://localhost:{PORT}/readyz\"\n  \
          interval 1\n  timeout 3\n  fall 2\n  weight -50\n  init_fail\n}}\n\
          vrrp_instance drover {{\n  state BACKUP\n  interface {interface}\n  virtual_router_id {router_id}\n  priority 100\n  \
          advert_int 1\n  virtual_ipaddress {{\n    {address}\n  }}\n  track_script {{\n    api\n  }}\n}}\n",

@@ -290,7 +290,7 @@ fn cannot_start(why: &str) -> String {
     format!("the kubelet runs, but could not start again: {why}")
 }
 
-fn explain(said: &str, version: &str, ours: &KubeletSettings) -> String {
+pub(super) fn explain(said: &str, version: &str, ours: &KubeletSettings) -> String {
     let unknown = said.split_once("unknown flag: --").map(|(_, flag)| flag.trim_end_matches('"'));
     match unknown.filter(|flag| ours.args.contains_key(*flag)).map(|flag| (flag, removed_in(flag)))
     {

@@ -54,10 +54,11 @@ impl KubeletManager {
             {
                 Kubelet::Dormant
             }
-            Some((unit, _)) if process::is_running(&unit) => {
+            Some((unit, install)) if process::is_running(&unit) => {
                 let differs = self.differs(&unit, settings);
+                let lifetimes = kubelet::lifetimes::of(&install, settings);
                 let state = Kubelet::Running { invocation: unit.invocation, started: unit.started };
-                return Ok(KubeletView { differs, ..KubeletView::of(state) });
+                return Ok(KubeletView { differs, lifetimes, ..KubeletView::of(state) });
             }
             Some((unit, _)) if process::has_crashed(&unit) => {
                 Kubelet::Crashed { error: self.last_words(&unit).await }

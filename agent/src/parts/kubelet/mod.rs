@@ -5,6 +5,7 @@ mod files;
 mod fit;
 mod machine;
 pub mod manager;
+pub mod next;
 mod obstacles;
 mod probe;
 mod process;

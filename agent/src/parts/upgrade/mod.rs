@@ -2,6 +2,7 @@
 //! safe to run again from the top.
 
 mod cluster_config;
+mod deprecated;
 mod hand_edits;
 
 use std::path::Path;
@@ -18,8 +19,10 @@ use super::part::{Applied, Check, Layer, Part};
 use crate::host::{Repairs, Transition};
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command::{self, PATCHES};
+use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
 use crate::sys::kubeadm::snapshot_files;
+use crate::sys::kubernetes_programs::upgrade_asked_for;
 use crate::sys::systemd::Systemd;
 use crate::sys::{kubelet, kubernetes_programs, membership, program};
 
@@ -59,7 +62,9 @@ impl Part for Upgrade {
     }
 
     async fn verify(&self, change: &Transition) -> Result<(), HostError> {
-        let Some(release) = asked_for(&change.confirmed, &change.candidate) else { return Ok(()) };
+        let Some(release) = upgrade_asked_for(&change.confirmed, &change.candidate) else {
+            return Ok(());
+        };
         if !Path::new(UNDER_WAY).exists() {
             return Ok(());
         }
@@ -81,13 +86,6 @@ impl Part for Upgrade {
     }
 }
 
-/// A cluster that is being adopted is never upgraded by that.
-fn asked_for(confirmed: &NodeConfig, candidate: &NodeConfig) -> Option<Release> {
-    candidate
-        .version()
-        .filter(|it| confirmed.kubernetes.is_some() && confirmed.version() != Some(*it))
-}
-
 fn is_due(wanted: Release, kubelet: Option<Release>, running: Option<&Manifest>) -> bool {
     let is_behind =
         [kubelet, running.and_then(Manifest::release)].into_iter().flatten().any(|it| it < wanted);
@@ -103,12 +101,16 @@ async fn check_versions(
 ) {
     let of_plane = running.and_then(Manifest::release);
     let Some((wanted, found)) = candidate.version().zip(of_plane.or(kubelet)) else { return };
-    if asked_for(confirmed, candidate).is_some() {
+    if upgrade_asked_for(confirmed, candidate).is_some() {
         result
             .problems
             .extend(found.obstacle_to(wanted).filter(|_| of_plane.is_some() || wanted < found));
         result.upgrades = is_due(wanted, kubelet, running);
         if result.upgrades {
+            if let Some(running) = running {
+                check_snapshot(result);
+                result.notes.extend(deprecated::requested(running, wanted).await);
+            }
             let lost = async {
                 let mut lost = hand_edits::lost_from_kubelet(candidate).await?;
                 if of_plane.is_some_and(|it| it < wanted) {
@@ -132,6 +134,20 @@ async fn check_versions(
     }
 }
 
+/// The snapshot comes after the drain, and must not be where the upgrade stops.
+fn check_snapshot(result: &mut CheckResult) {
+    match Etcd::find().transpose() {
+        Some(etcd) => {
+            let outcome = etcd.and_then(|it| snapshot_files::check_can_take(&it));
+            result.problems.extend(outcome.err().map(|it| error_chain(&it)));
+        }
+        None => result.notes.push(
+            "its etcd is not kubeadm's, so that gets NO snapshot and no upgrade; take a snapshot yourself first"
+                .into(),
+        ),
+    }
+}
+
 /// A trial that is called off does not take back what kubeadm has done.
 fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
     let reached = Path::new(UNDER_WAY)
@@ -151,7 +167,7 @@ fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
 /// Leaves the new kubelet installed, and the old one running.
 async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), HostError> {
     let running = api_server()?;
-    let wanted = asked_for(&change.confirmed, &change.candidate);
+    let wanted = upgrade_asked_for(&change.confirmed, &change.candidate);
     let Some(release) = wanted.filter(|it| is_due(*it, kubelet, running.as_ref())) else {
         return Ok(());
     };

@@ -2,17 +2,23 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError};
 use drover_proto::v1::Snapshot;
 use drover_spec::names::check_object_name;
+use drover_spec::quantity::format_bytes;
+use nix::sys::statvfs::statvfs;
 use ring::digest::{Context, SHA256};
 
 use super::etcd::{Etcd, SNAPSHOTS};
 use crate::sys::error::HostError;
+use crate::sys::program;
 
 const HASH_BYTES: u64 = 32;
+/// etcd stops when it cannot make the next file of its log, of 64 MB.
+const LEFT_FOR_ETCD: u64 = 256 << 20;
 
 pub fn path(name: &str) -> Result<PathBuf, HostError> {
     check_object_name(name).map_err(|error| HostError::Refused(error.to_string()))?;
@@ -77,7 +83,38 @@ pub fn partial() -> PathBuf {
 }
 
 pub async fn take_once(name: &str) -> Result<(), HostError> {
-    obtain(name, async { Etcd::local()?.save_snapshot(&partial()).await }).await
+    let take = async {
+        let etcd = Etcd::local()?;
+        check_can_take(&etcd)?;
+        etcd.save_snapshot(&partial()).await
+    };
+    obtain(name, take).await
+}
+
+pub fn check_can_take(etcd: &Etcd) -> Result<(), HostError> {
+    if !program::is_installed("ctr") {
+        return Err(HostError::Refused(
+            "a snapshot of etcd needs containerd's `ctr`, and this node has none".into(),
+        ));
+    }
+    let database = etcd.data_folder()?.join("member/snap/db");
+    // Without one, etcd's own tool says what is wrong.
+    let Ok(database) = fs::metadata(database) else { return Ok(()) };
+    let place = Path::new(SNAPSHOTS).ancestors().find(|it| it.exists()).unwrap_or("/".as_ref());
+    let (Ok(about), Ok(stats)) = (fs::metadata(place), statvfs(place)) else { return Ok(()) };
+    let free = stats.blocks_available().saturating_mul(stats.fragment_size());
+    // On etcd's own disk, a second copy must fit as well: the encrypted one, or kubeadm's.
+    let needed = match about.dev() == database.dev() {
+        true => database.len().saturating_mul(2).saturating_add(LEFT_FOR_ETCD),
+        false => database.len(),
+    };
+    if free < needed {
+        let [needed, free] = [needed, free].map(format_bytes);
+        return Err(HostError::Refused(format!(
+            "a snapshot of etcd needs {needed} in {SNAPSHOTS}, and {free} is free; delete old ones there"
+        )));
+    }
+    Ok(())
 }
 
 /// Frees the name, and keeps an earlier one under the time when it was taken.

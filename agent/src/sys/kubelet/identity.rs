@@ -27,6 +27,15 @@ pub fn api_server(install: &Install) -> Option<String> {
     context(install)?.0["server"].as_str().map(Into::into)
 }
 
+/// In PEM, perhaps with its key.
+pub fn client_certificate(install: &Install) -> Option<Vec<u8>> {
+    let (file, (_, user)) = (Path::new(install.flag("kubeconfig")?), context(install)?);
+    match user["client-certificate-data"].as_str() {
+        Some(data) => BASE64_STANDARD.decode(data).ok(),
+        None => std::fs::read(file.parent()?.join(user["client-certificate"].as_str()?)).ok(),
+    }
+}
+
 pub fn obstacle(install: &Install) -> Option<String> {
     let file = install.flag("kubeconfig")?;
     let Some((_, user)) = context(install) else {
@@ -34,12 +43,10 @@ pub fn obstacle(install: &Install) -> Option<String> {
             .exists()
             .then(|| format!("{file} is not a kubeconfig; put the old one back"));
     };
-    let pem = match (user["client-certificate-data"].as_str(), user["client-certificate"].as_str())
-    {
-        (Some(data), _) => BASE64_STANDARD.decode(data).ok(),
-        (None, Some(path)) => std::fs::read(Path::new(file).parent()?.join(path)).ok(),
-        (None, None) => return None,
-    };
+    if !user["client-certificate-data"].is_string() && !user["client-certificate"].is_string() {
+        return None;
+    }
+    let pem = client_certificate(install);
     let pem = Pem::iter_from_buffer(&pem.unwrap_or_default())
         .flatten()
         .find(|it| it.label == "CERTIFICATE");

@@ -2,6 +2,7 @@
 
 pub mod identity;
 pub mod install;
+pub mod lifetimes;
 pub mod own_paths;
 
 use std::path::{Path, PathBuf};
