@@ -159,7 +159,6 @@ fn certificates_that_nothing_renews_are_watched() {
     let old = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
     // A worker has no use for this CA, and the running kubelet keeps the certificate that it has.
     on("n1", &format!("echo '{old}' | tee {SERVING} >{AUTHORITY}"));
-    on("n1", "systemctl restart drover-agent");
     cluster.await_status(&["self-signed certificate on n1 ends", "a CA of the cluster on n1 ends"]);
     cluster.drover(&["doctor"]).says(&["self-signed certificate on n1", "delete kubelet.crt"]);
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_engine::message::Kubelet;
 use drover_proto::durable;
+use drover_proto::v1::Lifetime;
 use drover_spec::kubelet::stale_state_files;
 use drover_spec::{KubeletSettings, NodeConfig};
 use serde_json::Value;
@@ -18,6 +19,7 @@ use super::{files, process};
 use crate::host::{KubeletView, Repairs, Transition};
 use crate::sys::error::HostError;
 use crate::sys::kubelet::install::{self, Config, Install};
+use crate::sys::kubelet::lifetimes::Lifetimes;
 use crate::sys::kubelet::own_paths::{CANDIDATE, CONFIRMED, DROP_IN};
 use crate::sys::kubelet::{self};
 use crate::sys::names::KUBELET;
@@ -56,7 +58,7 @@ impl KubeletManager {
             }
             Some((unit, install)) if process::is_running(&unit) => {
                 let differs = self.differs(&unit, settings);
-                let lifetimes = kubelet::lifetimes::of(&install, settings);
+                let lifetimes = self.lifetimes(&unit, &install, settings);
                 let state = Kubelet::Running { invocation: unit.invocation, started: unit.started };
                 return Ok(KubeletView { differs, lifetimes, ..KubeletView::of(state) });
             }
@@ -217,6 +219,19 @@ impl KubeletManager {
             || process::Started::of(unit.main_pid).is_some_and(|started| !started.has(settings))
     }
 
+    fn lifetimes(
+        &self,
+        unit: &Unit,
+        install: &Install,
+        settings: &KubeletSettings,
+    ) -> Vec<Lifetime> {
+        // Not under the lock, since a file may hang.
+        let known = self.memory().lifetimes.take();
+        let known = known.filter(|it| it.is_current(&unit.invocation));
+        let current = known.unwrap_or_else(|| Lifetimes::read(&unit.invocation, install, settings));
+        self.memory().lifetimes.insert(current).found.clone()
+    }
+
     async fn last_words(&self, unit: &Unit) -> String {
         if let Some((_, words)) =
             self.memory().crash.clone().filter(|(invocation, _)| *invocation == unit.invocation)
@@ -244,6 +259,7 @@ struct Memory {
     config_intact: Option<Time>,
     /// An invocation that may have read a config file that someone had changed.
     misconfigured: Option<String>,
+    lifetimes: Option<Lifetimes>,
 }
 
 /// The fields that `to` gives the kubelet, and the state files that it could not start with.

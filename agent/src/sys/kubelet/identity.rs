@@ -1,6 +1,6 @@
 //! The kubelet's credentials. A running kubelet may live on without them; a new one does not.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_proto::durable;
@@ -29,11 +29,15 @@ pub fn api_server(install: &Install) -> Option<String> {
 
 /// In PEM, perhaps with its key.
 pub fn client_certificate(install: &Install) -> Option<Vec<u8>> {
-    let (file, (_, user)) = (Path::new(install.flag("kubeconfig")?), context(install)?);
-    match user["client-certificate-data"].as_str() {
+    match context(install)?.1["client-certificate-data"].as_str() {
         Some(data) => BASE64_STANDARD.decode(data).ok(),
-        None => std::fs::read(file.parent()?.join(user["client-certificate"].as_str()?)).ok(),
+        None => std::fs::read(client_certificate_file(install)?).ok(),
     }
+}
+
+pub fn client_certificate_file(install: &Install) -> Option<PathBuf> {
+    let folder = Path::new(install.flag("kubeconfig")?).parent()?;
+    Some(folder.join(context(install)?.1["client-certificate"].as_str()?))
 }
 
 pub fn obstacle(install: &Install) -> Option<String> {
