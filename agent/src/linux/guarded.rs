@@ -92,7 +92,10 @@ impl Host for Guarded {
         let what = format!("the check of the settings {}", candidate.digest().short());
         let (linux, confirmed, candidate) =
             (self.linux.clone(), confirmed.clone(), candidate.clone());
-        let work = async move { Ok(linux.check(&confirmed, &candidate).await) };
+        let work = async move {
+            own_code::expect_work();
+            Ok(linux.check(&confirmed, &candidate).await)
+        };
         let refusal =
             |error| CheckResult { problems: vec![error_chain(&error)], ..Default::default() };
         thread::within(&what, CHECK_PATIENCE, work).await.unwrap_or_else(refusal)

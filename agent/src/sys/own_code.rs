@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::ops::Range;
 
-use nix::libc::{MADV_PAGEOUT, c_void, madvise};
+use nix::libc::{MADV_NORMAL, MADV_PAGEOUT, MADV_RANDOM, c_int, c_void, madvise};
 
 const PROGRAM: &str = "/proc/self/exe";
 
@@ -18,14 +18,25 @@ pub fn page_out() {
     }
     // Pages that an installer has just written cannot be dropped until they are on the disk.
     drop(File::open(PROGRAM).and_then(|program| program.sync_data()));
+    // Otherwise each page that returns brings its neighbours along.
+    advise(MADV_RANDOM);
+    advise(MADV_PAGEOUT);
+}
+
+/// Before work that needs much of the program, which would be slow to read a page at a time.
+pub fn expect_work() {
+    advise(MADV_NORMAL);
+}
+
+fn advise(advice: c_int) {
     let program = fs::read_link(PROGRAM).unwrap_or_default();
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
     for range in read_only_ranges(&maps, &program.to_string_lossy()) {
         // An older kernel refuses, and the pages then stay.
         #[allow(unsafe_code, reason = "no crate offers this for the program's own mappings")]
-        // SAFETY: the range is mapped for the life of the process, and paging out changes none of its content.
+        // SAFETY: the range is mapped for the life of the process, and no advice that is given here changes its content.
         unsafe {
-            madvise(range.start as *mut c_void, range.len(), MADV_PAGEOUT);
+            madvise(range.start as *mut c_void, range.len(), advice);
         }
     }
 }
