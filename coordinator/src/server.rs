@@ -267,7 +267,7 @@ impl Process {
     async fn lead(&self, store: Arc<dyn Store>) -> Result<(), Error> {
         let (mut fleet, trust) =
             Fleet::open(store.clone(), self.kubernetes.is_some(), || self.first_trust()).await?;
-        fleet.observed.is_shared = self.is_shared;
+        fleet.set_shared(self.is_shared);
         let trust = match self.vault.open_trust(trust) {
             // It was sealed a moment ago. The next campaign says so.
             Err(Error::Refused(_)) => return Ok(()),
@@ -276,7 +276,7 @@ impl Process {
         log::info!(
             "leading, at revision {} with {} nodes",
             fleet.rollout().revision,
-            fleet.nodes.len()
+            fleet.nodes().len()
         );
         // With a `kubernetes` section, the coordinator obtains its own.
         if self.kubernetes.is_none() && fleet.section().is_none() {

@@ -1,8 +1,13 @@
 //! The words that the API has for how far something has come, as types.
 
+use drover_engine::planner::{Direction, Rollout, RolloutState};
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
+
 use crate::v1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum OperationPhase {
     Running,
     Waiting,
@@ -16,15 +21,7 @@ pub enum OperationPhase {
 
 impl OperationPhase {
     pub fn as_str(self) -> &'static str {
-        match self {
-            OperationPhase::Running => "running",
-            OperationPhase::Waiting => "waiting",
-            OperationPhase::Paused => "paused",
-            OperationPhase::Failing => "failing",
-            OperationPhase::Done => "done",
-            OperationPhase::Failed => "failed",
-            OperationPhase::CalledOff => "called-off",
-        }
+        self.into()
     }
 
     /// It may yet end well with no one's help. A person's pause is waited out.
@@ -36,14 +33,14 @@ impl OperationPhase {
 impl v1::Operation {
     /// A newer coordinator's word counts as `Failing`, so that no script takes it for success.
     pub fn typed_phase(&self) -> OperationPhase {
-        use OperationPhase::*;
-        let known = [Running, Waiting, Paused, Failing, Done, Failed, CalledOff];
-        known.into_iter().find(|it| it.as_str() == self.phase).unwrap_or(Failing)
+        self.phase.parse().unwrap_or(OperationPhase::Failing)
     }
 }
 
-/// Of the newest revision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Of a revision. The coordinator stores these words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, Serialize, Deserialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 pub enum RolloutPhase {
     None,
     Running,
@@ -56,24 +53,24 @@ pub enum RolloutPhase {
 }
 
 impl RolloutPhase {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            RolloutPhase::None => "none",
-            RolloutPhase::Running => "running",
-            RolloutPhase::Paused => "paused",
-            RolloutPhase::RollingBack => "rolling-back",
-            RolloutPhase::Completed => "completed",
-            RolloutPhase::RolledBack => "rolled-back",
-            RolloutPhase::Aborted => "aborted",
-            RolloutPhase::Superseded => "superseded",
+    pub fn of(rollout: &Rollout) -> RolloutPhase {
+        match (&rollout.state, &rollout.direction) {
+            (RolloutState::Running, Direction::Forward) => RolloutPhase::Running,
+            (RolloutState::Running, Direction::Back { .. }) => RolloutPhase::RollingBack,
+            (RolloutState::Paused { .. }, _) => RolloutPhase::Paused,
+            (RolloutState::Done, Direction::Forward) => RolloutPhase::Completed,
+            (RolloutState::Done, Direction::Back { .. }) => RolloutPhase::RolledBack,
+            (RolloutState::Aborted, _) => RolloutPhase::Aborted,
         }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 
     /// A newer coordinator's word counts as `Aborted`, so that no script takes it for success.
     pub fn named(word: &str) -> RolloutPhase {
-        use RolloutPhase::*;
-        let known = [None, Running, Paused, RollingBack, Completed, RolledBack, Superseded];
-        known.into_iter().find(|it| it.as_str() == word).unwrap_or(Aborted)
+        word.parse().unwrap_or(RolloutPhase::Aborted)
     }
 
     pub fn is_open(self) -> bool {
@@ -87,7 +84,8 @@ impl v1::Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum NodePhase {
     Unapproved,
     Booting,
@@ -111,60 +109,14 @@ pub enum NodePhase {
 }
 
 impl NodePhase {
-    const ALL: [NodePhase; 19] = {
-        use NodePhase::*;
-        [
-            Unapproved,
-            Booting,
-            Unassigned,
-            Unmanaged,
-            Released,
-            Held,
-            Deferred,
-            Skipped,
-            Waiting,
-            Draining,
-            OnTrial,
-            Labelling,
-            Rebooting,
-            Gating,
-            Reverting,
-            Joining,
-            Maintenance,
-            Drifted,
-            Settled,
-        ]
-    };
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            NodePhase::Unapproved => "unapproved",
-            NodePhase::Booting => "booting",
-            NodePhase::Unassigned => "unassigned",
-            NodePhase::Unmanaged => "unmanaged",
-            NodePhase::Released => "released",
-            NodePhase::Held => "held",
-            NodePhase::Deferred => "deferred",
-            NodePhase::Skipped => "skipped",
-            NodePhase::Waiting => "waiting",
-            NodePhase::Draining => "draining",
-            NodePhase::OnTrial => "on-trial",
-            NodePhase::Labelling => "labelling",
-            NodePhase::Rebooting => "rebooting",
-            NodePhase::Gating => "gating",
-            NodePhase::Reverting => "reverting",
-            NodePhase::Joining => "joining",
-            NodePhase::Maintenance => "maintenance",
-            NodePhase::Drifted => "drifted",
-            NodePhase::Settled => "settled",
-        }
+        self.into()
     }
 }
 
 impl v1::Node {
     /// A newer coordinator's word counts as `Unmanaged`, which promises nothing.
     pub fn typed_phase(&self) -> NodePhase {
-        let found = NodePhase::ALL.into_iter().find(|it| it.as_str() == self.phase);
-        found.unwrap_or(NodePhase::Unmanaged)
+        self.phase.parse().unwrap_or(NodePhase::Unmanaged)
     }
 }

@@ -154,7 +154,7 @@ impl admin_server::Admin for Api {
     async fn list_operations(&self, _: Request<v1::Query>) -> Reply<v1::OperationList> {
         let coordinator = self.leader()?;
         let fleet = coordinator.fleet.read().await;
-        let operations = fleet.operations.all().map(|it| fleet.operations.view(it)).collect();
+        let operations = fleet.operations().all().map(|it| fleet.operations().view(it)).collect();
         Ok(Response::new(v1::OperationList { operations }))
     }
 
@@ -404,13 +404,13 @@ async fn watch(
         let nodes = request
             .nodes
             .iter()
-            .filter_map(|name| Some(fleet.node_view(name, fleet.nodes.get(name)?)));
-        let operation = request.operation.and_then(|id| fleet.operations.get(id));
+            .filter_map(|name| Some(fleet.node_view(name, fleet.nodes().get(name)?)));
+        let operation = request.operation.and_then(|id| fleet.operations().get(id));
         let state = v1::Update {
             status: Some(fleet.status()),
             events: Vec::new(),
             nodes: nodes.collect(),
-            operation: operation.map(|it| fleet.operations.view(it)),
+            operation: operation.map(|it| fleet.operations().view(it)),
         };
         drop(fleet);
         let is_news = sent.replace(state.clone()).as_ref() != Some(&state) || !events.is_empty();

@@ -14,7 +14,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use drover_engine::Time;
 use drover_engine::planner::{Agent, Reason, Wait};
-use drover_proto::phase::NodePhase;
+use drover_proto::phase::{NodePhase, RolloutPhase};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -24,10 +24,14 @@ use super::{Api, Leadership, listener};
 use crate::VERSION;
 use crate::error::Error;
 use crate::state::node::Node;
-use crate::state::records::{Outcome, cause_of};
+use crate::state::records::cause_of;
 use crate::state::views::is_in_sync;
 use crate::state::{Fleet, certificates, due};
 
+const PHASES_OF_A_ROLLOUT: [RolloutPhase; 6] = {
+    use RolloutPhase::*;
+    [Running, Paused, RollingBack, Completed, RolledBack, Aborted]
+};
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -106,18 +110,18 @@ impl Page {
     }
 
     fn rollout(&mut self, fleet: &Fleet) {
-        let (rollout, state) = (fleet.rollout(), Outcome::of(fleet.rollout()));
+        let (rollout, state) = (fleet.rollout(), RolloutPhase::of(fleet.rollout()));
         self.one("revision", "The newest revision", rollout.revision.try_into().ok());
-        let states = Outcome::OF_A_ROLLOUT.map(|it| {
+        let states = PHASES_OF_A_ROLLOUT.map(|it| {
             (vec![("state", it.as_str().into())], (it == state && rollout.revision > 0).into())
         });
         self.series("rollout_state", "1 for the state of the newest revision's rollout", states);
         let help = "Whether a failure, and not a person, paused it or turned it back";
         self.one("rollout_fault", help, Some(cause_of(rollout).1.into()));
-        let is_moving = matches!(state, Outcome::Running | Outcome::RollingBack);
+        let is_moving = matches!(state, RolloutPhase::Running | RolloutPhase::RollingBack);
         let is_endless = |(name, wait): &&(String, Wait)| match wait.reason {
             // Any other drain has a timeout.
-            Reason::Drain(_) => fleet.nodes.get(name).is_some_and(|it| it.goal().maintenance),
+            Reason::Drain(_) => fleet.nodes().get(name).is_some_and(|it| it.goal().maintenance),
             Reason::Paused => false,
             _ => wait.until.is_none(),
         };
@@ -135,7 +139,7 @@ impl Page {
         let pool = |node: &Node| {
             ("pool", fleet.pool_of(node).map(|it| it.name.clone()).unwrap_or_default())
         };
-        let all = || fleet.nodes.values();
+        let all = || fleet.nodes().values();
         let by_phase =
             all().map(|it| (vec![pool(it), ("phase", fleet.phase(it).0.as_str().into())], 1));
         self.series("nodes", "Enrolled nodes", by_phase);
@@ -144,7 +148,7 @@ impl Page {
         self.series(
             "nodes_connected",
             "Nodes whose agent is connected",
-            count(|it| it.session.is_some()),
+            count(|it| it.is_connected()),
         );
         self.series("nodes_in_sync", "Nodes that have all that they should", count(is_in_sync));
 
@@ -152,9 +156,9 @@ impl Page {
             let labelled = |(name, node): (&String, &Node)| {
                 value(node).map(|it| (vec![("node", name.clone()), pool(node)], it))
             };
-            fleet.nodes.iter().filter_map(labelled).collect()
+            fleet.nodes().iter().filter_map(labelled).collect()
         };
-        let offline = each(&|it| match it.seen.agent {
+        let offline = each(&|it| match it.seen().agent {
             Agent::Offline { since } if !it.goal().maintenance => Some(seconds(since)),
             _ => None,
         });
@@ -164,8 +168,8 @@ impl Page {
             offline,
         );
         let drifted = each(&|it| {
-            let is_off = it.seen.has_drifted() || fleet.phase(it).0 == NodePhase::Drifted;
-            (is_off && it.session.is_some()).then_some(1)
+            let is_off = it.seen().has_drifted() || fleet.phase(it).0 == NodePhase::Drifted;
+            (is_off && it.is_connected()).then_some(1)
         });
         self.series("node_drifted", "A connected node that has lost some of its settings", drifted);
         let failed = each(&|it| it.record().state.setback.as_ref().map(|it| seconds(it.at)));
@@ -174,14 +178,14 @@ impl Page {
     }
 
     fn cluster(&mut self, fleet: &Fleet, overdue: Time) {
-        let in_view = fleet.observed.cluster.as_ref().map(|it| it.outage().is_none().into());
+        let in_view = fleet.cluster().map(|it| it.outage().is_none().into());
         self.one("kubernetes_up", "Whether the Kubernetes API is in view", in_view);
         let is_failing = due::status(fleet).map(|it| (!it.failure.is_empty()).into());
         self.one("kubernetes_failing", "Whether a join or an add-on keeps failing", is_failing);
-        let late = fleet.nodes.values().filter(|it| it.record().certificate_expires < overdue);
+        let late = fleet.nodes().values().filter(|it| it.record().certificate_expires < overdue);
         let help = "Nodes whose agent should have renewed its certificate by now";
         self.one("nodes_certificate_overdue", help, late.count().try_into().ok());
-        let of_nodes = fleet.nodes.values().map(|it| it.record().certificate_expires).min();
+        let of_nodes = fleet.nodes().values().map(|it| it.record().certificate_expires).min();
         let expiries = [("agent", of_nodes), ("control-plane", certificates::first_expiry(fleet))];
         let expiries =
             expiries.map(|(kind, time)| Some((vec![("kind", kind.into())], seconds(time?))));

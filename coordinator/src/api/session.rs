@@ -7,9 +7,8 @@ use std::time::Duration;
 use drover_engine::message::{Progress, Report, Version};
 use drover_engine::planner::{Management, NodeState};
 use drover_proto::credentials::Holder;
-use drover_proto::now;
 use drover_proto::text::{error_chain, one_line};
-use drover_proto::v1::{self, from_agent, to_agent};
+use drover_proto::v1::{self, from_agent};
 use drover_spec::NodeConfig;
 use futures::stream::{BoxStream, StreamExt};
 use tokio::sync::mpsc;
@@ -20,6 +19,7 @@ use tonic::{Status, Streaming};
 use crate::error::Error;
 use crate::state::batch::Batch;
 use crate::state::facts::tidy;
+use crate::state::hearing::Heard;
 use crate::state::node::Node;
 use crate::state::records::NodeRecord;
 use crate::state::session::Session;
@@ -92,22 +92,9 @@ pub(super) async fn open(
     }
     let (outgoing, stream) = mpsc::channel(QUEUE);
     let id = SESSIONS.fetch_add(1, Ordering::Relaxed);
-    let mut session = Session::new(id, fleet.meta().coordinator.clone(), holder.clone(), outgoing);
-    session.is_current = hello.protocol >= drover_proto::AGENT_PROTOCOL;
-    session.trusted =
-        hello.trusted.iter().take(2).filter_map(|digest| digest.parse().ok()).collect();
-    tokio::spawn(listen(coordinator.clone(), holder.name.clone(), session.id, incoming));
-    if let Some(node) = fleet.nodes.get_mut(&holder.name) {
-        node.disconnect();
-        node.session = Some(session);
-        node.has_connected = true;
-        node.seen.followed_a_crash = hello.followed_a_crash;
-        node.set_report(report);
-        node.storage.hardware = None;
-        if node.take_remarks(wire) || node.storage.keys_due {
-            fleet.refresh(&holder.name);
-        }
-    }
+    let session = Session::new(id, fleet.meta().coordinator.clone(), holder, &hello, outgoing);
+    tokio::spawn(listen(coordinator.clone(), hello.node.clone(), id, incoming));
+    fleet.begin_session(session, report, hello);
     Ok(ReceiverStream::new(stream).map(|message| Ok(*message)).boxed())
 }
 
@@ -124,15 +111,8 @@ async fn refuse_clone(
     let elsewhere = known.hostname != facts.hostname
         && !known.addresses.iter().any(|it| facts.addresses.contains(it));
     // Another boot is either a second machine, or the first one after a power cut that left its old stream open.
-    let rival = node
-        .session
-        .as_ref()
-        .filter(|_| node.seen.report().is_some_and(|present| present.boot != report.boot));
-    let pong = rival.map(|session| {
-        let answered = session.pong.clone().notified_owned();
-        session.send(to_agent::Message::Ping(v1::Ping {}));
-        answered
-    });
+    let is_other_boot = node.seen().report().is_some_and(|present| present.boot != report.boot);
+    let pong = node.session().filter(|_| is_other_boot).map(Session::ping);
     drop(fleet);
     let is_clone = match pong {
         Some(answered) if !elsewhere => timeout(PONG_TIMEOUT, answered).await.is_ok(),
@@ -148,11 +128,7 @@ async fn refuse_clone(
         facts.hostname
     );
     let mut fleet = coordinator.fleet.lock().await;
-    if fleet
-        .nodes
-        .get_mut(name)
-        .is_some_and(|node| node.impostor.replace(message.clone()).is_none())
-    {
+    if fleet.node_mut(name).is_some_and(|node| node.note_impostor(&message)) {
         let mut batch = Batch::default();
         batch.warn(DROVER, name, &message);
         fleet.commit(batch).await?;
@@ -206,43 +182,10 @@ async fn take(
     message: Option<v1::FromAgent>,
 ) -> Option<Duration> {
     let mut fleet = coordinator.fleet.lock().await;
-    let node = fleet.nodes.get_mut(name)?;
-    let session = node.session.as_mut().filter(|session| session.id == id)?;
+    let heard = fleet.hear(name, id, message);
     coordinator.wake.notify_one();
-    let (mut batch, mut needs_refresh) = (None::<Batch>, false);
-    match message.map(|message| message.message) {
-        None => node.disconnect(),
-        Some(Some(from_agent::Message::Report(wire))) => match Report::try_from(&wire) {
-            Ok(report) => {
-                node.set_report(report);
-                needs_refresh = node.take_remarks(wire);
-            }
-            Err(_) => node.disconnect(),
-        },
-        Some(Some(from_agent::Message::Checked(result))) => {
-            session.answer(result);
-            node.seen.assessment = None;
-        }
-        Some(Some(from_agent::Message::ErrandDone(result))) => session.end_errand(result),
-        Some(Some(from_agent::Message::Pong(_))) => session.pong.notify_waiters(),
-        Some(Some(from_agent::Message::Notice(text))) => {
-            batch.insert(Batch::default()).warn("agent", name, &text)
-        }
-        Some(Some(from_agent::Message::Facts(facts))) => {
-            node.storage.hardware = None;
-            let record = NodeRecord { facts: tidy(facts), ..node.record().clone() };
-            batch.insert(Batch::default()).nodes.push((name.to_owned(), Some(record)));
-        }
-        Some(Some(from_agent::Message::Hello(_)) | None) => {}
-    }
-    node.session.as_ref()?;
-    let pause = node
-        .allowance
-        .spend(if batch.is_some() { allowance::WRITE } else { allowance::MESSAGE }, now());
-    if needs_refresh {
-        fleet.refresh(name);
-    }
-    if let Some(batch) = batch
+    let Heard { to_store, pause } = heard?;
+    if let Some(batch) = to_store
         && let Err(error) = fleet.commit(batch).await
     {
         log::error!("cannot record what {name} reported: {}", error_chain(&error));
@@ -258,7 +201,7 @@ pub async fn charge(
 ) -> Result<(), Error> {
     let mut fleet = coordinator.fleet.lock().await;
     own_node(&fleet, holder)?;
-    match fleet.nodes.get_mut(&holder.name).map(|node| node.allowance.try_spend(cost, now())) {
+    match fleet.node_mut(&holder.name).map(|node| node.try_spend(cost)) {
         Some(true) => Ok(()),
         _ => Err(Error::Refused(format!(
             "{} calls too often; it may try again shortly",
@@ -269,7 +212,7 @@ pub async fn charge(
 
 /// The caller's own record, which is the only one that a node can reach.
 pub fn own_node<'a>(fleet: &'a Fleet, holder: &Holder) -> Result<&'a Node, Error> {
-    fleet.nodes.get(&holder.name).filter(|node| node.record().key == holder.key).ok_or_else(|| {
+    fleet.nodes().get(&holder.name).filter(|node| node.record().key == holder.key).ok_or_else(|| {
         if fleet.former().get(&holder.name).is_some_and(|it| it.key == holder.key) {
             return Error::Removed(holder.name.clone());
         }

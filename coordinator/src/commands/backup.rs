@@ -66,15 +66,15 @@ pub(crate) async fn take(coordinator: &Coordinator, actor: &str) -> Result<Vec<u
     body.extend(record.as_ref().map(|it| (LIFECYCLE.into(), json!(it).to_string().into())));
     let body = Value::Object(body).to_string();
     let file = format!("{MAGIC} {LAYOUT} {}\n{body}", Digest::of(body.as_bytes())).into_bytes();
-    coordinator.fleet.lock().await.observed.last_backup =
-        record.map(|it| (Digest::of(&file), it.backed_up));
+    let handed_out = record.map(|it| (Digest::of(&file), it.backed_up));
+    coordinator.fleet.lock().await.set_last_backup(handed_out);
     Ok(file)
 }
 
 /// The keys count as saved only once the caller has written the file.
 pub(crate) async fn confirm(coordinator: &Coordinator, digest: &[u8]) -> Result<(), Error> {
     let (mut fleet, mut batch) = (coordinator.fleet.lock().await, Batch::default());
-    let taken = fleet.observed.last_backup.filter(|it| it.0.to_string().as_bytes() == digest);
+    let taken = fleet.last_backup().filter(|it| it.0.to_string().as_bytes() == digest);
     let Some((_, backed_up)) = taken else { return Ok(()) };
     batch.lifecycle = Some(ClusterRecord { backed_up, ..fleet.cluster_record().clone() });
     Ok(fleet.commit(batch).await?)

@@ -44,7 +44,7 @@ impl Coordinator {
         let diskless = image.as_ref().is_ok_and(|image| image.diskless);
         let mut machine = fleet.machine(name);
         machine.installed |= fleet.has_installed(claim);
-        match (verdict(&machine, fleet.nodes.contains_key(name), diskless, now()), image) {
+        match (verdict(&machine, fleet.nodes().contains_key(name), diskless, now()), image) {
             (Verdict::Disk, _) => Answer::Disk,
             (Verdict::StillEnrolled, _) => Answer::Wait {
                 hold: Hold::Because(format!(
@@ -79,26 +79,26 @@ impl Coordinator {
         let (hold, try_disk) = match (self.answer(&fleet, &claim), agents) {
             (Answer::Wait { hold, try_disk }, _) => (hold, try_disk),
             (Answer::Disk, _) => {
-                fleet.observed.lobby.leave(claim.mac);
+                fleet.lobby_mut().leave(claim.mac);
                 return Ok(ipxe::disk());
             }
             (Answer::Boot { .. }, Err(error)) => (Hold::Because(error_chain(&error)), true),
             (Answer::Boot { name, image, .. }, Ok(_)) => {
                 let secret = hex::encode(pki::random::<SECRET_BYTES>()?);
-                if fleet.observed.lobby.issue(&name, &secret, claim.clone(), now()) {
-                    fleet.observed.lobby.leave(claim.mac);
+                if fleet.lobby_mut().issue(&name, &secret, claim.clone(), now()) {
+                    fleet.lobby_mut().leave(claim.mac);
                     return Ok(ipxe::boot(host, &image, &secret));
                 }
                 (Hold::Because(format!("{name} has only just booted")), false)
             }
         };
-        fleet.observed.lobby.wait(claim, peer, hold, now());
+        fleet.lobby_mut().wait(claim, peer, hold, now());
         Ok(ipxe::wait(try_disk))
     }
 
     /// JSON, which is YAML in which no name can be taken for a number or a boolean.
     pub async fn seed_meta_data(&self, secret: &str) -> Option<String> {
-        let (name, _) = self.fleet.lock().await.observed.lobby.holder(secret, now())?;
+        let (name, _) = self.fleet.lock().await.lobby().holder(secret, now())?;
         Some(json!({"instance-id": format!("drover-{name}"), "local-hostname": name}).to_string())
     }
 
@@ -110,7 +110,7 @@ impl Coordinator {
     ) -> Result<Option<String>, Error> {
         let agents = self.site.agents.current().await?;
         let mut fleet = self.fleet.lock().await;
-        let Some((holder, claim)) = fleet.observed.lobby.holder(secret, now()) else {
+        let Some((holder, claim)) = fleet.lobby().holder(secret, now()) else {
             return Ok(None);
         };
         // The spec may have changed since the script was sent, or the node may have enrolled.
@@ -156,7 +156,7 @@ impl Coordinator {
             format!("booted the image {} and took its token ({} at {peer})", image.name, claim.mac);
         batch.note(DROVER, &name, &message);
         fleet.commit(batch).await?;
-        fleet.observed.lobby.spend(&name);
+        fleet.lobby_mut().spend(&name);
         let config =
             user_data::cloud_config(&self.site.server, &token.reveal(), Some(&name), agents);
         let config = match image.autoinstall {

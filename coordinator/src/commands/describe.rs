@@ -14,7 +14,7 @@ impl Coordinator {
             let answer = self.errand(&name, Task::Describe(v1::Ping {})).await;
             (name, answer)
         };
-        let names: Vec<_> = self.fleet.lock().await.nodes.keys().cloned().collect();
+        let names: Vec<_> = self.fleet.lock().await.nodes().keys().cloned().collect();
         let answers: Vec<_> =
             futures::stream::iter(names).map(look).buffered(CONCURRENT_LOOKS).collect().await;
 
@@ -22,9 +22,9 @@ impl Coordinator {
         let spec = fleet.governing_spec();
         let (mut nodes, mut silent, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         for (name, answer) in answers {
-            let Some(node) = fleet.nodes.get(&name) else { continue };
+            let Some(node) = fleet.nodes().get(&name) else { continue };
             let pool = node.goal().pool_in(spec.map(|it| &**it));
-            let live = fleet.observed.cluster.as_ref().and_then(|cache| cache.node(&name));
+            let live = fleet.cluster().and_then(|cache| cache.node(&name));
             unseen.extend(live.is_none().then(|| name.clone()));
             let answer = answer.inspect_err(|error| silent.push(error.to_string()));
             nodes.push(v1::NodeDescription {

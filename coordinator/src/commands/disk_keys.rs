@@ -24,7 +24,7 @@ impl Coordinator {
             })
             .collect();
         let have = fleet
-            .nodes
+            .nodes()
             .get(node)
             .map(|it| fleet.config(it.record().state.have.config))
             .unwrap_or_default();

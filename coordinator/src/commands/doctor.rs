@@ -43,7 +43,7 @@ impl Coordinator {
         findings.extend(setup(&fleet));
         findings.push(agent_versions(&fleet));
         let (connected, spec) =
-            (names(&fleet, |it| it.session.is_some()), fleet.governing_spec().cloned());
+            (names(&fleet, |it| it.is_connected()), fleet.governing_spec().cloned());
         drop(fleet);
         findings.push(self.clocks(connected).await);
         match self.kubernetes.get() {
@@ -127,7 +127,7 @@ impl Coordinator {
 }
 
 fn names(fleet: &Fleet, is_one: impl Fn(&Node) -> bool) -> Vec<String> {
-    fleet.nodes.iter().filter(|(_, node)| is_one(node)).map(|(name, _)| name.clone()).collect()
+    fleet.nodes().iter().filter(|(_, node)| is_one(node)).map(|(name, _)| name.clone()).collect()
 }
 
 /// The first few nodes of which it is true, if there are any.
@@ -148,17 +148,17 @@ fn store(fleet: &Fleet) -> Finding {
 }
 
 fn connections(fleet: &Fleet) -> Finding {
-    match culprits(fleet, |it| it.session.is_none() && !it.goal().maintenance) {
+    match culprits(fleet, |it| !it.is_connected() && !it.goal().maintenance) {
         Some(names) => {
             let fix = "run `drover-agent status` there, or `drover node remove` one that is gone";
             Finding::problem("Agents", format!("offline: {names}"), fix)
         }
-        None if fleet.nodes.is_empty() => {
+        None if fleet.nodes().is_empty() => {
             let fix = "run `drover token create`, and `drover-agent join` on a node";
             Finding::warning("Agents", "none has enrolled", fix)
         }
         None => {
-            Finding::ok("Agents", format!("{} enrolled, and none is missing", fleet.nodes.len()))
+            Finding::ok("Agents", format!("{} enrolled, and none is missing", fleet.nodes().len()))
         }
     }
 }

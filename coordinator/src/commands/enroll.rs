@@ -76,7 +76,7 @@ impl Coordinator {
         let key = RequestedKey::from_request(&request.signing_request)?;
         let authority = self.authority();
         let certificate = authority.node(name, &key)?;
-        let present = fleet.nodes.get(name).map(|node| node.record().clone());
+        let present = fleet.nodes().get(name).map(|node| node.record().clone());
         let answer = |fleet: &Fleet, generation: Generation| v1::EnrollResponse {
             certificate,
             ca: authority.bundle.clone(),
@@ -102,7 +102,7 @@ impl Coordinator {
         check_token(&token, name, present.as_ref().is_some_and(is_taken))?;
         let others = || {
             fleet
-                .nodes
+                .nodes()
                 .iter()
                 .filter(|(other, it)| it.record().token == digest && *other != name)
                 .count()
@@ -112,7 +112,7 @@ impl Coordinator {
                 "the token has its limit of {most} nodes; remove those that are gone, or make one with a higher --max-nodes"
             )));
         }
-        if present.is_none() && fleet.nodes.len() >= MAX_NODES {
+        if present.is_none() && fleet.nodes().len() >= MAX_NODES {
             return Err(Error::Refused(format!(
                 "the coordinator holds its limit of {MAX_NODES} nodes"
             )));

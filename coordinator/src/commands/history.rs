@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use drover_proto::phase::RolloutPhase;
 use drover_proto::text::one_line;
 use drover_proto::v1;
 use drover_spec::{Hide, Source};
 use similar::TextDiff;
 
 use crate::error::Error;
-use crate::state::records::{Outcome, Revision};
+use crate::state::records::Revision;
 use crate::term::Coordinator;
 
 const MAX_LINES: usize = 5_000;
@@ -29,7 +30,7 @@ impl Coordinator {
         let mut earlier = fleet.revisions().range(..number).rev().map(|(_, it)| it);
         let base = match revision.replaced {
             Some(replaced) => fleet.revisions().get(&replaced),
-            None => earlier.find(|it| it.outcome == Outcome::Completed),
+            None => earlier.find(|it| it.outcome == RolloutPhase::Completed),
         };
         let old = match base {
             Some(base) => fleet.sources(base.number).await?,

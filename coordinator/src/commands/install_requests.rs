@@ -128,7 +128,7 @@ impl Coordinator {
         );
         if !request.dry_run {
             fleet.commit(batch).await?;
-            nodes.iter().for_each(|name| fleet.observed.lobby.withdraw(name));
+            nodes.iter().for_each(|name| fleet.lobby_mut().withdraw(name));
         }
         Ok(v1::InstallResponse { nodes, message })
     }
@@ -161,7 +161,7 @@ impl Coordinator {
         let name =
             request.name.unwrap_or_else(|| format!("node-{}", mac.to_string().replace(':', "")));
         check_node_name(&name).map_err(invalid)?;
-        if fleet.nodes.contains_key(&name) || fleet.known_machines().any(|it| it.0 == name) {
+        if fleet.nodes().contains_key(&name) || fleet.known_machines().any(|it| it.0 == name) {
             return Err(Error::Refused(format!(
                 "the name {name} is another machine's; choose another with --name, or if it is the same machine, give it this `mac` in the spec"
             )));
@@ -196,7 +196,7 @@ impl Coordinator {
         batch.note(actor, "", &message);
         batch.machines.push((name, Some(machine)));
         fleet.commit(batch).await?;
-        fleet.observed.lobby.leave(mac);
+        fleet.lobby_mut().leave(mac);
         Ok(message)
     }
 }

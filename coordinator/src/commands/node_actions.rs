@@ -64,7 +64,7 @@ impl Coordinator {
         plan.has_changes = true;
         plan.warnings.extend(fleet.outage());
         for name in plan.nodes.iter().map(|it| &it.name) {
-            plan.offline.extend(fleet.nodes[name].session.is_none().then(|| name.clone()));
+            plan.offline.extend((!fleet.nodes()[name].is_connected()).then(|| name.clone()));
         }
         drop(fleet);
         Ok(forecast::complete(self.kubernetes.get().map(|it| &**it), plan, &evictions).await)
@@ -73,7 +73,7 @@ impl Coordinator {
     async fn check_release(&self, name: &str) -> Option<Answer> {
         let empty = NodeConfig::default();
         let mut fleet = self.fleet.lock().await;
-        let session = fleet.nodes.get_mut(name)?.session.as_mut()?;
+        let session = fleet.session_mut(name)?;
         let mut answer = session.check(empty.digest(), &empty, Duration::ZERO);
         drop(fleet);
         drop(
@@ -86,9 +86,9 @@ impl Coordinator {
 fn drained(fleet: &Fleet, names: &[String], class: Disruption, why: &str) -> Draft {
     let (mut plan, mut evictions) = (v1::Plan::default(), Vec::new());
     for name in names {
-        let node = &fleet.nodes[name];
+        let node = &fleet.nodes()[name];
         let policy = policy_of(fleet.governing_spec().map(|it| &**it), node.goal().pool).drain;
-        let pods = fleet.observed.cluster.as_ref().map(|it| it.pods(name)).unwrap_or_default();
+        let pods = fleet.cluster().map(|it| it.pods(name)).unwrap_or_default();
         let departures = Departures::of(&pods, &policy);
         let blockers = departures.evicted.iter().filter_map(|it| it.blocks_drain(&policy));
         plan.nodes.push(v1::NodePlan {
@@ -107,11 +107,11 @@ fn drained(fleet: &Fleet, names: &[String], class: Disruption, why: &str) -> Dra
 fn of_reboot(fleet: &Fleet, names: &[String]) -> Draft {
     let (mut plan, evictions) =
         drained(fleet, names, Disruption::Reboot, "an operator asks for it");
-    let Some(pool) = names.first().and_then(|it| fleet.pool_of(&fleet.nodes[it])) else {
+    let Some(pool) = names.first().and_then(|it| fleet.pool_of(&fleet.nodes()[it])) else {
         return (plan, evictions);
     };
     let is_member = |it: &&_| fleet.pool_of(it).is_some_and(|it| it.name == pool.name);
-    let size = fleet.nodes.values().filter(is_member).count();
+    let size = fleet.nodes().values().filter(is_member).count();
     let opening = pool.rollout.closed_until(jiff::Timestamp::now());
     plan.pools.push(v1::PoolPlan {
         name: pool.name.clone(),
@@ -122,7 +122,7 @@ fn of_reboot(fleet: &Fleet, names: &[String]) -> Draft {
     });
     if pool.is_control_plane() {
         let is_plane = |it: &&_| fleet.pool_of(it).is_some_and(|it| it.is_control_plane());
-        let planes = fleet.nodes.values().filter(is_plane).count();
+        let planes = fleet.nodes().values().filter(is_plane).count();
         plan.warnings.extend(rows::outage_with(planes, &names[0]));
     }
     (plan, evictions)
@@ -152,7 +152,7 @@ fn of_release(
 
 fn of_reset(fleet: &Fleet, name: &str) -> Result<Draft, Error> {
     let is_under_way = fleet
-        .operations
+        .operations()
         .open()
         .any(|it| matches!(&it.work, drover_engine::operation::Work::Reset(it) if it.node == name));
     let is_control_plane = fleet.is_control_plane(fleet.node(name)?);

@@ -30,7 +30,7 @@ impl Coordinator {
         let mut message = format!("held {name} until {}", timestamp(until));
         let mut batch = Batch::default();
         batch.note(&caller.name, name, &format!("is held until {}", timestamp(until)));
-        if node.session.is_none() {
+        if !node.is_connected() {
             message +=
                 "; its agent is offline and goes on repairing, so run `drover-agent hold` there";
         } else if node.record().state.order().is_some() {
@@ -40,7 +40,9 @@ impl Coordinator {
         fleet.edit_record(&mut batch, name, |it| it.state.hold = Some(hold));
         fleet.commit(batch).await?;
         // Before the answer, so that an edit right after the command is safe.
-        fleet.nodes.entry(name.clone()).and_modify(|it| it.tell_agent());
+        if let Some(node) = fleet.node_mut(name) {
+            node.tell_agent();
+        }
         Ok(message)
     }
 
@@ -73,7 +75,7 @@ impl Coordinator {
             .specs()
             .get(&fleet.rollout().revision)
             .is_some_and(|spec| spec.maintenance.covers(&node.record().identity(name)));
-        let remains = if node.seen.own_hold.is_some() {
+        let remains = if node.seen().own_hold.is_some() {
             Some("it is held on the machine itself; run `drover-agent resume` there")
         } else {
             is_listed.then_some("the spec lists it for maintenance; take it off that list")

@@ -36,7 +36,7 @@ impl Coordinator {
         }
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
-        let same = fleet.operations.open().find(|it| is_same(&it.work, &asked));
+        let same = fleet.operations().open().find(|it| is_same(&it.work, &asked));
         let id = if let Some(same) = same {
             fleet.update_operation(&mut batch, same.resumed(fleet.rollout().revision, now()));
             same.id
@@ -66,9 +66,9 @@ impl Coordinator {
         let id = fleet.start_operation(&mut batch, actor, work);
         fleet.commit(batch).await?;
         drop(fleet);
-        let has_ended = |fleet: &Fleet| fleet.operations.get(id).is_none_or(|it| !it.is_open());
+        let has_ended = |fleet: &Fleet| fleet.operations().get(id).is_none_or(|it| !it.is_open());
         self.until(Duration::MAX, |fleet| has_ended(fleet) || !self.is_leading()).await;
-        match self.fleet.read().await.operations.get(id).map(|it| it.state.clone()) {
+        match self.fleet.read().await.operations().get(id).map(|it| it.state.clone()) {
             Some(State::Ended(Outcome::Done(message))) => Ok(message),
             Some(State::Ended(Outcome::Failed(why) | Outcome::CalledOff(why))) => {
                 Err(Error::Refused(why))
@@ -82,7 +82,7 @@ impl Coordinator {
     pub async fn cancel_operation(&self, caller: &Caller, id: u64) -> Result<String, Error> {
         let actor = &caller.name;
         let mut fleet = self.fleet.lock().await;
-        let mut operation = fleet.operations.get(id).cloned().ok_or_else(|| {
+        let mut operation = fleet.operations().get(id).cloned().ok_or_else(|| {
             Error::Refused(format!("there is no operation {id}; see `drover operations`"))
         })?;
         let title = operation.title();
@@ -143,7 +143,7 @@ impl Coordinator {
         let mut batch = Batch::default();
         let last_event = fleet.last_event();
         let work = Work::Reboot(Reboot { nodes: names.clone() });
-        let same = fleet.operations.open().find(|it| it.work == work);
+        let same = fleet.operations().open().find(|it| it.work == work);
         if let Some(same) = same.map(|it| it.resumed(fleet.rollout().revision, now())) {
             let operation = same.id;
             fleet.update_operation(&mut batch, same);
@@ -174,7 +174,7 @@ pub(super) fn may_steer(fleet: &Fleet, caller: &Caller, operation: &Operation) -
 pub(super) fn require_drainable(fleet: &Fleet, name: &str, otherwise: &str) -> Result<(), Error> {
     let pool = fleet.node(name)?.goal().pool;
     let policy = policy_of(fleet.governing_spec().map(|spec| &**spec), pool).drain;
-    let blocker = match &fleet.observed.cluster {
+    let blocker = match fleet.cluster() {
         None => Some("the coordinator has no Kubernetes access".into()),
         Some(cache) => (cache.pods(name).iter().filter(|pod| pod.is_evicted_by_drain()))
             .find_map(|pod| pod.blocks_drain(&policy)),
@@ -195,7 +195,7 @@ fn is_same(work: &Work, asked: &Asked) -> bool {
 }
 
 fn refuse_beside(fleet: &Fleet, is_rival: impl Fn(&Work) -> bool) -> Result<(), Error> {
-    match fleet.operations.open().find(|it| is_rival(&it.work)).map(Operation::title) {
+    match fleet.operations().open().find(|it| is_rival(&it.work)).map(Operation::title) {
         Some(rival) => {
             Err(Error::Refused(format!("{rival} is under way; see `drover operations`")))
         }
@@ -210,13 +210,13 @@ pub(super) fn reset(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     if section.prevents_deletion {
         return refuse("`deletionPolicy` is `prevent`");
     }
-    if node.session.is_some() && !node.has_current_agent() {
+    if node.is_connected() && !node.has_current_agent() {
         return refuse("its agent is too old to delete the cluster's Secrets; upgrade it");
     }
     if fleet.config(node.record().state.have.config).kubernetes.is_none() {
         return refuse("it has no `kubernetes` settings, so Drover does not know that it may go");
     }
-    let Some(cache) = &fleet.observed.cluster else { return refuse("the cluster is not in view") };
+    let Some(cache) = fleet.cluster() else { return refuse("the cluster is not in view") };
     if let Some(outage) = cache.outage() {
         return refuse(&outage);
     }
@@ -264,7 +264,7 @@ fn restore(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     fleet.require_section()?;
     refuse_beside(fleet, |it| matches!(it, Work::Restore(_)))?;
     // One that is left out would go on with the old data.
-    if let Some((node, _)) = fleet.control_planes().find(|(_, node)| node.session.is_none()) {
+    if let Some((node, _)) = fleet.control_planes().find(|(_, node)| !node.is_connected()) {
         return Err(Error::Refused(format!(
             "{node} is offline; bring it back, or `drover node remove` it and keep it off"
         )));
@@ -279,7 +279,7 @@ pub(super) fn nodes_to_reboot(
 ) -> Result<Vec<String>, Error> {
     let names = named_for_reboot(fleet, request)?;
     names.iter().try_for_each(|name| fleet.node_for(caller, name).map(drop))?;
-    if fleet.observed.cluster.is_none() {
+    if fleet.cluster().is_none() {
         return Err(Error::Refused(
             "a reboot needs a drain, and the coordinator has no Kubernetes access".into(),
         ));
@@ -301,7 +301,7 @@ fn named_for_reboot(fleet: &Fleet, request: v1::RebootRequest) -> Result<Vec<Str
     let pool = pools
         .position(|it| it.name == request.pool)
         .ok_or_else(|| Error::Refused(format!("the spec has no pool named {:?}", request.pool)))?;
-    let members = fleet.nodes.iter().filter(|(_, node)| node.goal().pool == Some(pool));
+    let members = fleet.nodes().iter().filter(|(_, node)| node.goal().pool == Some(pool));
     let present =
         members.filter(|(_, node)| !node.goal().maintenance && node.record().state.skip.is_none());
     Ok(present.map(|(name, _)| name.clone()).collect())

@@ -2,6 +2,7 @@
 
 use drover_engine::operation::{self, Operation, Work};
 use drover_engine::planner::{Cordon, RolloutState, Skip};
+use drover_proto::phase::RolloutPhase;
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
 
@@ -10,7 +11,6 @@ use crate::error::Error;
 use crate::executor::sync;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
-use crate::state::records::Outcome;
 use crate::term::Coordinator;
 use crate::trust::caller::Caller;
 
@@ -26,12 +26,13 @@ impl Coordinator {
         let called_off = format!("{actor} called its reboot off");
         let steered = steer_operations(&fleet, caller, &mut batch, request.action());
         if request.action() == Action::Abort {
-            let theirs = fleet.operations.open().filter(|it| may_steer(&fleet, caller, it));
+            let theirs = fleet.operations().open().filter(|it| may_steer(&fleet, caller, it));
             for reboot in theirs.filter(|it| matches!(it.work, Work::Reboot(_))) {
                 let outcome = operation::Outcome::CalledOff(format!("{actor} called it off"));
                 batch.operations.push((reboot.id, Some(reboot.ended(outcome, now()))));
             }
-            for (name, node) in fleet.nodes.iter().filter(|it| fleet.node_for(caller, it.0).is_ok())
+            for (name, node) in
+                fleet.nodes().iter().filter(|it| fleet.node_for(caller, it.0).is_ok())
             {
                 let mut record = node.record().clone();
                 batch.nodes.extend(
@@ -48,7 +49,7 @@ impl Coordinator {
             }
             Action::Skip => {
                 let node = fleet.node_for(caller, &request.node)?;
-                let is_up = node.session.is_some() && node.seen.health().is_available();
+                let is_up = node.is_connected() && node.seen().health().is_available();
                 let mut record = node.record().clone();
                 record.state.call_off_reboot(&called_off, now());
                 record.state.skip =
@@ -70,14 +71,16 @@ impl Coordinator {
             Action::Resume if steered > 0 && !rollout.is_paused() => {
                 format!("resumed {steered} operation(s)")
             }
-            Action::Pause if !rollout.is_open() && fleet.operations.open().any(|it| it.paused) => {
+            Action::Pause
+                if !rollout.is_open() && fleet.operations().open().any(|it| it.paused) =>
+            {
                 return Ok("the operations are paused already".into());
             }
             _ if !rollout.is_open() => {
                 let last = if revision == 0 {
                     String::new()
                 } else {
-                    format!("; revision {revision} is {}", Outcome::of(&rollout).as_str())
+                    format!("; revision {revision} is {}", RolloutPhase::of(&rollout).as_str())
                 };
                 return Err(Error::Refused(format!("no rollout is under way{last}")));
             }
@@ -126,14 +129,14 @@ impl Coordinator {
             .machines()
             .get(name)
             .is_some_and(|it| it.approved.is_some() || it.install_until.is_some());
-        if is_approved && !fleet.nodes.contains_key(name) {
+        if is_approved && !fleet.nodes().contains_key(name) {
             let message = format!("took back the approval of {name}, which had not enrolled");
             batch.note(actor, "", &message);
             fleet.commit(batch).await?;
             return Ok(message);
         }
         let node = fleet.node(name)?;
-        let cordoned = node.record().state.cordon || node.seen.cordon() == Cordon::Ours;
+        let cordoned = node.record().state.cordon || node.seen().cordon() == Cordon::Ours;
         let mut message =
             format!("removed {name} and revoked its certificate; the machine keeps its settings");
         batch.note(actor, "", &message);
@@ -152,7 +155,7 @@ impl Coordinator {
 /// Pauses or resumes the operations that a person may be waiting for. Returns how many that changes.
 fn steer_operations(fleet: &Fleet, caller: &Caller, batch: &mut Batch, action: Action) -> usize {
     let before = batch.operations.len();
-    let awaited = fleet.operations.open().filter(|it| !it.work.is_routine());
+    let awaited = fleet.operations().open().filter(|it| !it.work.is_routine());
     for operation in awaited.filter(|it| may_steer(fleet, caller, it)) {
         let next = match action {
             Action::Pause if !operation.paused => Operation { paused: true, ..operation.clone() },

@@ -76,10 +76,10 @@ impl Coordinator {
 
     async fn await_goal(&self, name: &str) {
         self.settle(|fleet| {
-            fleet.nodes.get(name).is_none_or(|node| {
+            fleet.nodes().get(name).is_none_or(|node| {
                 let state = &node.record().state;
                 let behind = node.goal().want.is_some_and(|want| want.config != state.have.config);
-                node.session.is_none() || !(behind || state.job().is_some())
+                !node.is_connected() || !(behind || state.job().is_some())
             })
         })
         .await;

@@ -207,7 +207,7 @@ impl Coordinator {
             current: digest(0),
             retiring: digest(1),
             nodes: fleet
-                .nodes
+                .nodes()
                 .iter()
                 .filter(|(_, node)| is_old(&node.record().issuer))
                 .map(|(name, _)| name.clone())

@@ -2,21 +2,23 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_engine::message::Order;
 use drover_engine::operation::{self, ClusterStep};
-use drover_engine::planner::{Cordon, Decision, Drain, GateRun, Management, Wait};
+use drover_engine::planner::{Decision, Management, Wait};
 use drover_proto::v1::to_agent::Message;
-use drover_spec::Cluster;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{certificates, disk_keys, drain, gates, operations, proof, sync, volume_sync};
+use super::{disk_keys, drain, gates, operations, proof, sync, volume_sync};
 use crate::state::goal::policy_of;
 use crate::state::node::Node;
+use crate::state::node_tasks::Keeper;
 use crate::state::{Fleet, Pass, due};
 use crate::term::Coordinator;
+
+/// Spreads a fleet's renewals out, at about 300 a second.
+const RENEWAL_PER_NODE: Duration = Duration::from_millis(3);
 
 /// The last decisions of a pass, which changed nothing.
 pub struct Settled {
@@ -34,7 +36,7 @@ pub fn act(
     let Settled { rollout: decision, operations: of_operations, cluster_step } = settled;
     let mut joining = operations::act(coordinator, fleet, tasks, of_operations.activities);
     let with_name = |(index, wait): &(usize, Wait)| {
-        Some((fleet.nodes.keys().nth(*index)?.clone(), wait.clone()))
+        Some((fleet.nodes().keys().nth(*index)?.clone(), wait.clone()))
     };
     fleet.set_pass(Pass {
         headline: decision.headline().and_then(with_name),
@@ -49,31 +51,45 @@ pub fn act(
     send_orders(coordinator, fleet);
     let spec = fleet.governing_spec().cloned();
     let authority = coordinator.authority();
-    let fleet_size = fleet.nodes.len();
-    for (index, (name, node)) in fleet.nodes.iter_mut().enumerate() {
-        node.wait = waits.remove(&index);
-        node.joining = joining.remove(name).unwrap_or_default();
-        certificates::keep_current(&authority, node, fleet_size);
+    let renew_within = RENEWAL_PER_NODE * fleet.nodes().len().try_into().unwrap_or(u32::MAX);
+    for (index, (name, node)) in fleet.nodes_mut().enumerate() {
+        node.set_standing(waits.remove(&index), joining.remove(name).unwrap_or_default());
+        node.keep_certificate_current(&authority, renew_within);
         node.tell_agent();
-        start_syncs(coordinator, name, node, tasks);
-        steer_drain(coordinator, name, node, spec.as_deref());
-        let job = node.record().state.job().map(|job| job.before.at);
-        proof::steer(coordinator, name, job, &mut node.prover, proof_runs.get(&index).copied());
-        steer_gates(coordinator, name, node, spec.as_deref(), gate_runs.get(&index).copied());
+        node.start_keepers(|keeper| {
+            let (coordinator, name) = (coordinator.clone(), name.clone());
+            match keeper {
+                Keeper::Labels => tasks.spawn(sync::run(coordinator, name)),
+                Keeper::DiskKeys => tasks.spawn(disk_keys::run(coordinator, name)),
+                Keeper::Volumes => tasks.spawn(volume_sync::run(coordinator, name)),
+            };
+        });
+        let pool = node.goal().pool;
+        node.steer_drain(|pods_changed| {
+            let policy = policy_of(spec.as_deref(), pool).drain;
+            tokio::spawn(drain::run(coordinator.clone(), name.clone(), policy, pods_changed))
+        });
+        node.steer_proof(proof_runs.get(&index).copied(), |runs| {
+            tokio::spawn(proof::run(coordinator.clone(), name, runs))
+        });
+        node.steer_gates(gate_runs.get(&index).copied(), |node, run| {
+            let address = node.record().addresses.first().copied();
+            let subject = gates::Subject { node: name.clone(), address };
+            let gates = policy_of(spec.as_deref(), pool).gates;
+            tokio::spawn(gates::run(coordinator.clone(), subject, run, gates))
+        });
     }
 }
 
 fn send_orders(coordinator: &Coordinator, fleet: &mut Fleet) {
     let unsent = |(name, node): (&String, &Node)| {
         let order = node.record().state.order();
-        (node.session.as_ref()?.sent != order).then(|| (name.clone(), order))
+        (!node.session()?.has_sent(order.as_ref())).then(|| (name.clone(), order))
     };
-    for (name, order) in fleet.nodes.iter().filter_map(unsent).collect::<Vec<_>>() {
+    for (name, order) in fleet.nodes().iter().filter_map(unsent).collect::<Vec<_>>() {
         let message = order.clone().map(|order| message_for(coordinator, fleet, &name, order));
-        if let Some(session) = fleet.nodes.get_mut(&name).and_then(|node| node.session.as_mut())
-            && message.is_none_or(|message| session.send(message))
-        {
-            session.sent = order;
+        if let Some(session) = fleet.session_mut(&name) {
+            session.send_order(order, message);
         }
     }
 }
@@ -81,7 +97,7 @@ fn send_orders(coordinator: &Coordinator, fleet: &mut Fleet) {
 fn message_for(coordinator: &Coordinator, fleet: &Fleet, name: &str, order: Order) -> Message {
     let mut message = Message::from_order(order, |digest| fleet.config(digest).to_json());
     if let Message::Target(target) = &mut message
-        && let Some(node) = fleet.nodes.get(name)
+        && let Some(node) = fleet.nodes().get(name)
         && let Some(job) = node.record().state.job()
     {
         let want = fleet.config(job.to.config);
@@ -98,63 +114,4 @@ fn message_for(coordinator: &Coordinator, fleet: &Fleet, name: &str, order: Orde
         }
     }
     message
-}
-
-/// Each of these ends by itself, once what it keeps in step is so.
-fn start_syncs(
-    coordinator: &Arc<Coordinator>,
-    name: &str,
-    node: &mut Node,
-    tasks: &mut JoinSet<()>,
-) {
-    if (node.sync.due || node.sync.conflict.is_some()) && !node.sync.running {
-        node.sync.running = true;
-        tasks.spawn(sync::run(coordinator.clone(), name.into()));
-    }
-    if node.storage.keys_due && !node.storage.fetching_keys && node.session.is_some() {
-        node.storage.fetching_keys = true;
-        tasks.spawn(disk_keys::run(coordinator.clone(), name.into()));
-    }
-    if node.storage.due && !node.storage.running {
-        node.storage.running = true;
-        tasks.spawn(volume_sync::run(coordinator.clone(), name.into()));
-    }
-}
-
-fn steer_drain(
-    coordinator: &Arc<Coordinator>,
-    name: &str,
-    node: &mut Node,
-    spec: Option<&Cluster>,
-) {
-    if !node.record().state.is_draining() || node.seen.cordon() == Cordon::None {
-        if node.drain.take().is_some() {
-            node.seen.drain = Drain::Waiting("the cordon".into());
-        }
-    } else if node.drain.is_none() {
-        let pods_changed = Arc::new(Notify::new());
-        let policy = policy_of(spec, node.goal().pool).drain;
-        let work = drain::run(coordinator.clone(), name.into(), policy, pods_changed.clone());
-        node.drain = Some((AbortOnDropHandle::new(tokio::spawn(work)), pods_changed));
-    }
-}
-
-fn steer_gates(
-    coordinator: &Arc<Coordinator>,
-    name: &str,
-    node: &mut Node,
-    spec: Option<&Cluster>,
-    run: Option<GateRun>,
-) {
-    if node.gate.as_ref().map(|(run, _)| *run) == run {
-        return;
-    }
-    node.seen.gate = None;
-    node.gate = run.map(|run| {
-        let subject =
-            gates::Subject { node: name.into(), address: node.record().addresses.first().copied() };
-        let work =
-            gates::run(coordinator.clone(), subject, run, policy_of(spec, node.goal().pool).gates);
-        (run, AbortOnDropHandle::new(tokio::spawn(work)))
-    });
 }

@@ -38,8 +38,7 @@ pub async fn look(coordinator: &Coordinator) -> Result<(), Error> {
         }
     }
     let mut fleet = coordinator.fleet.lock().await;
-    if fleet.observed.api_services != found {
-        fleet.observed.api_services = found;
+    if fleet.see_api_services(found) {
         coordinator.wake.notify_one();
     }
     let was_applied = !fleet.rollout().is_open()

@@ -31,7 +31,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         failures = failures.saturating_add(1);
         if !due::needs_credentials(&*coordinator.fleet.read().await) {
             coordinator.until(Duration::MAX, due::needs_credentials).await;
-            coordinator.fleet.lock().await.observed.credentials_failure = None;
+            coordinator.fleet.lock().await.set_credentials_failure(None);
             began = Instant::now();
         }
     }
@@ -43,8 +43,7 @@ async fn report(coordinator: &Coordinator, failure: String) -> Result<(), Error>
     let mut fleet = coordinator.fleet.lock().await;
     let mut batch = Batch::default();
     batch.warn(DROVER, "", &failure);
-    let failure = (fleet.rollout().revision, failure);
-    if fleet.observed.credentials_failure.replace(failure.clone()) != Some(failure) {
+    if fleet.set_credentials_failure(Some(failure)) {
         fleet.commit(batch).await?;
     }
     Ok(())

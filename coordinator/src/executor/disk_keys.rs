@@ -20,14 +20,10 @@ const MAX_KEY_BYTES: usize = 4096;
 pub async fn run(coordinator: Arc<Coordinator>, name: String) {
     while coordinator.is_leading() {
         let mut fleet = coordinator.fleet.lock().await;
-        let Some(node) = fleet.nodes.get(&name) else { return };
-        let due = if node.session.is_some() { fleet.keys_due(&name, node) } else { Vec::new() };
+        let Some(node) = fleet.nodes().get(&name) else { return };
+        let due = if node.is_connected() { fleet.keys_due(&name, node) } else { Vec::new() };
         if due.is_empty() {
-            fleet
-                .nodes
-                .entry(name.clone())
-                .and_modify(|it| (it.storage.fetching_keys, it.storage.key_error) = (false, None));
-            fleet.refresh(&name);
+            fleet.end_fetching_keys(&name);
             return coordinator.wake.notify_one();
         }
         drop(fleet);
@@ -39,10 +35,9 @@ pub async fn run(coordinator: Arc<Coordinator>, name: String) {
         }
         if !errors.is_empty() {
             let mut fleet = coordinator.fleet.lock().await;
-            if let Some(node) = fleet.nodes.get_mut(&name).filter(|it| it.session.is_some()) {
-                node.storage.key_error = Some(some_of(&errors, 2));
+            if fleet.node(&name).is_ok_and(|it| it.is_connected()) {
+                fleet.set_key_error(&name, some_of(&errors, 2));
             }
-            fleet.refresh(&name);
             drop(fleet);
             coordinator.wake.notify_one();
             tokio::time::sleep(RETRY).await;
@@ -65,7 +60,7 @@ async fn fetch(
         )));
     }
     // The vault's first secret would shut out each coordinator that lacks its key.
-    if fleet.observed.is_shared && !fleet.seals_trust() && fleet.secrets().is_empty() {
+    if fleet.is_shared() && !fleet.seals_trust() && fleet.secrets().is_empty() {
         return Err(Error::Refused(
             "not every coordinator has shown that it can open the vault".into(),
         ));

@@ -67,22 +67,14 @@ pub(crate) async fn run(
             .fleet
             .lock()
             .await
-            .nodes
+            .nodes()
             .get(&name)
-            .is_some_and(|node| node.seen.health().is_broken());
+            .is_some_and(|node| node.seen().health().is_broken());
         let drain = round(&coordinator, kubernetes, &name, &policy, broken, &mut progress).await;
         let drain = drain.unwrap_or_else(|error| {
             Drain::Waiting(format!("the list of its pods: {}", describe(&error)))
         });
-        if let Some(node) = coordinator
-            .fleet
-            .lock()
-            .await
-            .nodes
-            .get_mut(&name)
-            .filter(|node| node.seen.drain != drain)
-        {
-            node.seen.drain = drain;
+        if coordinator.fleet.lock().await.node_mut(&name).is_some_and(|it| it.see_drain(drain)) {
             coordinator.wake.notify_one();
         }
         drop(timeout(RETRY, pods_changed.notified()).await);

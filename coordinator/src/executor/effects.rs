@@ -129,8 +129,8 @@ fn on_wire(Member { name, peer_url, healthy, learner, .. }: Member) -> v1::Membe
 
 /// The record of a dead machine may have a live one's address. So connected nodes are tried first, and then `subject`.
 fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Answer {
-    let mut all: Vec<_> = fleet.nodes.iter().collect();
-    all.sort_by_key(|(name, node)| (node.session.is_none(), *name != subject));
+    let mut all: Vec<_> = fleet.nodes().iter().collect();
+    all.sort_by_key(|(name, node)| (!node.is_connected(), *name != subject));
     let nodes = || all.iter().map(|(name, node)| (*name, &node.record().facts.addresses[..]));
     let place = |wire: v1::Member| {
         let node = node_of(&wire, nodes()).cloned();

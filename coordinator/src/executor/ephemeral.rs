@@ -48,8 +48,8 @@ impl Trail {
 
 fn sight(node: &Node) -> Sighting {
     let hands_off = node.goal().maintenance || node.record().management == Management::Held;
-    match node.seen.cluster {
-        KubeView::Missing if node.session.is_none() && !hands_off => Sighting::Gone,
+    match node.seen().cluster {
+        KubeView::Missing if !node.is_connected() && !hands_off => Sighting::Gone,
         _ => Sighting::MayBeThere,
     }
 }
@@ -62,14 +62,14 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         let mut fleet = coordinator.fleet.lock().await;
         let (before, now, mut batch) = (std::mem::take(&mut trails), now(), Batch::default());
         let pools = fleet.governing_spec().map_or(&[][..], |spec| &spec.pools);
-        for (name, node) in &fleet.nodes {
+        for (name, node) in fleet.nodes() {
             if !node.goal().pool.and_then(|pool| pools.get(pool)).is_some_and(|it| it.ephemeral) {
                 continue;
             }
             let trail = before.get(&node.record().key).copied().unwrap_or_default();
             let trail = trail.after(sight(node), now);
             trails.insert(node.record().key, trail);
-            if trail.has_ended(node.seen.had_node(), now) {
+            if trail.has_ended(node.seen().had_node(), now) {
                 batch.note(DROVER, name, "removed: it is ephemeral, disconnected and has no Node");
                 // Such names come without end, so only one with claims leaves a record.
                 match node.record().claims.is_empty() {

@@ -28,9 +28,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         coordinator.until(Duration::MAX, |fleet| fleet.last_event() > copied).await;
         let fleet = coordinator.fleet.lock().await;
         // Labels go first, unless they are failing.
-        if fleet.nodes.values().any(|node| node.sync.running && node.sync.error.is_none())
-            || fleet.observed.cluster.as_ref().is_none_or(|it| it.outage().is_some())
-        {
+        if fleet.is_patching() || fleet.cluster().is_none_or(|it| it.outage().is_some()) {
             drop(fleet);
             sleep(PAUSE).await;
             continue;
@@ -59,7 +57,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 
 fn next(fleet: &Fleet, after: u64) -> Option<(u64, Event)> {
     let (cache, first) =
-        (fleet.observed.cluster.as_ref()?, fleet.events().partition_point(|it| it.number <= after));
+        (fleet.cluster()?, fleet.events().partition_point(|it| it.number <= after));
     let event = fleet.events().range(first..).find(|it| cache.node(&it.node).is_some())?;
     Some((event.number, for_node(event, &fleet.meta().coordinator)))
 }

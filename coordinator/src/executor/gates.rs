@@ -51,11 +51,10 @@ pub(crate) async fn run(
             }
             break;
         }
-        if let Some(node) = coordinator.fleet.lock().await.nodes.get_mut(&subject.node) {
-            let last = node.seen.gate.as_ref();
+        if let Some(node) = coordinator.fleet.lock().await.node_mut(&subject.node) {
+            let last = node.seen().gate.as_ref();
             let result = is_known.then(|| GateResult::after(last, run, failure, now()));
-            if node.seen.gate != result {
-                node.seen.gate = result;
+            if node.see_gates(result) {
                 coordinator.wake.notify_one();
             }
         }

@@ -103,7 +103,7 @@ async fn terms(coordinator: &Coordinator, name: &str) -> Result<Terms, Error> {
 }
 
 async fn access(coordinator: &Coordinator) -> Result<&Kubernetes, Error> {
-    let is_coming = coordinator.fleet.lock().await.observed.cluster.is_some();
+    let is_coming = coordinator.fleet.lock().await.cluster().is_some();
     let patience = if is_coming { TIME_FOR_ACCESS } else { Duration::ZERO };
     match tokio::time::timeout(patience, coordinator.kubernetes.wait()).await {
         Ok(kubernetes) => Ok(kubernetes),

@@ -2,7 +2,6 @@
 
 pub mod act;
 pub mod api_services;
-pub mod certificates;
 pub mod clock;
 pub mod cluster;
 pub mod credentials;
@@ -128,8 +127,8 @@ fn rest(fleet: &Fleet) -> Duration {
         Duration::from_millis(each.as_micros() as u64 * count as u64 / 1000)
     };
     let per_node = if fleet.rollout().is_open() { REST_IN_A_ROLLOUT } else { REST_OTHERWISE };
-    let queued = fleet.nodes.values().filter(|node| node.sync.running && node.sync.due).count();
-    times(per_node, fleet.nodes.len())
+    let queued = fleet.queued_patches();
+    times(per_node, fleet.nodes().len())
         .max(times(REST_PER_QUEUED_PATCH, queued).min(LONGEST_REST_FOR_PATCHES))
 }
 
@@ -168,7 +167,7 @@ async fn settle(coordinator: &Coordinator, fleet: &mut Writing<'_>) -> Result<Se
 /// Takes part of a decision, so that a change to every node never needs a second copy of the fleet.
 /// Each node's state is valid alone. A change to the rollout is not, and goes with all of them.
 fn next_batch(fleet: &Fleet, decision: &mut Decision) -> Batch {
-    let nodes: Vec<_> = fleet.nodes.iter().collect();
+    let nodes: Vec<_> = fleet.nodes().iter().collect();
     let mut batch = Batch::default();
     batch.rollout = decision.rollout.take();
     let size = if batch.rollout.is_some() { usize::MAX } else { NODES_PER_BATCH };
@@ -201,19 +200,18 @@ fn next_batch(fleet: &Fleet, decision: &mut Decision) -> Batch {
 /// Returns whether there is a new assessment.
 fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
     let names: Vec<_> =
-        if needed.is_empty() { Vec::new() } else { fleet.nodes.keys().cloned().collect() };
+        if needed.is_empty() { Vec::new() } else { fleet.nodes().keys().cloned().collect() };
     let spec = fleet.governing_spec().cloned();
     let mut news = false;
     for (index, to) in needed {
         let (name, config) = (&names[*index], fleet.config(to.config));
-        let Some(node) = fleet.nodes.get_mut(name) else { continue };
-        let Some(session) = &mut node.session else { continue };
+        let Some(session) = fleet.session_mut(name) else { continue };
         let Some(checked) = session.check(to.config, &config, CHECK_LIFE).borrow().clone() else {
             continue;
         };
-        if node.seen.assessment.as_ref().is_none_or(|known| known.to != to.config) {
+        let node = &fleet.nodes()[name];
+        if node.seen().assessment.as_ref().is_none_or(|known| known.to != to.config) {
             let pool = node.goal().pool_in(spec.as_deref());
-            let node = &fleet.nodes[name];
             let case = Case::of(fleet, name, node, &config, Some(&checked), pool);
             let lacks_key = |it: &ChosenDisk| it.encrypted && !fleet.has_key(name, &it.uuid);
             let awaits_key = case.new_disk_problem.is_none()
@@ -222,10 +220,9 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
                 continue;
             }
             let impact = assess::impact(&case);
-            fleet
-                .nodes
-                .entry(name.clone())
-                .and_modify(|node| node.seen.assessment = Some(impact.assessment(to.config)));
+            if let Some(node) = fleet.node_mut(name) {
+                node.set_assessment(impact.assessment(to.config));
+            }
             news = true;
         }
     }

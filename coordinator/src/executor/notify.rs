@@ -6,6 +6,7 @@ use std::time::Duration;
 use drover_engine::Time;
 use drover_engine::planner::{Reason, RolloutState};
 use drover_proto::now;
+use drover_proto::phase::RolloutPhase;
 use drover_proto::text::error_chain;
 use drover_spec::{Notify, Webhook};
 use serde_json::json;
@@ -13,7 +14,7 @@ use tokio::time::sleep;
 
 use super::http;
 use crate::state::batch::Batch;
-use crate::state::records::{ClusterRecord, Outcome, Revision};
+use crate::state::records::{ClusterRecord, Revision};
 use crate::state::{DROVER, Fleet};
 use crate::store::StoreError;
 use crate::term::Coordinator;
@@ -42,7 +43,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         sleep(INTERVAL).await;
         let fleet = coordinator.fleet.read().await;
         let (told, settings) = (fleet.cluster_record().notified, settings(&fleet));
-        let state = settings.map(|_| (fleet.rollout().revision, Outcome::of(fleet.rollout())));
+        let state = settings.map(|_| (fleet.rollout().revision, RolloutPhase::of(fleet.rollout())));
         let mut batch = Batch::default();
         if let Some(settings) = settings {
             let mut notices = news(&fleet, told);
@@ -76,7 +77,7 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 async fn remember(
     coordinator: &Coordinator,
     mut batch: Batch,
-    notified: Option<(u64, Outcome)>,
+    notified: Option<(u64, RolloutPhase)>,
 ) -> Result<(), StoreError> {
     let mut fleet = coordinator.fleet.lock().await;
     batch.lifecycle = Some(ClusterRecord { notified, ..fleet.cluster_record().clone() });
@@ -100,7 +101,7 @@ fn url(coordinator: &Coordinator, fleet: &Fleet, webhook: &Webhook) -> Result<St
 }
 
 /// A quick rollout may have started and ended since the last look.
-fn news(fleet: &Fleet, told: Option<(u64, Outcome)>) -> Vec<Notice> {
+fn news(fleet: &Fleet, told: Option<(u64, RolloutPhase)>) -> Vec<Notice> {
     let first = told.map_or(fleet.rollout().revision, |it| it.0);
     let mut notices = Vec::new();
     for (&number, revision) in fleet.revisions().range(first..) {
@@ -110,7 +111,7 @@ fn news(fleet: &Fleet, told: Option<(u64, Outcome)>) -> Vec<Notice> {
             let text = sentence(number, &format!("was started by {}", revision.author), why);
             notices.push(Notice { event: "started", revision: number, text });
         }
-        if known.unwrap_or(Outcome::Running) != revision.outcome {
+        if known.unwrap_or(RolloutPhase::Running) != revision.outcome {
             notices.push(of_outcome(revision));
         }
     }
@@ -119,13 +120,13 @@ fn news(fleet: &Fleet, told: Option<(u64, Outcome)>) -> Vec<Notice> {
 
 fn of_outcome(revision: &Revision) -> Notice {
     let what = match revision.outcome {
-        Outcome::Running => "goes on",
-        Outcome::Paused => "is paused",
-        Outcome::RollingBack => "is being rolled back",
-        Outcome::Completed => "is complete",
-        Outcome::RolledBack => "was rolled back",
-        Outcome::Aborted => "was aborted",
-        Outcome::Superseded => "was superseded",
+        RolloutPhase::None | RolloutPhase::Running => "goes on",
+        RolloutPhase::Paused => "is paused",
+        RolloutPhase::RollingBack => "is being rolled back",
+        RolloutPhase::Completed => "is complete",
+        RolloutPhase::RolledBack => "was rolled back",
+        RolloutPhase::Aborted => "was aborted",
+        RolloutPhase::Superseded => "was superseded",
     };
     let text = sentence(revision.number, what, &revision.message);
     Notice { event: revision.outcome.as_str(), revision: revision.number, text }

@@ -30,9 +30,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
     let mut batch = Batch::default();
     let spec = fleet.governing_spec().map(|it| &**it);
-    let joins = fleet.operations.open().filter(|it| matches!(it.work, Work::Join(_)));
+    let joins = fleet.operations().open().filter(|it| matches!(it.work, Work::Join(_)));
     let joining: HashSet<_> = joins.filter_map(|it| it.work.node()).collect();
-    for (name, node) in &fleet.nodes {
+    for (name, node) in fleet.nodes() {
         if let Some(pool) = provision::due(spec, node).filter(|_| !joining.contains(&**name)) {
             let join = Join::new(name, due::is_control(pool));
             fleet.start_operation(&mut batch, DROVER, Work::Join(join));
@@ -43,7 +43,7 @@ pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
         fleet.start_operation(&mut batch, DROVER, Work::Snapshot(snapshot));
     }
     // The joins are stored first, since add-ons wait for them.
-    let is_at_work = fleet.operations.open().any(|it| matches!(it.work, Work::Cluster(_)));
+    let is_at_work = fleet.operations().open().any(|it| matches!(it.work, Work::Cluster(_)));
     if let Some(step) = cluster_step.filter(|_| batch.operations.is_empty() && !is_at_work)
         && due::held_back(fleet, step).is_none()
     {
@@ -55,7 +55,7 @@ pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
 fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
     let schedule = fleet.section()?.snapshots?;
     let last = fleet
-        .operations
+        .operations()
         .all()
         .rev()
         .find(|it| matches!(&it.work, Work::Snapshot(it) if it.schedule.is_some()));
@@ -64,7 +64,7 @@ fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
     // It lies ahead if the clock has been set back.
     let is_due = last.is_none_or(|it| !it.is_open())
         && last_time.is_none_or(|it| now().since(it).max(it.since(now())) >= schedule.interval)
-        && fleet.observed.cluster.is_some()
+        && fleet.cluster().is_some()
         && fleet.control_planes().next().is_some();
     is_due.then(|| Schedule { keep: schedule.keep, next: now() + schedule.interval })
 }
@@ -75,12 +75,12 @@ pub fn decide(
     waits: &[(usize, Wait)],
     cluster_step: Option<&ClusterStep>,
 ) -> Decision {
-    let open = fleet.operations.open();
-    let operations: Vec<_> = open.map(|it| (it, fleet.operations.answer_to(it))).collect();
+    let open = fleet.operations().open();
+    let operations: Vec<_> = open.map(|it| (it, fleet.operations().answer_to(it))).collect();
     if operations.is_empty() {
         return Decision::default();
     }
-    let roles: Vec<_> = fleet.nodes.values().map(|node| role(fleet, node)).collect();
+    let roles: Vec<_> = fleet.nodes().values().map(|node| role(fleet, node)).collect();
     with_world(fleet, |world| {
         operation::decide(
             &operation::World {
@@ -118,7 +118,7 @@ fn role(fleet: &Fleet, node: &Node) -> Role {
 pub fn batch_of(fleet: &Fleet, decision: Decision) -> Batch {
     let mut batch = Batch::default();
     for note in decision.notes {
-        let Some(operation) = fleet.operations.get(note.operation) else { continue };
+        let Some(operation) = fleet.operations().get(note.operation) else { continue };
         let node = operation.work.node().unwrap_or_default();
         if note.warning {
             batch.warn(&operation.author, node, &note.text);
@@ -141,7 +141,7 @@ pub fn act(
 ) -> HashMap<String, Joining> {
     let mut joining = HashMap::new();
     for (id, activity) in &activities {
-        let Some(operation) = fleet.operations.get(*id).cloned() else { continue };
+        let Some(operation) = fleet.operations().get(*id).cloned() else { continue };
         if let Work::Join(join) = &operation.work {
             let state = match activity {
                 Activity::Doing(effect) => Joining::Doing(effect.to_string()),
@@ -151,12 +151,12 @@ pub fn act(
             joining.insert(join.node.clone(), state);
         }
         if let Activity::Doing(effect) = activity
-            && fleet.operations.begin_effect(&operation)
+            && fleet.operations_mut().begin_effect(&operation)
         {
             tasks.spawn(run_effect(coordinator.clone(), operation, effect.clone()));
         }
     }
-    fleet.operations.set_activities(activities);
+    fleet.operations_mut().set_activities(activities);
     joining
 }
 
@@ -176,6 +176,6 @@ async fn run_effect(coordinator: Arc<Coordinator>, operation: Operation, effect:
         Ok(Err(error)) => Some(Err(error_chain(&error))),
         Err(_) => Some(Err("a task of the coordinator failed; see its log".into())),
     };
-    coordinator.fleet.lock().await.operations.end_effect(&operation, answer);
+    coordinator.fleet.lock().await.operations_mut().end_effect(&operation, answer);
     coordinator.wake.notify_one();
 }

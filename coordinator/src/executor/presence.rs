@@ -38,9 +38,9 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 fn news(fleet: &Fleet) -> Batch {
     let mut batch = Batch::default();
     let (mut gone, mut back) = (Vec::new(), Vec::new());
-    for (name, node) in &fleet.nodes {
+    for (name, node) in fleet.nodes() {
         let offline_since = match (node.record().offline_since, has_left(fleet, node)) {
-            (Some(_), _) if node.session.is_some() => None,
+            (Some(_), _) if node.is_connected() => None,
             (None, Some(since)) => Some(since),
             _ => continue,
         };
@@ -58,10 +58,10 @@ fn news(fleet: &Fleet) -> Batch {
 }
 
 fn has_left(fleet: &Fleet, node: &Node) -> Option<Time> {
-    let Agent::Offline { since } = node.seen.agent else { return None };
+    let Agent::Offline { since } = node.seen().agent else { return None };
     let is_rebooting = matches!(node.record().state.stage(), Some(Stage::Rebooting { .. }));
-    let patience = if node.has_connected { WORTH_A_WORD } else { TIME_TO_GATHER };
-    (!is_rebooting && now() >= since.max(fleet.observed.awake_since) + patience).then_some(since)
+    let patience = if node.has_connected() { WORTH_A_WORD } else { TIME_TO_GATHER };
+    (!is_rebooting && now() >= since.max(fleet.awake_since()) + patience).then_some(since)
 }
 
 fn tell(

@@ -37,7 +37,7 @@ pub async fn empty_volume(
     coordinator.errand_once(node, effect_key, Task::Recycle(volume)).await?;
     // Or the node's last report would bring the claim back.
     let has_forgotten = |fleet: &Fleet| {
-        let report = fleet.nodes.get(node).and_then(|it| it.storage.report.as_ref());
+        let report = fleet.nodes().get(node).and_then(|it| it.storage_report());
         report.is_none_or(|it| it.volumes.iter().all(|it| it.path != path || it.claim.is_empty()))
     };
     coordinator.settle(has_forgotten).await;

@@ -68,8 +68,8 @@ pub async fn run(coordinator: Arc<Coordinator>, backend: Arc<dyn Backend>, own: 
     let began = now();
     loop {
         let warning = call(&coordinator, &*backend, &own, now().since(began) > GRACE).await;
-        coordinator.fleet.lock().await.observed.roll_warning =
-            warning.unwrap_or_else(|it| Some(error_chain(&it)));
+        let warning = warning.unwrap_or_else(|it| Some(error_chain(&it)));
+        coordinator.fleet.lock().await.set_roll_warning(warning);
         tokio::time::sleep(INTERVAL).await;
     }
 }

@@ -17,8 +17,8 @@ pub(crate) async fn sweep(coordinator: Arc<Coordinator>) {
         coordinator.until(SWEEP_INTERVAL, |fleet| fleet.outage().is_none()).await;
         let listed = api.list(&ListParams::default().labels(LABEL)).await;
         let fleet = coordinator.fleet.lock().await;
-        let is_idle = fleet.nodes.values().all(|node| node.prover.is_none() && node.gate.is_none());
-        let awake_since = fleet.observed.awake_since.whole_second().0;
+        let is_idle = !fleet.nodes().values().any(|node| node.is_under_test());
+        let awake_since = fleet.awake_since().whole_second().0;
         drop(fleet);
         for pod in listed.iter().flatten().filter(|pod| is_probe(pod)) {
             if is_idle

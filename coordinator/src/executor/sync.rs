@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_proto::now;
 use drover_proto::text::{error_chain, some_of};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
@@ -14,16 +13,10 @@ use tokio::time::sleep;
 use crate::kubernetes::cache::NodeInfo;
 use crate::kubernetes::ownership::{self, Wanted};
 use crate::kubernetes::{Kubernetes, code, describe};
-use crate::state::batch::Batch;
-use crate::state::lock::Writing;
-use crate::state::{DROVER, Fleet};
+use crate::state::DROVER;
 use crate::term::Coordinator;
 
 const RETRY: Duration = Duration::from_secs(2);
-/// This many repairs within the window mean that another controller wants something else.
-const REPAIRS_IN_A_FIGHT: usize = 5;
-const FIGHT_WINDOW: Duration = Duration::from_secs(300);
-const TRUCE: Duration = Duration::from_secs(1800);
 const UNCORDON_TRIES: usize = 5;
 
 enum Written {
@@ -36,16 +29,8 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
     let Some(kubernetes) = coordinator.kubernetes.get() else { return };
     loop {
         let permit = kubernetes.patches.acquire().await;
-        let mut fleet = coordinator.fleet.lock().await;
-        end_truce(&mut fleet, &name);
-        let mut patch = fleet.patch_for(&name).unwrap_or_default();
-        let Some(body) = patch.body.take() else {
-            if let Some(node) = fleet.nodes.get_mut(&name) {
-                (node.sync.running, node.sync.due, node.sync.error) = (false, false, None);
-            }
-            return;
-        };
-        drop(fleet);
+        let mut patch = coordinator.fleet.lock().await.next_patch(&name);
+        let Some(body) = patch.body.take() else { return };
         if !coordinator.is_leading() {
             return;
         }
@@ -53,21 +38,22 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
         drop(permit);
 
         let mut fleet = coordinator.fleet.lock().await;
-        let error = written.as_ref().err().map(describe);
-        if patch.is_repair && matches!(written, Ok(Written::Done(_))) {
-            record_repair(&mut fleet, &name, &some_of(&patch.changed, 5)).await;
-        }
-        if let (Ok(Written::Done(node) | Written::Overtaken(node)), Some(cache)) =
-            (written, &mut fleet.observed.cluster)
-            && cache.nodes.contains_key(&name)
+        if patch.is_repair
+            && matches!(written, Ok(Written::Done(_)))
+            && let Some(batch) = fleet.count_repair(&name, &some_of(&patch.changed, 5))
+            && let Err(error) = fleet.commit(batch).await
         {
-            cache.put_node(&name, NodeInfo::of(node));
+            log::error!("cannot record a repair of {name}: {}", error_chain(&error));
         }
-        fleet.nodes.entry(name.clone()).and_modify(|node| node.sync.error.clone_from(&error));
-        fleet.refresh(&name);
+        let answer = match written {
+            Ok(Written::Done(node) | Written::Overtaken(node)) => Ok(node),
+            Err(error) => Err(describe(&error)),
+        };
+        let has_failed = answer.is_err();
+        fleet.end_patch(&name, answer);
         drop(fleet);
         coordinator.wake.notify_one();
-        if error.is_some() {
+        if has_failed {
             sleep(RETRY).await;
         }
     }
@@ -100,36 +86,5 @@ async fn write(kubernetes: &Kubernetes, name: &str, body: &Value) -> kube::Resul
     match api.patch(name, &params, &Patch::Merge(body)).await {
         Err(error) if code(&error) == Some(409) => api.get(name).await.map(Written::Overtaken),
         written => written.map(Written::Done),
-    }
-}
-
-fn end_truce(fleet: &mut Fleet, name: &str) {
-    if fleet
-        .nodes
-        .get_mut(name)
-        .and_then(|node| node.sync.conflict.take_if(|(until, _)| *until <= now()))
-        .is_some()
-    {
-        fleet.refresh(name);
-    }
-}
-
-async fn record_repair(fleet: &mut Writing<'_>, name: &str, what: &str) {
-    let Some(sync) = fleet.nodes.get_mut(name).map(|node| &mut node.sync) else { return };
-    sync.recent_repairs.retain(|at| now().since(*at) < FIGHT_WINDOW);
-    sync.recent_repairs.push_back(now());
-    let mut batch = Batch::default();
-    batch.warn(DROVER, name, &format!("repaired drift: set {what} again"));
-    if sync.recent_repairs.len() >= REPAIRS_IN_A_FIGHT {
-        let conflict = format!(
-            "conflict: something else keeps changing {what}, so Drover leaves the Node alone for {} minutes; \
-             stop the other writer, or take it out of the spec",
-            TRUCE.as_secs() / 60
-        );
-        batch.warn(DROVER, name, &conflict);
-        sync.conflict = Some((now() + TRUCE, conflict));
-    }
-    if let Err(error) = fleet.commit(batch).await {
-        log::error!("cannot record a repair of {name}: {}", error_chain(&error));
     }
 }

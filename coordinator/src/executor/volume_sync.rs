@@ -32,10 +32,11 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
         let mut fleet = coordinator.fleet.lock().await;
         let recorded = record_claims(&mut fleet, &name).await.map_err(|error| error_chain(&error));
         let (due, hostname) = (fleet.volume_work(&name), fleet.hostname(&name).to_owned());
-        let Some(node) = fleet.nodes.get_mut(&name) else { return };
+        if fleet.node(&name).is_err() {
+            return;
+        }
         if due.is_empty() && recorded.is_ok() {
-            (node.storage.running, node.storage.error) = (false, None);
-            fleet.refresh(&name);
+            fleet.end_volume_work(&name);
             return coordinator.wake.notify_one();
         }
         drop(fleet);
@@ -43,13 +44,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
             Ok(()) => write(kubernetes, &due, &hostname).await.map_err(|error| describe(&error)),
             failed => failed,
         };
-        let mut fleet = coordinator.fleet.lock().await;
-        fleet
-            .nodes
-            .entry(name.clone())
-            .and_modify(|node| node.storage.error = outcome.clone().err());
-        fleet.refresh(&name);
-        drop(fleet);
+        coordinator.fleet.lock().await.set_volumes_error(&name, outcome.clone().err());
         coordinator.wake.notify_one();
         if outcome.is_ok() {
             // Only the watch fills the view, so that an answer cannot overwrite newer news.
@@ -63,9 +58,9 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
 }
 
 async fn record_claims(fleet: &mut Writing<'_>, name: &str) -> Result<(), StoreError> {
-    let Some(node) = fleet.nodes.get(name) else { return Ok(()) };
+    let Some(node) = fleet.nodes().get(name) else { return Ok(()) };
     let mut record = node.record().clone();
-    record.claims.extend(node.storage.unrecorded_claims.clone());
+    record.claims.extend(node.unrecorded_claims().clone());
     for row in fleet.volume_work(name) {
         if let Some(Action::Record(claim)) = row.due {
             // It takes the place of what an earlier release stored by the path.
@@ -80,7 +75,9 @@ async fn record_claims(fleet: &mut Writing<'_>, name: &str) -> Result<(), StoreE
         batch.nodes.push((name.to_owned(), Some(record)));
         fleet.commit(batch).await?;
     }
-    fleet.nodes.entry(name.to_owned()).and_modify(|node| node.storage.unrecorded_claims.clear());
+    if let Some(node) = fleet.node_mut(name) {
+        node.forget_unrecorded_claims();
+    }
     Ok(())
 }
 

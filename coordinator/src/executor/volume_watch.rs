@@ -1,7 +1,6 @@
 //! Follows PersistentVolumes. It stands apart from the main watch, since a role that may not list
 //! them is good enough for everything else.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +10,8 @@ use kube::Api;
 use kube::runtime::watcher::{self, Event};
 
 use super::watch::short_watches;
-use crate::kubernetes::volumes::{ANYWHERE, HOSTNAME_LABEL, View, Volume};
+use crate::kubernetes::volumes::{NOT_LISTED_YET, Volume};
 use crate::kubernetes::{Kubernetes, describe};
-use crate::state::Fleet;
 use crate::term::Coordinator;
 
 const RETRY: Duration = Duration::from_secs(3);
@@ -32,17 +30,14 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
             .await;
         // After an outage they are listed as soon as the API is back, and a plan waits for that.
         if coordinator.until(RETRY, |fleet| fleet.outage().is_some()).await {
-            show(&coordinator, Err(crate::kubernetes::volumes::NOT_LISTED_YET.into())).await;
+            show(&coordinator, Err(NOT_LISTED_YET.into())).await;
             coordinator.until(Duration::MAX, |fleet| fleet.outage().is_none()).await;
         }
     }
 }
 
-async fn show(coordinator: &Coordinator, view: View) {
-    let mut fleet = coordinator.fleet.lock().await;
-    if let Some(cache) = fleet.observed.cluster.as_mut().filter(|cache| cache.volumes != view) {
-        cache.volumes = view;
-        fleet.refresh_all();
+async fn show(coordinator: &Coordinator, listed: Result<Vec<Volume>, String>) {
+    if coordinator.fleet.lock().await.see_volumes(listed) {
         coordinator.wake.notify_one();
     }
 }
@@ -60,9 +55,7 @@ async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
                 continue;
             }
             Some(Ok(Event::InitDone)) => {
-                let mut view = HashMap::new();
-                listed.drain(..).for_each(|volume| put(&mut view, volume, true));
-                show(coordinator, Ok(view)).await;
+                show(coordinator, Ok(std::mem::take(&mut listed))).await;
                 continue;
             }
             Some(Ok(Event::Apply(source))) => (source, true),
@@ -72,46 +65,8 @@ async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
             None => return "the watch ended".into(),
         };
         if let Some(volume) = Volume::of(source) {
-            update(&mut *coordinator.fleet.lock().await, volume, exists);
+            coordinator.fleet.lock().await.see_volume(volume, exists);
             coordinator.wake.notify_one();
         }
     }
-}
-
-fn put(
-    view: &mut HashMap<String, std::collections::BTreeMap<String, Arc<Volume>>>,
-    volume: Volume,
-    exists: bool,
-) {
-    // It may have been tied to a node since.
-    view.get_mut(ANYWHERE).map(|loose| loose.remove(&volume.name));
-    let of_node = view.entry(volume.hostname.clone()).or_default();
-    if exists {
-        of_node.insert(volume.name.clone(), Arc::new(volume));
-    } else {
-        of_node.remove(&volume.name);
-    }
-}
-
-fn update(fleet: &mut Fleet, volume: Volume, exists: bool) {
-    let Some(cache) = &mut fleet.observed.cluster else { return };
-    let name = match &volume.owner {
-        owner if owner.is_empty() => (cache.nodes.iter())
-            .find(|(_, node)| node.labels.get(HOSTNAME_LABEL) == Some(&volume.hostname))
-            .map_or(&volume.hostname, |(name, _)| name),
-        owner => owner,
-    }
-    .clone();
-    // The claim may be bound, released and its volume deleted before anything else gets to look.
-    if let (Some(node), Some(claim)) = (fleet.nodes.get_mut(&name), volume.phase.claim())
-        && volume.owner == name
-        && !node.record().claims.contains_key(&volume.key)
-    {
-        node.storage.unrecorded_claims.insert(volume.key.clone(), claim.to_owned());
-    }
-    let is_for_many = volume.hostname == ANYWHERE && volume.is_local;
-    if let Ok(view) = &mut cache.volumes {
-        put(view, volume, exists);
-    }
-    if is_for_many { fleet.refresh_all() } else { fleet.refresh(&name) }
 }

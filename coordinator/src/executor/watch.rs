@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_engine::Time;
-use drover_engine::planner::KubeView;
 use drover_proto::now;
 use drover_proto::text::{error_chain, one_line};
 use futures::stream::{self, BoxStream, StreamExt};
@@ -17,11 +16,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use crate::kubernetes::cache::{self, NodeInfo};
-use crate::kubernetes::pods::{Harm, Pod};
 use crate::kubernetes::{Kubernetes, describe};
 use crate::state::Fleet;
-use crate::state::due::restarts_control_plane;
 use crate::term::Coordinator;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -56,10 +52,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
             said.clone_from(&error);
         }
         coordinator.api_outages.send_replace(());
-        let mut fleet = coordinator.fleet.lock().await;
-        fleet.observed.cluster.iter_mut().for_each(|cache| cache.set_error(Some(error.clone())));
-        fleet.refresh_all();
-        drop(fleet);
+        coordinator.fleet.lock().await.set_outage(Some(error));
         coordinator.wake.notify_one();
         sleep(RETRY).await;
     }
@@ -126,20 +119,12 @@ struct Listing {
 impl Listing {
     /// Returns whether the planner should look.
     fn take(&mut self, fleet: &mut Fleet, change: Change) -> bool {
-        let Some(cache) = &mut fleet.observed.cluster else { return false };
         match change {
             Change::Node(event) => match *event {
-                Event::Init => cache.nodes.clear(),
-                Event::InitApply(node) | Event::Apply(node) => {
-                    let name = node.name_any();
-                    if cache.put_node(&name, NodeInfo::of(node)) {
-                        fleet.refresh(&name);
-                        return fleet.nodes.contains_key(&name);
-                    }
-                }
+                Event::Init => fleet.forget_kube_nodes(),
+                Event::InitApply(node) | Event::Apply(node) => return fleet.see_node(node),
                 Event::Delete(node) => {
-                    cache.nodes.remove(&node.name_any());
-                    fleet.refresh(&node.name_any());
+                    fleet.see_node_deleted(&node.name_any());
                     return true;
                 }
                 Event::InitDone => return self.finish(fleet),
@@ -147,25 +132,21 @@ impl Listing {
             Change::Lease(event) => match *event {
                 Event::Init => {}
                 // A list does not tell how long ago a Lease was renewed.
-                Event::InitApply(lease) => return renew(fleet, &lease, Time(0)),
-                Event::Apply(lease) => return renew(fleet, &lease, now()),
-                Event::Delete(lease) => drop(cache.leases.remove(&lease.name_any())),
+                Event::InitApply(lease) => return fleet.see_lease(&lease, Time(0)),
+                Event::Apply(lease) => return fleet.see_lease(&lease, now()),
+                Event::Delete(lease) => fleet.see_lease_deleted(&lease.name_any()),
                 Event::InitDone => return self.finish(fleet),
             },
             Change::Pod(event) => match *event {
                 Event::Init => {}
                 Event::InitApply(pod) => {
                     self.pods.extend(pod.metadata.uid.clone());
-                    return update_pod(fleet, &pod, true);
+                    return fleet.see_pod(&pod, true);
                 }
-                Event::Apply(pod) => return update_pod(fleet, &pod, true),
-                Event::Delete(pod) => return update_pod(fleet, &pod, false),
+                Event::Apply(pod) => return fleet.see_pod(&pod, true),
+                Event::Delete(pod) => return fleet.see_pod(&pod, false),
                 Event::InitDone => {
-                    let listed = std::mem::take(&mut self.pods);
-                    cache
-                        .pods
-                        .values_mut()
-                        .for_each(|pods| pods.retain(|_, pod| listed.contains(&pod.uid)));
+                    fleet.keep_only_pods(&std::mem::take(&mut self.pods));
                     return self.finish(fleet);
                 }
             },
@@ -177,70 +158,8 @@ impl Listing {
         self.finished += 1;
         let complete = self.finished == 3;
         if complete {
-            fleet.observed.cluster.iter_mut().for_each(|cache| cache.set_error(None));
-            fleet.refresh_all();
+            fleet.set_outage(None);
         }
         complete
     }
-}
-
-/// Leases are renewed all the time, so this is cheap and wakes nobody for an idle, healthy node.
-fn renew(fleet: &mut Fleet, lease: &Lease, seen: Time) -> bool {
-    let (name, Some(cache)) = (lease.name_any(), &mut fleet.observed.cluster) else { return false };
-    let renewed = Time(
-        lease
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.renew_time.as_ref())
-            .map_or(0, |at| at.0.as_millisecond()),
-    );
-    let known = cache.leases.entry(name.clone()).or_default();
-    if known.renewed != renewed {
-        *known = cache::Lease { renewed, seen };
-    }
-    let Some(node) = fleet.nodes.get_mut(&name) else { return false };
-    if let KubeView::Node(kube) = &mut node.seen.cluster {
-        (kube.lease, kube.lease_seen) = (known.renewed, known.seen);
-    }
-    let health = node.seen.health();
-    node.seen.judge(now());
-    node.record().state.job().is_some() || node.seen.health() != health
-}
-
-fn update_pod(fleet: &mut Fleet, source: &core::Pod, exists: bool) -> bool {
-    let (Some(name), Some(cache)) = (
-        source.spec.as_ref().and_then(|spec| spec.node_name.as_ref()),
-        &mut fleet.observed.cluster,
-    ) else {
-        return false;
-    };
-    if crate::kubernetes::probe::is_probe(source) {
-        return false;
-    }
-    let (pods, pod) = (cache.pods.entry(name.clone()).or_default(), Arc::new(Pod::of(source)));
-    let before = if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
-    let (is_empty, is_near_outage) = (cache.is_empty(name), cache.is_near_outage());
-    let exit = before.as_ref().and_then(|before| pod.exit_since(before));
-    let harm = before.filter(|_| exists).and_then(|before| pod.harm_since(&before, now()));
-    let harm =
-        harm.filter(|_| fleet.nodes.get(name).is_some_and(|it| !restarts_control_plane(fleet, it)));
-    let Some(node) = fleet.nodes.get_mut(name) else { return false };
-    let mut matters = harm.is_some() || node.seen.assessment.take().is_some();
-    if let KubeView::Node(kube) = &mut node.seen.cluster {
-        matters |= std::mem::replace(&mut kube.is_empty, is_empty) != is_empty;
-    }
-    if let Some(harm) = harm {
-        // The Lease's last renewal is known on both clocks.
-        let kube = node.seen.node().filter(|it| it.lease > Time(0) && it.lease_seen > Time(0));
-        let at = exit.zip(kube).map_or(now(), |(exit, kube)| {
-            Time(exit.0.saturating_add(kube.lease_seen.0.saturating_sub(kube.lease.0))).min(now())
-        });
-        match harm {
-            Harm::ByNode(what) => node.seen.note_casualty(at, what),
-            Harm::Crash(_) if is_near_outage => {}
-            Harm::Crash(what) => node.seen.note_crash(at, pod.workload, what),
-        }
-    }
-    node.drain.iter().for_each(|(_, pods_changed)| pods_changed.notify_one());
-    matters
 }

@@ -1,4 +1,7 @@
 //! Everything that the coordinator knows: what it has stored, and what it sees now.
+//!
+//! No field is open to other modules. What is stored changes by a [`Batch`], and what is observed by a
+//! method that refreshes whatever follows from it.
 
 pub mod allowance;
 pub mod assess;
@@ -10,12 +13,16 @@ pub mod disk_keys;
 pub mod due;
 pub mod facts;
 pub mod goal;
+pub mod hearing;
 pub mod lifetimes;
 pub mod load;
 pub mod lock;
 pub mod machines;
 pub mod node;
-pub mod node_storage;
+mod node_storage;
+mod node_sync;
+pub mod node_tasks;
+mod observed;
 pub mod operation_batches;
 pub mod operations;
 pub mod persist;
@@ -26,6 +33,7 @@ pub mod reservations;
 pub mod revisions;
 pub mod secrets;
 pub mod session;
+mod sightings;
 pub mod views;
 pub mod volumes;
 pub mod world;
@@ -33,7 +41,6 @@ pub mod world;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use drover_engine::Time;
 use drover_engine::operation::ClusterStep;
 use drover_engine::planner::{self, Labels, Management, Rollout, Wait};
 use drover_proto::{now, v1};
@@ -42,13 +49,12 @@ use drover_spec::{Cluster, Digest, NodeConfig};
 use self::batch::Batch;
 use self::node::Node;
 use self::node_storage::Standing;
+use self::observed::Observed;
 use self::operations::Operations;
 use self::records::{ClusterRecord, FormerNode, Meta, NodeRecord, Revision, Secrets, TokenRecord};
+use self::session::Session;
 use crate::boot::decide::Machine;
-use crate::boot::lobby::Lobby;
 use crate::error::Error;
-use crate::kubernetes::cache::Cache;
-use crate::kubernetes::ownership::{self, Patch, Wanted};
 use crate::store::Store;
 
 /// The actor of events that no person caused.
@@ -58,10 +64,10 @@ pub struct Fleet {
     store: Arc<dyn Store>,
     stored: Stored,
     derived: Derived,
-    pub observed: Observed,
+    observed: Observed,
     /// Each of these two keeps its own stored, observed and derived parts apart.
-    pub nodes: BTreeMap<String, Node>,
-    pub operations: Operations,
+    nodes: BTreeMap<String, Node>,
+    operations: Operations,
 }
 
 /// What the store holds. It changes only once a [`Batch`] is committed.
@@ -81,25 +87,6 @@ struct Stored {
     cluster_record: ClusterRecord,
     /// The CA's key is sealed.
     seals_trust: bool,
-}
-
-/// What this coordinator has seen in its term. The next one sees it afresh.
-#[derive(Default)]
-pub struct Observed {
-    pub awake_since: Time,
-    /// `None` without Kubernetes access.
-    pub cluster: Option<Cache>,
-    pub has_credentials: bool,
-    /// With the revision under which it happened.
-    pub credentials_failure: Option<(u64, String)>,
-    pub api_services: Vec<v1::ApiServiceStatus>,
-    pub lobby: Lobby,
-    /// Other coordinators may use the store.
-    pub is_shared: bool,
-    /// Which coordinators cannot open the vault.
-    pub roll_warning: Option<String>,
-    /// The digest and the time of the last backup that was handed out.
-    pub last_backup: Option<(Digest, Time)>,
 }
 
 /// What follows from the other two.
@@ -192,6 +179,32 @@ impl Fleet {
         self.derived.trouble = trouble;
     }
 
+    pub fn nodes(&self) -> &BTreeMap<String, Node> {
+        &self.nodes
+    }
+
+    /// Nodes come and go only by a [`Batch`].
+    pub fn nodes_mut(&mut self) -> impl Iterator<Item = (&String, &mut Node)> {
+        self.nodes.iter_mut()
+    }
+
+    pub fn node_mut(&mut self, name: &str) -> Option<&mut Node> {
+        self.nodes.get_mut(name)
+    }
+
+    /// `None` while the node's agent is offline.
+    pub fn session_mut(&mut self, name: &str) -> Option<&mut Session> {
+        self.nodes.get_mut(name)?.session.as_mut()
+    }
+
+    pub fn operations(&self) -> &Operations {
+        &self.operations
+    }
+
+    pub fn operations_mut(&mut self) -> &mut Operations {
+        &mut self.operations
+    }
+
     pub fn node(&self, name: &str) -> Result<&Node, Error> {
         self.nodes.get(name).ok_or_else(|| Error::UnknownNode(name.to_owned()))
     }
@@ -242,7 +255,7 @@ impl Fleet {
     }
 
     /// Works out again how a node stands in the cluster. Call it after any change to either.
-    pub fn refresh(&mut self, name: &str) {
+    fn refresh(&mut self, name: &str) {
         let (patch, volumes) = (self.patch_for(name), self.refresh_storage(name));
         let spec = self.governing_spec().cloned();
         let Some(node) = self.nodes.get_mut(name) else { return };
@@ -280,30 +293,10 @@ impl Fleet {
             .unwrap_or_default();
     }
 
-    pub fn refresh_all(&mut self) {
+    fn refresh_all(&mut self) {
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
             self.refresh(&name);
         }
-    }
-
-    /// What the Node lacks. `None` if there is no Node in view.
-    pub fn patch_for(&self, name: &str) -> Option<Patch> {
-        let (node, info) = (self.nodes.get(name)?, self.observed.cluster.as_ref()?.node(name)?);
-        if node.record.management == Management::Held && node.record.state.job().is_none() {
-            return None;
-        }
-        let state = &node.record.state;
-        let publishing = node.is_publishing();
-        // A reinstalled machine has nothing yet. Its Node keeps its taints until it has caught up.
-        let starting_over = state.have.revision == 0
-            && node.goal.want.is_some_and(|want| want.config != state.have.config);
-        let hands_off = node.record.management == Management::Waiting
-            || starting_over
-            || node.is_held()
-            || node.sync.conflict.is_some();
-        let config = self.config(state.have.config);
-        let config = Some(&*config).filter(|_| publishing || !hands_off);
-        Some(ownership::patch(info, &Wanted { config, publishing, cordon: state.cordon }))
     }
 }
 

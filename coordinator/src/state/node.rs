@@ -1,23 +1,23 @@
 //! One node: its record, and what lives only as long as this coordinator does.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::Duration;
 
 use drover_engine::Time;
 use drover_engine::message::{Order, Report};
 use drover_engine::planner::{
-    Agent, Drain, GateRun, Goal, KubeView, Management, Observed, ProofRun, Stage, Wait,
+    Agent, Assessment, Drain, Goal, KubeView, Management, Observed, Stage, Wait,
 };
 use drover_proto::now;
 use drover_proto::text::one_line;
 use drover_proto::v1::{self, to_agent};
-use tokio::sync::{Notify, watch};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::allowance::Allowance;
 use super::node_storage::Storage;
+use super::node_sync::Sync;
+use super::node_tasks::Tasks;
 use super::records::NodeRecord;
 use super::session::{MAX_CHECK_LINES, Session};
+use crate::trust::pki::Authority;
 
 pub struct Node {
     // Stored.
@@ -26,27 +26,24 @@ pub struct Node {
     pub(super) goal: Goal,
     pub(super) zone: String,
     // Observed, and the tasks that work on it.
-    pub seen: Observed,
-    /// To this coordinator, at any time.
-    pub has_connected: bool,
-    pub wait: Option<Wait>,
+    pub(super) seen: Observed,
+    pub(super) has_connected: bool,
+    pub(super) wait: Option<Wait>,
     /// What its agent says that it is failing to do.
-    pub trouble: String,
+    pub(super) trouble: String,
     /// Its settings that something else on the machine overrides.
-    pub rivals: Vec<v1::Rival>,
+    pub(super) rivals: Vec<v1::Rival>,
     /// Another machine has shown up with this node's key.
-    pub impostor: Option<String>,
-    pub session: Option<Session>,
-    pub allowance: Allowance,
-    pub sync: Sync,
-    pub storage: Storage,
-    pub joining: Joining,
+    pub(super) impostor: Option<String>,
+    pub(super) session: Option<Session>,
+    pub(super) allowance: Allowance,
+    pub(super) sync: Sync,
+    pub(super) storage: Storage,
+    pub(super) joining: Joining,
     /// Of its control plane, as last reported.
-    pub certificates_expire: Option<Time>,
-    pub lifetimes: Vec<v1::Lifetime>,
-    pub drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
-    pub gate: Option<(GateRun, AbortOnDropHandle<()>)>,
-    pub prover: Option<Box<crate::state::node::Prover>>,
+    pub(super) certificates_expire: Option<Time>,
+    pub(super) lifetimes: Vec<v1::Lifetime>,
+    pub(super) tasks: Tasks,
 }
 
 /// How the node's join goes, as of the executor's last pass.
@@ -58,17 +55,6 @@ pub enum Joining {
     Doing(String),
     /// It is tried again, and at once after an apply or an outage of the API.
     Failed(String),
-}
-
-/// Keeping the Node's labels, taints and cordon in step.
-#[derive(Default)]
-pub struct Sync {
-    pub due: bool,
-    pub running: bool,
-    pub error: Option<String>,
-    pub recent_repairs: VecDeque<Time>,
-    /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
-    pub conflict: Option<(Time, String)>,
 }
 
 impl Node {
@@ -90,9 +76,7 @@ impl Node {
             joining: Joining::No,
             certificates_expire: None,
             lifetimes: Vec::new(),
-            drain: None,
-            gate: None,
-            prover: None,
+            tasks: Tasks::default(),
         }
     }
 
@@ -107,8 +91,10 @@ impl Node {
     }
 
     /// What was found or begun under other rules no longer counts.
-    pub fn start_afresh(&mut self) {
-        (self.drain, self.gate, self.seen.gate, self.seen.assessment) = (None, None, None, None);
+    pub(super) fn start_afresh(&mut self) {
+        self.tasks.end_drain_and_gates();
+        self.seen.gate = None;
+        self.seen.assessment = None;
         self.seen.drain = Drain::Waiting("the cordon".into());
         if let Some(session) = &mut self.session {
             // The machine may have refused to reboot.
@@ -152,6 +138,54 @@ impl Node {
         self.goal
     }
 
+    pub fn seen(&self) -> &Observed {
+        &self.seen
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// To this coordinator, at any time.
+    pub fn has_connected(&self) -> bool {
+        self.has_connected
+    }
+
+    pub fn set_assessment(&mut self, assessment: Assessment) {
+        self.seen.assessment = Some(assessment);
+    }
+
+    /// What the executor's last pass found.
+    pub fn set_standing(&mut self, wait: Option<Wait>, joining: Joining) {
+        self.wait = wait;
+        self.joining = joining;
+    }
+
+    /// Returns whether it is the first.
+    pub fn note_impostor(&mut self, message: &str) -> bool {
+        self.impostor.replace(message.into()).is_none()
+    }
+
+    /// False if the node has spent its allowance.
+    pub fn try_spend(&mut self, cost: Duration) -> bool {
+        self.allowance.try_spend(cost, now())
+    }
+
+    /// Ends a stream whose certificate no longer counts, and has an agent renew `within` that time when the
+    /// CAs have changed.
+    pub fn keep_certificate_current(&mut self, authority: &Authority, within: Duration) {
+        let Some(session) = &mut self.session else { return };
+        if authority.trust.check(&session.holder).is_err() {
+            self.disconnect();
+        } else {
+            session.tell_authorities(&authority.digests, within);
+        }
+    }
+
     pub fn is_held(&self) -> bool {
         self.record.state.hold.is_some() || self.seen.own_hold.is_some()
     }
@@ -161,7 +195,7 @@ impl Node {
     }
 
     /// What a report says besides the trial's state. Returns whether its storage or its hold is news.
-    pub fn take_remarks(&mut self, wire: v1::Report) -> bool {
+    pub(super) fn take_remarks(&mut self, wire: v1::Report) -> bool {
         self.trouble = one_line(&wire.trouble);
         self.certificates_expire = wire.certificates_expire.map(Time);
         // A kubelet that has stopped reports none, and one of them may be the cause.
@@ -179,7 +213,7 @@ impl Node {
         self.storage.set_report(wire.storage) || is_new_hold
     }
 
-    pub fn set_report(&mut self, report: Report) {
+    pub(super) fn set_report(&mut self, report: Report) {
         if let Some(session) =
             self.session.as_mut().filter(|_| report.generation < self.record.state.generation)
         {
@@ -197,17 +231,10 @@ impl Node {
         self.seen.judge(now());
     }
 
-    pub fn disconnect(&mut self) {
+    pub(super) fn disconnect(&mut self) {
         self.session = None;
         self.seen.agent = Agent::Offline { since: now() };
         self.seen.assessment = None;
         self.seen.judge(now());
     }
-}
-
-/// Lasts as long as a node's job, so that its runs share the pod on the other node.
-pub struct Prover {
-    pub job: Time,
-    pub asked: watch::Sender<Option<ProofRun>>,
-    pub _task: AbortOnDropHandle<()>,
 }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 
 use drover_engine::planner::Rollout;
+use drover_proto::phase::RolloutPhase;
 use drover_spec::Digest;
 use serde::Serialize;
 
 use super::Fleet;
 use super::batch::Batch;
 use super::node::Node;
-use super::records::{Meta, Outcome, Revision, cause_of, configs_of};
+use super::records::{Meta, Revision, cause_of, configs_of};
 use crate::store::{Entry, StoreError, Transaction};
 
 const MAX_EVENTS: usize = 10_000;
@@ -96,7 +97,7 @@ impl Fleet {
             batch.revisions.get(&rollout.revision).or(self.revisions().get(&rollout.revision))
         {
             let revision = Revision {
-                outcome: Outcome::of(rollout),
+                outcome: RolloutPhase::of(rollout),
                 message: cause_of(rollout).0,
                 ..revision.clone()
             };

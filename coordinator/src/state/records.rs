@@ -128,7 +128,7 @@ pub struct Revision {
     pub author: String,
     pub time: Time,
     pub meaning: Digest,
-    pub outcome: Outcome,
+    pub outcome: RolloutPhase,
     pub message: String,
     /// The version of each secret that it names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -222,49 +222,6 @@ impl SecretRecord {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Running,
-    Paused,
-    RollingBack,
-    Completed,
-    RolledBack,
-    Aborted,
-    Superseded,
-}
-
-impl Outcome {
-    pub const OF_A_ROLLOUT: [Outcome; 6] = {
-        use Outcome::*;
-        [Running, Paused, RollingBack, Completed, RolledBack, Aborted]
-    };
-
-    pub fn of(rollout: &Rollout) -> Outcome {
-        match (&rollout.state, &rollout.direction) {
-            (RolloutState::Running, Direction::Forward) => Outcome::Running,
-            (RolloutState::Running, Direction::Back { .. }) => Outcome::RollingBack,
-            (RolloutState::Paused { .. }, _) => Outcome::Paused,
-            (RolloutState::Done, Direction::Forward) => Outcome::Completed,
-            (RolloutState::Done, Direction::Back { .. }) => Outcome::RolledBack,
-            (RolloutState::Aborted, _) => Outcome::Aborted,
-        }
-    }
-
-    pub fn as_str(self) -> &'static str {
-        let phase = match self {
-            Outcome::Running => RolloutPhase::Running,
-            Outcome::Paused => RolloutPhase::Paused,
-            Outcome::RollingBack => RolloutPhase::RollingBack,
-            Outcome::Completed => RolloutPhase::Completed,
-            Outcome::RolledBack => RolloutPhase::RolledBack,
-            Outcome::Aborted => RolloutPhase::Aborted,
-            Outcome::Superseded => RolloutPhase::Superseded,
-        };
-        phase.as_str()
-    }
-}
-
 /// Why a rollout is paused or going back, and whether a failure caused that.
 pub fn cause_of(rollout: &Rollout) -> (String, bool) {
     match (&rollout.state, &rollout.direction) {
@@ -313,7 +270,7 @@ pub struct ClusterRecord {
     pub backed_up: Time,
     /// The revision and the outcome that the webhook was last told of.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub notified: Option<(u64, Outcome)>,
+    pub notified: Option<(u64, RolloutPhase)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use drover_engine::planner::{Management, Rollout};
 use drover_proto::now;
+use drover_proto::phase::RolloutPhase;
 use drover_spec::{Cluster, Digest, Source};
 
 use super::batch::Batch;
-use super::records::{Outcome, Revision};
+use super::records::Revision;
 use super::{DROVER, Fleet};
 use crate::error::Error;
 
@@ -29,7 +30,7 @@ impl Fleet {
             author,
             time: now(),
             meaning,
-            outcome: Outcome::Running,
+            outcome: RolloutPhase::Running,
             message: String::new(),
             secrets: cluster.secrets().clone(),
             renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),

@@ -11,6 +11,7 @@ use drover_proto::now;
 use drover_proto::text::one_line;
 use drover_proto::v1::{self, CheckResult, to_agent};
 use drover_spec::{Digest, MAX_DISKS, NodeConfig};
+use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 /// Plans for specs that were never applied must not pile up.
@@ -24,21 +25,21 @@ pub type Answer = watch::Receiver<Option<Arc<CheckResult>>>;
 
 /// An agent's open stream. Dropping it ends the stream.
 pub struct Session {
-    pub id: u64,
+    id: u64,
     coordinator: String,
     /// Boxed, since the channel sets room aside for 32 of them.
     outgoing: mpsc::Sender<Box<v1::ToAgent>>,
-    pub sent: Option<Order>,
+    pub(super) sent: Option<Order>,
     /// Whether it is on, and when it ends.
-    pub told_maintenance: Option<(bool, Option<Time>)>,
-    pub holder: Holder,
+    pub(super) told_maintenance: Option<(bool, Option<Time>)>,
+    pub(super) holder: Holder,
     /// The CAs that the agent trusts, or has been told to fetch.
-    pub trusted: Vec<Digest>,
-    pub pong: Arc<Notify>,
+    trusted: Vec<Digest>,
+    pong: Arc<Notify>,
     pub(super) checks: HashMap<Digest, Check>,
     errands: HashMap<u64, oneshot::Sender<v1::ErrandResult>>,
     /// The agent speaks this coordinator's protocol, and not only an earlier one.
-    pub is_current: bool,
+    pub(super) is_current: bool,
     reserved: Option<Box<v1::Reservations>>,
     told_claims: BTreeMap<String, String>,
     requests_sent: u64,
@@ -49,9 +50,9 @@ impl Session {
         id: u64,
         coordinator: String,
         holder: Holder,
+        hello: &v1::Hello,
         outgoing: mpsc::Sender<Box<v1::ToAgent>>,
     ) -> Session {
-        let (trusted, pong, checks) = Default::default();
         Session {
             id,
             coordinator,
@@ -59,19 +60,54 @@ impl Session {
             sent: None,
             told_maintenance: None,
             holder,
-            trusted,
-            pong,
-            checks,
+            trusted: hello.trusted.iter().take(2).filter_map(|it| it.parse().ok()).collect(),
+            pong: Arc::default(),
+            checks: HashMap::new(),
             errands: HashMap::new(),
-            is_current: false,
+            is_current: hello.protocol >= drover_proto::AGENT_PROTOCOL,
             reserved: None,
             told_claims: BTreeMap::new(),
             requests_sent: 0,
         }
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn has_sent(&self, order: Option<&Order>) -> bool {
+        self.sent.as_ref() == order
+    }
+
+    /// `message` is the order as the agent gets it. No order needs none.
+    pub fn send_order(&mut self, order: Option<Order>, message: Option<to_agent::Message>) {
+        if message.is_none_or(|message| self.send(message)) {
+            self.sent = order;
+        }
+    }
+
+    /// The future ends when the agent answers.
+    pub fn ping(&self) -> OwnedNotified {
+        let answered = self.pong.clone().notified_owned();
+        self.send(to_agent::Message::Ping(v1::Ping {}));
+        answered
+    }
+
+    pub(super) fn end_ping(&self) {
+        self.pong.notify_waiters();
+    }
+
+    pub(super) fn tell_authorities(&mut self, digests: &[Digest], within: Duration) {
+        let within_millis = within.as_millis().try_into().unwrap_or(u64::MAX);
+        if self.trusted != digests
+            && self.send(to_agent::Message::RenewSoon(v1::RenewSoon { within_millis }))
+        {
+            self.trusted = digests.to_vec();
+        }
+    }
+
     /// False if the agent is not reading. The caller tries again later, so nothing queues up for it.
-    pub fn send(&self, message: to_agent::Message) -> bool {
+    pub(super) fn send(&self, message: to_agent::Message) -> bool {
         let message = v1::ToAgent { coordinator: self.coordinator.clone(), message: Some(message) };
         self.outgoing.try_send(Box::new(message)).is_ok()
     }
@@ -108,7 +144,7 @@ impl Session {
     }
 
     /// Returns whether they were news, which the answers so far did not heed.
-    pub fn reserve(&mut self, reservations: v1::Reservations) -> bool {
+    pub(super) fn reserve(&mut self, reservations: v1::Reservations) -> bool {
         let is_news = self.reserved.as_deref() != Some(&reservations)
             && self.send(to_agent::Message::Reservations(reservations.clone()));
         if is_news {
@@ -119,7 +155,7 @@ impl Session {
     }
 
     /// Only the new ones, so that a volume which is being recycled does not get its claim back.
-    pub fn tell_claims(&mut self, claims: &BTreeMap<String, String>) {
+    pub(super) fn tell_claims(&mut self, claims: &BTreeMap<String, String>) {
         if self.told_claims == *claims {
             return;
         }
@@ -147,13 +183,13 @@ impl Session {
         self.send(to_agent::Message::Errand(errand)).then_some(answer)
     }
 
-    pub fn end_errand(&mut self, result: v1::ErrandResult) {
+    pub(super) fn end_errand(&mut self, result: v1::ErrandResult) {
         if let Some(asker) = self.errands.remove(&result.id) {
             drop(asker.send(result));
         }
     }
 
-    pub fn answer(&mut self, mut result: CheckResult) {
+    pub(super) fn answer(&mut self, mut result: CheckResult) {
         result.formats = result.formats.iter().take(MAX_DISKS).map(|line| one_line(line)).collect();
         result.disks = result.disks.filter(|json| json.len() <= MAX_DISKS * MAX_DISK_JSON);
         let in_force = result.in_force.iter().take(MAX_CHECK_LINES);

@@ -11,7 +11,7 @@ use drover_proto::text::{one_line, some_of, timestamp};
 use drover_proto::{now, v1};
 
 use super::node::{Joining, Node};
-use super::records::{Outcome, Revision, cause_of};
+use super::records::{Revision, cause_of};
 use super::{Fleet, certificates, due};
 use crate::error::Error;
 use crate::kubernetes;
@@ -181,7 +181,7 @@ impl Fleet {
             phase: if self.rollout().revision == 0 {
                 RolloutPhase::None.as_str()
             } else {
-                Outcome::of(self.rollout()).as_str()
+                RolloutPhase::of(self.rollout()).as_str()
             }
             .to_owned(),
             message,

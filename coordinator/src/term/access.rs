@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::Coordinator;
 use crate::error::Error;
-use crate::kubernetes::cache::Cache;
 use crate::kubernetes::objects::Applier;
 use crate::kubernetes::{Kubernetes, describe, manifest, permissions};
 use crate::state::DROVER;
@@ -77,9 +76,7 @@ impl Coordinator {
             self.record(batch, |record| record.exists = true).await?;
         }
         let mut fleet = self.fleet.lock().await;
-        fleet.observed.cluster.get_or_insert_with(Cache::default);
-        fleet.observed.has_credentials = true;
-        fleet.refresh_all();
+        fleet.gain_credentials();
         drop(self.kubernetes.set(Arc::new(own)));
         Ok(())
     }

@@ -9,7 +9,7 @@ impl Coordinator {
     pub(crate) async fn stop_if_held(&self) -> Result<(), Error> {
         let fleet = self.fleet.read().await;
         let goes_on =
-            fleet.operations.open().any(|it| matches!(it.work, Work::Cluster(_)) && !it.paused);
+            fleet.operations().open().any(|it| matches!(it.work, Work::Cluster(_)) && !it.paused);
         if goes_on && self.is_leading() {
             Ok(())
         } else {

@@ -37,7 +37,7 @@ impl Coordinator {
         };
         let unanswered = |why| Error::Unanswered { node: name.into(), why };
         let mut fleet = self.fleet.lock().await;
-        let session = fleet.nodes.get_mut(name).and_then(|node| node.session.as_mut());
+        let session = fleet.session_mut(name);
         let session = session.ok_or_else(|| unanswered("its agent is offline"))?;
         let answer = session.errand(key, task);
         let answer = answer.ok_or_else(|| unanswered("its agent is not reading; try again"))?;

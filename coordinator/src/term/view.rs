@@ -12,7 +12,6 @@ use crate::kubernetes::cache::Cache;
 use crate::kubernetes::describe;
 use crate::kubernetes::surroundings::{daemon_sets, ranges};
 use crate::kubernetes::volumes::NOT_LISTED_YET;
-use crate::state::facts::tidy;
 use crate::state::reservations::LOOK_PATIENCE;
 
 /// For a request that comes just after the coordinator or an API server has started.
@@ -24,7 +23,7 @@ impl Coordinator {
         let Some(kubernetes) = self.kubernetes.get() else { return };
         let (sets, ranges) = tokio::join!(daemon_sets(kubernetes), ranges(kubernetes));
         let mut fleet = self.fleet.lock().await;
-        let Some(known) = fleet.observed.cluster.as_mut().map(|it| &mut it.surroundings) else {
+        let Some(known) = fleet.surroundings_mut() else {
             return;
         };
         known.error = sets.map(|sets| known.daemon_sets = sets).err().map(|it| describe(&it));
@@ -37,29 +36,24 @@ impl Coordinator {
             cache.outage().is_some()
                 || cache.volumes.as_ref().is_err_and(|why| why == NOT_LISTED_YET)
         };
-        self.until(patience, |fleet| !fleet.observed.cluster.as_ref().is_some_and(is_filling))
-            .await;
+        self.until(patience, |fleet| !fleet.cluster().is_some_and(is_filling)).await;
     }
 
     /// A disk that was attached a moment ago is not in any node's facts yet.
     pub(crate) async fn look_at_all_disks(&self) {
         let fleet = self.fleet.lock().await;
         let names: Vec<_> = fleet
-            .nodes
+            .nodes()
             .iter()
             .filter(|(_, it)| it.has_current_agent())
             .map(|it| it.0.clone())
             .collect();
         drop(fleet);
         let look = |name: String| async move {
-            if let Ok(answer) = self.errand(&name, Task::TellDisks(v1::Ping {})).await {
-                let disks = tidy(v1::Facts { disks: answer.hardware, ..Default::default() }).disks;
-                self.fleet
-                    .lock()
-                    .await
-                    .nodes
-                    .entry(name)
-                    .and_modify(|it| it.storage.hardware = Some(disks));
+            if let Ok(answer) = self.errand(&name, Task::TellDisks(v1::Ping {})).await
+                && let Some(node) = self.fleet.lock().await.node_mut(&name)
+            {
+                node.see_disks(answer.hardware);
             }
         };
         let all = futures::stream::iter(names).for_each_concurrent(CONCURRENT_LOOKS, look).boxed();

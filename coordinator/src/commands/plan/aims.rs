@@ -45,13 +45,13 @@ pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
     let mut resolver = intent.resolver(fleet);
     let completed = fleet.resolver(fleet.rollout().last_completed());
     let governing = Resolver::new(0, governing(fleet, intent));
-    let mut aims = Vec::with_capacity(fleet.nodes.len());
-    for name in &fleet.nodes.keys().cloned().collect::<Vec<_>>() {
+    let mut aims = Vec::with_capacity(fleet.nodes().len());
+    for name in &fleet.nodes().keys().cloned().collect::<Vec<_>>() {
         let resolved = fleet.resolve(&mut resolver, name);
-        let record = fleet.nodes[name].record();
+        let record = fleet.nodes()[name].record();
         let (at, have) = (governing.place(name, record), record.state.have.config);
         if !intent.reaches(at.map(|it| it.pool)) {
-            let keeps = resolved.and_then(|it| kept_instead(fleet, &fleet.nodes[name], it));
+            let keeps = resolved.and_then(|it| kept_instead(fleet, &fleet.nodes()[name], it));
             let name = name.clone();
             aims.push(Aim { name, at, want: None, have, may_choose: false, adopted: false, keeps });
             continue;
@@ -150,7 +150,7 @@ pub fn chosen_twice(fleet: &Fleet, aims: &[Aim]) -> Vec<String> {
 /// Such a node would finish its trial, and then be disturbed again to go back.
 pub fn left_in_mid_trial(fleet: &Fleet, aims: &[Aim]) -> Option<String> {
     let is_on_trial = |aim: &&Aim| {
-        let state = &fleet.nodes[&aim.name].record().state;
+        let state = &fleet.nodes()[&aim.name].record().state;
         let to = state
             .job()
             .filter(|_| state.stage().is_some_and(Stage::is_trial))

@@ -21,6 +21,7 @@ use std::time::Duration;
 use drover_engine::operation::Work;
 use drover_engine::planner::{Management, RolloutState, Skip};
 use drover_proto::credentials::Role;
+use drover_proto::phase::RolloutPhase;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::{Problem, Source};
@@ -32,7 +33,7 @@ use crate::error::Error;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::state::lock::Writing;
-use crate::state::records::{Commit, Outcome, Revision};
+use crate::state::records::{Commit, Revision};
 use crate::state::session::Answer;
 use crate::term::Coordinator;
 use crate::term::view::VIEW_PATIENCE;
@@ -246,7 +247,7 @@ fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
             "after a restore, name the revision to go to, or apply a spec".into(),
         ));
     }
-    let completed = Outcome::of(rollout) == Outcome::Completed;
+    let completed = RolloutPhase::of(rollout) == RolloutPhase::Completed;
     if !completed && !on_hold && (asked == 0 || asked == rollout.fallback) {
         return Ok(None);
     }
@@ -258,7 +259,7 @@ fn rollback_target(fleet: &Fleet, asked: u64) -> Result<Option<u64>, Error> {
     }
     let current = fleet.revisions().get(&rollout.revision).map(|revision| revision.meaning);
     let mut earlier = fleet.revisions().values().rev();
-    match earlier.find(|it| it.outcome == Outcome::Completed && Some(it.meaning) != current) {
+    match earlier.find(|it| it.outcome == RolloutPhase::Completed && Some(it.meaning) != current) {
         Some(revision) => Ok(Some(revision.number)),
         None => Err(Error::Refused(
             "there is no earlier completed revision; apply a spec without the settings to take them off".into(),
@@ -330,7 +331,7 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
     let (mut batch, current) = (Batch::default(), fleet.rollout());
     // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
     let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
-    let paused = fleet.operations.open().filter(|it| it.paused && holds_nodes(&it.work));
+    let paused = fleet.operations().open().filter(|it| it.paused && holds_nodes(&it.work));
     for operation in paused.filter(|it| super::operations::may_steer(fleet, caller, it)) {
         fleet.update_operation(&mut batch, operation.resumed(current.revision, now()));
     }
@@ -344,9 +345,9 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
     let number = current.revision + 1;
     let outcome = match current.state {
         _ if !current.is_forward() || copy_of.is_some_and(|copied| copied < current.revision) => {
-            Some(Outcome::RolledBack)
+            Some(RolloutPhase::RolledBack)
         }
-        RolloutState::Running | RolloutState::Paused { .. } => Some(Outcome::Superseded),
+        RolloutState::Running | RolloutState::Paused { .. } => Some(RolloutPhase::Superseded),
         RolloutState::Done | RolloutState::Aborted => None,
     };
     if let Some((previous, outcome)) = fleet.revisions().get(&current.revision).zip(outcome) {
@@ -379,7 +380,7 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
         revision.only = only;
         revision.reached = Some(survey.plan.nodes.iter().map(|it| it.pool.clone()).collect());
     }
-    for (name, node) in &fleet.nodes {
+    for (name, node) in fleet.nodes() {
         let mut record = node.record().clone();
         let left_out = survey.left_out.get(name);
         if let Some(&Some(had)) = left_out {

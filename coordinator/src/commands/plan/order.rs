@@ -53,14 +53,14 @@ fn foresee_pool(
     members: &[(&Aim, Option<&Row>)],
 ) -> Vec<Foreseen> {
     let assessed = |(aim, row): &(&Aim, Option<&Row>)| {
-        let mut seen = fleet.nodes[&aim.name].seen.clone();
+        let mut seen = fleet.nodes()[&aim.name].seen().clone();
         seen.assessment = row.map(|it| it.assessment.clone());
         seen
     };
     let seen: Vec<_> = members.iter().map(assessed).collect();
     let mut nodes = Vec::new();
     for ((aim, row), seen) in members.iter().zip(&seen) {
-        let record = fleet.nodes[&aim.name].record();
+        let record = fleet.nodes()[&aim.name].record();
         let is_listed = spec.is_some_and(|it| it.maintenance.covers(&record.identity(&aim.name)));
         nodes.push(NodeView {
             name: &aim.name,

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use drover_proto::phase::RolloutPhase;
 use drover_proto::text::timestamp;
 use drover_spec::Cluster;
 
 use crate::state::Fleet;
-use crate::state::records::{Commit, Outcome, Revision};
+use crate::state::records::{Commit, Revision};
 
 /// Why this spec seems to come from before the revision in force, if it does.
 pub fn refusal(
@@ -28,7 +29,10 @@ pub fn refusal(
         *meaning == revision.meaning
     };
     let was_given_up = |it: &Revision| {
-        matches!(it.outcome, Outcome::RolledBack | Outcome::RollingBack | Outcome::Aborted)
+        matches!(
+            it.outcome,
+            RolloutPhase::RolledBack | RolloutPhase::RollingBack | RolloutPhase::Aborted
+        )
     };
     let mut applied = fleet.revisions().values().rev().filter(|it| it.purpose.is_none());
     let newest = applied.find(|it| !was_given_up(it)).filter(|it| !is_same_spec(it))?;

@@ -21,9 +21,9 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
         });
         plan.never_enrolled.extend(absent.map(|(_, node)| node.id()));
     }
-    for (aim, (name, node)) in aims.iter().zip(&fleet.nodes) {
+    for (aim, (name, node)) in aims.iter().zip(fleet.nodes()) {
         let identity = node.record().identity(name);
-        plan.offline.extend(node.session.is_none().then(|| name.clone()));
+        plan.offline.extend((!node.is_connected()).then(|| name.clone()));
         match (aim.at.and_then(|at| spec.pools.get(at.pool)), spec.place(&identity)) {
             (_, Err(error)) => plan.refusals.push(error.to_string()),
             (None, _) => plan.unassigned.push(name.clone()),
@@ -31,7 +31,7 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
                 format!("{name} enrolled with a token that was not bound to its name; be sure that it is your control plane")
             })),
             (Some(pool), _) => {
-                let info = fleet.observed.cluster.as_ref().and_then(|cache| cache.node(name));
+                let info = fleet.cluster().and_then(|cache| cache.node(name));
                 plan.warnings.extend(info.filter(|info| info.labels.contains_key(CONTROL_PLANE_LABEL)).map(|_| {
                     format!("{name} is a control-plane Node, and pool {} lacks that role; it will not go first or alone", pool.name)
                 }));
@@ -42,7 +42,7 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
         }));
         if aim.change().is_some() && node.is_held() {
             plan.warnings.push(format!("{name} is held, and changes only after that"));
-        } else if let Some(tool) = node.seen.taken_by().filter(|_| aim.change().is_some()) {
+        } else if let Some(tool) = node.seen().taken_by().filter(|_| aim.change().is_some()) {
             plan.warnings.push(format!("{name} is taken by {tool}, and changes only after that"));
         }
         let is_to_be_empty = spec.maintenance.covers(&identity) || fleet.keeps_drained(name);
@@ -60,18 +60,17 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
             _ => {}
         }
     }
-    let names = spec.maintenance.names.iter().filter(|name| !fleet.nodes.contains_key(*name));
+    let names = spec.maintenance.names.iter().filter(|name| !fleet.nodes().contains_key(*name));
     plan.warnings
         .extend(names.map(|name| format!("{name} is listed for maintenance, and is not enrolled")));
-    if fleet.observed.cluster.is_none() {
+    if fleet.cluster().is_none() {
         plan.warnings.push(WITHOUT_ACCESS.into());
     }
 }
 
 fn entering_maintenance(fleet: &Fleet, spec: &Cluster, aim: &Aim) -> String {
     let policy = policy_of(Some(spec), aim.at.map(|at| at.pool));
-    let pods =
-        fleet.observed.cluster.as_ref().map(|cache| cache.pods(&aim.name)).unwrap_or_default();
+    let pods = fleet.cluster().map(|cache| cache.pods(&aim.name)).unwrap_or_default();
     let departures = Departures::of(&pods, &policy.drain);
     let blockers: Vec<_> =
         departures.evicted.iter().filter_map(|pod| pod.blocks_drain(&policy.drain)).collect();

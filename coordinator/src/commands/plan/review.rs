@@ -42,7 +42,7 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
         plan.warnings.push(
             "without `kubernetes`, the control plane and the add-ons stay as they are now".into(),
         );
-    } else if fleet.observed.cluster.is_none() && !spec.api_services.is_empty() {
+    } else if fleet.cluster().is_none() && !spec.api_services.is_empty() {
         plan.refusals.push(
             "`apiServices` needs Kubernetes access; start the coordinator with --kubeconfig".into(),
         );
@@ -66,7 +66,7 @@ fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::P
     }
     let (mut planes, mut workers, mut left) = (Vec::new(), Vec::new(), Vec::new());
     for (name, _, pool) in members(fleet, spec)
-        .filter(|(name, node, _)| node.seen.is_dormant() && Some(*name) != first.as_ref())
+        .filter(|(name, node, _)| node.seen().is_dormant() && Some(*name) != first.as_ref())
     {
         match pool.roles == [Role::Etcd] {
             true => left.push(name),
@@ -90,14 +90,14 @@ fn skew(fleet: &Fleet, spec: &Cluster, version: Release) -> Vec<String> {
     let obstacle = |(name, node, pool): (&String, &Node, _)| {
         let kubelet = Release::parse(&node.record().facts.kubelet_version);
         if is_control(pool)
-            && (node.session.is_none() || spec.maintenance.covers(&node.record().identity(name)))
+            && (!node.is_connected() || spec.maintenance.covers(&node.record().identity(name)))
         {
             return Some(format!(
                 "an upgrade needs every control plane, and {name} is offline or in maintenance"
             ));
         }
         let old = kubelet.filter(|it| {
-            !node.seen.is_dormant() && it.minor.saturating_add(MAX_SKEW) < version.minor
+            !node.seen().is_dormant() && it.minor.saturating_add(MAX_SKEW) < version.minor
         })?;
         Some(format!("{name} has the kubelet {old}, which is too far behind {version}"))
     };

@@ -59,7 +59,7 @@ pub fn row(
     pools: &[Pool],
     answers: &HashMap<String, Answer>,
 ) -> Option<Row> {
-    let (to, node) = (aim.change()?.config, fleet.nodes.get(&aim.name)?);
+    let (to, node) = (aim.change()?.config, fleet.nodes().get(&aim.name)?);
     let pool = aim.at.and_then(|at| pools.get(at.pool));
     let (want, checked) =
         (fleet.config(to), answers.get(&aim.name).and_then(|answer| answer.borrow().clone()));
@@ -164,7 +164,7 @@ pub fn pool_plan(
         let runs = rows.iter().fold(ProofSteps::NONE, |all, row| all.and(row.assessment.proof));
         plan.proof = runs.names();
         plan.skipped_proof = ProofSteps::ALL.without(policy.proof()).names();
-        if fleet.observed.cluster.is_none() {
+        if fleet.cluster().is_none() {
             plan.unproven = policy.proof().within(ProofSteps::WITH_POD).names();
         }
     }
@@ -188,13 +188,14 @@ pub fn pool_plan(
 pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Option<String> {
     let is_control = |pool: usize| pools.get(pool).is_some_and(Pool::is_control_plane);
     let is_member = |aim: &&Aim| {
-        aim.at.is_some_and(|at| is_control(at.pool)) && !fleet.nodes[&aim.name].seen.is_dormant()
+        aim.at.is_some_and(|at| is_control(at.pool))
+            && !fleet.nodes()[&aim.name].seen().is_dormant()
     };
     let members = aims.iter().filter(is_member).count();
     let stops = |row: &&Row| {
         let rules = &row.impact.rules;
         is_control(row.pool)
-            && !fleet.nodes[&row.node.name].seen.is_dormant()
+            && !fleet.nodes()[&row.node.name].seen().is_dormant()
             && (row.impact.class() == Disruption::Reboot
                 || rules.contains(&Rule::ControlPlaneSetting)
                 || rules.contains(&Rule::Upgrade)

@@ -56,7 +56,7 @@ pub fn authorize(fleet: &Fleet, caller: &Caller, intent: &Intent) -> Result<(), 
     let Intent::Spec { cluster, .. } = intent else { return Ok(()) };
     fleet.check_spec_for(caller, cluster)?;
     let mut members = fleet
-        .nodes
+        .nodes()
         .iter()
         .filter(|(_, node)| fleet.pool_of(node).is_some_and(|it| pools.contains(&it.name)));
     members.try_for_each(|(name, _)| fleet.node_for(caller, name).map(drop))

@@ -17,7 +17,7 @@ pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan
     }
     let (mut before, mut after) = (in_force.map(listed).unwrap_or_default(), listed(spec));
     // An enrolled node may be in its pool by a `match`, and not by a list.
-    for (aim, (name, node)) in aims.iter().zip(&fleet.nodes) {
+    for (aim, (name, node)) in aims.iter().zip(fleet.nodes()) {
         let identity = node.record().identity(name);
         let was = in_force.and_then(|it| it.pools.get(it.place(&identity).ok()??.pool));
         before.extend(was.map(|pool| (name.clone(), &*pool.name)));

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use drover_engine::message::Version;
+use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
 use drover_spec::{ChosenDisk, Digest, Gate, Pool};
 
@@ -13,7 +14,6 @@ use super::remarks::describe_fleet;
 use super::rows::{Pods, Row, outage, pool_plan, row};
 use super::{file_diffs, order, spec_changes};
 use crate::state::Fleet;
-use crate::state::records::Outcome;
 use crate::state::session::Answer;
 
 pub struct Survey {
@@ -42,7 +42,7 @@ pub(super) fn ask_agents(
     for aim in aims {
         let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
         let (name, config) = (aim.name, fleet.config(to.config));
-        if let Some(session) = fleet.nodes.get_mut(&name).and_then(|node| node.session.as_mut()) {
+        if let Some(session) = fleet.session_mut(&name) {
             answers.insert(name, session.check(to.config, &config, reuse));
         }
     }
@@ -93,7 +93,7 @@ pub(super) fn take(
         }
     }
     plan.digest = digest(intent, &plan, &rows).to_string();
-    let stale = fleet.observed.cluster.as_ref().and_then(|it| it.surroundings.error.as_ref());
+    let stale = fleet.cluster().and_then(|it| it.surroundings.error.as_ref());
     plan.warnings.extend(
         stale
             .filter(|_| !rows.is_empty())
@@ -135,7 +135,7 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
     let is_current =
         fleet.revisions().get(&rollout.revision).is_some_and(|current| current.meaning == *meaning);
     let is_aimed = |row: &Row| {
-        fleet.nodes[&row.node.name].goal().want.is_some_and(|it| it.config == row.assessment.to)
+        fleet.nodes()[&row.node.name].goal().want.is_some_and(|it| it.config == row.assessment.to)
     };
     let hurries = intent.ignores_windows() && !rollout.ignores_windows;
     // A pool that is asked for alone no longer waits for those before it.
@@ -149,9 +149,10 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
         && rollout.is_open()
         && rollout.is_forward()
         && rows.iter().all(is_aimed)
-        && (rows.is_empty() || !(hurries || fleet.nodes.values().any(is_before)));
+        && (rows.is_empty() || !(hurries || fleet.nodes().values().any(is_before)));
     let on_hold = fleet.on_hold().next().is_some();
-    let at_rest = Outcome::of(rollout) == Outcome::Completed && rows.is_empty() && !on_hold;
+    let at_rest =
+        RolloutPhase::of(rollout) == RolloutPhase::Completed && rows.is_empty() && !on_hold;
     !(is_current && adopted.is_empty() && (under_way || at_rest))
 }
 
@@ -161,8 +162,8 @@ fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
     refusals.extend(beside_the_pools(fleet, intent));
     let last_time = fleet.revisions().values().rev().find(|revision| revision.meaning == *meaning);
     let turning = |number| number == fleet.rollout().revision && !fleet.rollout().is_forward();
-    if let Some(failed) =
-        last_time.filter(|it| !retry && (it.outcome == Outcome::RolledBack || turning(it.number)))
+    if let Some(failed) = last_time
+        .filter(|it| !retry && (it.outcome == RolloutPhase::RolledBack || turning(it.number)))
     {
         let why = if failed.message.is_empty() {
             String::new()
@@ -177,10 +178,10 @@ fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
     let needs_api =
         |pool: &Pool| pool.rollout.gates.iter().any(|gate| !matches!(gate, Gate::Http { .. }));
     let drains = fleet
-        .nodes
+        .nodes()
         .iter()
         .any(|(name, node)| cluster.maintenance.covers(&node.record().identity(name)));
-    if fleet.observed.cluster.is_none() && (drains || cluster.pools.iter().any(needs_api)) {
+    if fleet.cluster().is_none() && (drains || cluster.pools.iter().any(needs_api)) {
         refusals.insert("maintenance and all gates but http need Kubernetes access; start the coordinator with --kubeconfig".into());
     }
     refusals

@@ -57,8 +57,8 @@ impl Run<'_> {
     pub async fn new(coordinator: &Coordinator, revision: u64, client: Client) -> Run<'_> {
         let fleet = coordinator.fleet.read().await;
         // Its start and not this try's, or a node that an add-on has broken would be excused the next time.
-        let operation = fleet.operations.open().find(|it| matches!(it.work, Work::Cluster(_)));
-        let view = fleet.observed.cluster.as_ref().zip(operation);
+        let operation = fleet.operations().open().find(|it| matches!(it.work, Work::Cluster(_)));
+        let view = fleet.cluster().zip(operation);
         let down = view.map(|(cache, it)| cache.down_since_before(it.began)).unwrap_or_default();
         let applier = Applier::new(client.clone());
         Run { coordinator, client, applier, wanted: BTreeSet::new(), revision, down }

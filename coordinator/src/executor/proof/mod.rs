@@ -10,18 +10,16 @@ mod steps;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::Time;
 use drover_engine::planner::{ProofResult, ProofRun, Verdict};
 use drover_proto::now;
 use drover_proto::text::one_line;
 use drover_spec::{ProofStep, ProofSteps};
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 
 pub use self::pod::obstacle;
 use self::steps::Tester;
-use crate::state::node::Prover;
 use crate::term::Coordinator;
 
 pub const CONCURRENT_CONNECTIONS: usize = 64;
@@ -29,24 +27,13 @@ const RETRY: Duration = Duration::from_millis(500);
 /// A new pod's routes and policies take a moment, and a step that fails before the change goes unproven.
 const BASELINE_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Brings a node's prover in line with what the planner asks for now. A job is known by when it began.
-pub(crate) fn steer(
-    coordinator: &Arc<Coordinator>,
+/// Serves one job of one node: each run that the planner asks for, until it asks for another.
+pub(crate) fn run(
+    coordinator: Arc<Coordinator>,
     name: &str,
-    job: Option<Time>,
-    prover: &mut Option<Box<Prover>>,
-    run: Option<ProofRun>,
-) {
-    prover.take_if(|it| job != Some(it.job));
-    if let (None, Some(run)) = (&prover, run) {
-        let (asked, runs) = watch::channel(None);
-        let work = Box::pin(serve(Tester::new(coordinator.clone(), name), runs));
-        let _task = AbortOnDropHandle::new(tokio::spawn(work));
-        *prover = Some(Box::new(Prover { job: run.job, asked, _task }));
-    }
-    if let Some(prover) = prover {
-        prover.asked.send_if_modified(|asked| std::mem::replace(asked, run) != run);
-    }
+    runs: watch::Receiver<Option<ProofRun>>,
+) -> BoxFuture<'static, ()> {
+    Box::pin(serve(Tester::new(coordinator, name), runs))
 }
 
 async fn serve(mut tester: Tester, mut runs: watch::Receiver<Option<ProofRun>>) {
@@ -99,20 +86,9 @@ async fn execute(tester: &mut Tester, run: ProofRun) {
     }
 }
 
-async fn report(tester: &Tester, mut result: ProofResult) {
+async fn report(tester: &Tester, result: ProofResult) {
     let mut fleet = tester.coordinator.fleet.lock().await;
-    let Some(node) = fleet.nodes.get_mut(&tester.node) else { return };
-    let earlier = node.seen.proof.as_ref().filter(|it| it.run == result.run).map(|it| &it.verdict);
-    if let (
-        Some(Verdict::Failing { since: first, step: same, .. }),
-        Verdict::Failing { since, step, .. },
-    ) = (earlier, &mut result.verdict)
-        && same == step
-    {
-        *since = *first;
-    }
-    if node.seen.proof.as_ref() != Some(&result) {
-        node.seen.proof = Some(result);
+    if fleet.node_mut(&tester.node).is_some_and(|node| node.see_proof(result)) {
         tester.coordinator.wake.notify_one();
     }
 }

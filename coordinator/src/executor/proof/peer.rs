@@ -51,10 +51,10 @@ pub(super) fn others<'a>(
     fleet: &'a Fleet,
     node: &'a str,
 ) -> impl Iterator<Item = (&'a String, &'a Node)> {
-    fleet.nodes.iter().filter(move |(name, other)| {
+    fleet.nodes().iter().filter(move |(name, other)| {
         *name != node
             && other.has_current_agent()
-            && other.seen.health() == Health::Healthy
+            && other.seen().health() == Health::Healthy
             && other.record().state.job().is_none()
             && !other.goal().maintenance
     })
@@ -62,7 +62,7 @@ pub(super) fn others<'a>(
 
 /// A worker if there is one, and not the same one for every node.
 fn choose(fleet: &Fleet, node: &str, tried: &[String]) -> Option<String> {
-    let cache = fleet.observed.cluster.as_ref()?;
+    let cache = fleet.cluster()?;
     let usable =
         others(fleet, node).filter(|(name, _)| !tried.contains(name) && cache.has_room(name));
     let rank = |(name, _): &(&String, &Node)| {

@@ -76,8 +76,7 @@ impl ProofPod {
         };
         let Start::Failed(why) = start else { return Ok(start) };
         let fleet = coordinator.fleet.lock().await;
-        let condition =
-            fleet.observed.cluster.as_ref().and_then(|it| it.node(node)?.not_ready.as_ref());
+        let condition = fleet.cluster().and_then(|it| it.node(node)?.not_ready.as_ref());
         Ok(Start::Failed(match condition.filter(|it| !why.contains(*it)) {
             Some(condition) => format!("{why}; its Node is NotReady: {condition}"),
             None => why,

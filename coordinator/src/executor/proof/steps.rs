@@ -94,9 +94,9 @@ impl Tester {
             .fleet
             .lock()
             .await
-            .nodes
+            .nodes()
             .get(&self.node)
-            .is_some_and(|it| it.session.is_some())
+            .is_some_and(|it| it.is_connected())
     }
 
     async fn connections_of(&self, node: &str) -> Result<v1::ConnectionFindings, String> {
@@ -172,7 +172,7 @@ impl Tester {
         if !after {
             self.had_peer = Some(theirs.is_some());
         } else if network && network_error.is_none() && theirs.is_none() {
-            let has_others = self.coordinator.fleet.lock().await.nodes.len() > 1;
+            let has_others = self.coordinator.fleet.lock().await.nodes().len() > 1;
             if self.had_peer.unwrap_or(has_others) {
                 return Err("no other node can run the second pod just now".into());
             }
