@@ -150,7 +150,10 @@ impl Dialler {
     async fn handshake(&self, address: &str) -> Result<TlsStream<TcpStream>, DialError> {
         let unusable = |error: rustls::Error| DialError::Credentials(error.to_string());
         let verifier = PinnedCa::new(self.pins.clone());
-        let config = ClientConfig::builder_with_provider(crypto_provider().into())
+        // Given a choice, the coordinator takes P-384, which costs it several times the CPU.
+        let mut provider = crypto_provider();
+        provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+        let config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions();
         let config = config
             .map_err(unusable)?

@@ -102,7 +102,7 @@ fn clock_error(leaf: &[u8], now: UnixTime) -> Option<DialError> {
 )]
 pub fn crypto_provider() -> CryptoProvider {
     let mut provider = rustls::crypto::ring::default_provider();
-    // X25519 first: the provider's own order costs several times the CPU per handshake.
+    // A client sends a key share for its first group, and the provider's own is the costly P-384.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     provider
 }
