@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use drover_proto::durable::FileError;
 use drover_proto::text::error_chain;
-use reqwest::{Certificate, Client, Identity};
 use serde_json::{Value, json};
 
 use crate::sys::error::HostError;
+use crate::sys::http;
 use crate::sys::kubeadm::manifest::Manifest;
 use crate::sys::reading::read_yaml;
 
@@ -43,12 +43,9 @@ pub async fn read(name: &str, key: &str) -> Result<Value, HostError> {
 
 async fn get_as_kubelet(url: &str) -> Result<Value, HostError> {
     let read = |path: &str| std::fs::read(path).map_err(FileError::on("read", path.as_ref()));
-    let client = Client::builder()
-        .no_proxy()
-        .timeout(Duration::from_secs(10))
-        .tls_certs_only(Certificate::from_pem_bundle(&read("/etc/kubernetes/pki/ca.crt")?)?)
-        .identity(Identity::from_pem(&read("/var/lib/kubelet/pki/kubelet-client-current.pem")?)?)
-        .build()?;
+    let authority = read("/etc/kubernetes/pki/ca.crt")?;
+    let identity = read("/var/lib/kubelet/pki/kubelet-client-current.pem")?;
+    let client = http::with_identity(&authority, &identity, Duration::from_secs(10))?;
     let body = client.get(url).send().await?.error_for_status()?.bytes().await?;
     Ok(serde_json::from_slice(&body).unwrap_or_default())
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_proto::text::{error_chain, some_of};
 use drover_spec::kubernetes::Release;
-use reqwest::{Certificate, Client, Identity};
 use serde_json::Value;
 
 use crate::sys::error::HostError;
+use crate::sys::http;
 use crate::sys::kubeadm::manifest::{ADMIN, Manifest};
 use crate::sys::reading::read_yaml;
 
@@ -35,12 +35,7 @@ async fn metrics(server: &Manifest) -> Result<String, HostError> {
     let user = &admin["users"][0]["user"];
     let identity = [pem(&user["client-certificate-data"]), pem(&user["client-key-data"])].concat();
     let authority = pem(&admin["clusters"][0]["cluster"]["certificate-authority-data"]);
-    let client = Client::builder()
-        .no_proxy()
-        .timeout(PATIENCE)
-        .tls_certs_only(Certificate::from_pem_bundle(&authority)?)
-        .identity(Identity::from_pem(&identity)?)
-        .build()?;
+    let client = http::with_identity(&authority, &identity, PATIENCE)?;
     let health = server.health_url().unwrap_or_default();
     let url = format!("{}/metrics", health.rsplit_once('/').map_or("", |it| it.0));
     Ok(client.get(url).send().await?.error_for_status()?.text().await?)
