@@ -266,3 +266,57 @@ fn weigh_proof(case: &Case<'_>, workloads: &impl Workloads, impact: &mut Impact)
 fn number(text: &str) -> u64 {
     u64::from_str_radix(&Digest::of(text.as_bytes()).short(), 16).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct NoPods;
+
+    impl Workloads for NoPods {
+        fn has_taint(&self, _: &Change) -> bool {
+            false
+        }
+
+        fn is_free_of_pressure(&self) -> bool {
+            true
+        }
+
+        fn storage_problems(&self) -> Vec<String> {
+            Vec::new()
+        }
+
+        fn weigh_pods(&self, _: &mut Impact) {}
+
+        fn drain_blockers(&self) -> Vec<String> {
+            Vec::new()
+        }
+
+        fn why_no_pod(&self, _: bool) -> Option<String> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_change_that_needs_a_newer_agent_is_refused_and_names_the_upgrade() {
+        let problems = |has_current_agent| {
+            let case = Case {
+                have: &NodeConfig::default(),
+                want: &NodeConfig::default(),
+                findings: Some(Findings { upgrades: true, ..Findings::default() }),
+                is_dormant: false,
+                shortfalls: &[],
+                has_stale_kubelet: false,
+                has_lost_taint: false,
+                reboot_due: false,
+                has_kubernetes: true,
+                has_current_agent,
+                provisions: false,
+                policy: &RolloutPolicy::default(),
+            };
+            impact(&case, &NoPods).problems
+        };
+        assert_eq!(problems(true), [""; 0]);
+        assert!(problems(false)[0].ends_with("upgrade that first"));
+    }
+}

@@ -32,7 +32,7 @@ pub async fn run(
         Task::Reset(_) => control_plane::reset(systemd, confirmed).await?,
         Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
         // A cluster whose etcd is elsewhere has no members on its nodes.
-        Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::find()?.is_none() => {}
+        Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::unless_external()?.is_none() => {}
         Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
         Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
         Task::TakeSnapshot(order) => {
@@ -47,6 +47,7 @@ pub async fn run(
         Task::FetchSnapshot(name) => {
             snapshots::fetch(confirmed, &name, Keys::keep(&snapshot_keys)?).await?
         }
+        Task::CheckRestore(_) => restore::check(&Etcd::local()?)?,
         Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],
         Task::Seed(name) => restore::seed(&name).await?,
         Task::Admit(member) => result.members = restore::admit(&member).await?,

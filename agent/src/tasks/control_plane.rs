@@ -128,7 +128,11 @@ pub async fn join(
 pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
     // A reset that is run again finds no manifest.
     let note = Path::new(OWN_FOLDER).join("etcd-data");
+    let log_note = Path::new(OWN_FOLDER).join("etcd-log");
     if let Some(etcd) = Etcd::find()? {
+        if let Some(folder) = etcd.0.flag("wal-dir").and_then(|it| etcd.0.host_path(it)) {
+            durable::write(&log_note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
+        }
         let folder = etcd.data_folder().unwrap_or(ETCD_DATA.into());
         durable::write(&note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
     }
@@ -136,6 +140,12 @@ pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostErr
     vip::remove(systemd).await?;
     run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;
     // All of these hold the cluster's Secrets, or the keys to them.
+    if let Some(folder) = durable::read(&log_note)? {
+        let is_log = |it: &PathBuf| it.extension().is_some_and(|it| it == "wal");
+        for file in durable::children(Path::new(&folder)).filter(is_log) {
+            durable::remove(&file)?;
+        }
+    }
     let is_etcds = |it: &PathBuf| {
         it.file_name().is_some_and(|it| {
             ["member", "restoring"].iter().any(|start| it.to_string_lossy().starts_with(start))

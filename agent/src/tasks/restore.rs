@@ -25,6 +25,20 @@ fn shift(from: &Path, to: &Path) -> Result<(), FileError> {
     if from.exists() { durable::rename(from, to) } else { Ok(()) }
 }
 
+/// Before any control plane is stopped.
+pub fn check(etcd: &Etcd) -> Result<(), HostError> {
+    etcd.member()?;
+    etcd.data_folder()?;
+    // With the first, the old log would meet the new data. With the second, a member would drop the others.
+    let has = |flag: &&str| etcd.0.command().any(|it| it.split('=').next() == Some(*flag));
+    match ["--wal-dir", "--force-new-cluster"].into_iter().find(has) {
+        Some(flag) => Err(HostError::Refused(format!(
+            "its etcd has {flag}, with which a restored member cannot start as one; take that flag out of {FOLDER}/etcd.yaml, and restore again"
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub async fn stop(systemd: &Systemd) -> Result<Member, HostError> {
     let member = Etcd::local()?.member()?;
     durable::create_private_folder(Path::new(STOPPED))?;
@@ -111,4 +125,24 @@ pub async fn resume() -> Result<(), HostError> {
         start(component).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_could_not_be_restored_says_so_beforehand() {
+        let obstacle = |flags: &str| {
+            let text = format!(
+                "{{metadata: {{}}, spec: {{volumes: [{{name: d, hostPath: {{path: /d}}}}], containers: [{{\
+                 command: [etcd, --name=a, --initial-advertise-peer-urls=b, {flags}], volumeMounts: [{{name: d, mountPath: /d}}]}}]}}}}"
+            );
+            check(&Etcd(Manifest::parse(&text).unwrap())).err().map(|it| it.to_string())
+        };
+        assert_eq!(obstacle("--data-dir=/d"), None);
+        assert!(obstacle("--data-dir=/d, --wal-dir=/w").unwrap().contains("--wal-dir"));
+        assert!(obstacle("--data-dir=/d, --force-new-cluster").unwrap().contains("--force-new"));
+        assert!(obstacle("--data-dir=/elsewhere").unwrap().contains("in no folder"));
+    }
 }

@@ -73,7 +73,8 @@ pub(crate) async fn take(coordinator: &Coordinator, actor: &str) -> Result<Vec<u
 
 /// The keys count as saved only once the caller has written the file.
 pub(crate) async fn confirm(coordinator: &Coordinator, digest: &[u8]) -> Result<(), Error> {
-    let (mut fleet, mut batch) = (coordinator.fleet.lock().await, Batch::default());
+    let mut fleet = coordinator.fleet.lock().await;
+    let mut batch = Batch::default();
     let taken = fleet.last_backup().filter(|it| it.0.to_string().as_bytes() == digest);
     let Some((_, backed_up)) = taken else { return Ok(()) };
     batch.lifecycle = Some(ClusterRecord { backed_up, ..fleet.cluster_record().clone() });

@@ -98,7 +98,7 @@ impl Coordinator {
 
     /// JSON, which is YAML in which no name can be taken for a number or a boolean.
     pub async fn seed_meta_data(&self, secret: &str) -> Option<String> {
-        let (name, _) = self.fleet.lock().await.lobby().holder(secret, now())?;
+        let (name, _) = self.fleet.read().await.lobby().holder(secret, now())?;
         Some(json!({"instance-id": format!("drover-{name}"), "local-hostname": name}).to_string())
     }
 

@@ -14,11 +14,11 @@ impl Coordinator {
             let answer = self.errand(&name, Task::Describe(v1::Ping {})).await;
             (name, answer)
         };
-        let names: Vec<_> = self.fleet.lock().await.nodes().keys().cloned().collect();
+        let names: Vec<_> = self.fleet.read().await.nodes().keys().cloned().collect();
         let answers: Vec<_> =
             futures::stream::iter(names).map(look).buffered(CONCURRENT_LOOKS).collect().await;
 
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         let spec = fleet.governing_spec();
         let (mut nodes, mut silent, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         for (name, answer) in answers {

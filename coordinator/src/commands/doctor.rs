@@ -26,7 +26,8 @@ const ROLES_FOLDER: &str = "/usr/share/drover/kubernetes";
 
 impl Coordinator {
     pub(crate) async fn diagnose(&self) -> Vec<Finding> {
-        let (fleet, authority) = (self.fleet.lock().await, self.authority());
+        let fleet = self.fleet.read().await;
+        let authority = self.authority();
         let overdue = authority.overdue();
         let mut findings = vec![store(&fleet), connections(&fleet), certificates(&fleet, overdue)];
         findings.extend(authority.trust.retiring.as_ref().map(|_| {
@@ -120,7 +121,7 @@ impl Coordinator {
                 ),
             });
         }
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         findings.extend(Release::parse(&version).map(|it| kubelet_versions(&fleet, it)));
         findings
     }

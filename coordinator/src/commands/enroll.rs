@@ -20,9 +20,6 @@ use crate::state::{DROVER, Fleet};
 use crate::term::Coordinator;
 use crate::trust::pki::RequestedKey;
 
-const REFUSED: &str = "refused an enrollment";
-/// Anyone can cause one, so they make room for each other and push no other event out.
-const KEPT_REFUSALS: usize = 200;
 const NEW_TOKEN: &str = "get another with `drover token create`";
 
 impl Coordinator {
@@ -39,14 +36,11 @@ impl Coordinator {
             && self.enrollment_failures.lock().await.is_worth_recording(peer)
         {
             let mut batch = Batch::default();
-            batch.warn(DROVER, &name, &format!("{REFUSED} from {peer}: {}", error_chain(error)));
-            let earlier = fleet
-                .events()
-                .iter()
-                .rev()
-                .filter(|it| it.actor == DROVER && it.message.starts_with(REFUSED));
-            batch.forgotten_events.extend(earlier.skip(KEPT_REFUSALS - 1).map(|it| it.number));
-            fleet.commit(batch).await?;
+            let message = format!("refused an enrollment from {peer}: {}", error_chain(error));
+            batch.warn(DROVER, &name, &message);
+            let mut failures = self.enrollment_failures.lock().await;
+            batch.forgotten_events.extend(failures.make_room_for(fleet.last_event() + 1));
+            fleet.commit(batch).await.inspect_err(|_| failures.forget_newest())?;
         }
         outcome
     }

@@ -23,7 +23,7 @@ impl Coordinator {
         number: u64,
         hide: Hide,
     ) -> Result<v1::RevisionDiff, Error> {
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         let unknown =
             || Error::Invalid(format!("there is no revision {number}; see `drover history`"));
         let revision = fleet.revisions().get(&number).ok_or_else(unknown)?;

@@ -99,7 +99,7 @@ impl Coordinator {
     }
 
     pub async fn list_secrets(&self) -> v1::SecretList {
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         let applied = fleet.specs().get(&fleet.revision_in_force());
         let view = |(name, secret): (&String, &SecretRecord)| v1::SecretStatus {
             name: name.clone(),

@@ -120,7 +120,7 @@ impl Coordinator {
 
     /// Those that can still be used, the first to expire first.
     pub async fn list_tokens(&self) -> Vec<v1::TokenInfo> {
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         let usable = fleet.tokens().iter().filter(|(_, it)| it.is_usable());
         let mut tokens: Vec<_> = usable
             .map(|(digest, token)| v1::TokenInfo {

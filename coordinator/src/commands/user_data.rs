@@ -15,7 +15,7 @@ impl Coordinator {
     ) -> Result<v1::UserData, Error> {
         let server = request.server.unwrap_or_else(|| self.site.server.clone());
         check_server(&server)?;
-        let ephemeral = self.fleet.lock().await.pool_named(&request.pool)?.ephemeral;
+        let ephemeral = self.fleet.read().await.pool_named(&request.pool)?.ephemeral;
         let agents = self.site.agents.current().await?;
         let (ttl, uses) = if ephemeral { (YEAR, UNLIMITED) } else { (HOUR, 1) };
         let uses = request.uses.unwrap_or(uses);

@@ -65,6 +65,7 @@ pub async fn perform(
             keys?;
         }
         Effect::FetchSnapshot { name } => {
+            check_restore(coordinator).await?;
             return Ok(Answer::Node(coordinator.ask_any("", Task::FetchSnapshot(name)).await?.0));
         }
         Effect::Stop { nodes } => {
@@ -105,6 +106,15 @@ pub async fn perform(
         }
     }
     Ok(Answer::Done)
+}
+
+/// A control plane that fails at its step would leave the others stopped. An older agent cannot be asked.
+async fn check_restore(coordinator: &Coordinator) -> Result<(), Error> {
+    let fleet = coordinator.fleet.read().await;
+    let mut nodes = fleet.working_control_planes();
+    nodes.retain(|name| fleet.node(name).is_ok_and(|it| it.has_current_agent()));
+    drop(fleet);
+    ask_all(coordinator, &nodes, "", Task::CheckRestore(Ping {})).await.map(drop)
 }
 
 /// Waits for all, also when one fails, so that a next try meets none at work.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_engine::Time;
-use drover_engine::planner::{Cordon, KubeNode, KubeView, Labels, Pressure, RECOVERY_FROM_OUTAGE};
+use drover_engine::planner::{
+    Cordon, EtcdPod, KubeNode, KubeView, Labels, Pressure, RECOVERY_FROM_OUTAGE,
+};
 use drover_proto::now;
 use drover_spec::quantity::parse_bytes;
 use ipnet::IpNet;
@@ -193,6 +195,15 @@ impl Cache {
 
     pub fn is_empty(&self, node: &str) -> bool {
         !self.pods.get(node).into_iter().flatten().any(|(_, pod)| pod.is_evicted_by_drain())
+    }
+
+    pub fn etcd_pod(&self, node: &str) -> EtcdPod {
+        let id = format!("kube-system/etcd-{node}");
+        match self.pods.get(node).and_then(|pods| pods.get(&id)) {
+            Some(pod) if pod.ready && pod.is_active() => EtcdPod::Ready,
+            Some(_) => EtcdPod::NotReady,
+            None => EtcdPod::Absent,
+        }
     }
 
     /// For a pod of Drover's, with a place to spare for the scheduler's next.

@@ -51,3 +51,37 @@ pub fn is_renewal_due(fleet: &Fleet) -> bool {
         && now().since(fleet.cluster_record().renewed) > DAY
         && fleet.nodes.values().any(|node| would_gain_by_renewal(fleet, node))
 }
+
+#[cfg(test)]
+mod tests {
+    use drover_engine::message::{Generation, Version};
+    use drover_engine::planner::{Management, NodeState, Skip};
+    use drover_spec::NodeConfig;
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::{self, Campaign};
+    use crate::trust::pki::Trust;
+
+    #[tokio::test]
+    async fn a_control_plane_that_a_renewal_would_not_reach_starts_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let backend = store::open(folder.path(), None).await.unwrap();
+        let Campaign::Won(store) = backend.campaign("").await.unwrap() else { unreachable!() };
+        let (fleet, _) = Fleet::open(store, false, Trust::generate).await.unwrap();
+        let digest = NodeConfig::default().digest();
+        let record = json!({
+            "key": digest, "token": digest, "namedByToken": true, "addresses": [], "certificateExpires": 0,
+            "issuer": "", "facts": drover_proto::v1::Facts::default(), "management": Management::Waiting,
+            "state": NodeState::new(Generation(0), Version { revision: 0, config: digest }),
+        });
+        let mut node = Node::new(serde_json::from_value(record).unwrap());
+        node.certificates_expire = Some(now() + DAY);
+        assert!(would_gain_by_renewal(&fleet, &node));
+        node.goal.maintenance = true;
+        assert!(!would_gain_by_renewal(&fleet, &node));
+        node.goal.maintenance = false;
+        node.record.state.skip = Some(Skip::UntilBack);
+        assert!(!would_gain_by_renewal(&fleet, &node));
+    }
+}

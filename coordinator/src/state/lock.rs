@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, RwLockReadGuard, RwLockWrit
 
 use super::Fleet;
 use super::batch::Batch;
+use super::session::Session;
 use crate::store::StoreError;
 
 const PASS_PATIENCE: Duration = Duration::from_secs(1);
@@ -52,6 +53,15 @@ impl FleetLock {
     pub async fn lock(&self) -> Writing<'_> {
         let term = self.writer.lock().await;
         Writing { lock: self, fleet: Some(self.fleet.write().await), term }
+    }
+
+    /// Nothing of a stream is stored, so this does not wait for the store. `None` while the agent is offline.
+    pub async fn with_session<T>(
+        &self,
+        node: &str,
+        work: impl FnOnce(&mut Session) -> T,
+    ) -> Option<T> {
+        self.fleet.write().await.session_mut(node).map(work)
     }
 
     /// Ends every node's stream and task. A request that is still under way then sees an empty fleet, so
@@ -153,6 +163,7 @@ mod tests {
         let mut commit = Box::pin(writing.commit(batch));
         assert!((&mut commit).now_or_never().is_none());
         assert_eq!(lock.read().now_or_never().unwrap().last_event(), 0);
+        assert!(lock.with_session("a", |_| ()).now_or_never().is_some());
         assert!(lock.lock().now_or_never().is_none());
         drop(gate);
         commit.await.unwrap();

@@ -1,6 +1,6 @@
 //! Everything that the coordinator knows: what it has stored, and what it sees now.
 //!
-//! No field is open to other modules. What is stored changes by a [`Batch`], and what is observed by a
+//! No field of the fleet or of a node is open to other modules. What is stored changes by a [`Batch`], and what is observed by a
 //! method that refreshes whatever follows from it.
 
 pub mod allowance;
@@ -282,6 +282,9 @@ impl Fleet {
             .cluster
             .as_ref()
             .map_or(self.observed.awake_since, |cache| cache.watched_since);
+        if let Some(cache) = &self.observed.cluster {
+            node.seen.etcd = cache.etcd_pod(name);
+        }
         node.seen.assessment = None;
         node.seen.judge(now());
         let key =

@@ -14,7 +14,7 @@ use drover_proto::v1::{self, to_agent};
 use super::allowance::Allowance;
 use super::node_storage::Storage;
 use super::node_sync::Sync;
-use super::node_tasks::Tasks;
+use super::node_tasks::NodeTasks;
 use super::records::NodeRecord;
 use super::session::{MAX_CHECK_LINES, Session};
 use crate::trust::pki::Authority;
@@ -43,7 +43,7 @@ pub struct Node {
     /// Of its control plane, as last reported.
     pub(super) certificates_expire: Option<Time>,
     pub(super) lifetimes: Vec<v1::Lifetime>,
-    pub(super) tasks: Tasks,
+    pub(super) tasks: NodeTasks,
 }
 
 /// How the node's join goes, as of the executor's last pass.
@@ -76,7 +76,7 @@ impl Node {
             joining: Joining::No,
             certificates_expire: None,
             lifetimes: Vec::new(),
-            tasks: Tasks::default(),
+            tasks: NodeTasks::default(),
         }
     }
 

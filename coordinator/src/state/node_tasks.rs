@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::node::Node;
 
 #[derive(Default)]
-pub(super) struct Tasks {
+pub(super) struct NodeTasks {
     drain: Option<(AbortOnDropHandle<()>, Arc<Notify>)>,
     gate: Option<(GateRun, AbortOnDropHandle<()>)>,
     prover: Option<Box<Prover>>,
@@ -31,7 +31,7 @@ pub enum Keeper {
     Volumes,
 }
 
-impl Tasks {
+impl NodeTasks {
     pub fn end_drain_and_gates(&mut self) {
         self.drain = None;
         self.gate = None;

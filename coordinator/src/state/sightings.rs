@@ -90,6 +90,7 @@ impl Fleet {
         let before =
             if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
         let is_empty = cache.is_empty(name);
+        let etcd = cache.etcd_pod(name);
         let is_near_outage = cache.is_near_outage();
         let exit = before.as_ref().and_then(|before| pod.exit_since(before));
         let harm = before.filter(|_| exists).and_then(|before| pod.harm_since(&before, now()));
@@ -97,6 +98,7 @@ impl Fleet {
             .filter(|_| self.nodes.get(name).is_some_and(|it| !restarts_control_plane(self, it)));
         let Some(node) = self.nodes.get_mut(name) else { return false };
         let mut matters = harm.is_some() || node.seen.assessment.take().is_some();
+        matters |= std::mem::replace(&mut node.seen.etcd, etcd) != etcd;
         if let KubeView::Node(kube) = &mut node.seen.cluster {
             matters |= std::mem::replace(&mut kube.is_empty, is_empty) != is_empty;
         }

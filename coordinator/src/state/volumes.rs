@@ -12,8 +12,8 @@ use super::Fleet;
 use super::node::Node;
 use super::node_storage::Standing;
 use crate::error::Error;
-use crate::kubernetes::volumes::decide::{self, Row, Situation, WITHHELD};
-use crate::kubernetes::volumes::{self, ANYWHERE, HOSTNAME_LABEL, Volume};
+use crate::kubernetes::volumes::decide::{self, Listed, Row, Situation};
+use crate::kubernetes::volumes::{ANYWHERE, HOSTNAME_LABEL, Volume};
 
 impl Fleet {
     /// What a PersistentVolume names a node by. Some clouds do not use the Node's name.
@@ -88,7 +88,7 @@ impl Fleet {
             )));
         };
         let v1::Volume { node, path, phase, claim, .. } = &row.view;
-        if phase != volumes::RELEASED {
+        if row.phase != Listed::Released {
             let holder =
                 if claim.is_empty() { String::new() } else { format!(" to the claim {claim}") };
             return Err(Error::Refused(format!(
@@ -142,7 +142,8 @@ impl Fleet {
                 .then(|| format!("only this node can open {}: {why}", some_of(&at_stake, 3))),
         );
         let seen = rows.iter().flatten().flatten();
-        let withheld = seen.clone().filter(|row| row.view.phase == WITHHELD && row.due.is_none());
+        let withheld =
+            seen.clone().filter(|row| row.phase == Listed::Withheld && row.due.is_none());
         warnings.extend(
             withheld.map(|row| format!("{} is not published: {}", row.view.path, row.view.message)),
         );

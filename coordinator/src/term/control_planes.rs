@@ -44,7 +44,7 @@ impl Coordinator {
         except: &str,
         task: Task,
     ) -> Result<(String, v1::ErrandResult), Error> {
-        let names = self.fleet.lock().await.working_control_planes();
+        let names = self.fleet.read().await.working_control_planes();
         let mut last = Error::Refused("no control plane is connected".into());
         for name in names.into_iter().filter(|name| name != except) {
             match self.ask(&name, task.clone()).await {

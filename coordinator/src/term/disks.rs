@@ -17,7 +17,7 @@ impl Coordinator {
             let answer = self.errand(&name, Task::ListDisks(v1::Ping {})).await;
             (name, answer)
         };
-        let names = self.fleet.lock().await.one_or_all(node)?;
+        let names = self.fleet.read().await.one_or_all(node)?;
         self.look_at_all_disks().await;
         self.fleet.lock().await.tell_reservations(|_, name, _| node.is_empty() || name == node);
         let mut answers = futures::stream::iter(names).map(look).buffered(CONCURRENT_LOOKS);

@@ -36,12 +36,9 @@ impl Coordinator {
             _ => WORK_PATIENCE,
         };
         let unanswered = |why| Error::Unanswered { node: name.into(), why };
-        let mut fleet = self.fleet.lock().await;
-        let session = fleet.session_mut(name);
-        let session = session.ok_or_else(|| unanswered("its agent is offline"))?;
-        let answer = session.errand(key, task);
+        let sent = self.fleet.with_session(name, |session| session.errand(key, task)).await;
+        let answer = sent.ok_or_else(|| unanswered("its agent is offline"))?;
         let answer = answer.ok_or_else(|| unanswered("its agent is not reading; try again"))?;
-        drop(fleet);
         match timeout(patience, answer).await {
             Ok(Ok(result)) if result.error.is_empty() => Ok(result),
             Ok(Ok(result)) => Err(Error::Agent { node: name.into(), why: one_line(&result.error) }),

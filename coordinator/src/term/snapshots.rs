@@ -18,7 +18,7 @@ pub fn named(kind: &str) -> String {
 
 impl Coordinator {
     pub async fn list_snapshots(&self) -> Result<v1::SnapshotList, Error> {
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         fleet.require_section()?;
         let planes: Vec<_> = fleet.control_planes().map(|(name, _)| name.clone()).collect();
         drop(fleet);

@@ -41,7 +41,7 @@ impl Coordinator {
 
     /// A disk that was attached a moment ago is not in any node's facts yet.
     pub(crate) async fn look_at_all_disks(&self) {
-        let fleet = self.fleet.lock().await;
+        let fleet = self.fleet.read().await;
         let names: Vec<_> = fleet
             .nodes()
             .iter()

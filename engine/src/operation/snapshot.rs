@@ -146,6 +146,11 @@ fn an_earlier_one_runs(context: &Context<'_>) -> bool {
     context.others.first_snapshot.is_some_and(|first| first < context.operation.id)
 }
 
+fn has_nobody_to_ask(context: &Context<'_>) -> bool {
+    !context.control_planes().any(|it| context.is_connected(it) && context.has_joined(it))
+        && context.reached(context.clock_start() + TIME_TO_RECONNECT)
+}
+
 impl Procedure for Snapshot {
     fn kind(&self) -> &'static str {
         "snapshot"
@@ -164,6 +169,10 @@ impl Procedure for Snapshot {
             Stage::Queued if self.schedule.is_some() => self.next(everywhere()),
             Stage::Queued => self.next(Stage::CheckingName),
             Stage::CheckingName => match context.answer {
+                // Waiting on would hold up the scheduled ones, which tell of such an outage.
+                None if has_nobody_to_ask(context) => {
+                    Step::End(Outcome::Failed("no control plane is connected".into()))
+                }
                 None => Step::Do(Effect::CheckName { name: self.name.clone() }),
                 Some(Ok(_)) => self.next(everywhere()),
                 Some(Err(why)) => Step::End(Outcome::Failed(why.clone())),

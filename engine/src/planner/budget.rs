@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_spec::Disruption;
 
-use super::observed::{Cordon, Health, KubeView};
+use super::observed::{Cordon, EtcdPod, Health, KubeView};
 use super::pass::Pass;
 
 /// How many of the nodes that use up a budget are named.
@@ -123,8 +123,14 @@ impl Pass<'_> {
         }
         let others: Vec<_> =
             (0..self.states.len()).filter(|&it| it != index && votes(it)).collect();
+        let pod = |index: usize| self.node(index).seen.etcd;
+        // Where none has the pod, etcd runs in another way, and only the machines can be judged.
+        let runs_in_pods = others.iter().chain([&index]).any(|it| pod(*it) != EtcdPod::Absent);
         let is_down = |&it: &usize| {
-            !health(it).is_available() || (self.is_changing(it) && !self.awaits_reboot(it))
+            let lacks_pod = runs_in_pods && pod(it) != EtcdPod::Ready;
+            lacks_pod
+                || !health(it).is_available()
+                || (self.is_changing(it) && !self.awaits_reboot(it))
         };
         let working = others.iter().filter(|it| !is_down(it)).count();
         let members = others.len() + 1;

@@ -9,13 +9,13 @@ use super::observed::{Agent, Cordon, Drain, GateKind, GateRun, Health, KubeView,
 use super::pass::Pass;
 use super::state::{Job, Mode, Purpose, RolloutState, Setback, Stage};
 use super::wait::Reason;
+use crate::backoff::Backoff;
 use crate::message::{Cause, Kubelet, Progress};
 use crate::time::Time;
 
 /// A healthy node that keeps going down in mid-trial may be going down because of the change.
 const MAX_INTERRUPTIONS: u32 = 3;
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(600);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(600) };
 
 pub(super) enum Next {
     Stay(Reason),
@@ -448,8 +448,8 @@ impl Pass<'_> {
             .as_ref()
             .filter(|last| last.config == job.to.config && last.at >= resumed);
         let attempts = earlier.map_or(1, |last| last.attempts.saturating_add(1));
-        let delay =
-            FIRST_RETRY.saturating_mul(4u32.saturating_pow(attempts - 1)).min(LONGEST_RETRY);
+        // A try may restart the kubelet, so each failure counts twice.
+        let delay = RETRY.after((attempts - 1).saturating_mul(2));
         let retry_at = retry.then_some(now + delay);
         state.setback = Some(Setback {
             config: job.to.config,

@@ -30,8 +30,8 @@ pub use self::clock::{latest_moment, set_back};
 pub use self::foresight::{Foreseen, foresee};
 pub use self::management::{Goal, Management};
 pub use self::observed::{
-    Agent, Assessment, Baseline, Cordon, Drain, GateKind, GateResult, GateRun, Health, KubeNode,
-    KubeView, Labels, Observed, Pressure, ProofResult, ProofRun, Verdict,
+    Agent, Assessment, Baseline, Cordon, Drain, EtcdPod, GateKind, GateResult, GateRun, Health,
+    KubeNode, KubeView, Labels, Observed, Pressure, ProofResult, ProofRun, Verdict,
 };
 use self::pass::Pass;
 pub use self::state::{

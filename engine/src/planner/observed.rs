@@ -16,6 +16,7 @@ const TOGETHER: Duration = Duration::from_secs(60);
 pub struct Observed {
     pub agent: Agent,
     pub cluster: KubeView,
+    pub etcd: EtcdPod,
     /// Since when the Kubernetes API has been watched without a gap.
     pub watched_since: Time,
     pub assessment: Option<Assessment>,
@@ -68,6 +69,14 @@ pub struct KubeNode {
     /// It runs no pod that a drain would evict.
     pub is_empty: bool,
     pub labels: Labels,
+}
+
+/// kubeadm's static pod on the node. A kubelet stays Ready while its etcd is down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EtcdPod {
+    Absent,
+    NotReady,
+    Ready,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -252,6 +261,7 @@ impl Observed {
         Observed {
             agent: Agent::Offline { since: now },
             cluster,
+            etcd: EtcdPod::Absent,
             watched_since: now,
             assessment: None,
             drain: Drain::Waiting("the cordon".into()),

@@ -82,7 +82,7 @@ impl Reason {
             Reason::Budget(_) => {
                 "repair those nodes, leave them out with `drover rollout skip NODE`, or raise maxUnavailable".into()
             }
-            Reason::Quorum(down) => format!("bring {down} back, or take it out of etcd and `drover node remove` it"),
+            Reason::Quorum(down) => format!("bring {down} and its etcd back, or take it out of etcd and `drover node remove` it"),
             Reason::Operation(_) => "see `drover operations`".into(),
             Reason::Unhealthy(_) | Reason::Offline => format!("bring it back, or leave it out with {skip}"),
             Reason::Refused(_) | Reason::Setback(_) => format!("fix the cause and apply again, or {skip}"),

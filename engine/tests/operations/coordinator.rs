@@ -11,8 +11,8 @@ use drover_engine::operation::{
     Outcome, Recycle, Role, State, Wipe, Work,
 };
 use drover_engine::planner::{
-    self, Agent, Cordon, Drain, KubeNode, KubeView, Labels, Management, Mode, NodeState, NodeView,
-    Observed, PoolView, Pressure, Rollout, RolloutState, Stage,
+    self, Agent, Cordon, Drain, EtcdPod, KubeNode, KubeView, Labels, Management, Mode, NodeState,
+    NodeView, Observed, PoolView, Pressure, Rollout, RolloutState, Stage,
 };
 use drover_spec::{RolloutPolicy, Rule};
 
@@ -138,6 +138,11 @@ impl Sim {
                     labels: Labels::InSync(state.have.config),
                 }),
             };
+            seen.etcd = match machine.is_control_plane && machine.has_joined {
+                true if machine.is_sick => EtcdPod::NotReady,
+                true => EtcdPod::Ready,
+                false => EtcdPod::Absent,
+            };
             seen.drain = match has_quorum && state.is_draining() && self.rng.bool() {
                 true => Drain::Empty,
                 false => Drain::Waiting("a pod".into()),
@@ -251,7 +256,7 @@ impl Sim {
                 api_is_out: !self.has_quorum(),
                 prevents_deletion: false,
                 has_bucket: false,
-                has_schedule: false,
+                has_schedule: true,
                 cluster_step: self.store.due_step.as_ref(),
             },
             &answered.collect::<Vec<_>>(),

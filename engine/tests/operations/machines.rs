@@ -27,6 +27,8 @@ pub struct Machine {
     pub is_member: bool,
     /// Its etcd, by a restore.
     pub is_stopped: bool,
+    /// Its etcd, by itself, under a kubelet that stays Ready.
+    pub is_sick: bool,
     pub cordon: Cordon,
     pub ledger: Ledger,
     running: Option<(String, Effect)>,
@@ -63,6 +65,7 @@ impl Machine {
             has_node: has_joined,
             is_member: is_control_plane && has_joined,
             is_stopped: false,
+            is_sick: false,
             cordon: Cordon::None,
             ledger: Ledger::new(Generation(0), version(0)),
             running: None,
@@ -96,6 +99,12 @@ impl Machine {
         self.feed(&Event::AgentStarted, now);
     }
 
+    pub fn mend(&mut self) {
+        self.is_on = true;
+        self.is_linked = true;
+        self.is_sick = false;
+    }
+
     pub fn obey(&mut self, order: Order, now: Time) {
         match order {
             Order::Reboot { boot }
@@ -120,7 +129,7 @@ impl Machine {
     }
 
     pub fn is_working_member(&self) -> bool {
-        self.is_member && self.is_on && !self.is_stopped
+        self.is_member && self.is_on && !self.is_stopped && !self.is_sick
     }
 
     fn member(&self) -> Member {

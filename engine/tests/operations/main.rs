@@ -35,6 +35,7 @@ const MUST_HAPPEN: &[&str] = &[
     "reset failed",
     "restore done",
     "retry",
+    "snapshot beside a stuck control plane",
     "snapshot done",
     "wait for a claim",
     "wait for an operation",
@@ -49,6 +50,8 @@ struct Sim {
     now: Time,
     is_stormy: bool,
     is_last_tick: bool,
+    /// Members of etcd also fail alone, and a snapshot falls due before anything is mended.
+    is_neglected: bool,
     machines: Vec<Machine>,
     store: Store,
     coordinator: Option<Coordinator>,
@@ -92,6 +95,7 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
         now: Time(0),
         is_stormy: true,
         is_last_tick: false,
+        is_neglected: seed % 4 == 3,
         store: Store::new(machines.len()),
         machines,
         coordinator: None,
@@ -102,6 +106,9 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
         is_tracing,
     };
     sim.storm();
+    if sim.is_neglected {
+        sim.snapshot_in_neglect();
+    }
     sim.calm();
     sim.counts
 }

@@ -1,16 +1,20 @@
 //! Faults and an operator's commands, and then the calm in which everything must end.
 
 use std::mem;
+use std::time::Duration;
 
 use drover_engine::operation::{
-    ClusterStep, Outcome, Reboot, Recycle, Release, Reset, Restore, Snapshot, Wipe, Work,
+    ClusterStep, Outcome, Reboot, Recycle, Release, Reset, Restore, Schedule, Snapshot, State,
+    Wipe, Work,
 };
 use drover_engine::planner::{Management, Rollout, RolloutState, Skip};
 
 use crate::Sim;
-use crate::machines::version;
+use crate::machines::{Machine, version};
 
 const STORM_TICKS: usize = 150;
+/// Each of up to seven control planes may hold a snapshot up for three minutes, and so may some earlier ones.
+const SNAPSHOT_TICKS: usize = 600;
 const CALM_TICKS: usize = 1_500;
 
 impl Sim {
@@ -37,7 +41,8 @@ impl Sim {
             0 => machine.cut_power(self.now),
             1 => machine.is_linked = false,
             2 => self.crash_coordinator(),
-            3..=14 => (machine.is_on, machine.is_linked) = (true, true),
+            3..=14 => machine.mend(),
+            15 | 16 if self.is_neglected => machine.is_sick = true,
             _ => {}
         }
         if self.coordinator.is_none() && self.rng.bool() {
@@ -204,13 +209,42 @@ impl Sim {
         }
     }
 
+    /// Whatever the storm has left stuck, a scheduled snapshot is taken or says that it has failed.
+    pub fn snapshot_in_neglect(&mut self) {
+        self.is_stormy = false;
+        self.start_coordinator();
+        self.resume();
+        let id = self.store.operations.len();
+        let schedule = Schedule { keep: 1, next: self.now + Duration::from_secs(12 * 3600) };
+        self.start_operation(Work::Snapshot(Snapshot::new("scheduled", Some(schedule))));
+        for _ in 0..SNAPSHOT_TICKS {
+            self.tick();
+            let is_stuck = |it: usize| {
+                self.machines[it].is_control_plane
+                    && !self.is_connected(it)
+                    && (self.store.states[it].order().is_some() || self.machines[it].is_busy())
+            };
+            let snapshot = &self.store.operations[id];
+            if matches!(snapshot.state, State::Ended(Outcome::Done(_))) {
+                if (0..self.machines.len()).any(is_stuck) {
+                    self.record("snapshot beside a stuck control plane");
+                }
+                return;
+            }
+            // The data is about to be replaced.
+            let is_restoring = self.store.open().any(|it| matches!(it.work, Work::Restore(_)));
+            if snapshot.reported_failure().is_some() || is_restoring {
+                return;
+            }
+        }
+        panic!("snapshots: none is taken, and no failure is told: {:?}", self.store.operations[id]);
+    }
+
     /// The operator may only resume, remove a node whose reset is stuck, and ask again for what was left half done.
     pub fn calm(&mut self) {
         self.is_stormy = false;
         self.start_coordinator();
-        for machine in &mut self.machines {
-            (machine.is_on, machine.is_linked) = (true, true);
-        }
+        self.machines.iter_mut().for_each(Machine::mend);
         for tick in 1..=CALM_TICKS {
             self.is_last_tick = tick == CALM_TICKS;
             self.resume();

@@ -18,6 +18,7 @@ mod joining;
 mod kubelet;
 mod labels;
 mod main_job;
+mod maintenance;
 mod mounts;
 mod on_call;
 mod operations;
@@ -32,7 +33,6 @@ mod restarts;
 mod rivals;
 mod steering;
 mod trial;
-mod upkeep;
 mod volumes;
 mod watching;
 

@@ -81,3 +81,18 @@ fn the_plan_names_the_canary_that_the_rollout_uses() {
             && !lab::runs_with("n1", "--max-pods=99")
     );
 }
+
+#[test]
+fn a_machine_without_a_node_is_the_canary_neither_of_the_plan_nor_of_the_rollout() {
+    let cluster = Cluster::with(&["n1", "n2"]);
+    // A kubelet registers only when it starts, and this has the next test start it.
+    lab::on("n1", "echo >>/var/lib/kubelet/config.yaml");
+    kube::kubectl(&["delete", "node", "n1"]).ok();
+    drover_tests::eventually("that is seen", 30, || cluster.node("n1")["health"] != "healthy");
+    let spec = cluster.spec(&max_pods(99), "maxUnavailable: 2");
+    let first = &cluster.plan_json(&spec)["nodes"][0];
+    assert_eq!((&first["name"], &first["canary"]), (&"n2".into(), &true.into()));
+
+    cluster.apply(&spec).ok();
+    assert!(lab::kubelet_started("n2") < lab::kubelet_started("n1") && kube::is_ready("n1"));
+}

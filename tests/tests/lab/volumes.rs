@@ -57,6 +57,10 @@ fn a_blank_disk_becomes_a_volume_whose_data_outlives_everything_but_a_recycle() 
 
     let (without, uuid) = (cluster.spec("", ""), disk.tag("UUID"));
     cluster.apply(&without).exits(1).says(&["/mnt/data", "bound to the claim shop/db"]);
+    cluster
+        .drover(&["node", "release", "n1", "--yes"])
+        .exits(1)
+        .says(&["bound to the claim shop/db"]);
     cluster.drover(&["volume", "recycle", name, "--yes"]).exits(1).says(&["bound", "shop/db"]);
     disk::release("db");
     eventually("it is released", 30, || disk::volumes()[0]["status"]["phase"] == "Released");

@@ -5,6 +5,7 @@
 mod addons;
 mod components;
 mod creation;
+mod hand_edits;
 mod shrinking;
 mod snapshots;
 mod upgrade;
@@ -93,7 +94,7 @@ fn holder() -> &'static str {
 /// Its name, the earlier stages that it needs besides `creation`, and its code.
 type Stage = (&'static str, &'static [&'static str], fn(&mut Life));
 
-const STAGES: [Stage; 13] = [
+const STAGES: [Stage; 14] = [
     ("creation", &[], creation::one_apply_makes_a_cluster_that_runs_a_pod),
     ("failover", &[], creation::the_address_outlives_its_holder),
     ("bad-flag", &[], components::a_bad_flag_stops_at_the_first_control_plane),
@@ -103,6 +104,11 @@ const STAGES: [Stage; 13] = [
     ("restore", &["encryption"], snapshots::a_deleted_object_comes_back_from_the_bucket),
     ("upgrade", &["encryption"], upgrade::an_upgrade_keeps_the_budget_and_survives_the_coordinator),
     ("webhook", &[], components::every_api_server_asks_the_webhook_about_tokens),
+    (
+        "dead-member",
+        &[],
+        shrinking::no_member_is_disturbed_while_another_is_down_under_a_live_kubelet,
+    ),
     ("shrinking", &[], shrinking::nodes_leave_down_to_the_last_control_plane),
     ("expiry", &["shrinking"], components::a_certificate_near_its_end_is_renewed_unasked),
     (

@@ -17,6 +17,35 @@ fn kill_the_coordinator_in_a_reset(life: &mut Life, node: &str) {
     assert_eq!(kubeadm_runs(node, "reset"), before + 1);
 }
 
+pub fn no_member_is_disturbed_while_another_is_down_under_a_live_kubelet(life: &mut Life) {
+    on("c1", "mv /etc/kubernetes/manifests/etcd.yaml /root");
+    eventually("only c1's etcd is gone", 120, || {
+        let pods =
+            kubectl(&["get", "pods", "--namespace", "kube-system", "--request-timeout", "2s"]);
+        pods.text().contains("etcd-c2")
+            && !pods.text().contains("etcd-c1")
+            && !on("c1", "ip -brief address").contains(VIP)
+            && life.fleet.node("c2")["health"] == "healthy"
+    });
+    let members = || ["c2", "c3"].map(|node| on(node, "pidof etcd"));
+    let before = members();
+    let reset = life.fleet.drover(&["node", "remove", "c3", "--reset", "--yes"]);
+    reset.exits(1).says(&["etcd would lose its quorum"]);
+    let restore = life.fleet.drover(&["etcd", "restore", "any", "--yes"]);
+    restore.exits(1).says(&["c1", "its etcd has no manifest"]);
+    life.fleet.drover(&["node", "reboot", "c2", "--yes", "--no-wait"]).ok();
+    life.fleet.await_status(&["waits for c1, without which etcd could lose its quorum"]);
+    life.fleet.drover(&["rollout", "abort"]).ok();
+    assert_eq!(members(), before);
+    assert!(!kube::is_cordoned("c2"));
+    on("c1", "mv /root/etcd.yaml /etc/kubernetes/manifests");
+    eventually("c1 serves again", 180, || {
+        let ready = ["--server=https://10.77.0.10:6443", "get", "--raw", "/readyz"];
+        kubectl(&[&ready[..], &["--request-timeout", "2s"]].concat()).code == Some(0)
+    });
+    life.await_calm();
+}
+
 pub fn nodes_leave_down_to_the_last_control_plane(life: &mut Life) {
     let reset =
         |life: &Life, node| life.fleet.drover(&["node", "remove", node, "--reset", "--yes"]);

@@ -2,9 +2,9 @@ use drover_tests::kube;
 use drover_tests::lab::{self, lab};
 use serde_json::json;
 
+use crate::hand_edits::{self, NODES};
 use crate::*;
 
-const NODES: [&str; 4] = ["c1", "c2", "c3", "w1"];
 const FIND_UPGRADE: &str = "pgrep --full '^[^ ]*kubeadm upgrade apply'";
 
 pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life) {
@@ -12,6 +12,8 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     std::thread::scope(|scope| {
         NODES.iter().for_each(|node| drop(scope.spawn(|| lab(&["stock", node, &next]).ok())))
     });
+    hand_edits::make();
+    life.await_calm();
     // The lab has one etcd, so kubeadm is told to keep it.
     let settings = ["--namespace", "kube-system", "configmap", "kubeadm-config"];
     let mut config: serde_json::Value = serde_saphyr::from_str(
@@ -52,23 +54,8 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         "mkdir -p /var/lib/etcd-snapshots; mount -t tmpfs -o size=64k none /var/lib/etcd-snapshots",
     );
     kubectl(&["get", "componentstatuses"]).ok();
-    let edit = |script: &str| {
-        on(
-            "c3",
-            &format!(
-                "sed '{script}' {SCHEDULER} >/etc/kubernetes/edited; mv /etc/kubernetes/edited {SCHEDULER}"
-            ),
-        )
-    };
-    edit(
-        r"s/^\( *- \)kube-scheduler$/&\n\1--profiling=false/; s/bind-address=127.0.0.1/bind-address=0.0.0.0/; s/- --leader-elect=/#&/",
-    );
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane="]).ok();
-    on(
-        "w1",
-        "sed -i 's/^rotateCertificates/#&/; $a podPidsLimit: 9000' /var/lib/kubelet/config.yaml",
-    );
-    // kubeadm would then start etcd on an empty folder.
+    // kubeadm would then back an empty folder up.
     let set_data_folder = |folder: &str| {
         let mut config = config.clone();
         config["etcd"]["local"]["dataDir"] = folder.into();
@@ -78,12 +65,8 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     set_data_folder("/var/lib/elsewhere");
     eventually("the plan names all", 90, || {
         let plan = life.fleet.spawn_on(&life.spec(), &["plan", "--all"]).wait().exits(1).text();
-        plan.contains("would drop --profiling, the value of --bind-address, which")
-            && plan.contains("needs the upgrade; enroll w1")
-            && plan.contains("would reset podPidsLimit")
-            && plan.contains("would bring back rotateCertificates")
-            && plan.contains("would bring back --leader-elect")
-            && plan.contains("the value of --data-dir")
+        plan.contains("needs the upgrade; enroll w1")
+            && plan.contains("put `etcd: {local: {dataDir: /var/lib/etcd}}` in the ConfigMap")
             && plan.contains("unknown flag: --register-schedulable")
             && plan.contains("(c2): a snapshot of etcd needs")
             && plan.contains("componentstatuses in v1")
@@ -91,9 +74,12 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     on("w1", &format!("echo >/etc/default/kubelet; kubelet --version | grep {first}"));
     on("c2", "umount /var/lib/etcd-snapshots");
     set_data_folder("/var/lib/etcd");
-    on("w1", "sed -i '/podPidsLimit/d; s/^#rotate/rotate/' /var/lib/kubelet/config.yaml");
     kubectl(&["label", "node", "w1", "node-role.kubernetes.io/control-plane-"]).ok();
-    edit("/--profiling/d; s/bind-address=0.0.0.0/bind-address=127.0.0.1/; s/#- --/- --/");
+    let plan = life.fleet.spawn_on(&life.spec(), &["plan", "--all"]).wait().ok();
+    let plan = plan.says(&hand_edits::NAMED_IN_THE_PLAN).text();
+    let named = plan.matches("the upgrade keeps the edits in").count();
+    assert_eq!(named, hand_edits::NAMED_IN_THE_PLAN.len(), "{plan}");
+    let before = hand_edits::in_force();
 
     on("c1", "chattr +i /usr/bin/kubelet");
     life.fleet.apply(&life.spec()).exits(1).says(&[
@@ -123,6 +109,8 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
                 .collect();
             order.extend(new);
         }
+        let secret = kubectl(&["get", "secret", "plain", "--request-timeout", "3s"]).text();
+        assert!(!secret.contains("transform"), "{secret}");
         // A check runs kubeadm too, long before that node's turn.
         if !killed && order.len() == 1 && !on("c2", "pidof kubeadm || true").is_empty() {
             life.fleet.restart();
@@ -135,6 +123,7 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
                     "pid=$({FIND_UPGRADE}); systemctl restart drover-agent; sleep 1; test -d /proc/$pid"
                 ),
             );
+            life.fleet.drover(&["rollout", "skip", "c3"]).ok();
             restarted = true;
         }
         let status = life.fleet.json("status");
@@ -142,7 +131,16 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
         status["phase"] == "completed" && status["kubernetes"]["pending"] == ""
     });
     assert!(killed && restarted);
-    assert_eq!(order, NODES);
+    assert_eq!(order, ["c1", "c2", "w1"]);
+    // The skip has called the trial off, and kubeadm has run to its end all the same.
+    eventually("c3's kubeadm has ended", 600, || lab::try_on("c3", FIND_UPGRADE).code != Some(0));
+    on("c3", &format!("grep -q 'image.*{next}' {SCHEDULER}"));
+    life.fleet.await_status(&["cannot be taken back"]);
+    life.fleet.apply(&life.spec()).ok();
+    assert_eq!(kube::node("c3")["status"]["nodeInfo"]["kubeletVersion"], format!("v{next}"));
+    life.await_calm();
+    hand_edits::assert_still_in_force(&before);
+    kubectl(&["get", "secret", "plain"]).ok();
     on("w1", "test ! -e /var/lib/drover-agent/next-kubelet");
     on("c1", &format!("test -s /var/lib/etcd-snapshots/before-{next}-*.db"));
     for node in PLANES {

@@ -1,205 +1,171 @@
-//! Edits by hand to the manifests and the kubelet's config. An upgrade writes those files anew, without the edits.
+//! Carries what was edited by hand, or by the site's own patches, over an upgrade. kubeadm writes the manifests
+//! and the kubelet's config anew, so it is given the edits as patches.
 
 use std::path::Path;
 
-use drover_spec::NodeConfig;
-use drover_spec::kubernetes::{Component, Release};
-use tokio::process::Command;
+use drover_proto::durable::{self, PRIVATE};
+use drover_proto::text::some_of;
+use drover_proto::v1::CheckResult;
+use drover_spec::kubernetes::Component;
+use serde_json::Value;
 
-use super::cluster_config::{self, KUBELET_CONFIG};
+use super::cluster_config;
+use super::edits::{self, Edits, SYSTEMD_RESOLVER};
+use super::fresh::{Fresh, installed_kubeadm};
 use crate::sys::error::HostError;
+use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
-use crate::sys::kubeadm::overlay::{self, Overlay};
-use crate::sys::program;
 use crate::sys::reading::read_yaml;
 
-/// It lasts until the new kubelet runs, which the program on disk does not show.
+/// It lasts until the new kubelet runs, which the program on disk does not show. It holds what the old kubeadm
+/// would write, since a second try has only the new one.
 pub const UNDER_WAY: &str = "/var/lib/drover-agent/upgrading";
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const MOST_NAMES: usize = 30;
 
-/// Empty once a first try has replaced the kubeadm that made the manifests, since the next has other defaults.
-async fn diff(running: Release) -> Result<String, HostError> {
-    let own =
-        program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
-    if Path::new(UNDER_WAY).exists() && own.trim() != format!("v{running}") {
-        return Ok(String::new());
-    }
-    let mut kubeadm = Command::new("kubeadm");
-    kubeadm.args(["upgrade", "diff", &format!("v{running}"), "--context-lines=10000"]);
-    let ran = program::output(&mut kubeadm).await?;
-    if !ran.status.success() {
-        return Err(crate::sys::kubeadm::command::failure("upgrade diff", &ran));
-    }
-    Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
+pub struct HandEdits {
+    fresh: Fresh,
+    files: Vec<EditedFile>,
+    /// What cannot be carried over, and what to do about it.
+    obstacles: Vec<String>,
 }
 
-/// Compares the manifests with what kubeadm would write for the release that runs now.
-pub async fn lost_in_upgrade(
-    confirmed: &NodeConfig,
-    running: Release,
-) -> Result<Vec<String>, HostError> {
-    let (diff, mut problems) = (diff(running).await?, Vec::new());
-    for component in Component::ALL {
-        let path = manifest::path(FOLDER, component).display().to_string();
-        let Some(live) = Manifest::read(FOLDER, component)?.map(|it| it.base()) else { continue };
-        let fresh = match (component, new_side(&diff, &path)) {
-            (Component::Etcd, _) => {
-                let (cluster, server) = (
-                    cluster_config::read("kubeadm-config", "ClusterConfiguration").await?,
-                    manifest::api_server()?,
-                );
-                cluster_config::fresh_etcd(
-                    &live,
-                    &cluster,
-                    server.as_ref().and_then(|it| it.flag("advertise-address")).unwrap_or_default(),
-                )
+struct EditedFile {
+    path: String,
+    /// kubeadm's name for it.
+    target: &'static str,
+    edits: Edits,
+}
+
+impl HandEdits {
+    /// `server` is the node's API server, if it has one.
+    pub async fn find(server: Option<&Manifest>) -> Result<HandEdits, HostError> {
+        let cluster = cluster_config::read("kubelet-config", "kubelet").await?;
+        let has_resolved = Path::new(SYSTEMD_RESOLVER).exists();
+        let edits = edits::of_kubelet(&cluster, &read_yaml(KUBELET_CONFIG)?, has_resolved);
+        let kubelet =
+            EditedFile { path: KUBELET_CONFIG.into(), target: "kubeletconfiguration", edits };
+        let mut found =
+            HandEdits { fresh: Fresh::default(), files: vec![kubelet], obstacles: Vec::new() };
+        let Some(server) = server else { return Ok(found) };
+
+        let kept = of_first_try().await?;
+        let is_second_try = kept.is_some();
+        found.fresh = match kept {
+            Some(kept) => kept,
+            None => Fresh::write(server).await?,
+        };
+        let series = [found.fresh.kubeadm, server.release()].map(|it| it.map(|it| it.series()));
+        let is_other_kubeadm = !is_second_try && series[0] != series[1];
+        for component in Component::ALL {
+            let live = Manifest::read(FOLDER, component)?.map(|it| it.base());
+            let Some((fresh, live)) = found.fresh.of(component).zip(live) else { continue };
+            let path = manifest::path(FOLDER, component).display().to_string();
+            let edits = edits::of_manifest(&fresh, &live);
+            if is_other_kubeadm && !edits.flags.is_empty() {
+                found.obstacles.push(format!(
+                    "its kubeadm is not of the release that runs, so it is not known whether {} in {path} is an edit or an old default; install the kubeadm that goes with its control plane",
+                    some_of(&Vec::from_iter(&edits.flags), MOST_NAMES)
+                ));
             }
-            (_, None) => continue,
-            (_, Some(new)) => Manifest::parse(&new).ok_or_else(|| {
-                HostError::Refused(format!(
-                    "`kubeadm upgrade diff` shows no whole manifest for {path}"
-                ))
-            })?,
-        };
-        // As in kubeadm's patches, which leave out what the file has by itself.
-        let overlay = Overlay::wanted(confirmed, component, Some(&live));
-        let lost = lost(&live, &fresh.with(&overlay));
-        let returning = taken_out(&live.with(&overlay), &fresh);
-        if !returning.is_empty() {
-            problems.push(format!(
-                "the upgrade would bring back {}, which {path} lacks; put that into the file or, in an apply of its own, the spec, or take it out of the ConfigMap kubeadm-config",
-                returning.join(", ")
-            ));
+            found.obstacles.extend(obstacle(component, fresh, live));
+            found.files.push(EditedFile { path, target: component.name(), edits });
         }
-        if !lost.is_empty() {
-            problems.push(format!(
-                "the upgrade would drop {}, which only {path} has; put that in the ConfigMap kubeadm-config and every control plane's manifest, or move it from the file to the spec in an apply of its own",
-                lost.join(", ")
-            ));
+        Ok(found)
+    }
+
+    pub fn report(self, result: &mut CheckResult) {
+        result.problems.extend(self.obstacles);
+        for EditedFile { path, edits, .. } in &self.files {
+            if !edits.names().is_empty() {
+                let names = some_of(&edits.names(), MOST_NAMES);
+                result.notes.push(format!("the upgrade keeps the edits in {path}: {names}"));
+            }
         }
     }
-    Ok(problems)
-}
 
-/// Every node gets the cluster's kubelet config in place of its own.
-pub async fn lost_from_kubelet(candidate: &NodeConfig) -> Result<Vec<String>, HostError> {
-    let own = read_yaml(KUBELET_CONFIG)?;
-    let cluster = cluster_config::read("kubelet-config", "kubelet").await?;
-    let spec = candidate.kubelet.config.clone().into();
-    let has_resolved = Path::new(cluster_config::SYSTEMD_RESOLVER).exists();
-    let lost = cluster_config::kubelet_differences(&own, &cluster, &spec, true);
-    let mut returning = cluster_config::kubelet_differences(&cluster, &own, &spec, has_resolved);
-    returning.retain(|it| !lost.contains(it));
-    let mut problems = Vec::new();
-    if !lost.is_empty() {
-        problems.push(format!("the upgrade would reset {}, which only {KUBELET_CONFIG} has; put that in `kubelet.config`", lost.join(", ")));
-    }
-    if !returning.is_empty() {
-        problems.push(format!("the upgrade would bring back {}, which {KUBELET_CONFIG} lacks; give that the value that you want in `kubelet.config`", returning.join(", ")));
-    }
-    Ok(problems)
-}
-
-/// Names only, since a value may be a secret.
-fn lost(before: &Manifest, after: &Manifest) -> Vec<String> {
-    let own = after.overlay().flags;
-    let lost_flag = |(name, value): (&str, &str)| {
-        let values: Vec<_> =
-            flags(after.command()).filter(|it| it.0 == name).map(|it| it.1).collect();
-        let is_kept = if overlay::is_list(name) {
-            value
-                .split(',')
-                .all(|entry| values.iter().any(|it| it.split(',').any(|it| it == entry)))
-        } else {
-            // What the spec sets comes last, so the value before it does not count.
-            values.contains(&value) || flags(own.iter().map(String::as_str)).any(|it| it.0 == name)
+    /// Marks the upgrade as under way, and returns the patches by the names of their files.
+    pub fn begin(self) -> Result<Vec<(String, Value)>, HostError> {
+        if let Some(obstacle) = self.obstacles.into_iter().next() {
+            return Err(HostError::Refused(obstacle));
+        }
+        let kept = serde_json::to_vec(&self.fresh).unwrap_or_default();
+        durable::write(Path::new(UNDER_WAY), &kept, PRIVATE)?;
+        let named = |EditedFile { target, edits, .. }: EditedFile| {
+            edits.patches.into_iter().map(move |(ending, it)| (format!("{target}{ending}"), it))
         };
-        let part = if values.is_empty() { "" } else { "the value of " };
-        (!is_kept).then(|| format!("{part}--{name}"))
-    };
-    let mounts = before
-        .mounts()
-        .filter(|it| !after.has_mount(it) || after.host_path(it) != before.host_path(it));
-    let variables = before.variables().filter(|name| after.variables().all(|it| it != *name));
-    // What a site's own patches most often change.
-    let timings =
-        ["livenessProbe", "readinessProbe", "startupProbe"].into_iter().flat_map(|probe| {
-            ["failureThreshold", "initialDelaySeconds", "periodSeconds", "timeoutSeconds"]
-                .map(|it| format!("containers/0/{probe}/{it}"))
-        });
-    let fields = timings
-        .chain(["containers/0/resources", "containers/1", "initContainers"].map(String::from));
-    let differs = |field: &String| {
-        let [old, new] = [before, after].map(|it| it.0["spec"].pointer(&format!("/{field}")));
-        old.is_some() && old != new
-    };
-    (flags(before.command()).filter_map(lost_flag))
-        .chain(fields.filter(differs).map(|it| it.replace("containers/0/", "its ")))
-        .chain(mounts.map(|it| format!("the mount {it}")))
-        .chain(variables.map(|it| format!("the variable {it}")))
-        .collect()
+        Ok(self.files.into_iter().flat_map(named).collect())
+    }
 }
 
-/// The flags that kubeadm writes, and the file does not have.
-fn taken_out(live: &Manifest, fresh: &Manifest) -> Vec<String> {
-    let lacking =
-        flags(fresh.command()).filter(|(name, _)| flags(live.command()).all(|it| it.0 != *name));
-    lacking.map(|(name, _)| format!("--{name}")).collect()
+/// `None` unless an earlier try has replaced the kubeadm that goes with the manifests.
+async fn of_first_try() -> Result<Option<Fresh>, HostError> {
+    let Some(text) = durable::read(Path::new(UNDER_WAY))? else { return Ok(None) };
+    // The last release left the file empty, and began only where nothing was edited.
+    let kept: Fresh = serde_json::from_str(&text).unwrap_or_default();
+    Ok((kept.kubeadm != installed_kubeadm().await?).then_some(kept))
 }
 
-fn flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let flags = words.filter_map(|word| word.strip_prefix("--"));
-    flags.map(|flag| flag.split_once('=').unwrap_or((flag, "true")))
-}
-
-/// The new text of `path`; `None` if the diff has no part for it.
-fn new_side(diff: &str, path: &str) -> Option<String> {
-    let mut lines = diff.lines();
-    lines.find(|line| line.strip_prefix("--- ").is_some_and(|it| it.trim() == path))?;
-    let part = lines.skip(1).take_while(|line| !line.starts_with("--- "));
-    Some(part.filter_map(|line| line.strip_prefix([' ', '+'])).flat_map(|it| [it, "\n"]).collect())
+fn obstacle(component: Component, fresh: Manifest, live: Manifest) -> Option<String> {
+    let path = manifest::path(FOLDER, component);
+    let path = path.display();
+    let start =
+        |it: &Manifest| (it.container()["name"].clone(), it.command().next().map(String::from));
+    if start(&fresh) != start(&live) {
+        return Some(format!(
+            "{path} starts another program or container than kubeadm's; put that back for the upgrade"
+        ));
+    }
+    if component != Component::Etcd {
+        return None;
+    }
+    // etcd 3.6 refuses such a flag beside its new name, which kubeadm then writes.
+    let flags = fresh.command().filter_map(|it| it.strip_prefix("--")?.split_once('='));
+    let renamed = flags
+        .filter(|(name, _)| name.starts_with("experimental-"))
+        .find(|(name, value)| live.flag(name).is_some_and(|it| it != *value));
+    if let Some((name, value)) = renamed {
+        return Some(format!(
+            "kubeadm may give --{name} a new name; in {path}, set `--{name}={value}` for the upgrade"
+        ));
+    }
+    // kubeadm copies its own folder before it starts, and puts that copy back if etcd fails.
+    let [own, kubeadms] = [live, fresh].map(|it| Etcd(it).data_folder().unwrap_or_default());
+    (own != kubeadms).then(|| {
+        format!(
+            "its etcd keeps its data in {0}, and kubeadm would look in {1}; put `etcd: {{local: {{dataDir: {0}}}}}` in the ConfigMap kubeadm-config",
+            own.display(),
+            kubeadms.display()
+        )
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_the_new_side_of_the_named_file_counts() {
-        let diff = "--- /a\n+++ new manifest\n@@ -1,2 +1,2 @@\n both:\n-- old\n+- new\n\
-                    --- /b\n+++ new manifest\n@@ -0,0 +1 @@\n+other\n";
-        assert_eq!(new_side(diff, "/a").unwrap(), "both:\n- new\n");
-        assert_eq!(new_side(diff, "/b").unwrap(), "other\n");
-        assert_eq!(new_side(diff, "/c"), None);
+    fn etcd(command: &str, folder: &str) -> Manifest {
+        Manifest::parse(&format!(
+            "{{metadata: {{}}, spec: {{volumes: [{{name: d, hostPath: {{path: {folder}}}}}], containers: \
+             [{{command: [{command}, --data-dir=/d], volumeMounts: [{{name: d, mountPath: /d}}]}}]}}}}"
+        ))
+        .unwrap()
     }
 
     #[test]
-    fn an_edit_is_lost_unless_the_spec_has_it() {
-        let manifest = |container: &str| {
-            Manifest::parse(&format!("{{metadata: {{}}, spec: {{containers: [{container}], volumes: [{{name: m, hostPath: {{path: /m}}}}]}}}}"))
-                .unwrap()
+    fn only_what_no_patch_can_keep_is_an_obstacle() {
+        let obstacle_for = |command, folder| {
+            obstacle(
+                Component::Etcd,
+                etcd("etcd, --experimental-a=5s", "/d"),
+                etcd(command, folder),
+            )
         };
-        let fresh = manifest("{command: [a, --v=1, --on=true, '--authorization-mode=Node,RBAC']}");
-        let edited = manifest(
-            "{command: [a, --v=2, --on, --new=x, '--authorization-mode=Node,RBAC,Webhook'],
-              env: [{name: A, value: b}], volumeMounts: [{name: m, mountPath: /m}]}",
+        assert_eq!(obstacle_for("etcd, --experimental-a=5s, --experimental-b=1", "/d"), None);
+        assert!(
+            obstacle_for("etcd, --experimental-a=9s", "/d").unwrap().contains("experimental-a=5s")
         );
-        let lost_with = |tuning| lost(&edited, &fresh.with(&Overlay::of_api_server(tuning, None)));
-        assert_eq!(
-            lost_with("{args: {authorization-mode: ABAC}}"),
-            [
-                "the value of --v",
-                "--new",
-                "the value of --authorization-mode",
-                "the mount /m",
-                "the variable A"
-            ]
-        );
-        let all = "{args: {v: 3, new: x, authorization-mode: Webhook}, env: {A: b}, binds: /m}";
-        assert_eq!(lost_with(all), [""; 0]);
-        assert!(taken_out(&edited, &fresh).is_empty());
-        assert_eq!(taken_out(&fresh, &edited), ["--new"]);
-        let in_spec = fresh.with(&Overlay::of_api_server("{args: {new: y}}", None));
-        assert!(taken_out(&in_spec, &edited).is_empty());
-        assert_eq!(lost_with(&all.replace("/m", "'/other:/m'")), ["the mount /m"]);
+        assert!(obstacle_for("etcd", "/mnt/fast").unwrap().contains("dataDir: /mnt/fast"));
+        assert!(obstacle_for("nice, etcd", "/d").unwrap().contains("another program"));
     }
 }

@@ -3,28 +3,33 @@
 
 mod cluster_config;
 mod deprecated;
+mod edits;
+mod fresh;
 mod hand_edits;
 
 use std::path::Path;
 
 use async_trait::async_trait;
-use drover_proto::durable::{self, PRIVATE};
+use drover_proto::durable;
 use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release};
 
-use self::hand_edits::UNDER_WAY;
+use self::hand_edits::{HandEdits, UNDER_WAY};
 use super::part::{Applied, Check, Layer, Part};
 use crate::host::{Repairs, Transition};
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::command::{self, PATCHES};
+use crate::sys::kubeadm::command;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
 use crate::sys::kubeadm::snapshot_files;
 use crate::sys::kubernetes_programs::upgrade_asked_for;
 use crate::sys::systemd::Systemd;
 use crate::sys::{kubelet, kubernetes_programs, membership, program};
+
+/// Apart from the lasting ones, since an edit may be taken back later.
+const PATCHES: &str = "/run/drover/upgrade-patches";
 
 pub struct Upgrade(pub Systemd);
 
@@ -111,19 +116,13 @@ async fn check_versions(
                 check_snapshot(result);
                 result.notes.extend(deprecated::requested(running, wanted).await);
             }
-            let lost = async {
-                let mut lost = hand_edits::lost_from_kubelet(candidate).await?;
-                if of_plane.is_some_and(|it| it < wanted) {
-                    lost.extend(hand_edits::lost_in_upgrade(confirmed, found).await?);
-                }
-                Ok(lost)
-            };
-            result.problems.extend(lost.await.unwrap_or_else(|error: HostError| {
-                vec![format!(
-                    "it is not known whether the upgrade drops edits that were made by hand: {}",
+            match HandEdits::find(running).await {
+                Ok(edits) => edits.report(result),
+                Err(error) => result.problems.push(format!(
+                    "it is not known which edits the upgrade has to keep: {}",
                     error_chain(&error)
-                )]
-            }));
+                )),
+            }
         }
     } else if found != wanted && of_plane.is_some() && confirmed.kubernetes.is_none() {
         result
@@ -136,7 +135,7 @@ async fn check_versions(
 
 /// The snapshot comes after the drain, and must not be where the upgrade stops.
 fn check_snapshot(result: &mut CheckResult) {
-    match Etcd::find().transpose() {
+    match Etcd::unless_external().transpose() {
         Some(etcd) => {
             let outcome = etcd.and_then(|it| snapshot_files::check_can_take(&it));
             result.problems.extend(outcome.err().map(|it| error_chain(&it)));
@@ -172,7 +171,7 @@ async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), Ho
         return Ok(());
     };
     log::info!("upgrading to {release}");
-    durable::write(Path::new(UNDER_WAY), b"", PRIVATE)?;
+    let edits = HandEdits::find(running.as_ref()).await?.begin()?;
     let ignored = change.candidate.kubernetes.iter().flat_map(|it| &it.ignore_preflight_errors);
     let ignored: Vec<_> = ignored.cloned().collect();
     if Manifest::read(FOLDER, Component::Etcd)?.is_some() {
@@ -184,15 +183,15 @@ async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), Ho
         snapshot_files::take_once(&name).await?;
     }
     kubernetes_programs::upgrade_program(&change.candidate, "kubeadm", release).await?;
+    command::write_patches_to(PATCHES, &change.confirmed, edits)?;
     // `upgrade apply` may be run on each control plane, so none has to know whether it is the first.
     let version = format!("v{release}");
     match running {
         Some(_) => {
-            command::write_patches(&change.confirmed)?;
             let arguments = ["upgrade", "apply", &version, "--yes", "--patches", PATCHES];
             command::run(&arguments, &ignored).await?
         }
-        None => command::run(&["upgrade", "node"], &ignored).await?,
+        None => command::run(&["upgrade", "node", "--patches", PATCHES], &ignored).await?,
     }
     kubernetes_programs::upgrade_program(&change.candidate, "kubelet", release).await?;
     Ok(())

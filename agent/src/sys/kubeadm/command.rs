@@ -61,18 +61,30 @@ pub async fn run_with(
 
 /// With these, what kubeadm writes has the overlay from its first start.
 pub fn write_patches(config: &NodeConfig) -> Result<(), HostError> {
-    durable::create_private_folder(Path::new(PATCHES))?;
-    let mut written = Vec::new();
+    write_patches_to(PATCHES, config, Vec::new())
+}
+
+/// The folder then has those and `others`, which come with the names of their files, and nothing else.
+pub fn write_patches_to(
+    folder: &str,
+    config: &NodeConfig,
+    others: Vec<(String, Value)>,
+) -> Result<(), HostError> {
+    let mut patches = others;
     for component in Component::ALL {
         let base = Manifest::read(FOLDER, component)?.map(|it| it.base());
-        for (ending, patch) in Overlay::wanted(config, component, base.as_ref()).patches(component)
-        {
-            let path = Path::new(PATCHES).join(format!("{}{ending}", component.name()));
-            durable::write(&path, patch.to_string().as_bytes(), PRIVATE)?;
-            written.push(path);
-        }
+        let own = Overlay::wanted(config, component, base.as_ref()).patches(component);
+        let named = |(ending, patch)| (format!("{}{ending}", component.name()), patch);
+        patches.extend(own.into_iter().map(named));
     }
-    Ok(durable::keep_only(PATCHES, &written)?)
+    durable::create_private_folder(Path::new(folder))?;
+    let mut written = Vec::new();
+    for (name, patch) in patches {
+        let path = Path::new(folder).join(name);
+        durable::write(&path, patch.to_string().as_bytes(), PRIVATE)?;
+        written.push(path);
+    }
+    Ok(durable::keep_only(folder, &written)?)
 }
 
 pub fn ranges(all: &[impl ToString]) -> Option<String> {

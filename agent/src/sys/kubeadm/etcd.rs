@@ -25,8 +25,23 @@ impl Etcd {
         Ok(Manifest::read(FOLDER, Component::Etcd)?.or(stopped).map(Etcd))
     }
 
+    /// `None` only if the cluster's etcd is elsewhere, and not if this member's manifest was taken away.
+    pub fn unless_external() -> Result<Option<Etcd>, HostError> {
+        let found = Etcd::find()?;
+        let server = Manifest::read(FOLDER, Component::ApiServer)?;
+        let servers = server.as_ref().and_then(|it| it.flag("etcd-servers"));
+        let asks_this_node =
+            servers.is_none_or(|it| it.contains("//127.0.0.1:") || it.contains("//[::1]:"));
+        if found.is_none() && asks_this_node && Path::new(PKI).join("peer.crt").exists() {
+            return Err(HostError::Refused(format!(
+                "its etcd has no manifest; put {FOLDER}/etcd.yaml back"
+            )));
+        }
+        Ok(found)
+    }
+
     pub fn local() -> Result<Etcd, HostError> {
-        Etcd::find()?.ok_or(HostError::Refused("it runs no etcd of kubeadm's".into()))
+        Etcd::unless_external()?.ok_or(HostError::Refused("it runs no etcd of kubeadm's".into()))
     }
 
     pub fn flag(&self, name: &str) -> Result<&str, HostError> {

@@ -118,10 +118,6 @@ impl Manifest {
         )
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.each("env", "name")
-    }
-
     /// Where the kubelet, too, asks whether it is ready.
     pub fn health_url(&self) -> Option<String> {
         let container = self.container();

@@ -28,11 +28,6 @@ pub struct Overlay {
     renewal: u64,
 }
 
-/// Whether a later value adds to an earlier one.
-pub fn is_list(flag: &str) -> bool {
-    LISTS.iter().any(|it| it.0 == flag)
-}
-
 /// The kubelet would expand `$(NAME)`, and turn `$$` into `$`.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")

@@ -158,7 +158,12 @@ impl Coordinator {
             survey.plan.refusals.extend(no_proof.filter(|_| needs_pod && survey.plan.has_changes));
             survey.plan.refusals.extend(self.vault.refusals(fleet.secrets(), cluster));
             if survey.plan.has_changes {
-                crate::commands::plan::review::review(&fleet, cluster, &mut survey.plan);
+                crate::commands::plan::review::review(
+                    &fleet,
+                    cluster,
+                    survey.upgrades,
+                    &mut survey.plan,
+                );
                 survey.plan.refusals.extend(self.obstacle_to_uploads(&fleet, cluster));
             }
         }

@@ -13,7 +13,8 @@ use crate::state::node::Node;
 /// How many minor versions a kubelet may be behind the API server.
 pub const MAX_SKEW: u32 = 3;
 
-pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
+/// `upgrades` says whether any node has another version than the spec asks for.
+pub fn review(fleet: &Fleet, spec: &Cluster, upgrades: bool, plan: &mut v1::Plan) {
     let before = fleet.specs().get(&fleet.rollout().last_completed());
     let old = before.and_then(|it| it.kubernetes.as_ref());
     if let Some(section) = &spec.kubernetes {
@@ -32,7 +33,7 @@ pub fn review(fleet: &Fleet, spec: &Cluster, plan: &mut v1::Plan) {
             let step = format!(
                 "upgrade to {version}, after a snapshot on each control plane that runs etcd; a failure pauses it"
             );
-            plan.steps.extend(plan.nodes.iter().any(|it| it.disruption == "drain").then_some(step));
+            plan.steps.extend(upgrades.then_some(step));
         }
         if section.encryption_key != old.and_then(|it| it.encryption_key) {
             plan.refusals.extend(fleet.obstacle_to_encryption(is_managed));

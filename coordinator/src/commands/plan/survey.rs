@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_engine::message::Version;
 use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
-use drover_spec::{ChosenDisk, Digest, Gate, Pool};
+use drover_spec::{ChosenDisk, Digest, Gate, Pool, Rule};
 
 use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial};
 use super::intent::Intent;
@@ -21,6 +21,7 @@ pub struct Survey {
     /// For each of the plan's nodes, the pods that its drain would evict.
     pub evictions: Vec<Pods>,
     pub needs_proof_pod: bool,
+    pub upgrades: bool,
     /// Nodes that start to follow the spec with this revision.
     pub adopted: HashSet<String>,
     /// The nodes of pools that are left out, with what they keep where that is not what the spec says.
@@ -100,6 +101,7 @@ pub(super) fn take(
             .map(|why| format!("DaemonSets are not considered: {why}")),
     );
     let needs_proof_pod = rows.iter().any(|row| row.impact.proof.needs_pod());
+    let upgrades = rows.iter().any(|row| row.impact.rules.contains(&Rule::Upgrade));
     let (nodes, evictions) = rows.into_iter().map(|row| (row.node, row.evictions)).unzip();
     plan.nodes = nodes;
     let left_out = aims.iter().filter(|aim| !intent.reaches(aim.at.map(|it| it.pool)));
@@ -108,7 +110,15 @@ pub(super) fn take(
     if intent.ignores_windows() {
         plan.warnings.push("with --now, it does not wait for a rollout window".into());
     }
-    Survey { plan, evictions, needs_proof_pod, adopted, left_out, disks: disks_after(fleet, &aims) }
+    Survey {
+        plan,
+        evictions,
+        needs_proof_pod,
+        upgrades,
+        adopted,
+        left_out,
+        disks: disks_after(fleet, &aims),
+    }
 }
 
 fn digest(intent: &Intent, plan: &v1::Plan, rows: &[Row]) -> Digest {

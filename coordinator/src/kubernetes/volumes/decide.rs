@@ -9,7 +9,7 @@ use std::sync::Arc;
 use drover_proto::v1::{self, OfferedVolume};
 use drover_spec::{Digest, NodeConfig, Publication, overlap, touches_the_system};
 
-use super::{Phase, RELEASED, Volume};
+use super::{Phase, Volume};
 
 pub struct Situation<'a> {
     pub node: &'a str,
@@ -26,12 +26,33 @@ pub struct Situation<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub view: v1::Volume,
+    pub phase: Listed,
     pub key: String,
     pub offered: bool,
     /// Why its files are not its alone.
     pub obstacle: Option<String>,
     pub object: Option<Arc<Volume>>,
     pub due: Option<Action>,
+}
+
+/// How `drover volumes` shows one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    Available,
+    Bound,
+    Released,
+    Withheld,
+}
+
+impl Listed {
+    fn as_str(self) -> &'static str {
+        match self {
+            Listed::Available => "available",
+            Listed::Bound => "bound",
+            Listed::Released => "released",
+            Listed::Withheld => "withheld",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,9 +184,9 @@ fn of_existing(
         _ => "",
     };
     let phase = match volume.phase {
-        Phase::Available => "available",
-        Phase::Bound(_) => "bound",
-        Phase::Released(_) => RELEASED,
+        Phase::Available => Listed::Available,
+        Phase::Bound(_) => Listed::Bound,
+        Phase::Released(_) => Listed::Released,
     };
     let view = v1::Volume {
         name: volume.name.clone(),
@@ -173,12 +194,13 @@ fn of_existing(
         path: volume.path.clone(),
         storage_class: volume.storage_class.clone(),
         capacity_bytes: capacity,
-        phase: phase.to_owned(),
+        phase: phase.as_str().to_owned(),
         claim: volume.phase.claim().unwrap_or_default().to_owned(),
         message: message.to_owned(),
     };
     Row {
         view,
+        phase,
         key: volume.key.clone(),
         offered: offer.is_some(),
         obstacle,
@@ -188,7 +210,6 @@ fn of_existing(
 }
 
 const KEPT: &str = "it keeps its data until `drover volume recycle`";
-pub const WITHHELD: &str = "withheld";
 
 fn of_offer(
     situation: &Situation<'_>,
@@ -215,13 +236,13 @@ fn of_offer(
                 Some(Phase::Bound(writer)) => record(writer),
                 _ => None,
             };
-            (WITHHELD, why.clone(), due)
+            (Listed::Withheld, why.clone(), due)
         }
-        (None, Some(claim)) => (RELEASED, KEPT.to_owned(), record(claim)),
+        (None, Some(claim)) => (Listed::Released, KEPT.to_owned(), record(claim)),
         _ if offer.holds_files && !how.may_hold_files => {
-            (WITHHELD, "it holds files; add `adopt: true` to publish them".to_owned(), None)
+            (Listed::Withheld, "it holds files; add `adopt: true` to publish them".to_owned(), None)
         }
-        _ => (WITHHELD, "it is being published".to_owned(), Some(Action::Create)),
+        _ => (Listed::Withheld, "it is being published".to_owned(), Some(Action::Create)),
     };
     let view = v1::Volume {
         name: name.to_owned(),
@@ -229,11 +250,11 @@ fn of_offer(
         path: offer.path.clone(),
         storage_class: how.storage_class.to_owned(),
         capacity_bytes: offer.capacity_bytes,
-        phase: phase.to_owned(),
-        claim: claim.filter(|_| phase == RELEASED).cloned().unwrap_or_default(),
+        phase: phase.as_str().to_owned(),
+        claim: claim.filter(|_| phase == Listed::Released).cloned().unwrap_or_default(),
         message,
     };
-    Row { view, key: key.to_owned(), offered: true, obstacle, object: None, due }
+    Row { view, phase, key: key.to_owned(), offered: true, obstacle, object: None, due }
 }
 
 #[cfg(test)]

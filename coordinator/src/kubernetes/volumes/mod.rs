@@ -18,7 +18,6 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const NODE_ANNOTATION: &str = "drover/node";
 pub const KEY_ANNOTATION: &str = "drover/volume";
 pub const NOT_LISTED_YET: &str = "PersistentVolumes have not been listed yet";
-pub const RELEASED: &str = "released";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {

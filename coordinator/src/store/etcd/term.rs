@@ -29,7 +29,7 @@ pub struct Term {
     sure_until: watch::Sender<Instant>,
     /// How many writes this term has made. Holding it is the right to make the next.
     pub steps: Mutex<u64>,
-    _upkeep: JoinSet<()>,
+    _tasks: JoinSet<()>,
 }
 
 pub async fn campaign(etcd: &Etcd, own_address: &str) -> Result<Campaign, StoreError> {
@@ -57,19 +57,13 @@ pub async fn campaign(etcd: &Etcd, own_address: &str) -> Result<Campaign, StoreE
     };
     let Some(fence) = fence else { return Ok(Campaign::Lost(String::new())) };
     let (sure_until, _) = watch::channel(asked + SURE_FOR);
-    let mut upkeep = JoinSet::new();
-    upkeep.spawn(renew(etcd.clone(), lease, sure_until.clone()));
+    let mut tasks = JoinSet::new();
+    tasks.spawn(renew(etcd.clone(), lease, sure_until.clone()));
     if !etcd.compaction.is_zero() {
-        upkeep.spawn(compact(etcd.clone(), fence));
+        tasks.spawn(compact(etcd.clone(), fence));
     }
-    let term = Term {
-        etcd: etcd.clone(),
-        lease,
-        fence,
-        sure_until,
-        steps: Mutex::new(0),
-        _upkeep: upkeep,
-    };
+    let term =
+        Term { etcd: etcd.clone(), lease, fence, sure_until, steps: Mutex::new(0), _tasks: tasks };
     term.finish_journal().await?;
     Ok(Campaign::Won(Arc::new(term)))
 }

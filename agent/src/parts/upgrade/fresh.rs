@@ -1,0 +1,84 @@
+//! The manifests as kubeadm would write them here, had nobody edited them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_spec::kubernetes::{Component, Release};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::cluster_config;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command;
+use crate::sys::kubeadm::manifest::Manifest;
+use crate::sys::program::{self, RUN};
+
+/// kubeadm's upgrade, too, takes the node's address from here.
+const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fresh {
+    /// The one that wrote them.
+    pub kubeadm: Option<Release>,
+    /// By component.
+    manifests: BTreeMap<String, Value>,
+}
+
+impl Fresh {
+    /// `None` for one that kubeadm leaves alone, such as an external etcd.
+    pub fn of(&self, component: Component) -> Option<Manifest> {
+        self.manifests.get(component.name()).cloned().map(Manifest)
+    }
+
+    /// By a dry run of the installed kubeadm, for the release that `server` runs.
+    pub async fn write(server: &Manifest) -> Result<Fresh, HostError> {
+        let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+        cluster["kubernetesVersion"] = json!(server.release().map(|it| format!("v{it}")));
+        let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
+        let endpoint: SocketAddr = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
+            HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
+        })?;
+        let init = json!({
+            "apiVersion": cluster["apiVersion"],
+            "kind": "InitConfiguration",
+            "localAPIEndpoint": {"advertiseAddress": endpoint.ip(), "bindPort": endpoint.port()},
+            // Neither matters here, and kubeadm might fail to guess them.
+            "nodeRegistration": {"name": "node", "criSocket": "unix:///run/none.sock"},
+        });
+        durable::create_private_folder(Path::new(RUN))?;
+        let scratch = tempfile::tempdir_in(RUN).map_err(FileError::on("write", RUN.as_ref()))?;
+        let config = scratch.path().join("config");
+        durable::write(&config, format!("{init}\n---\n{cluster}\n").as_bytes(), PRIVATE)?;
+        for phase in [["control-plane", "all"], ["etcd", "local"]] {
+            let mut kubeadm = Command::new("kubeadm");
+            kubeadm.args(["init", "phase"]).args(phase).args(["--dry-run", "--config"]);
+            kubeadm.arg(&config).env("KUBEADM_INIT_DRYRUN_DIR", scratch.path());
+            let ran = program::output(&mut kubeadm).await?;
+            if !ran.status.success() {
+                return Err(command::failure("init --dry-run", &ran));
+            }
+        }
+        let mut fresh = Fresh { kubeadm: installed_kubeadm().await?, ..Fresh::default() };
+        // Some releases write into the folder, and some into one of their own below it.
+        let below = durable::children(scratch.path()).filter(|it| it.is_dir());
+        for folder in below.chain([scratch.path().to_owned()]) {
+            for component in Component::ALL {
+                let written = Manifest::read(&folder.to_string_lossy(), component)?;
+                fresh.manifests.extend(written.map(|it| (component.name().into(), it.0)));
+            }
+        }
+        match fresh.of(Component::ApiServer) {
+            Some(_) => Ok(fresh),
+            None => Err(HostError::Refused("`kubeadm init --dry-run` wrote no manifests".into())),
+        }
+    }
+}
+
+pub async fn installed_kubeadm() -> Result<Option<Release>, HostError> {
+    let said =
+        program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
+    Ok(Release::parse(said.trim()))
+}
