@@ -106,8 +106,8 @@ impl<H: Host> Daemon<H> {
                     None,
                 )
                 .await;
-            (daemon.trial.enrollment, daemon.trial.ledger.generation) =
-                (identity.enrollment(), identity.generation);
+            daemon.trial.enrollment = identity.enrollment();
+            daemon.trial.ledger.generation = identity.generation;
             daemon.store.save_trial(&daemon.trial)?;
         }
         daemon.observe().await;
@@ -136,7 +136,8 @@ impl<H: Host> Daemon<H> {
                 .map(|attempt| attempt.deadline.since(self.host.uptime()));
             let may_start =
                 self.work.is_empty() && !matches!(self.trial.ledger.phase, Phase::Verified { .. });
-            let (mut order, mut ended) = (None, None);
+            let mut order = None;
+            let mut ended = None;
             tokio::select! {
                 Some(message) = self.orders.recv() => order = Some(message),
                 Some(result) = self.work.join_next() => {
@@ -348,7 +349,8 @@ impl<H: Host> Daemon<H> {
             }
             Ended::Finished => {
                 log::info!("the revert is finished");
-                (self.trial.unfinished, self.next_work) = (None, Instant::now());
+                self.trial.unfinished = None;
+                self.next_work = Instant::now();
                 self.trouble.clear();
                 if let Err(error) = self.store.save_trial_in_time(&self.trial).await {
                     self.set_trouble(error_chain(&error));

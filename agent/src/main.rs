@@ -136,7 +136,8 @@ async fn end_trial(store: StateFolder) -> Outcome {
     if store.trial()?.is_none_or(|it| it.ledger.is_settled()) {
         return Ok(());
     }
-    let (identity, _lock) = (store.identity()?, store.lock()?);
+    let identity = store.identity()?;
+    let _lock = store.lock()?;
     let host = Arc::new(Guarded::new(Arc::new(connect(&store).await?)));
     let (daemon, _link) = Daemon::start(host, store, &identity).await?;
     daemon

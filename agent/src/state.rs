@@ -241,7 +241,8 @@ impl StateFolder {
 
     /// Gives up on a filesystem that hangs. A write that lands late is never overtaken by a newer one.
     pub async fn save_trial_in_time(&self, trial: &Trial) -> Result<(), StateError> {
-        let (store, trial) = (self.clone(), trial.clone());
+        let store = self.clone();
+        let trial = trial.clone();
         let save = async {
             let turn = self.writing.clone().lock_owned().await;
             tokio::task::spawn_blocking(move || (store.save_trial(&trial), turn).0).await.ok()

@@ -107,7 +107,8 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     };
     let local = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string();
     let server = explicit.as_ref().unwrap_or(&local);
-    let (mut authority, admin_file) = (process.authority.subscribe(), folder.join(ADMIN_FILE));
+    let mut authority = process.authority.subscribe();
+    let admin_file = folder.join(ADMIN_FILE);
     let serving = async {
         drop(authority.changed().await);
         admin_file::write_admin_file(&admin_file, &authority.borrow(), server)?;
@@ -160,7 +161,8 @@ async fn signalled(kind: SignalKind) {
 
 impl Process {
     async fn serve_api(&self, socket: tokio::net::TcpListener) -> Result<(), Error> {
-        let (api, authority) = (Api(self.leadership.subscribe()), self.authority.subscribe());
+        let api = Api(self.leadership.subscribe());
+        let authority = self.authority.subscribe();
         let recorder = api.clone();
         let guard =
             move |inner| Guard { inner, authority: authority.clone(), api: recorder.clone() };
@@ -214,7 +216,8 @@ impl Process {
 
     /// Does a standby's work, and says why this coordinator is one. `None` if it may campaign.
     async fn stand_by(&self) -> Result<Option<String>, Error> {
-        let (backend, leader) = (&*self.backend, self.backend.leader().await?);
+        let backend = &*self.backend;
+        let leader = self.backend.leader().await?;
         self.leadership.send_replace(Leadership::Elsewhere(leader.clone().unwrap_or_default()));
         let Some((_, stored)) = peek::<Trust>(backend, AUTHORITY).await?.next() else {
             return Ok(None);

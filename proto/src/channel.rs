@@ -52,10 +52,8 @@ impl Patience {
 
 pub async fn dial(credentials: &Credentials, patience: Patience) -> Result<Channel, DialError> {
     let unusable = |error: CredentialError| DialError::Credentials(error.to_string());
-    let (pins, certificate) = (
-        digests_of(&credentials.ca).map_err(unusable)?,
-        der_of(&credentials.certificate).map_err(unusable)?,
-    );
+    let pins = digests_of(&credentials.ca).map_err(unusable)?;
+    let certificate = der_of(&credentials.certificate).map_err(unusable)?;
     let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes());
     let key = key.map_err(|_| DialError::Credentials("the private key cannot be read".into()))?;
     Dialler { pins, identity: Some((certificate, key)), patience }

@@ -50,7 +50,8 @@ impl v1::Report {
         let kubelet = match &from.kubelet {
             Kubelet::Dormant => report::Kubelet::Dormant,
             Kubelet::Running { invocation, started } => {
-                (wire.kubelet_invocation, wire.kubelet_started) = (invocation.clone(), started.0);
+                wire.kubelet_invocation = invocation.clone();
+                wire.kubelet_started = started.0;
                 report::Kubelet::Running
             }
             Kubelet::Stopped => report::Kubelet::Stopped,
@@ -96,7 +97,8 @@ impl TryFrom<&v1::Report> for Report {
             report::Kubelet::Crashed => Kubelet::Crashed { error: one_line(&wire.kubelet_error) },
             report::Kubelet::Unspecified => return Err(BadMessage("kubelet state")),
         };
-        let (generation, boot) = (Generation(wire.generation), one_line(&wire.boot));
+        let generation = Generation(wire.generation);
+        let boot = one_line(&wire.boot);
         Ok(Report { generation, progress, boot, kubelet, needs_restart: wire.needs_restart })
     }
 }

@@ -35,7 +35,8 @@ impl Finding {
 
 /// How far another clock is off, if that matters. It was read between `asked` and `answered`.
 pub fn clock_offset(asked: Time, theirs: Time, answered: Time) -> Option<String> {
-    let (ahead, behind) = (theirs.since(answered), asked.since(theirs));
+    let ahead = theirs.since(answered);
+    let behind = asked.since(theirs);
     let (offset, way) = if ahead > behind { (ahead, "ahead") } else { (behind, "behind") };
     let whole = humantime::format_duration(Duration::from_secs(offset.as_secs()));
     (offset > CLOCK_TOLERANCE).then(|| format!("{whole} {way}"))

@@ -78,7 +78,8 @@ impl Host for Guarded {
     }
 
     async fn kubelet(&self, settings: &NodeConfig) -> Result<KubeletView, HostError> {
-        let (linux, settings) = (self.linux.clone(), settings.clone());
+        let linux = self.linux.clone();
+        let settings = settings.clone();
         let work = async move { linux.kubelet(&settings).await };
         thread::within("a look at the kubelet", LOOK_PATIENCE, work).await
     }
@@ -90,8 +91,9 @@ impl Host for Guarded {
     async fn check(&self, confirmed: &NodeConfig, candidate: &NodeConfig) -> CheckResult {
         self.idle_repairs.store(0, Ordering::Relaxed);
         let what = format!("the check of the settings {}", candidate.digest().short());
-        let (linux, confirmed, candidate) =
-            (self.linux.clone(), confirmed.clone(), candidate.clone());
+        let linux = self.linux.clone();
+        let confirmed = confirmed.clone();
+        let candidate = candidate.clone();
         let work = async move {
             own_code::expect_work();
             Ok(linux.check(&confirmed, &candidate).await)
@@ -103,7 +105,8 @@ impl Host for Guarded {
 
     async fn apply(&self, change: &Transition) -> Result<String, HostError> {
         let held = (self.turn().await, self.applying.clone());
-        let (linux, change) = (self.linux.clone(), change.clone());
+        let linux = self.linux.clone();
+        let change = change.clone();
         thread::run(async move {
             let _held = held;
             linux.apply(&change).await
@@ -112,7 +115,9 @@ impl Host for Guarded {
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
-        let (turn, linux, change) = (self.turn().await, self.linux.clone(), change.clone());
+        let turn = self.turn().await;
+        let linux = self.linux.clone();
+        let change = change.clone();
         thread::run(async move {
             let _turn = turn;
             linux.commit(&change).await
@@ -121,7 +126,9 @@ impl Host for Guarded {
     }
 
     async fn revert(&self, change: &Transition) -> Result<(), HostError> {
-        let (turn, linux, change) = (self.turn().await, self.linux.clone(), change.clone());
+        let turn = self.turn().await;
+        let linux = self.linux.clone();
+        let change = change.clone();
         // It may still write the candidate when it wakes, so the revert has to be made again after it.
         let apply_hangs = turn.is_none() && Arc::strong_count(&self.applying) > 1;
         let work = async move {
@@ -136,7 +143,8 @@ impl Host for Guarded {
         // The first repair follows a change at once, and the next change may be close behind.
         let has_become_idle = self.idle_repairs.fetch_add(1, Ordering::Relaxed) == 1;
         let turn = self.turn().await.ok_or(HostError::Hangs("an earlier step".into()))?;
-        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let linux = self.linux.clone();
+        let confirmed = confirmed.clone();
         thread::run(async move {
             let _turn = turn;
             let repairs = linux.repair(&confirmed).await;
@@ -149,7 +157,8 @@ impl Host for Guarded {
     }
 
     async fn rivals(&self, confirmed: &NodeConfig) -> Result<Vec<Rival>, HostError> {
-        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let linux = self.linux.clone();
+        let confirmed = confirmed.clone();
         let work = async move { linux.rivals(&confirmed).await };
         thread::within("a look at the settings in force", CHECK_PATIENCE, work).await
     }
@@ -167,7 +176,8 @@ impl Host for Guarded {
             // It touches no file, and must never be left out.
             return self.linux.receive(message).await;
         }
-        let (linux, message) = (self.linux.clone(), message.clone());
+        let linux = self.linux.clone();
+        let message = message.clone();
         let work = async move {
             linux.receive(&message).await;
             Ok(())
@@ -177,13 +187,15 @@ impl Host for Guarded {
     }
 
     async fn storage(&self, confirmed: &NodeConfig) -> Option<StorageReport> {
-        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let linux = self.linux.clone();
+        let confirmed = confirmed.clone();
         let work = async move { Ok(linux.storage(&confirmed).await) };
         thread::within("a look at the volumes", LOOK_PATIENCE, work).await.ok().flatten()
     }
 
     async fn errand(&self, confirmed: &NodeConfig, task: Task) -> Result<ErrandResult, String> {
-        let (linux, confirmed) = (self.linux.clone(), confirmed.clone());
+        let linux = self.linux.clone();
+        let confirmed = confirmed.clone();
         let work = thread::run(async move { linux.errand(&confirmed, task).await });
         work.await.map_err(|error| error_chain(&error))?
     }

@@ -131,7 +131,8 @@ async fn as_user<T: Send + 'static>(
     name: &str,
     work: impl FnOnce(&User) -> Result<T, FileError> + Send + 'static,
 ) -> Result<Option<T>, HostError> {
-    let (home, name) = (PathBuf::from(format!("~{name}/.ssh")), name.to_owned());
+    let home = PathBuf::from(format!("~{name}/.ssh"));
+    let name = name.to_owned();
     let run = move || {
         let Some(user) = account(&name) else { return Ok(None) };
         setfsgid(user.gid);

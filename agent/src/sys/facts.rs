@@ -97,8 +97,8 @@ pub fn disks() -> Vec<Disk> {
     let mut disks: Vec<_> = (fs::read_dir("/sys/block").into_iter().flatten().flatten())
         .filter(|entry| Path::new("/dev").join(entry.file_name()).exists())
         .map(|entry| {
-            let (name, found) =
-                (entry.file_name().to_string_lossy().into_owned(), hardware(&entry.path()));
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let found = hardware(&entry.path());
             let unique = unique_of(&name, &found);
             let Hardware { serial, wwid, model, rotational, size } = found;
             Disk { name, size_bytes: size, model, serial, wwid, rotational, unique }

@@ -44,7 +44,8 @@ pub fn files<E>(
     unproxied: &[String],
     secret: ReadSecret<E>,
 ) -> Result<Files, E> {
-    let (mut files, mut logins) = (Files::new(), Map::new());
+    let mut files = Files::new();
+    let mut logins = Map::new();
     let mut add =
         |path: &Path, content: Vec<u8>, mode| drop(files.insert(path.to_owned(), (content, mode)));
     for setting in &config.host {
@@ -127,7 +128,8 @@ pub fn preview(from: &NodeConfig, to: &NodeConfig) -> Preview {
     if from.has_same_host(to) {
         return Preview::default();
     }
-    let (old, new) = (outline(from), outline(to));
+    let old = outline(from);
+    let new = outline(to);
     let is_secret = |path: &Path| {
         to.host.iter().any(|it| matches!(it, HostSetting::File(File { path: own, content: Content::Secret(_), .. }) if path == Path::new(own)))
     };

@@ -41,7 +41,8 @@ pub async fn install(
     }
     let still = lacking(release).await;
     if !still.is_empty() {
-        let (still, minor) = (still.join(" and "), release.series());
+        let still = still.join(" and ");
+        let minor = release.series();
         return Err(HostError::Refused(format!(
             "what was installed has no {still} for Kubernetes {minor}"
         )));

@@ -104,7 +104,8 @@ async fn with_source_of(
 /// For one install only, and not beside the machine's own entry for the same repository: apt reads no
 /// source at all while two entries name different keys for one.
 async fn add_apt_source(tools: &Tools, release: Release) -> Result<(), HostError> {
-    let (repository, key) = (repository(release, "deb"), Path::new(APT_KEY));
+    let repository = repository(release, "deb");
+    let key = Path::new(APT_KEY);
     let mut sources = Command::new("apt-get");
     sources.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
     let sources = program::stdout(&mut sources).await?;

@@ -40,7 +40,8 @@ pub async fn work(command: &mut Command) -> Result<(), HostError> {
 /// end even if the trial is called off or the agent restarts, and the next such program waits for that.
 pub async fn lasting_output(command: &Command) -> Result<Output, HostError> {
     durable::create_private_folder(Path::new(RUN))?;
-    let (given, mut scope) = (command.as_std(), Command::new("systemd-run"));
+    let given = command.as_std();
+    let mut scope = Command::new("systemd-run");
     scope.args(["--scope", "--quiet", "--collect", "--", "flock", "--close", LASTING]);
     scope.arg(given.get_program()).args(given.get_args());
     scope.envs(given.get_envs().filter_map(|(name, value)| Some((name, value?))));

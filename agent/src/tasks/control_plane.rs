@@ -88,7 +88,8 @@ pub async fn found(
         "proxy": {"disabled": plane.without_kube_proxy},
         "dns": {"disabled": plane.without_core_dns},
     });
-    let (documents, ignored) = ([init, cluster], &order.ignore_preflight_errors);
+    let documents = [init, cluster];
+    let ignored = &order.ignore_preflight_errors;
     attempt::make(async {
         vip::ensure(systemd, config).await?;
         run_with(&["init", "--skip-token-print"], &documents, ignored).await

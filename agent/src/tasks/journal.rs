@@ -19,7 +19,8 @@ pub async fn read(query: &JournalQuery) -> Result<Vec<String>, HostError> {
     command.args(query.within_seconds.map(|it| format!("--since=-{it}s")));
     let output = program::output(&mut command).await?;
     program::succeeded(&command, &output)?;
-    let (mut lines, mut bytes) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut bytes = 0;
     // The later lines of one entry are indented, and keep their order.
     let mut entry_begins = 0;
     for line in String::from_utf8_lossy(&output.stdout).lines().map(one_line) {

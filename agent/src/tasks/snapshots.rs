@@ -21,13 +21,15 @@ async fn download(bucket: &S3, keys: Keys, name: &str, to: &Path) -> Result<(), 
     if object.is_some_and(Object::is_plain) {
         return bucket.get(name, object, to).await;
     }
-    let (sealed, plain) = (scratch()?, to.to_owned());
+    let sealed = scratch()?;
+    let plain = to.to_owned();
     bucket.get(name, object, &sealed).await?;
     on_file("decrypt", to, move || keys.decrypt(&sealed, &plain)).await
 }
 
 async fn upload(bucket: &S3, keys: Keys, name: &str) -> Result<(), HostError> {
-    let (plain, sealed) = (path(name)?, scratch()?);
+    let plain = path(name)?;
+    let sealed = scratch()?;
     let target = sealed.to_path_buf();
     let sum = on_file("encrypt", &path(name)?, move || keys.encrypt(&plain, &target)).await?;
     bucket.put(name, &sealed, &sum).await

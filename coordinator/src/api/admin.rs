@@ -280,12 +280,14 @@ impl admin_server::Admin for Api {
     }
 
     async fn rotate_ca(&self, request: Request<v1::CaRequest>) -> Reply<v1::Done> {
-        let (holder, request) = (caller(&request)?, request.into_inner());
+        let holder = caller(&request)?;
+        let request = request.into_inner();
         self.change(|it| async move { it.rotate_ca(&holder, request.force).await.map(done) }).await
     }
 
     async fn retire_ca(&self, request: Request<v1::CaRequest>) -> Reply<v1::Done> {
-        let (holder, request) = (caller(&request)?, request.into_inner());
+        let holder = caller(&request)?;
+        let request = request.into_inner();
         self.change(|it| async move { it.retire_ca(&holder, request.force).await.map(done) }).await
     }
 
@@ -387,7 +389,8 @@ async fn watch(
     updates: mpsc::Sender<Result<v1::Update, Status>>,
 ) {
     let mut ticked = coordinator.ticked.subscribe();
-    let (mut after, mut sent) = (request.after, None);
+    let mut after = request.after;
+    let mut sent = None;
     loop {
         // Not `read`: between two commits of a pass, a rollout can look complete while its add-ons are still to start.
         let fleet = coordinator.fleet.lock().await;

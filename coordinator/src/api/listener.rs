@@ -66,8 +66,8 @@ pub fn accept(
                     continue;
                 }
             };
-            let (acceptor, accepted) =
-                (TlsAcceptor::from(authority.borrow().tls.clone()), accepted.clone());
+            let acceptor = TlsAcceptor::from(authority.borrow().tls.clone());
+            let accepted = accepted.clone();
             tokio::spawn(async move {
                 match timeout(HANDSHAKE_TIMEOUT, handshake(&acceptor, stream)).await {
                     Ok(Ok(stream)) => drop(accepted.send(Ok(stream)).await),

@@ -73,7 +73,8 @@ async fn readiness(State(api): State<Api>) -> (StatusCode, &'static str) {
 }
 
 async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, StatusCode> {
-    let (mut page, leader) = (Page(Registry::with_prefix("drover")), api.leader().ok());
+    let mut page = Page(Registry::with_prefix("drover"));
+    let leader = api.leader().ok();
     page.series("version", "The coordinator's version", [(vec![("version", VERSION.into())], 1)]);
     page.one("leader", "Whether this coordinator leads", Some(leader.is_some().into()));
     if let Some(coordinator) = leader {
@@ -110,7 +111,8 @@ impl Page {
     }
 
     fn rollout(&mut self, fleet: &Fleet) {
-        let (rollout, state) = (fleet.rollout(), RolloutPhase::of(fleet.rollout()));
+        let rollout = fleet.rollout();
+        let state = RolloutPhase::of(fleet.rollout());
         self.one("revision", "The newest revision", rollout.revision.try_into().ok());
         let states = PHASES_OF_A_ROLLOUT.map(|it| {
             (vec![("state", it.as_str().into())], (it == state && rollout.revision > 0).into())

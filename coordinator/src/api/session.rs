@@ -121,7 +121,8 @@ async fn refuse_clone(
     if !is_clone {
         return Ok(());
     }
-    let (name, at) = (&holder.name, facts.addresses.first().map_or("", String::as_str));
+    let name = &holder.name;
+    let at = facts.addresses.first().map_or("", String::as_str);
     let message = format!(
         "another machine ({} {at}) has the key of {name} and is refused; on it, run `drover-agent join` with a new token, \
          and keep /var/lib/drover-agent out of images",

@@ -38,7 +38,8 @@ impl Agents {
 
     /// Never empty.
     pub async fn current(&self) -> Result<&[AgentFile], Error> {
-        let (source, kept) = (self.source.clone(), self.kept.clone());
+        let source = self.source.clone();
+        let kept = self.kept.clone();
         let stock = || async { tokio::task::spawn_blocking(move || stock(source, &kept)).await? };
         Ok(self.current.get_or_try_init(stock).await?)
     }

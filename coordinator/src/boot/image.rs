@@ -49,8 +49,8 @@ impl Image {
 
     /// Puts `disk` into its config. Returns the disks that it erases, as far as Drover can read that.
     pub fn aim_at(&mut self, node: &str, disk: Option<&str>) -> Result<Vec<String>, Error> {
-        let (name, config) =
-            (&self.name, self.autoinstall.take().map(|it| Value::from(it).to_string()));
+        let name = &self.name;
+        let config = self.autoinstall.take().map(|it| Value::from(it).to_string());
         if disk.is_none() && config.iter().chain([&self.arguments]).any(|it| it.contains(DISK)) {
             return Err(Error::Refused(format!(
                 "the image {name} needs the disk to erase; give {node} an `installDisk` in the spec, or pass --disk"

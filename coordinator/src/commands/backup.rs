@@ -51,8 +51,8 @@ pub(crate) async fn take(coordinator: &Coordinator, actor: &str) -> Result<Vec<u
     if let Err(error) = fleet.commit(batch).await {
         log::warn!("cannot record that {actor} took a backup: {error}");
     }
-    let (entries, trust) =
-        (coordinator.store.read("").await?, json!(coordinator.authority().trust));
+    let entries = coordinator.store.read("").await?;
+    let trust = json!(coordinator.authority().trust);
     if !coordinator.is_leading() {
         return Err(Error::NotLeading);
     }
@@ -84,10 +84,8 @@ pub(crate) async fn confirm(coordinator: &Coordinator, digest: &[u8]) -> Result<
 impl Backup {
     pub fn read(file: &[u8]) -> Result<Backup, Error> {
         let mut parts = file.splitn(2, |&byte| byte == b'\n');
-        let (header, body) = (
-            String::from_utf8_lossy(parts.next().unwrap_or_default()),
-            parts.next().unwrap_or_default(),
-        );
+        let header = String::from_utf8_lossy(parts.next().unwrap_or_default());
+        let body = parts.next().unwrap_or_default();
         let damaged = || {
             Error::Invalid(
                 "the backup is damaged or cut short, as its checksum shows; use another copy"
@@ -148,7 +146,8 @@ impl Backup {
         if !store.read(META).await?.is_empty() {
             return Err(used());
         }
-        let (vault, lacks_key) = (Vault::in_folder(folder), self.lacks_key());
+        let vault = Vault::in_folder(folder);
+        let lacks_key = self.lacks_key();
         self.0.remove(KEY_FILE).map_or(Ok(()), |key| vault.import(&key))?;
         let (trust, mut restored) = self.shut_everyone_out()?;
         restored.lacks_key = lacks_key && !vault.exists();
@@ -182,7 +181,8 @@ impl Backup {
 
     /// Any token may have been spent since the backup, and any user revoked.
     fn shut_everyone_out(&mut self) -> Result<(Trust, Restored), Error> {
-        let (mut trust, mut restored) = (self.get::<Trust>(AUTHORITY)?, Restored::default());
+        let mut trust = self.get::<Trust>(AUTHORITY)?;
+        let mut restored = Restored::default();
         let tokens = self.0.extract_if(.., |key, _| key.starts_with(TOKENS));
         let tokens = tokens.filter_map(|(_, text)| serde_json::from_str::<TokenRecord>(&text).ok());
         restored.pools = tokens.filter(TokenRecord::is_usable).filter_map(|it| it.pool).collect();

@@ -121,9 +121,11 @@ impl Coordinator {
             _ => return Ok(None),
         };
         let secret = hex::encode(pki::random::<SECRET_BYTES>()?);
-        let (digest, before) = (Digest::of(secret.as_bytes()), fleet.machine(&name));
+        let digest = Digest::of(secret.as_bytes());
+        let before = fleet.machine(&name);
         let token = Token { ca: self.authority().presented, secret };
-        let (node, expires) = (Some(name.clone()), now() + TOKEN_LIFE);
+        let node = Some(name.clone());
+        let expires = now() + TOKEN_LIFE;
         let mut batch = Batch::default();
         batch.tokens.extend(before.token.map(|old| (old, None)));
         let record = TokenRecord {
@@ -137,7 +139,8 @@ impl Coordinator {
         };
         batch.tokens.push((digest, Some(record)));
         let installed = before.installed || !image.diskless;
-        let (ran_diskless, issued) = (image.diskless, Some(digest));
+        let ran_diskless = image.diskless;
+        let issued = Some(digest);
         let machine = Machine {
             installed,
             ran_diskless,

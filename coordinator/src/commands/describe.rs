@@ -20,7 +20,9 @@ impl Coordinator {
 
         let fleet = self.fleet.read().await;
         let spec = fleet.governing_spec();
-        let (mut nodes, mut silent, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut silent = Vec::new();
+        let mut unseen = Vec::new();
         for (name, answer) in answers {
             let Some(node) = fleet.nodes().get(&name) else { continue };
             let pool = node.goal().pool_in(spec.map(|it| &**it));

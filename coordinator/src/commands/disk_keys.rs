@@ -42,7 +42,8 @@ impl Coordinator {
                 one_line(node)
             )));
         };
-        let (uuid, key) = (uuid.to_string(), self.vault.open_newest(fleet.secrets(), secret)?);
+        let uuid = uuid.to_string();
+        let key = self.vault.open_newest(fleet.secrets(), secret)?;
         // No key is ever out without a record.
         let mut batch = Batch::default();
         batch.warn(actor, node, &format!("was given the key to the disk {disk} (UUID {uuid})"));

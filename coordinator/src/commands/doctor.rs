@@ -43,8 +43,8 @@ impl Coordinator {
         ));
         findings.extend(setup(&fleet));
         findings.push(agent_versions(&fleet));
-        let (connected, spec) =
-            (names(&fleet, |it| it.is_connected()), fleet.governing_spec().cloned());
+        let connected = names(&fleet, |it| it.is_connected());
+        let spec = fleet.governing_spec().cloned();
         drop(fleet);
         findings.push(self.clocks(connected).await);
         match self.kubernetes.get() {
@@ -165,8 +165,8 @@ fn connections(fleet: &Fleet) -> Finding {
 }
 
 fn certificates(fleet: &Fleet, overdue: Time) -> Finding {
-    let (check, before) =
-        ("Node certificates", |time| culprits(fleet, |it| it.record().certificate_expires < time));
+    let check = "Node certificates";
+    let before = |time| culprits(fleet, |it| it.record().certificate_expires < time);
     match (before(now()), before(overdue)) {
         (Some(names), _) => Finding::problem(
             check,
@@ -182,7 +182,8 @@ fn certificates(fleet: &Fleet, overdue: Time) -> Finding {
 }
 
 fn control_plane_certificates(fleet: &Fleet) -> Option<Finding> {
-    let (check, expiry) = ("Control plane", certificates::first_expiry(fleet)?);
+    let check = "Control plane";
+    let expiry = certificates::first_expiry(fleet)?;
     let detail = format!("its first certificate ends on {}", timestamp(expiry));
     let fix = certificates::renewal_advice(fleet, expiry);
     Some(match fleet.section() {
@@ -202,7 +203,8 @@ fn setup(fleet: &Fleet) -> Option<Finding> {
 }
 
 fn agent_versions(fleet: &Fleet) -> Finding {
-    let (check, own) = ("Agent versions", Release::parse(VERSION));
+    let check = "Agent versions";
+    let own = Release::parse(VERSION);
     let of = |node: &Node| Release::parse(&node.record().facts.agent_version);
     match (culprits(fleet, |it| of(it) > own), culprits(fleet, |it| of(it) < own)) {
         (Some(names), _) => Finding::problem(
@@ -224,8 +226,8 @@ fn kubelet_versions(fleet: &Fleet, api: Release) -> Finding {
         Release::parse(&node.record().facts.kubelet_version)
             .is_some_and(|it| !supported.contains(&it.minor))
     };
-    let (check, range) =
-        ("Kubelet versions", format!("1.{} to 1.{}", supported.start(), api.minor));
+    let check = "Kubelet versions";
+    let range = format!("1.{} to 1.{}", supported.start(), api.minor);
     match culprits(fleet, is_outside) {
         Some(names) => Finding::problem(
             check,

@@ -51,7 +51,8 @@ impl Coordinator {
         peer: IpAddr,
         request: v1::EnrollRequest,
     ) -> Result<v1::EnrollResponse, Error> {
-        let (name, digest) = (&request.node, Digest::of(request.token_secret.as_bytes()));
+        let name = &request.node;
+        let digest = Digest::of(request.token_secret.as_bytes());
         let unknown =
             || Error::Denied(format!("the coordinator does not know this token; {NEW_TOKEN}"));
         let token = fleet.tokens().get(&digest).cloned().ok_or_else(unknown)?;

@@ -101,7 +101,8 @@ impl Coordinator {
     ) -> Result<v1::InstallResponse, Error> {
         request.disk.as_deref().map_or(Ok(()), check_install_disk).map_err(invalid)?;
         let mut fleet = self.fleet.lock().await;
-        let (until, mut batch) = (now() + WINDOW, Batch::default());
+        let until = now() + WINDOW;
+        let mut batch = Batch::default();
         for (name, pool) in fleet.requested(&request)? {
             let mut machine = Machine { disk: request.disk.clone(), ..fleet.machine(name) };
             *(if request.again {

@@ -84,7 +84,8 @@ impl Coordinator {
 }
 
 fn drained(fleet: &Fleet, names: &[String], class: Disruption, why: &str) -> Draft {
-    let (mut plan, mut evictions) = (v1::Plan::default(), Vec::new());
+    let mut plan = v1::Plan::default();
+    let mut evictions = Vec::new();
     for name in names {
         let node = &fleet.nodes()[name];
         let policy = policy_of(fleet.governing_spec().map(|it| &**it), node.goal().pool).drain;

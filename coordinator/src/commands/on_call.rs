@@ -51,7 +51,8 @@ impl Coordinator {
         caller: &Caller,
         request: v1::DrainRequest,
     ) -> Result<String, Error> {
-        let (name, reason) = (&request.node, one_line(request.reason.trim()));
+        let name = &request.node;
+        let reason = one_line(request.reason.trim());
         if reason.is_empty() {
             return Err(Error::Invalid(
                 "say why with --reason, for whoever finds it drained".into(),

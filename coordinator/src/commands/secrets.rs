@@ -91,7 +91,8 @@ impl Coordinator {
                 "the spec names {name}; apply one that does not first"
             )));
         }
-        let (mut batch, message) = (Batch::default(), format!("removed the secret {name}"));
+        let mut batch = Batch::default();
+        let message = format!("removed the secret {name}");
         batch.note(actor, "", &message);
         batch.secrets.push((name.to_owned(), None));
         fleet.commit(batch).await?;

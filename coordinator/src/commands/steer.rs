@@ -18,7 +18,8 @@ impl Coordinator {
     pub async fn steer(&self, caller: &Caller, request: v1::SteerRequest) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
-        let (actor, mut rollout) = (&caller.name, fleet.rollout().clone());
+        let actor = &caller.name;
+        let mut rollout = fleet.rollout().clone();
         if rollout.is_open() && request.action() != Action::Skip {
             fleet.check_rollout_for(caller)?;
         }

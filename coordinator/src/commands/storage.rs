@@ -19,7 +19,8 @@ impl Coordinator {
         actor: &str,
         request: v1::DiskRequest,
     ) -> Result<String, Error> {
-        let (name, mut fleet) = (&request.node, self.fleet.lock().await);
+        let name = &request.node;
+        let mut fleet = self.fleet.lock().await;
         let disk = chosen_disk(&fleet, &request)?;
         let mut record = fleet.node(name)?.record().clone();
         record.disks.retire(&disk.uuid);

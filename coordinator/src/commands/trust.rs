@@ -142,7 +142,8 @@ impl Coordinator {
 
     /// Done once, by the first coordinator that gives users short certificates.
     pub(crate) async fn limit_long_certificates(&self) -> Result<(), Error> {
-        let (mut fleet, mut trust) = (self.fleet.lock().await, self.authority().trust.clone());
+        let mut fleet = self.fleet.lock().await;
+        let mut trust = self.authority().trust.clone();
         if trust.long_lived_until.is_some() {
             return Ok(());
         }
@@ -218,7 +219,8 @@ impl Coordinator {
 
     /// What goes with the CA that is being retired, if there is one and it may go.
     fn retirement(&self, fleet: &Fleet, caller: &Holder, force: bool) -> Result<Batch, Error> {
-        let (status, mut batch) = (self.ca_status(fleet), Batch::default());
+        let status = self.ca_status(fleet);
+        let mut batch = Batch::default();
         let mut dependents = [status.nodes, status.users].concat();
         let caller_is_old = caller.issuer != self.authority().trust.current.name;
         dependents.extend(caller_is_old.then(|| "the config that you are using".to_owned()));

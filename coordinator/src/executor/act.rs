@@ -57,7 +57,8 @@ pub fn act(
         node.keep_certificate_current(&authority, renew_within);
         node.tell_agent();
         node.start_keepers(|keeper| {
-            let (coordinator, name) = (coordinator.clone(), name.clone());
+            let coordinator = coordinator.clone();
+            let name = name.clone();
             match keeper {
                 Keeper::Labels => tasks.spawn(sync::run(coordinator, name)),
                 Keeper::DiskKeys => tasks.spawn(disk_keys::run(coordinator, name)),

@@ -72,7 +72,8 @@ async fn fetch(
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         return Err(Error::Refused(format!("its key to {uuid} is empty or too long")));
     }
-    let (mut fleet, mut batch) = (coordinator.fleet.lock().await, Batch::default());
+    let mut fleet = coordinator.fleet.lock().await;
+    let mut batch = Batch::default();
     let secret = format!("{PREFIX}{name}/{uuid}/{identity}");
     let record = coordinator.vault.next_version(&fleet, &secret, key.into())?;
     batch.secrets.push((secret, Some(record)));

@@ -71,7 +71,9 @@ impl Coordinator {
             Some(left) => left,
             None => all_secrets(&client).await.map_err(|it| Error::Refused(describe(&it)))?,
         };
-        let (mut left, mut refusals, mut interruption) = (Vec::new(), Vec::new(), None);
+        let mut left = Vec::new();
+        let mut refusals = Vec::new();
+        let mut interruption = None;
         for secret @ (namespace, name) in &all {
             if interruption.is_some() {
                 left.push(secret.clone());
@@ -93,7 +95,8 @@ impl Coordinator {
             }
             left.push(secret.clone());
         }
-        let (mut batch, written) = (Batch::default(), all.len() - left.len());
+        let mut batch = Batch::default();
+        let written = all.len() - left.len();
         if written > 0 {
             batch.note(DROVER, "", &format!("wrote {written} Secret(s) again"));
         }
@@ -120,7 +123,8 @@ impl Coordinator {
 
 /// All names come first, since the token for the next page lasts only minutes.
 async fn all_secrets(client: &Client) -> kube::Result<Vec<(String, String)>> {
-    let (mut page, mut all) = (ListParams::default().limit(PAGE), Vec::new());
+    let mut page = ListParams::default().limit(PAGE);
+    let mut all = Vec::new();
     loop {
         let listed = Api::<Secret>::all(client.clone()).list_metadata(&page).await?;
         all.extend(listed.iter().map(|it| (it.namespace().unwrap_or_default(), it.name_any())));

@@ -60,7 +60,9 @@ pub async fn run(coordinator: Arc<Coordinator>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         let mut fleet = coordinator.fleet.lock().await;
-        let (before, now, mut batch) = (std::mem::take(&mut trails), now(), Batch::default());
+        let before = std::mem::take(&mut trails);
+        let now = now();
+        let mut batch = Batch::default();
         let pools = fleet.governing_spec().map_or(&[][..], |spec| &spec.pools);
         for (name, node) in fleet.nodes() {
             if !node.goal().pool.and_then(|pool| pools.get(pool)).is_some_and(|it| it.ephemeral) {

@@ -56,14 +56,15 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 }
 
 fn next(fleet: &Fleet, after: u64) -> Option<(u64, Event)> {
-    let (cache, first) =
-        (fleet.cluster()?, fleet.events().partition_point(|it| it.number <= after));
+    let cache = fleet.cluster()?;
+    let first = fleet.events().partition_point(|it| it.number <= after);
     let event = fleet.events().range(first..).find(|it| cache.node(&it.node).is_some())?;
     Some((event.number, for_node(event, &fleet.meta().coordinator)))
 }
 
 fn for_node(event: &v1::Event, coordinator: &str) -> Event {
-    let (node, time) = (Some(event.node.clone()), event.time.parse().ok().map(Time));
+    let node = Some(event.node.clone());
+    let time = event.time.parse().ok().map(Time);
     let actor = if event.actor == DROVER { String::new() } else { format!("[{}] ", event.actor) };
     // The same event always has the same name, so a retry makes no second one.
     let name = format!("drover.{coordinator:.8}.{}", event.number);

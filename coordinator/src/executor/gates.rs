@@ -42,7 +42,8 @@ pub(crate) async fn run(
     let mut gates: Vec<_> = gates.map(|gate| (gate, Probe::default())).collect();
     loop {
         let client = coordinator.kubernetes.get().map(|kubernetes| &kubernetes.client);
-        let (mut failure, mut is_known) = (None, true);
+        let mut failure = None;
+        let mut is_known = true;
         for (gate, probe) in &mut gates {
             match check(client, &subject, gate, probe).await {
                 Ok(()) => continue,

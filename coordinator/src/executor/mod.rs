@@ -204,7 +204,8 @@ fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
     let spec = fleet.governing_spec().cloned();
     let mut news = false;
     for (index, to) in needed {
-        let (name, config) = (&names[*index], fleet.config(to.config));
+        let name = &names[*index];
+        let config = fleet.config(to.config);
         let Some(session) = fleet.session_mut(name) else { continue };
         let Some(checked) = session.check(to.config, &config, CHECK_LIFE).borrow().clone() else {
             continue;

@@ -42,7 +42,8 @@ pub async fn run(coordinator: Arc<Coordinator>) {
     loop {
         sleep(INTERVAL).await;
         let fleet = coordinator.fleet.read().await;
-        let (told, settings) = (fleet.cluster_record().notified, settings(&fleet));
+        let told = fleet.cluster_record().notified;
+        let settings = settings(&fleet);
         let state = settings.map(|_| (fleet.rollout().revision, RolloutPhase::of(fleet.rollout())));
         let mut batch = Batch::default();
         if let Some(settings) = settings {

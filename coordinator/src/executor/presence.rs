@@ -37,7 +37,8 @@ pub async fn run(coordinator: Arc<Coordinator>) {
 
 fn news(fleet: &Fleet) -> Batch {
     let mut batch = Batch::default();
-    let (mut gone, mut back) = (Vec::new(), Vec::new());
+    let mut gone = Vec::new();
+    let mut back = Vec::new();
     for (name, node) in fleet.nodes() {
         let offline_since = match (node.record().offline_since, has_left(fleet, node)) {
             (Some(_), _) if node.is_connected() => None,

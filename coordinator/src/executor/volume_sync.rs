@@ -31,7 +31,8 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>, name: String) {
     while coordinator.is_leading() {
         let mut fleet = coordinator.fleet.lock().await;
         let recorded = record_claims(&mut fleet, &name).await.map_err(|error| error_chain(&error));
-        let (due, hostname) = (fleet.volume_work(&name), fleet.hostname(&name).to_owned());
+        let due = fleet.volume_work(&name);
+        let hostname = fleet.hostname(&name).to_owned();
         if fleet.node(&name).is_err() {
             return;
         }

@@ -124,7 +124,8 @@ impl Kubernetes {
             ),
             ..Secret::default()
         };
-        let (secrets, params) = (self.secrets(), PostParams::default());
+        let secrets = self.secrets();
+        let params = PostParams::default();
         patiently(|| secrets.create(&params, &object)).await.map(|_| token)
     }
 

@@ -53,7 +53,8 @@ impl Budgets {
     pub fn holding(&self, pods: &[Arc<Pod>]) -> Vec<String> {
         let mut holding = Vec::new();
         for budget in &self.0 {
-            let (id, allowed) = (budget.id(), budget.allowed);
+            let id = budget.id();
+            let allowed = budget.allowed;
             match pods
                 .iter()
                 .filter(|pod| pod.is_active() && pod.ready && budget.covers(pod))

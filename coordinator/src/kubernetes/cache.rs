@@ -59,8 +59,8 @@ impl NodeInfo {
     pub fn of(node: core::Node) -> NodeInfo {
         let taken_by = others::taken_by(&node);
         let cordoned_by_others = others::has_cordoned(&node);
-        let (spec, mut annotations) =
-            (node.spec.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
+        let spec = node.spec.unwrap_or_default();
+        let mut annotations = node.metadata.annotations.unwrap_or_default();
         let status = node.status.unwrap_or_default();
         let conditions = status.conditions.unwrap_or_default();
         let max_pods = status.allocatable.and_then(|it| parse_bytes(&it.get("pods")?.0).ok());
@@ -176,7 +176,8 @@ impl Cache {
 
     pub fn set_error(&mut self, error: Option<String>) {
         self.sightings = self.sightings.saturating_add(error.is_none().into());
-        (self.error, self.watched_since) = (error, now());
+        self.error = error;
+        self.watched_since = now();
     }
 
     /// Controllers exit when they cannot renew their Lease, so an outage makes many pods crash together.

@@ -111,7 +111,8 @@ impl Applier {
                     self.kinds.entry(key.clone()).or_insert((resource, abilities.scope)).clone()
                 }
                 Err(error) => {
-                    let (version, words) = (key.api_version(), describe(&error));
+                    let version = key.api_version();
+                    let words = describe(&error);
                     let why = format!("the cluster serves no {kind} in {version}: {words}");
                     return Err(match is_custom(&key.group) {
                         true => Fault::NotYet(why),
@@ -157,7 +158,8 @@ impl Target {
 
     /// Returns the version that the object then has.
     pub async fn apply(&self) -> Result<String, Fault> {
-        let (name, mut object) = (&self.name.name, self.object.clone());
+        let name = &self.name.name;
+        let mut object = self.object.clone();
         let apply = async {
             if self.api.get_opt(name).await?.is_none_or(|it| it.annotations().contains_key(MADE)) {
                 object["metadata"]["annotations"][MADE] = json!("true");
@@ -170,7 +172,8 @@ impl Target {
 
     /// Makes the fields that Helm has written Drover's. Otherwise one that leaves the chart would stay.
     pub async fn take_over_from_helm(&self) -> Result<(), Fault> {
-        let (name, fault) = (&self.name.name, |error| self.fault(&error));
+        let name = &self.name.name;
+        let fault = |error| self.fault(&error);
         let Some(found) = self.api.get_metadata_opt(name).await.map_err(fault)? else {
             return Ok(());
         };

@@ -103,7 +103,9 @@ pub fn labels_after(node: &NodeInfo, config: &NodeConfig) -> Entries {
 }
 
 pub fn takeovers(node: &NodeInfo, config: &NodeConfig) -> Vec<String> {
-    let (owned, live, wanted) = (owned(node), live_taints(node), wanted_taints(config));
+    let owned = owned(node);
+    let live = live_taints(node);
+    let wanted = wanted_taints(config);
     let mut notes = Vec::new();
     for (kind, live, claims, wanted) in [
         ("label", &node.labels, &owned.labels, &config.labels),
@@ -123,10 +125,13 @@ pub fn takeovers(node: &NodeInfo, config: &NodeConfig) -> Vec<String> {
 }
 
 pub fn patch(node: &NodeInfo, wanted: &Wanted<'_>) -> Patch {
-    let (mut patch, mut labels, mut annotations, mut spec) =
-        (Patch::default(), Map::new(), Map::new(), Map::new());
+    let mut patch = Patch::default();
+    let mut labels = Map::new();
+    let mut annotations = Map::new();
+    let mut spec = Map::new();
     if let Some(config) = wanted.config {
-        let (before, live) = (owned(node), live_taints(node));
+        let before = owned(node);
+        let live = live_taints(node);
         let (new_labels, label_claims) =
             merge(&node.labels, &before.labels, &config.labels, wanted.publishing);
         let (mut new_taints, taint_claims) =

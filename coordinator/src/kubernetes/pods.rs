@@ -136,7 +136,8 @@ impl Requests {
             )
         };
         let whole = Requests::of(spec.resources.as_ref().and_then(|it| it.requests.as_ref()));
-        let (mut sidecars, mut peak) = (Requests::default(), whole);
+        let mut sidecars = Requests::default();
+        let mut peak = whole;
         for init in spec.init_containers.iter().flatten() {
             let during = sidecars.plus(asked(init));
             peak = peak.combine(during, u64::max);
@@ -152,11 +153,9 @@ impl Requests {
 impl Pod {
     pub fn of(pod: &core::Pod) -> Pod {
         let (no_spec, no_status) = Default::default();
-        let (meta, spec, status) = (
-            &pod.metadata,
-            pod.spec.as_ref().unwrap_or(&no_spec),
-            pod.status.as_ref().unwrap_or(&no_status),
-        );
+        let meta = &pod.metadata;
+        let spec = pod.spec.as_ref().unwrap_or(&no_spec);
+        let status = pod.status.as_ref().unwrap_or(&no_status);
         let controller =
             meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         // A static pod's controller is its Node.
@@ -178,8 +177,8 @@ impl Pod {
             Some(_) => Owner::Controller,
             None => Owner::Nobody,
         };
-        let (containers, volumes) =
-            (|| status.container_statuses.iter().flatten(), || spec.volumes.iter().flatten());
+        let containers = || status.container_statuses.iter().flatten();
+        let volumes = || spec.volumes.iter().flatten();
         // The kubelet's last act, once it has unmounted the volumes, is to delete it with no grace.
         let is_torn_down = meta.deletion_grace_period_seconds == Some(0)
             && containers().all(|it| it.state.as_ref().is_none_or(|it| it.running.is_none()));

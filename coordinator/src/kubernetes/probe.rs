@@ -43,7 +43,8 @@ impl Drop for Created {
         let (Ok(runtime), false) = (tokio::runtime::Handle::try_current(), self.is_deleted) else {
             return;
         };
-        let (api, name) = (self.api.clone(), self.name.clone());
+        let api = self.api.clone();
+        let name = self.name.clone();
         runtime.spawn(async move {
             for tries in 1..=DELETE_TRIES {
                 match delete(&api, &name).await {

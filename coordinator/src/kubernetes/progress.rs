@@ -68,7 +68,8 @@ impl Awaited {
 
     /// A Job may delete itself as it ends, whether it has succeeded or not.
     async fn look_at_run(&mut self, kind: Kind) -> kube::Result<Readiness> {
-        let (api, by_name) = (&self.target.api, format!("metadata.name={}", self.target.name.name));
+        let api = &self.target.api;
+        let by_name = format!("metadata.name={}", self.target.name.name);
         let listed = api.list(&ListParams::default().fields(&by_name)).await?;
         if let Some(object) = listed.items.first() {
             self.seen = listed.metadata.resource_version.unwrap_or_default();

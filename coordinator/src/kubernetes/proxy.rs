@@ -21,8 +21,8 @@ pub async fn tune(
     fields: &BTreeSet<String>,
     wanted: &BTreeMap<String, Value>,
 ) -> Result<Value, String> {
-    let (maps, explain) =
-        (Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE), |it| describe(&it));
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
+    let explain = |it| describe(&it);
     let map = maps.get(NAME).await.map_err(explain)?;
     let before =
         map.data.as_ref().and_then(|it| serde_saphyr::from_str::<Value>(it.get(FILE)?).ok());
@@ -37,8 +37,8 @@ pub async fn tune(
         place.into_iter().for_each(|it| *it = wanted.get(field).cloned().unwrap_or_default());
     }
     let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": NAME, "namespace": NAMESPACE}});
-    let (text, options) =
-        (serde_saphyr::to_string(&config).map_err(|it| it.to_string())?, PatchParams::default());
+    let text = serde_saphyr::to_string(&config).map_err(|it| it.to_string())?;
+    let options = PatchParams::default();
     let mark = map.metadata.annotations.as_ref().and_then(|it| it.get("drover/settings")).cloned();
     // A cluster that has these values already is left as it is. The mark outlasts a crash between the writes.
     let Some(mark) = (config != before).then(|| Digest::of(text.as_bytes()).short()).or(mark)

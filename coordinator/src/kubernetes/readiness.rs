@@ -93,7 +93,8 @@ fn pods_ready(kind: Kind, workload: &Value) -> (i64, i64) {
     } else {
         (workload["spec"]["replicas"].as_i64().unwrap_or(1), "updatedReplicas", "availableReplicas")
     };
-    let (updated, available) = (count(workload, updated), count(workload, available));
+    let updated = count(workload, updated);
+    let available = count(workload, available);
     (if rolls(workload) { available.min(updated) } else { available }, wanted)
 }
 
@@ -105,7 +106,9 @@ pub fn beside_down_nodes(
     pods: &[Pod],
     down: &BTreeSet<String>,
 ) -> Option<Readiness> {
-    let (mut left_out, mut new, mut old) = (Vec::new(), 0, 0);
+    let mut left_out = Vec::new();
+    let mut new = 0;
+    let mut old = 0;
     for pod in pods {
         let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
         let is_ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");

@@ -27,7 +27,8 @@ impl Applier {
     /// Kubernetes neither changes a Job or a Pod nor runs it again, so the old one must go first.
     /// `Ok` once `target` can be applied.
     pub async fn make_way_for(&self, target: &Target, because: Outdated) -> Result<(), Fault> {
-        let (name, fault) = (&target.name, |error| target.fault(&error));
+        let name = &target.name;
+        let fault = |error| target.fault(&error);
         let Some(old) = target.api.get_opt(&name.name).await.map_err(fault)? else { return Ok(()) };
         let marks = old.annotations();
         let run = target.object["metadata"]["annotations"][RUN].as_str();
@@ -106,7 +107,8 @@ impl Applier {
         };
         let mut seen = HashSet::new();
         for claim in claims.list_metadata(&ListParams::default()).await? {
-            let (namespace, mut owners) = (claim.namespace(), claim.owner_references().to_vec());
+            let namespace = claim.namespace();
+            let mut owners = claim.owner_references().to_vec();
             while let Some(owner) = owners.pop() {
                 if object.metadata.uid.as_ref() == Some(&owner.uid) {
                     return Ok(Some(format!(

@@ -66,7 +66,8 @@ fn requirement(text: &str) -> Option<NodeSelectorRequirement> {
     } else {
         (text, "Exists", Vec::new())
     };
-    let (key, values) = (key.trim(), Vec::from_iter(values.iter().map(|it| it.trim().to_owned())));
+    let key = key.trim();
+    let values = Vec::from_iter(values.iter().map(|it| it.trim().to_owned()));
     let fits = |value: &String| match operator {
         "Gt" | "Lt" => value.parse::<i64>().is_ok(),
         _ => check_label_value(value).is_ok(),

@@ -36,7 +36,9 @@ pub struct Batch {
 
 impl Batch {
     pub fn note(&mut self, actor: &str, node: &str, message: &str) {
-        let (actor, node, message) = (one_line(actor), one_line(node), one_line(message));
+        let actor = one_line(actor);
+        let node = one_line(node);
+        let message = one_line(message);
         self.events.push(v1::Event {
             number: 0,
             time: timestamp(now()),

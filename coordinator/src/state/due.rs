@@ -293,7 +293,8 @@ pub fn status(fleet: &Fleet) -> Option<v1::ClusterStatus> {
     if spec.kubernetes.is_none() && spec.api_services.is_empty() && work.is_none() {
         return None;
     }
-    let (mut pending, mut failure) = (None, None);
+    let mut pending = None;
+    let mut failure = None;
     for (name, node) in fleet.nodes.iter().filter(|_| spec.kubernetes.is_some()) {
         match &node.joining {
             Joining::No => {}

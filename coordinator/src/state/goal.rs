@@ -44,7 +44,8 @@ impl Resolver {
         record: &NodeRecord,
         configs: &mut HashMap<Digest, Arc<NodeConfig>>,
     ) -> Option<Version> {
-        let (spec, at) = (self.spec.as_ref()?, self.place(name, record)?);
+        let spec = self.spec.as_ref()?;
+        let at = self.place(name, record)?;
         let mut config = *self.digests.entry(at).or_insert_with(|| {
             let config = spec.config(at);
             let digest = config.digest();

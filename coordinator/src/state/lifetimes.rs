@@ -36,7 +36,8 @@ pub fn endings(fleet: &Fleet, now: Time) -> Vec<Ending> {
     let ending = |(kind, (ends, names)): (Kind, (i64, Vec<&String>))| {
         let (subject, fix) = words(kind)?;
         let has_ended = ends <= now.0;
-        let (verb, date) = (if has_ended { "ended" } else { "ends" }, timestamp(Time(ends)));
+        let verb = if has_ended { "ended" } else { "ends" };
+        let date = timestamp(Time(ends));
         Some(Ending {
             what: format!("{subject} on {} {verb} on {date}", some_of(&names, 5)),
             fix,

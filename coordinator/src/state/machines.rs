@@ -39,7 +39,8 @@ impl Fleet {
 
     /// Why a machine that is known only by its serial number may be another than `name`.
     pub fn doubt(&self, name: &str, claim: &Claim) -> Option<String> {
-        let (listed, mac) = (self.listed_mac(name), claim.mac.to_string());
+        let listed = self.listed_mac(name);
+        let mac = claim.mac.to_string();
         let reported = self.nodes.get(name).map_or(&[][..], |it| &it.record.facts.macs);
         if listed == Some(claim.mac) || reported.contains(&mac) {
             return None;

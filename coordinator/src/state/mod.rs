@@ -256,7 +256,8 @@ impl Fleet {
 
     /// Works out again how a node stands in the cluster. Call it after any change to either.
     fn refresh(&mut self, name: &str) {
-        let (patch, volumes) = (self.patch_for(name), self.refresh_storage(name));
+        let patch = self.patch_for(name);
+        let volumes = self.refresh_storage(name);
         let spec = self.governing_spec().cloned();
         let Some(node) = self.nodes.get_mut(name) else { return };
         let info = self.observed.cluster.as_ref().and_then(|cache| cache.node(name));

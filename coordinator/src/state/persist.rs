@@ -107,7 +107,8 @@ impl Fleet {
 
     fn transaction(&self, batch: &Batch) -> Result<Transaction, StoreError> {
         let expect = vec![(META.to_owned(), Some(entry(META, self.meta())?.value))];
-        let (mut put, mut delete) = (Vec::new(), Vec::new());
+        let mut put = Vec::new();
+        let mut delete = Vec::new();
         put.extend(batch.rollout.as_ref().map(|rollout| entry(ROLLOUT, rollout)));
         put.extend(
             batch

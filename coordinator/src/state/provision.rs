@@ -15,7 +15,8 @@ pub fn shortfalls(pool: &Pool, facts: &v1::Facts) -> Vec<String> {
 
 /// The node's pool, if the node should join now.
 pub fn due<'a>(spec: Option<&'a Cluster>, node: &Node) -> Option<&'a Pool> {
-    let (pool, state) = (spec?.pools.get(node.goal.pool?)?, &node.record.state);
+    let pool = spec?.pools.get(node.goal.pool?)?;
+    let state = &node.record.state;
     let is_member = spec?.kubernetes.is_some() && pool.roles != [Role::Etcd];
     let is_due = (pool.provision.is_some() || is_member)
         && node.seen.is_dormant()

@@ -68,8 +68,8 @@ impl Fleet {
 
     /// Maintenance follows the newest spec, even if that was rolled back.
     fn maintenance_beyond(&self, spec: &Cluster, pools: &BTreeSet<String>) -> Option<String> {
-        let (old, new) =
-            (&self.specs().get(&self.rollout().revision)?.maintenance, &spec.maintenance);
+        let old = &self.specs().get(&self.rollout().revision)?.maintenance;
+        let new = &spec.maintenance;
         if (&old.addresses, &old.cidrs) != (&new.addresses, &new.cidrs) {
             return Some("`maintenance` by address".into());
         }

@@ -22,7 +22,8 @@ impl Node {
         let disks = self.storage.hardware.as_ref().unwrap_or(&self.record.facts.disks);
         disks.iter().filter_map(|disk| {
             // An older agent leaves `unique` out.
-            let (serial, wwid) = (disk.serial.clone(), disk.wwid.clone());
+            let serial = disk.serial.clone();
+            let wwid = disk.wwid.clone();
             Some(disk.unique.clone()).filter(|it| !it.is_empty()).or_else(|| {
                 Hardware { serial, wwid, size: disk.size_bytes, ..Hardware::default() }.unique()
             })
@@ -79,7 +80,8 @@ impl Fleet {
 
     /// An earlier release could choose one disk for two nodes.
     pub fn disks_on_two_nodes(&self) -> Vec<String> {
-        let (mut first, mut shared) = (HashMap::new(), BTreeMap::new());
+        let mut first = HashMap::new();
+        let mut shared = BTreeMap::new();
         for (name, uuid) in self.disks_in_use() {
             let other = *first.entry(uuid).or_insert(name);
             shared.extend((other != name).then_some((uuid, [other, name])));

@@ -24,7 +24,8 @@ impl Fleet {
         author: String,
         batch: &mut Batch,
     ) {
-        let (number, fallback) = (self.rollout().revision + 1, self.rollout().last_completed());
+        let number = self.rollout().revision + 1;
+        let fallback = self.rollout().last_completed();
         let revision = Revision {
             number,
             author,
@@ -69,8 +70,9 @@ impl Fleet {
                 "{name} was left out of the last apply; apply the spec without --pool"
             )));
         }
-        let (number, meaning, mut batch) =
-            (self.rollout().revision + 1, spec.meaning(), Batch::default());
+        let number = self.rollout().revision + 1;
+        let meaning = spec.meaning();
+        let mut batch = Batch::default();
         batch.note(author, "", &format!("started revision {number} {purpose}"));
         self.add_revision(
             self.sources(in_force).await?,

@@ -120,7 +120,8 @@ impl Vault {
         self.prepare(fleet)?;
         let mut record = fleet.secrets().get(name).cloned().unwrap_or_default();
         let last = record.newest().max(fleet.meta().spent_secret_version.unwrap_or(0));
-        let (version, in_use) = (last + 1, fleet.versions_in_use(name));
+        let version = last + 1;
+        let in_use = fleet.versions_in_use(name);
         record.versions.retain(|version, _| in_use.contains(version));
         record.versions.insert(version, self.seal(&format!("{name}@{version}"), value)?);
         record.updated = now();

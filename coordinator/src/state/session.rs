@@ -115,7 +115,8 @@ impl Session {
     /// Asks the agent to check `config`, unless it is at it already or was asked less than `fresh` ago.
     pub fn check(&mut self, digest: Digest, config: &NodeConfig, fresh: Duration) -> Answer {
         if let Some(check) = self.checks.get(&digest) {
-            let (age, pending) = (now().since(check.asked), check.answer.borrow().is_none());
+            let age = now().since(check.asked);
+            let pending = check.answer.borrow().is_none();
             if pending && age >= CHECK_TIMEOUT {
                 let problems = vec![format!(
                     "its agent did not answer the check in {}s",

@@ -28,11 +28,13 @@ impl Fleet {
         let (phase, message) = self.phase(node);
         let same =
             node.goal.want.filter(|want| want.config == state.have.config && state.job().is_none());
-        let (problem, reason) = (problem(node), node.wait.as_ref().map(|it| &it.reason));
+        let problem = problem(node);
+        let reason = node.wait.as_ref().map(|it| &it.reason);
         let trouble = matches!(reason, Some(Reason::Setback(_) | Reason::Refused(_)))
             || (problem.is_some()
                 && !matches!(node.joining, Joining::Doing(_) | Joining::Waiting(_)));
-        let (hold, drain) = (hold(node), drain(node));
+        let hold = hold(node);
+        let drain = drain(node);
         let offline_since = match node.seen.agent {
             Agent::Offline { since } => timestamp(node.record.offline_since.unwrap_or(since)),
             Agent::Connected { .. } => String::new(),
@@ -290,7 +292,9 @@ impl Fleet {
 
     /// The nodes that a person or the rollout has set aside, so that no one forgets them.
     fn nodes_left_behind(&self) -> Vec<String> {
-        let (mut lines, mut deferred, mut passed) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut lines = Vec::new();
+        let mut deferred = Vec::new();
+        let mut passed = BTreeSet::new();
         for (name, node) in &self.nodes {
             lines.extend(
                 hold(node).into_iter().chain(drain(node)).map(|it| format!("{name}: {it}")),
@@ -450,7 +454,8 @@ impl Fleet {
             }
         }
         let short = pools.iter().zip(counts).filter_map(|(pool, (enrolled, connected))| {
-            let (name, size) = (&pool.name, pool.size.filter(|size| connected < *size)?);
+            let name = &pool.name;
+            let size = pool.size.filter(|size| connected < *size)?;
             Some(format!(
                 "pool {name} is short of its size of {size}: {enrolled} enrolled, {connected} connected"
             ))

@@ -39,7 +39,8 @@ impl From<rusqlite::Error> for StoreError {
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Sqlite, StoreError> {
-        let (existed, has_log) = (path.exists(), log_size(path).is_some());
+        let existed = path.exists();
+        let has_log = log_size(path).is_some();
         let incomplete = |lack| Err(StoreError::Incomplete { path: path.to_owned(), lack });
         // It holds the CA's key. SQLite gives its side files the same mode.
         let created = OpenOptions::new().create(true).append(true).mode(PRIVATE).open(path);

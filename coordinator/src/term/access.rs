@@ -35,7 +35,8 @@ impl Coordinator {
             return Err(Error::Invalid("a kubeconfig lasts from 1s to 24h".into()));
         }
         self.fleet.lock().await.require_section()?;
-        let (user, mut batch) = (format!("drover:{actor}"), Batch::default());
+        let user = format!("drover:{actor}");
+        let mut batch = Batch::default();
         let (_, answer) = self.ask_any("", Task::Grant(v1::Grant { user, ..request })).await?;
         batch.note(
             actor,
@@ -49,7 +50,8 @@ impl Coordinator {
     /// For one piece of work. It is never stored.
     pub(crate) async fn as_admin(&self) -> Result<(Kubernetes, v1::KubernetesAccess), Error> {
         let key = new_key()?.serialize_pem();
-        let (user, signing_request) = ("drover-coordinator".into(), signing_request(&key)?);
+        let user = "drover-coordinator".into();
+        let signing_request = signing_request(&key)?;
         let grant =
             Task::Grant(v1::Grant { user, signing_request, life_seconds: OWN_GRANT_SECONDS });
         let access = self.ask_any("", grant).await?.1.access.unwrap_or_default();

@@ -25,7 +25,8 @@ impl Coordinator {
         let on_nodes =
             join_all(planes.iter().map(|node| self.ask(node, Task::ListSnapshots(Ping {})))).await;
         let in_bucket = self.ask_any("", Task::ListBucket(Ping {})).await.map(|(_, answer)| answer);
-        let (mut all, mut warnings) = (BTreeMap::new(), Vec::new());
+        let mut all = BTreeMap::new();
+        let mut warnings = Vec::new();
         for (place, answer) in planes.into_iter().zip(on_nodes).chain([("s3".into(), in_bucket)]) {
             let found =
                 answer.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();

@@ -36,6 +36,7 @@ pub fn write_admin_file(path: &Path, authority: &Authority, server: &str) -> Res
                 )
             }
         };
-    let (server, ca) = (server.to_owned(), authority.bundle.clone());
+    let server = server.to_owned();
+    let ca = authority.bundle.clone();
     Ok(Credentials { server, ca, certificate, key }.save(path)?)
 }

@@ -105,7 +105,8 @@ impl RequestedKey {
 
 impl Ca {
     pub fn generate() -> Result<Ca, Error> {
-        let (key, name) = (new_key()?, format!("Drover CA {}", hex::encode(random::<8>()?)));
+        let key = new_key()?;
+        let name = format!("Drover CA {}", hex::encode(random::<8>()?));
         let mut params = params(&name, AUTHORITY_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

@@ -43,7 +43,8 @@ impl Pass<'_> {
             self.note(Some(index), "is back, and no longer skipped".into());
         } else if let Some(skip) = self.skip_for_removal(index) {
             self.count_vanishing(index);
-            let (why, now) = ("the cluster has no Node of this name any more", self.world.now);
+            let why = "the cluster has no Node of this name any more";
+            let now = self.world.now;
             let state = self.edit(index);
             state.call_off_reboot(why, now);
             state.skip = Some(skip);
@@ -52,7 +53,8 @@ impl Pass<'_> {
     }
 
     fn skip_for_removal(&self, index: usize) -> Option<Skip> {
-        let (state, seen) = (&self.states[index], self.node(index).seen);
+        let state = &self.states[index];
+        let seen = self.node(index).seen;
         let is_awaited = self.rollout.is_open() || state.job().is_some() || state.reboot_due;
         if seen.cluster != KubeView::Missing
             || !is_awaited

@@ -143,7 +143,8 @@ impl<'a> Pass<'a> {
     }
 
     fn candidate(&mut self, index: usize) -> Option<Candidate<'a>> {
-        let (node, state) = (self.node(index), &self.states[index]);
+        let node = self.node(index);
+        let state = &self.states[index];
         if state.mode != Mode::Idle || node.maintenance {
             return None;
         }
@@ -337,12 +338,13 @@ impl<'a> Pass<'a> {
     }
 
     fn start(&mut self, index: usize, purpose: Purpose, to: Version, assessment: &Assessment) {
-        let (now, seen) = (self.world.now, self.node(index).seen);
+        let now = self.world.now;
+        let seen = self.node(index).seen;
         let Assessment { class, restart, soak, slot, kind, variant, .. } = *assessment;
         let proof = self.steps_for(index, purpose, to, assessment);
         let before = seen.baseline(now);
-        let (timeout, was_cordoned) =
-            (self.policy(index).health_timeout, self.states[index].cordon);
+        let timeout = self.policy(index).health_timeout;
+        let was_cordoned = self.states[index].cordon;
         if matches!(purpose, Purpose::Canary | Purpose::Rollout) {
             let kind = before.healthy.then_some(kind);
             let had = Some(self.states[index].have.config);
@@ -384,7 +386,8 @@ impl<'a> Pass<'a> {
 
     /// A cordon that outlived its job ends when the node is healthy, unless the next job is about to start.
     pub(super) fn release_cordon(&mut self, index: usize) {
-        let (state, seen) = (&self.states[index], self.node(index).seen);
+        let state = &self.states[index];
+        let seen = self.node(index).seen;
         if state.mode != Mode::Idle || !state.cordon {
             return;
         }
@@ -405,7 +408,8 @@ impl<'a> Pass<'a> {
         let cleared = self.is_cleared(pool);
         let mut finished = true;
         for &index in members {
-            let (state, seen) = (&self.states[index], self.node(index).seen);
+            let state = &self.states[index];
+            let seen = self.node(index).seen;
             if self.is_owed(index) {
                 finished = false;
             } else if state.mode == Mode::Idle

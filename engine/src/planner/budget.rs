@@ -41,7 +41,8 @@ impl Slots {
 impl Pass<'_> {
     /// Why this node uses up one of its pool's slots, if it does.
     pub(super) fn slot_use(&self, index: usize) -> Option<SlotUse> {
-        let (state, seen) = (&self.states[index], self.node(index).seen);
+        let state = &self.states[index];
+        let seen = self.node(index).seen;
         if let Some(claim) = self.claim_on(index).filter(|_| seen.health() != Health::Dormant) {
             Some(SlotUse::Claimed(claim.holder.clone()))
         } else if self.is_left_out(index)

@@ -40,7 +40,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn enter(&mut self, index: usize, mut job: Job, stage: Stage) {
-        let (now, seen) = (self.world.now, self.node(index).seen);
+        let now = self.world.now;
+        let seen = self.node(index).seen;
         let state = self.edit(index);
         match stage {
             Stage::Draining => state.cordon = true,
@@ -101,7 +102,8 @@ impl Pass<'_> {
     }
 
     fn drain(&mut self, index: usize, job: &Job, since: Time) -> Next {
-        let (seen, timeout) = (self.node(index).seen, self.policy(index).drain.timeout);
+        let seen = self.node(index).seen;
+        let timeout = self.policy(index).drain.timeout;
         let why = match &seen.drain {
             Drain::Empty if seen.cordon() != Cordon::None => return Next::Go(job.first_stage()),
             Drain::Blocked(why) => format!("it cannot be drained: {why}"),
@@ -395,7 +397,8 @@ impl Pass<'_> {
         if !self.is_in_rollout(index, job) {
             // There is no rollout to stop, so the record is what tells whoever waits for this node.
             if self.states[index].setback.as_ref().is_none_or(|last| last.at < since) {
-                let (why, at) = (format!("timed out: {reason}"), self.world.now);
+                let why = format!("timed out: {reason}");
+                let at = self.world.now;
                 self.warn(Some(index), why.clone());
                 self.edit(index).setback = Some(Setback {
                     config: job.to.config,
@@ -406,7 +409,8 @@ impl Pass<'_> {
                 });
             }
         } else if job.before.healthy {
-            let (seen, why) = (self.node(index).seen, format!("timed out: {reason}"));
+            let seen = self.node(index).seen;
+            let why = format!("timed out: {reason}");
             let is_others_doing =
                 self.is_in_other_hands(index) || self.was_cordoned_since(index, &job.before);
             // Silence is evidence only after a reboot that Drover has ordered.
@@ -441,7 +445,8 @@ impl Pass<'_> {
     }
 
     fn set_back(&mut self, index: usize, job: &Job, why: &str, retry: bool) -> u32 {
-        let (now, resumed) = (self.world.now, self.rollout.resumed);
+        let now = self.world.now;
+        let resumed = self.rollout.resumed;
         let state = self.edit(index);
         let earlier = state
             .setback

@@ -7,11 +7,13 @@ use super::wait::Reason;
 
 impl Pass<'_> {
     pub(super) fn maintain(&mut self, index: usize) {
-        let (node, now) = (self.node(index), self.world.now);
+        let node = self.node(index);
+        let now = self.world.now;
         match (self.states[index].mode.clone(), node.maintenance) {
             (Mode::Idle, true) => {
                 let state = self.edit(index);
-                (state.mode, state.cordon) = (Mode::Parking { since: now }, true);
+                state.mode = Mode::Parking { since: now };
+                state.cordon = true;
                 self.note(Some(index), "is being drained for maintenance".into());
             }
             (Mode::Parking { .. } | Mode::Parked { .. }, false) => {

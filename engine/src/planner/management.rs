@@ -57,7 +57,8 @@ impl Goal {
     ) -> Goal {
         let is_free = pool.is_some_and(|(_, name)| !rollout.binds(name));
         let goal = rollout.goal().or(is_free.then_some(rollout.revision));
-        let (pool, want) = (pool.map(|it| it.0), management.want(goal, resolved));
+        let pool = pool.map(|it| it.0);
+        let want = management.want(goal, resolved);
         Goal { pool, resolved, want, maintenance: is_to_be_empty && management != Management::Held }
     }
 

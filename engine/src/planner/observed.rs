@@ -299,7 +299,8 @@ impl Observed {
             (Agent::Offline { .. }, _) => Health::AgentOffline,
         };
         if health != self.health {
-            (self.health, self.health_since) = (health, now);
+            self.health = health;
+            self.health_since = now;
         }
         match self.cluster {
             KubeView::Node(_) => (self.had_node, self.node_lost) = (true, None),

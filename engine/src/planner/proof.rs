@@ -50,7 +50,8 @@ impl Pass<'_> {
     }
 
     fn evidence(&mut self, index: usize, to: Version, variant: u64) -> Evidence {
-        let (nodes, states) = (self.world.nodes, &self.states);
+        let nodes = self.world.nodes;
+        let states = &self.states;
         let all = self.evidence.get_or_insert_with(|| {
             let mut all = HashMap::<_, Evidence>::new();
             for (node, state) in nodes.iter().zip(states) {
@@ -157,7 +158,8 @@ impl Pass<'_> {
 
     /// Why a trial that began at `since` ran into its deadline, and whether the change is to blame.
     pub(super) fn unconfirmed(&self, index: usize, job: &Job, since: Time) -> (String, bool) {
-        let (seen, seconds) = (self.node(index).seen, job.timeout.as_secs());
+        let seen = self.node(index).seen;
+        let seconds = job.timeout.as_secs();
         let witnessed = seen.in_view_since().is_some_and(|it| it <= since);
         let last = seen.proof.as_ref().filter(|it| it.run.after && it.run.round == since);
         let unproven = "no confirmation came before the deadline";
@@ -187,7 +189,8 @@ impl Pass<'_> {
         if !was_away || api_gap || self.world.awake_since > since {
             return false;
         }
-        let (mut stayed, mut left) = (0, 0);
+        let mut stayed = 0;
+        let mut left = 0;
         for (_, other) in self.world.nodes.iter().enumerate().filter(|(other, _)| *other != index) {
             match other.seen.agent {
                 Agent::Connected { since: it, .. } if it <= since => stayed += 1,

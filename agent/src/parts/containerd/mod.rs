@@ -37,7 +37,8 @@ impl Part for ContainerdService {
         if !check.changes_host() {
             return Ok(());
         }
-        let (from, to) = (check.confirmed, check.candidate);
+        let from = check.confirmed;
+        let to = check.candidate;
         let runtime = check.runtime.as_ref().ok();
         if let Some(other) = runtime.filter(|it| !it.is_containerd()) {
             refuse_what_has_no_effect(other, check);

@@ -29,7 +29,8 @@ pub fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), Hos
     };
     result.restarts = restarts(candidate)?.into_iter().map(Into::into).collect();
     result.problems.extend(fixed_fields(plane, &running)?);
-    let (base, own_files) = (running.base(), files::of(candidate));
+    let base = running.base();
+    let own_files = files::of(candidate);
     for file in own_files.iter().filter(|it| base.flag(it.flag).is_some()) {
         let message = format!("its API server has a --{} of its own", file.flag);
         match file.flag {
@@ -68,7 +69,8 @@ fn obstacle_to_vip(address: IpAddr, running: &Manifest) -> Option<String> {
 /// What was settled when the cluster was made.
 fn fixed_fields(plane: &ControlPlane, running: &Manifest) -> Result<Vec<String>, HostError> {
     let manager = Manifest::read(FOLDER, Component::ControllerManager)?;
-    let (server, kubelet) = (server()?, read_yaml("/var/lib/kubelet/config.yaml")?);
+    let server = server()?;
+    let kubelet = read_yaml("/var/lib/kubelet/config.yaml")?;
     let fields = [
         ("endpoint", plane.endpoint.clone(), server.strip_prefix("https://")),
         (

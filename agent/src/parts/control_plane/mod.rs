@@ -81,7 +81,8 @@ async fn replace_pods(systemd: &Systemd, change: &Transition) -> Result<(), Host
     let outdated = outdated(&change.candidate)?;
     let mut at_boot = Vec::new();
     for (component, _) in &outdated {
-        let (live, kept) = (manifest::path(FOLDER, *component), manifest::path(BEFORE, *component));
+        let live = manifest::path(FOLDER, *component);
+        let kept = manifest::path(BEFORE, *component);
         durable::write(&kept, durable::read(&live)?.unwrap_or_default().as_bytes(), PRIVATE)?;
         at_boot.push((live, Some(kept)));
     }

@@ -22,7 +22,8 @@ pub fn label(mount: &str) -> String {
 }
 
 pub async fn format(disk: &Disk, chosen: &ChosenDisk) -> Result<(), HostError> {
-    let (device, path) = (&disk.device, disk.device.path());
+    let device = &disk.device;
+    let path = disk.device.path();
     if let Contents::Unfinished { uuid } = &disk.contents
         && is_complete_inside(&path, uuid).await?
     {

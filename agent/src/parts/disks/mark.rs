@@ -81,7 +81,8 @@ fn block(uuid: &str) -> Vec<u8> {
 
 /// The first write. It looks at the disk once more, and nobody can claim it in between.
 pub async fn put(device: &Device, uuid: &str) -> Result<(), HostError> {
-    let (size, mark) = (device.hardware.size, block(uuid));
+    let size = device.hardware.size;
+    let mark = block(uuid);
     let write = move |file: &File| {
         let ends = Ends::read(file, size)?;
         if ends.begin_as_marked() {

@@ -100,7 +100,8 @@ async fn survey(told: &Reservations) -> Result<Vec<Disk>, HostError> {
             .or_else(|| others.claim_on(device).map(Use::Reserved))
             .or_else(|| usage::other_path(device, &devices))
             .or_else(|| readable.then(|| usage::claimed(device))?);
-        let (doubt, was_made_here) = (others.doubt_about(device), made(contents.uuid()).exists());
+        let doubt = others.doubt_about(device);
+        let was_made_here = made(contents.uuid()).exists();
         Disk { device: device.clone(), contents, in_use, doubt, was_made_here }
     };
     Ok(join_all(devices.iter().map(look)).await)

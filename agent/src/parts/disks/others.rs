@@ -28,7 +28,9 @@ fn is_volume(disk: &Hardware, handle: &str) -> bool {
         text.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
     };
     let holds = |whole: &str, part: &str| part.len() >= SHORTEST_MATCH && whole.contains(part);
-    let (handle, serial, wwid) = (plain(handle), plain(&disk.serial), plain(&disk.wwid));
+    let handle = plain(handle);
+    let serial = plain(&disk.serial);
+    let wwid = plain(&disk.wwid);
     holds(&handle, &serial) || holds(&serial, &handle) || holds(&wwid, &handle)
 }
 

@@ -64,7 +64,9 @@ impl Users {
     }
 
     pub fn of(&self, device: &Device) -> Option<Use> {
-        let (mut stack, mut uses, mut holder) = (vec![device.sysfs()], Vec::new(), None);
+        let mut stack = vec![device.sysfs()];
+        let mut uses = Vec::new();
+        let mut holder = None;
         while let Some(layer) = stack.pop() {
             uses.extend(self.0.get(&value(layer.join("dev"))));
             stack.extend(children(&layer).filter(|child| child.join("partition").exists()));

@@ -48,7 +48,8 @@ pub async fn wipe(
     }
     let size = device.hardware.size;
     let clear = move |file: &File| {
-        let (zeros, starts) = (vec![0; END], (0..HEAD.min(tail_of(size))).step_by(END));
+        let zeros = vec![0; END];
+        let starts = (0..HEAD.min(tail_of(size))).step_by(END);
         starts.chain([tail_of(size)]).try_for_each(|start| file.write_all_at(&zeros, start))
     };
     device.write_exclusively(clear).await?;

@@ -78,7 +78,8 @@ async fn for_each<T: Send + 'static>(
     files: impl IntoIterator<Item = (PathBuf, T)>,
     work: fn(&Path, T) -> Result<bool, FileError>,
 ) -> (Vec<PathBuf>, Result<(), HostError>) {
-    let (mut changed, mut outcome) = (Vec::new(), Ok(()));
+    let mut changed = Vec::new();
+    let mut outcome = Ok(());
     for (path, item) in files {
         let own = path.clone();
         let done = thread::on_path(&path, move || work(&own, item)).await;

@@ -69,7 +69,8 @@ pub async fn repair_arguments(config: &NodeConfig) -> Result<Option<Repair>, Hos
 }
 
 pub async fn set_arguments(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
-    let (old, new) = (arguments(from), arguments(to));
+    let old = arguments(from);
+    let new = arguments(to);
     if old == new {
         return Ok(());
     }
@@ -99,7 +100,8 @@ pub fn write_or_remove(path: &str, lines: &str) -> Result<bool, FileError> {
 
 /// Why the arguments could not be changed.
 pub async fn problem(from: &NodeConfig, to: &NodeConfig) -> Result<Option<String>, HostError> {
-    let (old, new) = (arguments(from), arguments(to));
+    let old = arguments(from);
+    let new = arguments(to);
     if old == new || program::is_installed("update-grub") {
         return Ok(None);
     }

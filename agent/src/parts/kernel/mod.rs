@@ -52,7 +52,8 @@ impl Part for Kernel {
     }
 
     async fn check(&self, check: &mut Check<'_>) -> Result<(), HostError> {
-        let (from, to) = (check.confirmed, check.candidate);
+        let from = check.confirmed;
+        let to = check.candidate;
         let new: Vec<_> = to.host.iter().filter(|setting| !from.host.contains(setting)).collect();
         check_settings(from, to, &new, &mut check.result).await
     }
@@ -167,7 +168,8 @@ async fn load_modules(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostErro
 
 /// In the running kernel only, so that a boot takes it back. It tries them all, whichever fails.
 fn set_sysctls(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
-    let (before, after) = (from.sysctls(), to.sysctls());
+    let before = from.sysctls();
+    let after = to.sysctls();
     for name in before.keys().filter(|name| !after.contains_key(*name)) {
         // Some only go one way, and `vm.dirty_bytes` does not take back the 0 that it showed.
         if let Some(Err(error)) =

@@ -52,7 +52,8 @@ impl KubeletManager {
         runtime: &Result<Runtime, HostError>,
         result: &mut CheckResult,
     ) -> Result<(), HostError> {
-        let (ours, changes) = (&to.kubelet, from.kubelet != to.kubelet);
+        let ours = &to.kubelet;
+        let changes = from.kubelet != to.kubelet;
         let refuse = |why| {
             if changes && !ours.is_empty() { Err(HostError::Unsupported(why)) } else { Ok(()) }
         };
@@ -117,7 +118,8 @@ impl KubeletManager {
             machine.pods,
         );
         result.problems.extend(obstacles::lost_resolver(before, after, preview));
-        (result.allocatable, result.crossed_thresholds) = (Some(fit.allocatable), fit.crossed);
+        result.allocatable = Some(fit.allocatable);
+        result.crossed_thresholds = fit.crossed;
         let may_restart = changes
             || from == to
             || !result.rules.is_empty()

@@ -65,7 +65,8 @@ pub fn judge(before: &Config, after: &Config, machine: &Machine) -> Fit {
         ("ephemeral-storage", reserved_storage, machine.node_bytes),
     ] {
         if reserved > gauge.total {
-            let (reserved, total) = (format_bytes(reserved), format_bytes(gauge.total));
+            let reserved = format_bytes(reserved);
+            let total = format_bytes(gauge.total);
             fit.problems.push(format!(
                 "kubeReserved, systemReserved and evictionHard would take {reserved} of {what}, and this node has {total}"
             ));

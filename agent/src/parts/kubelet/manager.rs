@@ -269,8 +269,8 @@ pub fn changeover(
     to: &NodeConfig,
 ) -> Result<(Config, Vec<PathBuf>), HostError> {
     let foreign = install.foreign_files()?;
-    let (before, after) =
-        (install.effective(&foreign, &from.kubelet), install.effective(&foreign, &to.kubelet));
+    let before = install.effective(&foreign, &from.kubelet);
+    let after = install.effective(&foreign, &to.kubelet);
     let mut stale = BTreeSet::from_iter(stale_state_files(&before, &after));
     // A power cut at the wrong moment can leave a file from a policy that neither config has.
     for (name, field) in

@@ -81,7 +81,8 @@ impl Started {
 
     /// A flag that it got from the installer, with the same values, is as good as one from Drover.
     pub fn has(&self, settings: &KubeletSettings) -> bool {
-        let (all, ours) = (parse_argv(&self.command), parse_argv(&self.ours));
+        let all = parse_argv(&self.command);
+        let ours = parse_argv(&self.ours);
         let mut rest = settings.clone();
         rest.args.retain(|flag, values| ours.contains_key(flag) || all.get(flag) != Some(values));
         self.settings_id == files::settings_id(&rest)

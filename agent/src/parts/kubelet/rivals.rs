@@ -39,7 +39,8 @@ impl KubeletManager {
             return Ok(settings.into_keys().map(rival).collect());
         }
         // Drover's own flags come last, and count as neither's rival.
-        let (now, later) = (hidden_fields(ours, &running), hidden_fields(ours, &install.flags));
+        let now = hidden_fields(ours, &running);
+        let later = hidden_fields(ours, &install.flags);
         let real = effective(None, &[], &running);
         let rival = |hidden: &(String, String)| {
             let (field, flag) = hidden;

@@ -34,7 +34,8 @@ impl MountManager {
         candidate: &NodeConfig,
         result: &mut CheckResult,
     ) -> Result<(), HostError> {
-        let (from, to) = (&confirmed.mount_points(), &candidate.mount_points());
+        let from = &confirmed.mount_points();
+        let to = &candidate.mount_points();
         if from == to {
             return Ok(());
         }

@@ -68,7 +68,8 @@ pub struct Settled {
 
 /// Leaves exactly `points` as the units that the machine boots with, and no candidates.
 pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
-    let (mut settled, mut wanted) = (Settled::default(), Vec::new());
+    let mut settled = Settled::default();
+    let mut wanted = Vec::new();
     let has_checks = points.iter().any(|it| disk_identity::command(it).is_some());
     if has_checks {
         disk_identity::install()?;

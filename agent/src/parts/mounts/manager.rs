@@ -35,7 +35,8 @@ impl MountManager {
     }
 
     pub async fn apply(&self, change: &Transition) -> Result<(), HostError> {
-        let (from, to) = (change.confirmed.mount_points(), change.candidate.mount_points());
+        let from = change.confirmed.mount_points();
+        let to = change.candidate.mount_points();
         let at =
             |points: &[MountPoint], path: &str| points.iter().find(|it| it.path == path).cloned();
         let mut moved = change.confirmed.moved_folders(&change.candidate);
@@ -141,15 +142,15 @@ impl MountManager {
     }
 
     pub async fn revert(&self, change: &Transition) -> Result<(), HostError> {
-        let (candidate, confirmed) =
-            (change.candidate.mount_points(), change.confirmed.mount_points());
+        let candidate = change.candidate.mount_points();
+        let confirmed = change.confirmed.mount_points();
         if candidate == confirmed {
             return Ok(());
         }
         let moving = relocate::has_begun();
         if moving {
-            let (moved, table) =
-                (change.confirmed.moved_folders(&change.candidate), Table::read()?);
+            let moved = change.confirmed.moved_folders(&change.candidate);
+            let table = Table::read()?;
             // What kept the move from stopping everything would do the same to its revert.
             let has_switched = |folder: &&str| {
                 change.candidate.mounts_behind(folder).iter().any(files::is_candidate)
@@ -327,7 +328,8 @@ fn absent_disk(point: &MountPoint) -> Option<String> {
 
 /// Gives back the bare folders that `to` has no use for. One whose disk awaits a replacement stays sealed.
 fn release_folders(from: &NodeConfig, to: &NodeConfig) -> Result<(), HostError> {
-    let (table, points) = (Table::read()?, to.mount_points());
+    let table = Table::read()?;
+    let points = to.mount_points();
     let guarded = |config: &NodeConfig| -> Vec<String> {
         let points =
             config.mount_points().into_iter().filter(bare_folder::is_guarded).map(|it| it.path);

@@ -77,7 +77,8 @@ async fn stop_pods() -> Result<(), HostError> {
         ctr.args(["--namespace", "k8s.io", "tasks"]);
         ctr
     };
-    let (began, mut asked) = (Instant::now(), false);
+    let began = Instant::now();
+    let mut asked = false;
     loop {
         let listed = program::output(tasks().args(["list", "--quiet"])).await?;
         let running = String::from_utf8_lossy(&listed.stdout);
@@ -126,7 +127,8 @@ pub async fn hold(folder: &str) -> Result<(), HostError> {
 
 /// Copies what [`hold`] kept into what `folder` shows now, and sets aside what was there.
 pub async fn copy(folder: &str, may_hold_files: bool) -> Result<(), HostError> {
-    let (from, to) = (stage_of(folder), Path::new(folder));
+    let from = stage_of(folder);
+    let to = Path::new(folder);
     if !same_folder(&from, to) {
         if let Some(problem) = someones_files(to).filter(|_| !may_hold_files) {
             return Err(HostError::Refused(format!("mount {folder}: {problem}")));
@@ -197,7 +199,8 @@ fn swap_in(from: &Path, to: &Path) -> Result<(), FileError> {
                 .map_err(FileError::on("move", entry))
         })
     };
-    let (incoming, now) = (to.join(INCOMING), jiff::Timestamp::now().as_millisecond());
+    let incoming = to.join(INCOMING);
+    let now = jiff::Timestamp::now().as_millisecond();
     move_all(own_entries(to)?, &to.join(format!("{PREVIOUS}{now}")))?;
     move_all(own_entries(&incoming)?, to)?;
     (fs::remove_dir(&incoming))

@@ -49,7 +49,8 @@ pub fn loosen(had: &[&MountPoint], staying: &[&MountPoint]) -> Result<bool, File
 pub fn settle(points: &[MountPoint]) -> Result<bool, FileError> {
     let mut changed = false;
     for service in SERVICES {
-        let (file, lines) = (drop_in(CONFIRMED, service), lines(service, &Vec::from_iter(points)));
+        let file = drop_in(CONFIRMED, service);
+        let lines = lines(service, &Vec::from_iter(points));
         changed |= if lines.is_empty() { durable::remove(&file)? } else { write(&file, &lines)? };
         changed |= durable::remove(&drop_in(CANDIDATE, service))?;
     }

@@ -97,7 +97,8 @@ fn text(point: &MountPoint, needs: &str, udev: bool) -> String {
 /// A unit of Drover's own, since `/etc/crypttab` is someone else's file. It lasts as long as the mount.
 fn unlock(disk: &ChosenDisk, check: Option<&str>, udev: bool) -> (String, String) {
     let check = check.map(|it| format!("ExecStartPre={it}\n")).unwrap_or_default();
-    let (device, mapping) = (device_path(&format!("UUID={}", disk.uuid), udev), disk.mapping());
+    let device = device_path(&format!("UUID={}", disk.uuid), udev);
+    let mapping = disk.mapping();
     let device_unit = path_unit_name(&device, "device");
     let waits =
         if udev { format!("BindsTo={device_unit}\nAfter={device_unit}\n") } else { String::new() };

@@ -42,7 +42,8 @@ async fn metrics(server: &Manifest) -> Result<String, HostError> {
 }
 
 fn notes(metrics: &str, next: Release) -> Vec<String> {
-    let (mut removed, mut staying) = (BTreeSet::new(), BTreeSet::new());
+    let mut removed = BTreeSet::new();
+    let mut staying = BTreeSet::new();
     for labels in metrics.lines().filter_map(|line| line.strip_prefix(METRIC)) {
         let label = |name: &str| {
             let mut all = labels.split([',', '}']).filter_map(|it| it.split_once('='));

@@ -127,7 +127,8 @@ fn difference(
             ("", _) => field.clone(),
             _ => format!("{at}.{field}"),
         };
-        let (old, new) = (&fresh[field], &live[field]);
+        let old = &fresh[field];
+        let new = &live[field];
         let change = match MERGED_LISTS.iter().find(|(list, _)| list == field) {
             Some((_, key)) => list_difference(items(old), items(new), key, &below, names),
             // Field by field, these would leave an empty shell behind.
@@ -208,7 +209,8 @@ fn kubelet_difference(
     let all = fields(cluster).into_iter().chain(fields(own)).flatten();
     let mut patch = Map::new();
     for field in all.filter(|it| !KUBELET_OWN.contains(&&***it)).collect::<BTreeSet<_>>() {
-        let (old, new) = (&cluster[field], &own[field]);
+        let old = &cluster[field];
+        let new = &own[field];
         let is_same = old == new || (is_unset(field, old) && is_unset(field, new));
         if old.is_object() || new.is_object() {
             let inner = kubelet_difference(old, new, &format!("{at}{field}."), names);

@@ -64,7 +64,8 @@ fn check_folders(confirmed: &NodeConfig, candidate: &NodeConfig, result: &mut Ch
 
 /// Never done as a repair: a shared folder that is gone means that its filesystem is.
 async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(), HostError> {
-    let (before, table) = (confirmed.mount_points(), Table::read()?);
+    let before = confirmed.mount_points();
+    let table = Table::read()?;
     let fresh: Vec<_> =
         candidate.mount_points().into_iter().filter(|point| !before.contains(point)).collect();
     for point in fresh.iter().filter(|point| point.published) {
@@ -93,7 +94,8 @@ pub async fn empty(
     config: &NodeConfig,
     OfferedVolume { path, key, .. }: &OfferedVolume,
 ) -> Result<(), HostError> {
-    let (table, folder) = (Table::read()?, PathBuf::from(path));
+    let table = Table::read()?;
+    let folder = PathBuf::from(path);
     let refuse =
         |why: &str| Err(HostError::Refused(format!("{path} {why}, so nothing is deleted")));
     if !places(config, &table).iter().any(|(place, _)| place == path) || measure(path, 1).is_err() {

@@ -36,7 +36,8 @@ impl Offers {
         if !config.publishes() && keys.is_empty() {
             return None;
         }
-        let (table, points) = (Table::read().ok()?, config.mount_points());
+        let table = Table::read().ok()?;
+        let points = config.mount_points();
         let folders = places(config, &table).into_iter().take(MAX_VOLUMES);
         let looks =
             folders.map(|it| tokio::time::timeout(PATIENCE, self.look(it, &points, &table)));
@@ -55,11 +56,13 @@ impl Offers {
         points: &[MountPoint],
         table: &Table,
     ) -> Option<OfferedVolume> {
-        let (pending, place) = (self.pending.clone(), Place::of(path.as_ref(), table)?);
+        let pending = self.pending.clone();
+        let place = Place::of(path.as_ref(), table)?;
         pending.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone()).then_some(())?;
         let root = place.holder.point.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let (offer, made) = (measure(&path, sharers), made_at(&root));
+            let offer = measure(&path, sharers);
+            let made = made_at(&root);
             pending.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
             offer.ok().map(|it| (it, made))
         });

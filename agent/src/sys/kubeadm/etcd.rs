@@ -56,8 +56,8 @@ impl Etcd {
     }
 
     pub fn member(&self) -> Result<Member, HostError> {
-        let (name, peer_url) =
-            (self.flag("name")?.into(), self.flag("initial-advertise-peer-urls")?.into());
+        let name = self.flag("name")?.into();
+        let peer_url = self.flag("initial-advertise-peer-urls")?.into();
         Ok(Member { name, peer_url, ..Member::default() })
     }
 

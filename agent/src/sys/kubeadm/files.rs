@@ -32,7 +32,8 @@ pub fn of(config: &NodeConfig) -> Vec<File> {
     let Some(plane) = config.control_plane() else { return Vec::new() };
     let mut plugins = Vec::new();
     let mut plugin = |name: &str, group: &str, kind: &str, mut settings: Value| {
-        (settings["apiVersion"], settings["kind"]) = (json!(group), json!(kind));
+        settings["apiVersion"] = json!(group);
+        settings["kind"] = json!(kind);
         plugins.push(json!({"name": name, "configuration": settings}));
     };
     if !plane.event_rate_limit.is_empty() {

@@ -72,7 +72,8 @@ impl Manifest {
     }
 
     pub fn set_flag(&mut self, name: &str, value: &str) {
-        let (start, command) = (format!("--{name}="), self.list("command"));
+        let start = format!("--{name}=");
+        let command = self.list("command");
         command.retain(|word| !word.as_str().is_some_and(|it| it.starts_with(&start)));
         command.push(json!(start + value));
     }

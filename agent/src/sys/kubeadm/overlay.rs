@@ -180,7 +180,8 @@ impl Manifest {
 
     /// As it would be without Drover.
     pub fn base(&self) -> Manifest {
-        let (mut base, overlay) = (self.clone(), self.overlay());
+        let mut base = self.clone();
+        let overlay = self.overlay();
         for (key, added) in overlay.additions() {
             let items = base.list(key);
             for item in added {

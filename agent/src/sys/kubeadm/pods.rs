@@ -186,6 +186,7 @@ async fn within<F: Future<Output = bool>>(limit: Duration, holds: impl Fn() -> F
 }
 
 fn too_slow(component: Component, verb: &str) -> HostError {
-    let (name, seconds) = (component.name(), PATIENCE.as_secs());
+    let name = component.name();
+    let seconds = PATIENCE.as_secs();
     HostError::Refused(format!("{name} did not {verb} in {seconds}s; its log is in {LOGS}"))
 }

@@ -27,8 +27,9 @@ pub fn path(name: &str) -> Result<PathBuf, HostError> {
 
 /// etcd ends a snapshot with the SHA-256 of all before it.
 fn checksum(path: &Path) -> io::Result<()> {
-    let (mut file, mut hash, mut buffer) =
-        (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    let mut file = File::open(path)?;
+    let mut hash = Context::new(&SHA256);
+    let mut buffer = vec![0; 1 << 16];
     let size = file.metadata()?.len();
     let mut content = (&mut file).take(size.saturating_sub(HASH_BYTES));
     while let length @ 1.. = content.read(&mut buffer)? {
@@ -126,8 +127,8 @@ pub fn set_aside(name: &str) -> Result<(), HostError> {
 
 pub fn local() -> Vec<Snapshot> {
     let snapshot = |file: fs::DirEntry| {
-        let (name, about) =
-            (file.file_name().to_str()?.strip_suffix(".db")?.to_owned(), file.metadata().ok()?);
+        let name = file.file_name().to_str()?.strip_suffix(".db")?.to_owned();
+        let about = file.metadata().ok()?;
         let time = jiff::Timestamp::try_from(about.modified().ok()?).ok()?;
         Some(Snapshot {
             name,

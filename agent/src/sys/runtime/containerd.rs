@@ -85,8 +85,8 @@ impl Containerd {
         preview: &Preview,
         unreadable: impl Fn(&Path, toml::de::Error) -> Result<Table, HostError>,
     ) -> Result<Vec<(PathBuf, Table)>, HostError> {
-        let (mut files, mut pending) =
-            (Vec::<(PathBuf, Table)>::new(), VecDeque::from([self.config.clone()]));
+        let mut files = Vec::<(PathBuf, Table)>::new();
+        let mut pending = VecDeque::from([self.config.clone()]);
         while let Some(path) = pending.pop_front().filter(|_| files.len() < MOST_FILES) {
             if files.iter().any(|(known, _)| *known == path) {
                 continue;

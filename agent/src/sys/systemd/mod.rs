@@ -82,7 +82,8 @@ impl Systemd {
         let mut jobs = systemd.manager.receive_job_removed().await?;
         let mut changes =
             systemd.properties(watched_unit).await?.receive_properties_changed().await?;
-        let (finished_jobs, changed) = (systemd.finished_jobs.clone(), systemd.changed.clone());
+        let finished_jobs = systemd.finished_jobs.clone();
+        let changed = systemd.changed.clone();
         // A stream that nobody reads would stall the whole connection, so one task reads them always.
         tokio::spawn(async move {
             let _alive = alive_sender;

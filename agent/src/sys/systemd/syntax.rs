@@ -52,7 +52,9 @@ pub fn assignment(name: &str, value: &str) -> String {
 
 /// What `$NAME` on a command line makes of a value.
 pub fn split_words(value: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = value.chars();
     while let Some(c) = chars.next() {
         match c {
@@ -90,7 +92,8 @@ pub fn read_environment(text: &str, into: &mut Environment) {
 
 fn read_value(chars: &mut std::str::Chars<'_>) -> String {
     // Quotes count only until the first bare character; after it they are text.
-    let (mut value, mut bare) = (String::new(), false);
+    let mut value = String::new();
+    let mut bare = false;
     while let Some(c) = chars.next() {
         match c {
             '\n' | '\r' => break,
@@ -127,7 +130,8 @@ pub fn expand(words: &[String], environment: &Environment) -> Vec<String> {
             arguments.extend(split_words(value(name)));
             continue;
         }
-        let (mut argument, mut rest) = (String::new(), word.as_str());
+        let mut argument = String::new();
+        let mut rest = word.as_str();
         while let Some((before, after)) = rest.split_once('$') {
             argument.push_str(before);
             let (text, after) =
@@ -145,7 +149,9 @@ pub fn expand(words: &[String], environment: &Environment) -> Vec<String> {
 
 /// The last `ExecStart=` of a unit file, as written, with continued lines joined.
 pub fn last_exec_start(unit_file: &str) -> Option<String> {
-    let (mut found, mut in_service, mut logical) = (None, false, String::new());
+    let mut found = None;
+    let mut in_service = false;
+    let mut logical = String::new();
     for line in
         unit_file.lines().chain([""]).map(str::trim).filter(|line| !line.starts_with(['#', ';']))
     {

@@ -21,7 +21,8 @@ const PORT_LIFE: Duration = Duration::from_secs(20);
 
 /// What keeps the tests from running at all counts as their failure: it would keep `kubectl exec` out too.
 pub async fn test_pod(runtime: Result<Runtime, HostError>, test: PodTest) -> PodFindings {
-    let (connections, resolves) = (test.connect.len(), !test.resolve.is_empty());
+    let connections = test.connect.len();
+    let resolves = !test.resolve.is_empty();
     let run = async {
         let labels = [
             ("io.kubernetes.pod.uid", &*test.uid),

@@ -56,7 +56,8 @@ impl Comparison {
 
     /// A planner must not be able to have the coordinator call a URL.
     pub async fn describe(self, may_download: bool, plan: &mut v1::Plan) -> Result<(), Error> {
-        let (old, new) = (addons(self.old.as_deref()), addons(Some(&self.new)));
+        let old = addons(self.old.as_deref());
+        let new = addons(Some(&self.new));
         let differing = |of: &[Addon], beside: &[Addon]| -> Vec<Addon> {
             let is_same = |it: &Addon| beside.iter().any(|other| has_same_objects(it, other));
             let as_applied = |addon: &Addon| {

@@ -49,7 +49,8 @@ pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
     for name in &fleet.nodes().keys().cloned().collect::<Vec<_>>() {
         let resolved = fleet.resolve(&mut resolver, name);
         let record = fleet.nodes()[name].record();
-        let (at, have) = (governing.place(name, record), record.state.have.config);
+        let at = governing.place(name, record);
+        let have = record.state.have.config;
         if !intent.reaches(at.map(|it| it.pool)) {
             let keeps = resolved.and_then(|it| kept_instead(fleet, &fleet.nodes()[name], it));
             let name = name.clone();
@@ -86,7 +87,8 @@ pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
 
 /// `None` if the node has what the spec says already, or does not follow it.
 fn kept_instead(fleet: &Fleet, node: &Node, resolved: Version) -> Option<Version> {
-    let (rollout, have) = (fleet.rollout(), node.record().state.have);
+    let rollout = fleet.rollout();
+    let have = node.record().state.have;
     // One that is behind still catches up with a completed revision, but not with one that is superseded.
     let is_proved = !rollout.is_open() || !rollout.is_forward();
     let kept = node.goal().want.filter(|_| is_proved).unwrap_or(have);
@@ -128,7 +130,8 @@ pub fn disks_after(fleet: &Fleet, aims: &[Aim]) -> HashMap<String, Vec<ChosenDis
 
 /// A filesystem that two nodes would begin to mount with this plan.
 pub fn chosen_twice(fleet: &Fleet, aims: &[Aim]) -> Vec<String> {
-    let (mut first, mut refusals) = (HashMap::new(), Vec::new());
+    let mut first = HashMap::new();
+    let mut refusals = Vec::new();
     for aim in aims.iter().filter(|it| it.may_choose) {
         let Some((want, have)) =
             aim.change().map(|it| (fleet.config(it.config), fleet.config(aim.have)))

@@ -203,12 +203,13 @@ impl Coordinator {
             )
         };
         let fleet = self.fleet.lock().await;
-        let (secrets, renewal) =
-            (scope::secret_versions(&fleet, caller), fleet.cluster_record().renewal);
+        let secrets = scope::secret_versions(&fleet, caller);
+        let renewal = fleet.cluster_record().renewal;
         let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
         let only = scope::pools(&fleet, caller, proposal)?;
         drop(fleet);
-        let (asked_for, ignores_windows) = (proposal.pools.clone(), proposal.now);
+        let asked_for = proposal.pools.clone();
+        let ignores_windows = proposal.now;
         // The way back to a revision stays open, whatever newer rules say of it.
         let load = move |sources: &[Source]| match copy_of {
             Some(_) => drover_spec::load_stored(sources),
@@ -333,7 +334,8 @@ struct Origin {
 fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin: Origin) -> Batch {
     let Origin { author, note, commit } = origin;
     let because = if note.is_empty() { String::new() } else { format!(": {note}") };
-    let (mut batch, current) = (Batch::default(), fleet.rollout());
+    let mut batch = Batch::default();
+    let current = fleet.rollout();
     // This ends a pause, and would otherwise wait for the nodes of these. What erases stays paused.
     let holds_nodes = |it: &Work| matches!(it, Work::Join(_) | Work::Reboot(_) | Work::Release(_));
     let paused = fleet.operations().open().filter(|it| it.paused && holds_nodes(&it.work));

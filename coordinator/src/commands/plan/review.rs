@@ -65,7 +65,9 @@ fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::P
         plan.steps.push(format!("create a cluster of {version} on {name}"));
         plan.warnings.retain(|it| it != crate::kubernetes::WITHOUT_ACCESS);
     }
-    let (mut planes, mut workers, mut left) = (Vec::new(), Vec::new(), Vec::new());
+    let mut planes = Vec::new();
+    let mut workers = Vec::new();
+    let mut left = Vec::new();
     for (name, _, pool) in members(fleet, spec)
         .filter(|(name, node, _)| node.seen().is_dormant() && Some(*name) != first.as_ref())
     {

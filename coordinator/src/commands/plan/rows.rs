@@ -59,10 +59,11 @@ pub fn row(
     pools: &[Pool],
     answers: &HashMap<String, Answer>,
 ) -> Option<Row> {
-    let (to, node) = (aim.change()?.config, fleet.nodes().get(&aim.name)?);
+    let to = aim.change()?.config;
+    let node = fleet.nodes().get(&aim.name)?;
     let pool = aim.at.and_then(|at| pools.get(at.pool));
-    let (want, checked) =
-        (fleet.config(to), answers.get(&aim.name).and_then(|answer| answer.borrow().clone()));
+    let want = fleet.config(to);
+    let checked = answers.get(&aim.name).and_then(|answer| answer.borrow().clone());
     let case = Case::of(fleet, &aim.name, node, &want, checked.as_deref(), pool);
     let policy = case.policy;
     let impact = assess::impact(&case);

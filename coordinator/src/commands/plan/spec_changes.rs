@@ -15,7 +15,8 @@ pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan
         let change = v1::Change { setting: it.key, old: it.old, new: it.new, ..Default::default() };
         plan.spec_changes.push(change);
     }
-    let (mut before, mut after) = (in_force.map(listed).unwrap_or_default(), listed(spec));
+    let mut before = in_force.map(listed).unwrap_or_default();
+    let mut after = listed(spec);
     // An enrolled node may be in its pool by a `match`, and not by a list.
     for (aim, (name, node)) in aims.iter().zip(fleet.nodes()) {
         let identity = node.record().identity(name);

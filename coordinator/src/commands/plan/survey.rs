@@ -42,7 +42,8 @@ pub(super) fn ask_agents(
     fleet.tell_reservations(|_, name, _| choosing.contains(name));
     for aim in aims {
         let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
-        let (name, config) = (aim.name, fleet.config(to.config));
+        let name = aim.name;
+        let config = fleet.config(to.config);
         if let Some(session) = fleet.session_mut(&name) {
             answers.insert(name, session.check(to.config, &config, reuse));
         }

@@ -48,7 +48,8 @@ impl Coordinator {
             ledger.keep_only(&section.addons).await?;
         }
         for service in &spec.api_services {
-            let (version, metadata) = ("apiregistration.k8s.io/v1", json!({"name": service.name}));
+            let version = "apiregistration.k8s.io/v1";
+            let metadata = json!({"name": service.name});
             let object = json!({"apiVersion": version, "kind": API_SERVICE, "metadata": metadata, "spec": service.spec});
             run.apply(object).await.map_err(|error| match error {
                 Error::Denied(why) => Error::Invalid(format!("{why}; apply rbac-apiservices.yaml")),

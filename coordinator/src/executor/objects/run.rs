@@ -128,7 +128,8 @@ impl Run<'_> {
             match readiness {
                 Readiness::Ready => {}
                 Readiness::ReadyWithout(nodes) => {
-                    let (mut batch, nodes) = (Batch::default(), some_of(&nodes, 5));
+                    let mut batch = Batch::default();
+                    let nodes = some_of(&nodes, 5);
                     let text = format!("{name} is ready, except on {nodes}, which was down before");
                     batch.warn(DROVER, "", &text);
                     self.coordinator.fleet.lock().await.commit(batch).await?;

@@ -55,7 +55,8 @@ async fn serve(mut tester: Tester, mut runs: watch::Receiver<Option<ProofRun>>) 
 }
 
 async fn execute(tester: &mut Tester, run: ProofRun) {
-    let (mut remaining, mut failing_since) = (run.steps, None);
+    let mut remaining = run.steps;
+    let mut failing_since = None;
     loop {
         let verdict = match Box::pin(tester.attempt(remaining, run.after)).await {
             Err(obstacle) => Verdict::Waiting(one_line(&obstacle)),

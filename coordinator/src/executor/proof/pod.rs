@@ -89,11 +89,13 @@ impl ProofPod {
         image: &str,
         patience: Duration,
     ) -> Result<Start, String> {
-        let (api, began) = (pods(kubernetes), Instant::now());
+        let api = pods(kubernetes);
+        let began = Instant::now();
         let (created, pod) = Created::new(api.clone(), &manifest(node, image)?)
             .await
             .map_err(|it| format!("its pod is refused: {}", describe(&it)))?;
-        let (uid, mut events_due) = (pod.uid().unwrap_or_default(), began + EVENT_POLL);
+        let uid = pod.uid().unwrap_or_default();
+        let mut events_due = began + EVENT_POLL;
         loop {
             // Slower as it goes on, since only a quick start is worth the calls.
             sleep(POLL.max(began.elapsed() / 20)).await;
@@ -206,9 +208,10 @@ async fn complaint(kubernetes: &Kubernetes, uid: &str) -> kube::Result<Option<St
 
 /// Why the cluster would not let the proof run on `node`, by its roles or its admission policies.
 pub async fn obstacle(kubernetes: &Kubernetes, node: &str, image: &str) -> Option<String> {
-    let (api, manifest) = (pods(kubernetes), manifest(node, image).ok()?);
-    let (dry_run, logs) =
-        (PostParams { dry_run: true, ..Default::default() }, LogParams::default());
+    let api = pods(kubernetes);
+    let manifest = manifest(node, image).ok()?;
+    let dry_run = PostParams { dry_run: true, ..Default::default() };
+    let logs = LogParams::default();
     let (created, events, logs, service) = tokio::join!(
         api.create(&dry_run, &manifest),
         complaint(kubernetes, "none"),

@@ -138,7 +138,8 @@ impl Tester {
     /// `network` and `dns`, from inside the pod.
     async fn inside(&mut self, kubernetes: &Kubernetes, steps: ProofSteps, after: bool) -> Outcome {
         let service = surroundings::api_service(kubernetes).await.map_err(|it| it.to_string())?;
-        let (network, dns) = (steps.has(ProofStep::Network), steps.has(ProofStep::Dns));
+        let network = steps.has(ProofStep::Network);
+        let dns = steps.has(ProofStep::Dns);
         let basics = v1::PodTest {
             listen: network,
             connect: Vec::from_iter(network.then(|| service.to_string())),

@@ -49,7 +49,8 @@ pub struct Volume {
 
 impl Volume {
     pub fn of(source: PersistentVolume) -> Option<Volume> {
-        let (meta, spec) = (source.metadata, source.spec?);
+        let meta = source.metadata;
+        let spec = source.spec?;
         let terms = spec.node_affinity.and_then(|it| it.required).map(|it| it.node_selector_terms);
         let only_host = || {
             let [term] = terms.as_deref()? else { return None };

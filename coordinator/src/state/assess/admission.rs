@@ -9,7 +9,9 @@ use crate::kubernetes::pods::{Owner, Pod, Requests};
 pub fn turned_away<'a>(pods: impl Iterator<Item = &'a Pod>, room: &Allocatable) -> Vec<String> {
     let mut pods: Vec<_> = pods.collect();
     pods.sort_by_key(|pod| (pod.owner != Owner::Static, pod.created));
-    let (mut count, mut used, mut refused) = (0, Requests::default(), Vec::new());
+    let mut count = 0;
+    let mut used = Requests::default();
+    let mut refused = Vec::new();
     let mut pages = room.huge_pages.clone();
     for pod in pods {
         let total = used.plus(pod.requests);
@@ -32,7 +34,8 @@ pub fn turned_away<'a>(pods: impl Iterator<Item = &'a Pod>, room: &Allocatable) 
                 refused.push(format!("{} (sets {name}, which would not be allowed)", pod.id()))
             }
             (None, None) => {
-                (count, used) = (count + 1, total);
+                count += 1;
+                used = total;
                 for (size, bytes) in &pod.needs.huge_pages {
                     pages.entry(*size).and_modify(|left| *left -= bytes);
                 }

@@ -24,7 +24,11 @@ pub fn name_blank_disks(disks: &mut [ChosenDisk], seed: &str) {
         let hex = Digest::of(format!("{seed} {}", disk.name()).as_bytes()).to_string();
         let part = |start: usize, length: usize| &hex[start..start + length];
         // Version 8, which is for UUIDs that are made in one's own way.
-        let (a, b, c, d, e) = (part(0, 8), part(8, 4), part(12, 3), part(15, 3), part(18, 12));
+        let a = part(0, 8);
+        let b = part(8, 4);
+        let c = part(12, 3);
+        let d = part(15, 3);
+        let e = part(18, 12);
         disk.uuid = format!("{a}-{b}-8{c}-8{d}-{e}");
     }
 }
@@ -68,7 +72,8 @@ pub fn problems(case: &Case<'_>) -> Vec<String> {
 
 /// Mounts whose files would no longer be at their path. Retiring a disk is the way to say so on purpose.
 fn going(case: &Case<'_>) -> Vec<MountPoint> {
-    let (mut points, after) = (case.have.mount_points(), case.want.mount_points());
+    let mut points = case.have.mount_points();
+    let after = case.want.mount_points();
     let is_retired =
         |disk: &ChosenDisk| case.want.disks.iter().any(|it| it.retired && it.uuid == disk.uuid);
     points.retain(|point| {

@@ -58,10 +58,8 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
     let running: Vec<_> = case.pods.iter().filter(|pod| pod.is_active()).collect();
     for pod in running.iter().filter(|pod| pod.is_evicted_by_drain()) {
         // The restart comes before the labels change, and any later one after.
-        let (now, later) = (
-            pod.selects.matches(case.name, &node.labels),
-            pod.selects.matches(case.name, &labels_after),
-        );
+        let now = pod.selects.matches(case.name, &node.labels);
+        let later = pod.selects.matches(case.name, &labels_after);
         if (now && !later) || (!now && impact.restart) {
             impact.rules.insert(Rule::PodsDoNotMatch);
             impact.unfit.push(format!("{} (selects labels that the node will not have)", pod.id()));
@@ -102,7 +100,8 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
         at_stake.map(|it| format!("no drain moves {it}, and the restart may make it start anew")),
     );
     if room.memory_in_use > room.memory_bytes {
-        let (used, left) = (format_bytes(room.memory_in_use), format_bytes(room.memory_bytes));
+        let used = format_bytes(room.memory_in_use);
+        let left = format_bytes(room.memory_bytes);
         unfit.push(format!("the pods use {used} of memory, and {left} would be left for them"));
     }
     impact.rules.extend((!unfit.is_empty()).then_some(Rule::PodsDoNotFit));
@@ -129,7 +128,8 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
 }
 
 fn why_no_pod(case: &Case<'_>, drains: bool) -> Option<String> {
-    let (name, checked) = (case.name, case.checked?);
+    let name = case.name;
+    let checked = case.checked?;
     if !case.agent_proves {
         return Some(format!("the agent on {name} is too old; upgrade it"));
     }

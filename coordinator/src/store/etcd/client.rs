@@ -118,8 +118,8 @@ impl Etcd {
     pub async fn is_alone(&self) -> bool {
         let start = self.prefix.as_bytes();
         for (from, to) in [(vec![0], start.to_vec()), ([start, &[0xff]].concat(), vec![0])] {
-            let (from, options) =
-                (&from, &GetOptions::new().with_range(to).with_limit(1).with_keys_only());
+            let from = &from;
+            let options = &GetOptions::new().with_range(to).with_limit(1).with_keys_only();
             let found = self.retry(|mut client| async move {
                 client.get(from.clone(), Some(options.clone())).await
             });
@@ -140,12 +140,14 @@ impl Etcd {
         let mut from = format!("{folder}{prefix}").into_bytes();
         // No UTF-8 text holds this byte.
         let end = [&from[..], &[0xff]].concat();
-        let (mut found, mut revision) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut revision = 0;
         loop {
             let options =
                 GetOptions::new().with_range(end.clone()).with_limit(PAGE).with_revision(revision);
             let get = |client: Client| {
-                let (from, options) = (from.clone(), options.clone());
+                let from = from.clone();
+                let options = options.clone();
                 async move {
                     client
                         .kv_client()

@@ -44,7 +44,8 @@ impl Backend for Etcd {
     }
 
     async fn sign(&self, address: &str, value: Vec<u8>) -> Result<(), StoreError> {
-        let (key, value) = (&self.key(&format!("{ROLL}{address}")), &value);
+        let key = &self.key(&format!("{ROLL}{address}"));
+        let value = &value;
         self.retry(|mut client| async move { client.put(key.as_str(), value.clone(), None).await })
             .await
             .map(drop)

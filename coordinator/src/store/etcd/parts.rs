@@ -50,7 +50,8 @@ pub fn split(transaction: Transaction) -> Vec<Write> {
 
 /// Groups operations, in order, so that each group fits one request.
 pub fn requests(operations: Vec<Write>) -> Vec<Vec<Write>> {
-    let (mut requests, mut bytes) = (vec![Vec::new()], 0);
+    let mut requests = vec![Vec::new()];
+    let mut bytes = 0;
     for operation in operations {
         let size = match &operation {
             Write::Put(key, value) => key.len() + value.len(),
@@ -70,7 +71,8 @@ pub fn requests(operations: Vec<Write>) -> Vec<Vec<Write>> {
 }
 
 pub fn join(pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Result<Vec<Entry>, StoreError> {
-    let (mut entries, mut missing) = (Vec::<Entry>::new(), 0);
+    let mut entries = Vec::<Entry>::new();
+    let mut missing = 0;
     let damaged = |key: &str| StoreError::Damaged {
         key: key.to_owned(),
         cause: "a part of it is missing".into(),

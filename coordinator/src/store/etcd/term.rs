@@ -98,7 +98,8 @@ async fn renew(etcd: Etcd, lease: i64, sure_until: watch::Sender<Instant>) {
 
 /// etcd keeps every old value until it is told not to, and refuses writes at its quota.
 async fn compact(etcd: Etcd, mut mark: i64) {
-    let (mut compacted, mut has_said) = (0, false);
+    let mut compacted = 0;
+    let mut has_said = false;
     loop {
         sleep(etcd.compaction).await;
         // A compaction is of all keys, and others may need their history.

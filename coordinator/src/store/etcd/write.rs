@@ -79,7 +79,8 @@ impl Term {
         expected: &Expected,
         operations: &[Write],
     ) -> Result<(), StoreError> {
-        let (last, this) = (self.step_name(*steps), self.step_name(*steps + 1));
+        let last = self.step_name(*steps);
+        let this = self.step_name(*steps + 1);
         let request = &self.request(&last, &this, expected, operations);
         let mut may_have_landed = false;
         let began = Instant::now();

@@ -167,7 +167,8 @@ impl Chooser<'_> {
     }
 
     fn take(&mut self, chosen: ChosenDisk) {
-        let (kind, path) = (&chosen.fs_type, &chosen.mount);
+        let kind = &chosen.fs_type;
+        let path = &chosen.mount;
         match preparation(&chosen, self.disks) {
             Ok(Preparation::Format(disk)) => {
                 let encrypted = if chosen.encrypted { "encrypted " } else { "" };
