@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use drover_proto::durable::FileError;
-use reqwest::{Certificate, Client, ClientBuilder, Identity, Proxy, Response};
+use reqwest::{Client, ClientBuilder, Proxy, Response};
 
 use super::error::HostError;
 
@@ -50,18 +50,4 @@ pub async fn save_body(mut answer: Response, path: &Path) -> Result<(), HostErro
         file.write_all(&chunk).map_err(FileError::on("write", path))?;
     }
     Ok(())
-}
-
-/// For the cluster's own API servers. Both are PEM, and `identity` has a certificate and its key.
-pub fn with_identity(
-    authority: &[u8],
-    identity: &[u8],
-    limit: Duration,
-) -> reqwest::Result<Client> {
-    Client::builder()
-        .no_proxy()
-        .timeout(limit)
-        .tls_certs_only(Certificate::from_pem_bundle(authority)?)
-        .identity(Identity::from_pem(identity)?)
-        .build()
 }

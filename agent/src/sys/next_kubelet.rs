@@ -54,10 +54,16 @@ pub async fn fetch(config: &NodeConfig, release: Release) -> Result<Option<PathB
 
 async fn unpack(file: &Path, into: &Path) -> Result<(), HostError> {
     if is_archive(file) {
+        let had_it = named_kubelet_in(into).next().is_some();
         let mut tar = Command::new("tar");
         tar.args(["--extract", "--no-same-owner", "--file"]).arg(file).arg("--directory").arg(into);
-        // It fails for an archive that holds other programs.
-        program::long_output(tar.args(["--no-anchored", NAME])).await.map(drop)
+        let ran = program::long_output(tar.args(["--no-anchored", NAME])).await?;
+        // It also fails for an archive that holds only other programs, and then writes nothing.
+        if !had_it && named_kubelet_in(into).next().is_some() {
+            program::succeeded(&tar, &ran)
+        } else {
+            Ok(())
+        }
     } else if file.extension().is_some_and(|it| it == "deb") {
         program::work(Command::new("dpkg-deb").arg("--extract").arg(file).arg(into)).await
     } else if file.ends_with(NAME) {
@@ -72,8 +78,11 @@ fn program_in(folder: &Path) -> Option<PathBuf> {
     let is_program = |it: &walkdir::DirEntry| {
         it.metadata().is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o100 != 0)
     };
-    let mut entries = walkdir::WalkDir::new(folder).into_iter().flatten();
-    Some(entries.find(|it| it.file_name() == NAME && is_program(it))?.into_path())
+    Some(named_kubelet_in(folder).find(is_program)?.into_path())
+}
+
+fn named_kubelet_in(folder: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
+    walkdir::WalkDir::new(folder).into_iter().flatten().filter(|it| it.file_name() == NAME)
 }
 
 pub fn forget() -> Result<(), FileError> {

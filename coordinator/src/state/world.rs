@@ -69,7 +69,29 @@ pub fn pool_view<'a>(
 
 /// kubeadm runs etcd on every control plane, unless the spec says where it is.
 pub fn is_stacked(spec: Option<&Cluster>) -> bool {
-    spec.is_none_or(|it| {
-        it.kubernetes.is_some() || it.pools.iter().all(|pool| !pool.roles.contains(&Role::Etcd))
-    })
+    let Some(spec) = spec else { return true };
+    let mut with_etcd = spec.pools.iter().filter(|pool| pool.roles.contains(&Role::Etcd));
+    with_etcd.all(|pool| spec.kubernetes.is_some() && pool.roles.contains(&Role::ControlPlane))
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_spec::Source;
+
+    use super::*;
+
+    #[test]
+    fn control_planes_are_no_members_where_etcd_has_nodes_of_its_own() {
+        let is_stacked_beside = |roles: &str| {
+            let text = format!(
+                "{{apiVersion: drover/v1, kind: Cluster, name: a, kubernetes: {{version: 1.33.4}}, \
+                 pools: [{{name: b, roles: [{roles}], nodes: [b]}}, {{name: c, roles: [control-plane], nodes: [c]}}]}}"
+            );
+            is_stacked(Some(
+                &drover_spec::load(&[Source { name: "a".into(), text }]).unwrap().cluster,
+            ))
+        };
+        assert!(is_stacked_beside("worker") && is_stacked_beside("control-plane, etcd"));
+        assert!(!is_stacked_beside("etcd"));
+    }
 }

@@ -46,7 +46,7 @@ impl<'a> Pass<'a> {
             None => self.admission(pool, members),
         };
         let zone = self.current_zone(members);
-        candidates.sort_by_key(|candidate| {
+        candidates.sort_by_cached_key(|candidate| {
             let node = self.node(candidate.index);
             let rank = candidate.assessment.canary_rank(node.seen.health());
             (self.visit(candidate.index).is_none(), rank, node.name)
@@ -105,7 +105,7 @@ impl<'a> Pass<'a> {
                 Admission::Canaries(_) if in_order && is_new && zone_lacks_canary => None,
                 // A node that is down anyway may be repaired out of turn. One that has had its turn
                 // may try again, since the earlier zone may be waiting for it as the canary.
-                _ if in_order && is_new && node.seen.health().is_available() => {
+                _ if in_order && is_new && !self.is_down(index) => {
                     zone.filter(|zone| *zone != node.zone).map(|zone| Reason::Zone(zone.into()))
                 }
                 _ => None,
@@ -202,6 +202,11 @@ impl<'a> Pass<'a> {
         let seen = self.node(index).seen;
         let recovered = seen.health() == Health::Healthy && seen.health_since() > failed_at;
         retry_at.is_some_and(|moment| recovered || self.reached(moment))
+    }
+
+    /// Whether the pool's canaries have passed, so that all the rest may start.
+    pub(super) fn clears(mut self, pool: usize, members: &[usize]) -> bool {
+        matches!(self.admission(pool, members), Admission::Everyone)
     }
 
     fn admission(&mut self, pool: usize, members: &[usize]) -> Admission {

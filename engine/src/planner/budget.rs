@@ -97,7 +97,7 @@ impl Pass<'_> {
         others.find_map(|other| {
             let why = match health(other) {
                 // That reboot may be waiting for this very node to be repaired.
-                _ if self.awaits_reboot(other) && !health(index).is_available() => return None,
+                _ if self.awaits_reboot(other) && self.is_down(index) => return None,
                 _ if self.is_changing(other) => "being changed".into(),
                 _ if let Some(tool) = self.node(other).seen.taken_by() => {
                     format!("taken by {tool}")
@@ -139,10 +139,16 @@ impl Pass<'_> {
         (working <= members / 2).then(|| self.node(down).name)
     }
 
+    /// The machine is, or its member of etcd. A change may be what mends it.
+    pub(super) fn is_down(&self, index: usize) -> bool {
+        let seen = self.node(index).seen;
+        !seen.health().is_available() || seen.etcd == EtcdPod::NotReady
+    }
+
     /// Out of service already, so a change costs nothing more. A cordon in flight does not count.
     pub(super) fn is_out(&self, index: usize) -> bool {
         let seen = self.node(index).seen;
-        !seen.health().is_available()
+        self.is_down(index)
             || seen.node().is_some_and(|it| it.cordon == Cordon::Theirs && it.is_empty)
             || (seen.cordon() == Cordon::Ours && self.states[index].cordon)
     }

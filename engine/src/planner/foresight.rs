@@ -1,5 +1,6 @@
 //! Runs the planner ahead, on nodes that take every change at once, to show its canaries and its order.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ struct Rehearsal<'a> {
     policy: RolloutPolicy,
     rollout: Rollout,
     states: Vec<NodeState>,
-    seen: Vec<Observed>,
+    seen: Vec<Cow<'a, Observed>>,
     has_budget: bool,
     canaries: Vec<Foreseen>,
 }
@@ -74,9 +75,11 @@ impl<'a> Rehearsal<'a> {
             ..NodeState::new(node.state.generation, node.state.have)
         };
         // The plan shows a node's own refusal by itself.
-        let without_refusal = |node: &NodeView<'_>| {
-            let mut seen = node.seen.clone();
-            if let Some(assessment) = &mut seen.assessment {
+        let without_refusal = |node: &NodeView<'a>| {
+            let mut seen = Cow::Borrowed(node.seen);
+            if seen.assessment.as_ref().is_some_and(|it| it.refusal.is_some())
+                && let Some(assessment) = &mut seen.to_mut().assessment
+            {
                 assessment.refusal = None;
             }
             seen
@@ -100,10 +103,7 @@ impl<'a> Rehearsal<'a> {
 
     fn run(mut self) -> Vec<Foreseen> {
         for round in 1.. {
-            let decision = self.admit();
-            if decision.rollout.as_ref().is_some_and(|it| it.cleared.contains(self.pool.name)) {
-                break;
-            }
+            let Some(decision) = self.admit() else { break };
             let has_moved = self.take_refusal(&decision) || self.take_canaries(&decision);
             if !has_moved && !self.has_budget && !self.skip_the_absent(&decision) {
                 break;
@@ -114,7 +114,8 @@ impl<'a> Rehearsal<'a> {
         self.canaries
     }
 
-    fn admit(&self) -> Decision {
+    /// `None` once the canaries have passed.
+    fn admit(&self) -> Option<Decision> {
         let pool = PoolView {
             policy: &self.policy,
             budget: if self.has_budget { self.pool.budget } else { usize::MAX },
@@ -134,9 +135,12 @@ impl<'a> Rehearsal<'a> {
             nodes: &nodes,
             claims: &[],
         };
+        if Pass::new(&world).clears(0, &Vec::from_iter(0..nodes.len())) {
+            return None;
+        }
         let mut pass = Pass::new(&world);
         pass.admit();
-        pass.finish()
+        Some(pass.finish())
     }
 
     /// The node is noted as a canary that cannot be one, and the rehearsal goes on as if it could.
@@ -146,7 +150,7 @@ impl<'a> Rehearsal<'a> {
             _ => None,
         });
         let Some((node, why)) = refused else { return false };
-        let Some(assessment) = &mut self.seen[node].assessment else { return false };
+        let Some(assessment) = &mut self.seen[node].to_mut().assessment else { return false };
         if assessment.no_pod.take().is_none() {
             return false;
         }

@@ -1,7 +1,7 @@
 //! The working copy of one call to the planner.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Deref;
 
 use drover_spec::{OnFailure, ProofSteps, RolloutPolicy};
 
@@ -14,10 +14,24 @@ use crate::time::Time;
 pub struct Pass<'a> {
     pub world: &'a World<'a>,
     pub rollout: Rollout,
-    pub states: Vec<Cow<'a, NodeState>>,
+    pub states: Vec<Draft<'a>>,
     pub decision: Decision,
     /// By pool, revision and variant. Gathered when the first job needs it.
     pub evidence: Option<HashMap<(usize, u64, u64), Evidence>>,
+}
+
+/// A node's state in this call. Unlike a `Cow` it is small, and each call makes one for every node.
+pub struct Draft<'a> {
+    stored: &'a NodeState,
+    edited: Option<Box<NodeState>>,
+}
+
+impl Deref for Draft<'_> {
+    type Target = NodeState;
+
+    fn deref(&self) -> &NodeState {
+        self.edited.as_deref().unwrap_or(self.stored)
+    }
 }
 
 impl<'a> Pass<'a> {
@@ -25,7 +39,11 @@ impl<'a> Pass<'a> {
         Pass {
             world,
             rollout: world.rollout.clone(),
-            states: world.nodes.iter().map(|node| Cow::Borrowed(node.state)).collect(),
+            states: world
+                .nodes
+                .iter()
+                .map(|node| Draft { stored: node.state, edited: None })
+                .collect(),
             decision: Decision::default(),
             evidence: None,
         }
@@ -46,7 +64,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn edit(&mut self, index: usize) -> &mut NodeState {
-        self.states[index].to_mut()
+        let Draft { stored, edited } = &mut self.states[index];
+        edited.get_or_insert_with(|| Box::new(NodeState::clone(stored)))
     }
 
     /// The version that the node should have and does not.
@@ -114,12 +133,9 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(mut self) -> Decision {
-        for (index, state) in self.states.into_iter().enumerate() {
-            if let Cow::Owned(state) = state
-                && state != *self.world.nodes[index].state
-            {
-                self.decision.nodes.push((index, state));
-            }
+        self.decision.nodes.reserve(self.states.iter().filter(|it| it.edited.is_some()).count());
+        for (index, Draft { stored, edited }) in self.states.into_iter().enumerate() {
+            self.decision.nodes.extend(edited.filter(|it| **it != *stored).map(|it| (index, *it)));
         }
         self.decision.rollout = Some(self.rollout).filter(|rollout| rollout != self.world.rollout);
         self.decision

@@ -18,13 +18,13 @@ pub const RECOVERY_FROM_OUTAGE: Duration = Duration::from_secs(60);
 impl Pass<'_> {
     /// The visit of the rollout that is open and going forward.
     pub(super) fn visit(&self, index: usize) -> Option<Visit> {
-        let state = &self.states[index];
+        let revision = self.rollout.revision;
+        let visit = self.states[index].visit.as_ref().filter(|it| it.revision == revision)?;
         let counts =
             self.rollout.is_open() && self.rollout.is_forward() && !self.is_left_out(index);
         // A node that was released since says nothing about the revision any more.
-        let follows =
-            self.node(index).want.is_none_or(|want| want.revision == self.rollout.revision);
-        state.visit.filter(|visit| counts && follows && visit.revision == self.rollout.revision)
+        let follows = self.node(index).want.is_none_or(|want| want.revision == revision);
+        (counts && follows).then_some(*visit)
     }
 
     pub(super) fn edit_visit(&mut self, index: usize, edit: impl FnOnce(&mut Visit)) {

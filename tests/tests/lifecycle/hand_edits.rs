@@ -14,6 +14,7 @@ fn edit_manifest(node: &str, component: &str, edit: impl FnOnce(&mut Value)) {
     let mut pod: Value = serde_saphyr::from_str(&on(node, &format!("cat {path}"))).unwrap();
     let before = on(node, &format!("pidof {component}"));
     edit(&mut pod["spec"]);
+    let pod = serde_saphyr::to_string(&pod).unwrap();
     on(
         node,
         &format!(
@@ -33,7 +34,9 @@ fn push(list: &mut Value, item: Value) {
 /// With no `value`, the flag is taken out.
 fn set_flag(spec: &mut Value, name: &str, value: Option<&str>) {
     let command = spec["containers"][0]["command"].as_array_mut().unwrap();
-    command.retain(|it| !it.as_str().unwrap().starts_with(&format!("--{name}=")));
+    // A later one is Drover's.
+    let own = command.iter().position(|it| it.as_str().unwrap().starts_with(&format!("--{name}=")));
+    own.map(|at| command.remove(at));
     if let Some(value) = value {
         command.insert(1, format!("--{name}={value}").into());
     }

@@ -26,6 +26,9 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     )
     .into();
 
+    // As in a cluster that was made before kubeadm had a word for doing without CoreDNS.
+    config["dns"] = json!({});
+
     let anywhere = json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
     kube::workload("Deployment", "web", Some(4), json!({"tolerations": anywhere}));
     kube::disruption_budget("web", 3);
@@ -141,6 +144,9 @@ pub fn an_upgrade_keeps_the_budget_and_survives_the_coordinator(life: &mut Life)
     life.await_calm();
     hand_edits::assert_still_in_force(&before);
     kubectl(&["get", "secret", "plain"]).ok();
+    kubectl(&["get", "--namespace", "kube-system", "deployment/coredns"])
+        .exits(1)
+        .says(&["NotFound"]);
     on("w1", "test ! -e /var/lib/drover-agent/next-kubelet");
     on("c1", &format!("test -s /var/lib/etcd-snapshots/before-{next}-*.db"));
     for node in PLANES {

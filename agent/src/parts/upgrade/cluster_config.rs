@@ -1,48 +1,52 @@
 //! What kubeadm keeps in the cluster, and writes each node's files from in an upgrade.
 
-use std::time::Duration;
-
-use drover_proto::durable::FileError;
 use drover_proto::text::error_chain;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::sys::error::HostError;
-use crate::sys::http;
-use crate::sys::reading::read_yaml;
-
-/// The API's address may be moving from the control plane that was upgraded last.
-const TRIES: u32 = 3;
-const PAUSE: Duration = Duration::from_secs(2);
+use crate::sys::kubeadm::api::Api;
+use crate::sys::membership::CREDENTIALS;
 
 /// One key of a ConfigMap in `kube-system`, which kubeadm lets every kubelet read.
 pub async fn read(name: &str, key: &str) -> Result<Value, HostError> {
-    let server =
-        read_yaml("/etc/kubernetes/kubelet.conf")?["clusters"][0]["cluster"]["server"].take();
-    let url = format!(
-        "{}/api/v1/namespaces/kube-system/configmaps/{name}",
-        server.as_str().unwrap_or_default()
-    );
     let unreadable =
         |why: String| HostError::Refused(format!("cannot read the ConfigMap {name}: {why}"));
-    let mut tries = 1;
-    let map = loop {
-        match get_as_kubelet(&url).await {
-            Ok(map) => break map,
-            Err(error) if tries == TRIES => return Err(unreadable(error_chain(&error))),
-            Err(_) => tries += 1,
-        }
-        tokio::time::sleep(PAUSE).await;
-    };
+    let path = format!("/api/v1/namespaces/kube-system/configmaps/{name}");
+    let found = async { Api::of(CREDENTIALS)?.get(&path).await };
+    let map = found.await.map_err(|error| unreadable(error_chain(&error)))?;
+    let map = map.ok_or_else(|| unreadable("there is none".into()))?;
     let text = map["data"][key].as_str().ok_or_else(|| unreadable(format!("it has no {key}")))?;
     let parsed = serde_saphyr::from_str(text).ok().filter(Value::is_object);
     parsed.ok_or_else(|| unreadable(format!("its {key} is not a map in YAML")))
 }
 
-async fn get_as_kubelet(url: &str) -> Result<Value, HostError> {
-    let read = |path: &str| std::fs::read(path).map_err(FileError::on("read", path.as_ref()));
-    let authority = read("/etc/kubernetes/pki/ca.crt")?;
-    let identity = read("/var/lib/kubelet/pki/kubelet-client-current.pem")?;
-    let client = http::with_identity(&authority, &identity, Duration::from_secs(10))?;
-    let body = client.get(url).send().await?.error_for_status()?.bytes().await?;
-    Ok(serde_json::from_slice(&body).unwrap_or_default())
+/// The first control plane's upgrade to 1.31 stores a form that the others' kubeadm does not read yet. Of the
+/// fields that it does not know, that only warns.
+pub fn turn_into_v1beta3(cluster: &mut Value) {
+    cluster["apiVersion"] = "kubeadm.k8s.io/v1beta3".into();
+    for component in ["/apiServer", "/controllerManager", "/scheduler", "/etcd/local"] {
+        if let Some(flags) = cluster.pointer_mut(&format!("{component}/extraArgs"))
+            && let Some(listed) = flags.as_array()
+        {
+            let entry = |it: &Value| Some((it["name"].as_str()?.to_owned(), it["value"].clone()));
+            *flags = listed.iter().filter_map(entry).collect::<Map<_, _>>().into();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_older_form_has_its_flags_in_a_map() {
+        let mut cluster = json!({"etcd": {"local": {"extraArgs": [{"name": "a", "value": "1"}]}}, "scheduler": {"extraArgs": {"b": "2"}}});
+        turn_into_v1beta3(&mut cluster);
+        assert_eq!(
+            cluster,
+            json!({"apiVersion": "kubeadm.k8s.io/v1beta3", "etcd": {"local": {"extraArgs": {"a": "1"}}}, "scheduler": {"extraArgs": {"b": "2"}}})
+        );
+    }
 }

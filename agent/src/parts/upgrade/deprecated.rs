@@ -1,20 +1,15 @@
 //! The deprecated APIs that clients still ask this node's API server for.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_proto::text::{error_chain, some_of};
 use drover_spec::kubernetes::Release;
-use serde_json::Value;
 
 use crate::sys::error::HostError;
-use crate::sys::http;
+use crate::sys::kubeadm::api::Api;
 use crate::sys::kubeadm::manifest::{ADMIN, Manifest};
-use crate::sys::reading::read_yaml;
 
 const METRIC: &str = "apiserver_requested_deprecated_apis{";
-const PATIENCE: Duration = Duration::from_secs(4);
 
 /// Notes for the plan. The server counts from its own start, so a client may have gone since.
 pub async fn requested(server: &Manifest, next: Release) -> Vec<String> {
@@ -30,12 +25,7 @@ pub async fn requested(server: &Manifest, next: Release) -> Vec<String> {
 }
 
 async fn metrics(server: &Manifest) -> Result<String, HostError> {
-    let admin = read_yaml(ADMIN)?;
-    let pem = |it: &Value| BASE64_STANDARD.decode(it.as_str().unwrap_or("")).unwrap_or_default();
-    let user = &admin["users"][0]["user"];
-    let identity = [pem(&user["client-certificate-data"]), pem(&user["client-key-data"])].concat();
-    let authority = pem(&admin["clusters"][0]["cluster"]["certificate-authority-data"]);
-    let client = http::with_identity(&authority, &identity, PATIENCE)?;
+    let client = Api::of(ADMIN)?.client;
     let health = server.health_url().unwrap_or_default();
     let url = format!("{}/metrics", health.rsplit_once('/').map_or("", |it| it.0));
     Ok(client.get(url).send().await?.error_for_status()?.text().await?)

@@ -87,9 +87,13 @@ fn name_of(word: &str) -> &str {
     word.split_once('=').map_or(word, |(name, _)| name)
 }
 
-/// Without what is compared apart, or is the upgrade's to change.
+/// Without what is compared apart, is Drover's own, or is the upgrade's to change.
 fn comparable(manifest: &Manifest) -> Value {
     let mut pod = json!({"metadata": manifest.0["metadata"], "spec": manifest.0["spec"]});
+    if let Some(annotations) = pod["metadata"].get_mut("annotations").and_then(Value::as_object_mut)
+    {
+        annotations.retain(|name, _| !name.starts_with("drover/"));
+    }
     if let Some(main) = pod["spec"]["containers"][0].as_object_mut() {
         main.remove("command");
         main.remove("image");
@@ -131,7 +135,7 @@ fn difference(
         let new = &live[field];
         let change = match MERGED_LISTS.iter().find(|(list, _)| list == field) {
             Some((_, key)) => list_difference(items(old), items(new), key, &below, names),
-            // Field by field, these would leave an empty shell behind.
+            // Field by field, an empty shell would stay behind.
             None if old.is_object() && new.is_null() && !is_empty(old) => {
                 names.insert(below);
                 Some(Value::Null)

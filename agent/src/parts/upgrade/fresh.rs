@@ -13,11 +13,12 @@ use tokio::process::Command;
 use super::cluster_config;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command;
-use crate::sys::kubeadm::manifest::Manifest;
+use crate::sys::kubeadm::manifest::{self, Manifest};
 use crate::sys::program::{self, RUN};
 
 /// kubeadm's upgrade, too, takes the node's address from here.
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+const USUAL_PKI: &str = "/etc/kubernetes/pki";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fresh {
@@ -37,6 +38,10 @@ impl Fresh {
     pub async fn write(server: &Manifest) -> Result<Fresh, HostError> {
         let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
         cluster["kubernetesVersion"] = json!(server.release().map(|it| format!("v{it}")));
+        let installed = installed_kubeadm().await?;
+        if installed.is_some_and(|it| it < Release::OLDEST_DRIVEN) {
+            cluster_config::turn_into_v1beta3(&mut cluster);
+        }
         let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
         let endpoint: SocketAddr = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
             HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
@@ -50,6 +55,10 @@ impl Fresh {
         });
         durable::create_private_folder(Path::new(RUN))?;
         let scratch = tempfile::tempdir_in(RUN).map_err(FileError::on("write", RUN.as_ref()))?;
+        // Where the CA's key is elsewhere, kubeadm would insist on kubeconfigs that only the first node has.
+        let no_pki = scratch.path().join("pki").display().to_string();
+        let pki = std::mem::replace(&mut cluster["certificatesDir"], no_pki.clone().into());
+        let pki = pki.as_str().unwrap_or(USUAL_PKI).trim_end_matches('/');
         let config = scratch.path().join("config");
         durable::write(&config, format!("{init}\n---\n{cluster}\n").as_bytes(), PRIVATE)?;
         for phase in [["control-plane", "all"], ["etcd", "local"]] {
@@ -61,12 +70,13 @@ impl Fresh {
                 return Err(command::failure("init --dry-run", &ran));
             }
         }
-        let mut fresh = Fresh { kubeadm: installed_kubeadm().await?, ..Fresh::default() };
+        let mut fresh = Fresh { kubeadm: installed, ..Fresh::default() };
         // Some releases write into the folder, and some into one of their own below it.
         let below = durable::children(scratch.path()).filter(|it| it.is_dir());
         for folder in below.chain([scratch.path().to_owned()]) {
             for component in Component::ALL {
-                let written = Manifest::read(&folder.to_string_lossy(), component)?;
+                let written = durable::read(&manifest::path(&folder.to_string_lossy(), component))?;
+                let written = written.and_then(|it| Manifest::parse(&it.replace(&no_pki, pki)));
                 fresh.manifests.extend(written.map(|it| (component.name().into(), it.0)));
             }
         }

@@ -116,6 +116,13 @@ fn obstacle(component: Component, fresh: Manifest, live: Manifest) -> Option<Str
             "{path} starts another program or container than kubeadm's; put that back for the upgrade"
         ));
     }
+    if repository(fresh.image()) != repository(live.image()) {
+        return Some(format!(
+            "{path} has the image {}, and kubeadm would take {}; put its `imageRepository` in the ConfigMap kubeadm-config",
+            repository(live.image()),
+            repository(fresh.image())
+        ));
+    }
     if component != Component::Etcd {
         return None;
     }
@@ -138,6 +145,12 @@ fn obstacle(component: Component, fresh: Manifest, live: Manifest) -> Option<Str
             kubeadms.display()
         )
     })
+}
+
+/// Without its tag and its digest.
+fn repository(image: &str) -> &str {
+    let named = image.split('@').next().unwrap_or(image);
+    named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |it| it.0)
 }
 
 #[cfg(test)]
@@ -167,5 +180,19 @@ mod tests {
         );
         assert!(obstacle_for("etcd", "/mnt/fast").unwrap().contains("dataDir: /mnt/fast"));
         assert!(obstacle_for("nice, etcd", "/d").unwrap().contains("another program"));
+    }
+
+    #[test]
+    fn an_image_from_elsewhere_is_an_obstacle_and_another_tag_is_none() {
+        let obstacle_for = |image: &str| {
+            let [fresh, live] = ["a:5000/etcd:2", image].map(|image| {
+                let mut manifest = etcd("etcd", "/d");
+                manifest.0["spec"]["containers"][0]["image"] = image.into();
+                manifest
+            });
+            obstacle(Component::Etcd, fresh, live)
+        };
+        assert_eq!(obstacle_for("a:5000/etcd:1@sha256:00"), None);
+        assert!(obstacle_for("b:5000/etcd").unwrap().contains("the image b:5000/etcd,"));
     }
 }

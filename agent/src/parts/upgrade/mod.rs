@@ -1,6 +1,7 @@
 //! A new version: kubeadm first, then what it upgrades, then the kubelet. It cannot be undone, so it is
 //! safe to run again from the top.
 
+mod addons;
 mod cluster_config;
 mod deprecated;
 mod edits;
@@ -188,7 +189,9 @@ async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), Ho
     let version = format!("v{release}");
     match running {
         Some(_) => {
-            let arguments = ["upgrade", "apply", &version, "--yes", "--patches", PATCHES];
+            let skipped = addons::skipped(&change.candidate, release).await?;
+            let mut arguments = vec!["upgrade", "apply", &version, "--yes", "--patches", PATCHES];
+            arguments.extend(skipped.as_deref());
             command::run(&arguments, &ignored).await?
         }
         None => command::run(&["upgrade", "node", "--patches", PATCHES], &ignored).await?,

@@ -1,5 +1,6 @@
 //! kubeadm's command, and the files and static pods that it leaves on a control plane.
 
+pub mod api;
 pub mod command;
 pub mod etcd;
 pub mod files;
