@@ -55,7 +55,9 @@ impl Sim {
     pub fn on_others(&mut self, node: usize, event: OthersEvent) {
         match event {
             OthersEvent::KuredReboots => {
-                self.take_down(node, "reboot by kured", 70_000);
+                // A virtual machine may be back while its pods are still being watched.
+                let millis = self.rng.i64(5_000..=70_000);
+                self.take_down(node, "reboot by kured", millis);
                 self.after(75_000..=90_000, Event::Other(node, OthersEvent::KuredIsDone));
             }
             OthersEvent::KuredIsDone => {
