@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, panic, thread};
 
-const FAILURES_SHOWN: usize = 5;
+const FAILURES_SHOWN: usize = 30;
 
 pub fn number(variable: &str) -> Option<u64> {
     let text = env::var(variable).ok()?;
