@@ -18,14 +18,21 @@ fn kill_the_coordinator_in_a_reset(life: &mut Life, node: &str) {
 }
 
 pub fn no_member_is_disturbed_while_another_is_down_under_a_live_kubelet(life: &mut Life) {
-    on("c1", "mv /etc/kubernetes/manifests/etcd.yaml /root");
+    // As an older kubeadm leaves it. A kubelet that asks its own API server goes NotReady with that.
+    on(
+        "c1",
+        &format!(
+            "cp /etc/kubernetes/kubelet.conf /root; sed -i 's/10.77.0.10:/{VIP}:/' /etc/kubernetes/kubelet.conf
+             systemctl restart kubelet; mv /etc/kubernetes/manifests/etcd.yaml /root"
+        ),
+    );
     eventually("only c1's etcd is gone", 120, || {
         let pods =
             kubectl(&["get", "pods", "--namespace", "kube-system", "--request-timeout", "2s"]);
         pods.text().contains("etcd-c2")
             && !pods.text().contains("etcd-c1")
             && !on("c1", "ip -brief address").contains(VIP)
-            && life.fleet.node("c2")["health"] == "healthy"
+            && PLANES.iter().all(|it| life.fleet.node(it)["health"] == "healthy")
     });
     let members = || ["c2", "c3"].map(|node| on(node, "pidof etcd"));
     let before = members();
@@ -43,6 +50,7 @@ pub fn no_member_is_disturbed_while_another_is_down_under_a_live_kubelet(life: &
         let ready = ["--server=https://10.77.0.10:6443", "get", "--raw", "/readyz"];
         kubectl(&[&ready[..], &["--request-timeout", "2s"]].concat()).code == Some(0)
     });
+    on("c1", "mv /root/kubelet.conf /etc/kubernetes; systemctl restart kubelet");
     life.await_calm();
 }
 
