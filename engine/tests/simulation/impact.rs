@@ -107,3 +107,36 @@ impl Sim {
         assessment
     }
 }
+
+#[test]
+fn a_change_that_needs_a_newer_agent_is_refused_and_names_the_upgrade() {
+    let config = NodeConfig::default().digest();
+    let question = Question {
+        node: 0,
+        have: config,
+        to: config,
+        is_stale: false,
+        reboot_due: false,
+        is_full: false,
+        platform: 0,
+    };
+    let problems = |has_current_agent| {
+        let case = Case {
+            have: &NodeConfig::default(),
+            want: &NodeConfig::default(),
+            findings: Some(Findings { upgrades: true, ..Findings::default() }),
+            is_dormant: false,
+            shortfalls: &[],
+            has_stale_kubelet: false,
+            has_lost_taint: false,
+            reboot_due: false,
+            has_kubernetes: true,
+            has_current_agent,
+            provisions: false,
+            policy: &Default::default(),
+        };
+        impact(&case, &question).problems
+    };
+    assert_eq!(problems(true), [""; 0]);
+    assert!(problems(false)[0].ends_with("upgrade that first"));
+}
