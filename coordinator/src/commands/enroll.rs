@@ -20,6 +20,8 @@ use crate::state::{DROVER, Fleet};
 use crate::term::Coordinator;
 use crate::trust::pki::RequestedKey;
 
+/// Anyone can cause one, so they make room for each other and push no other event out.
+const KEPT_REFUSALS: usize = 200;
 const NEW_TOKEN: &str = "get another with `drover token create`";
 
 impl Coordinator {
@@ -38,9 +40,12 @@ impl Coordinator {
             let mut batch = Batch::default();
             let message = format!("refused an enrollment from {peer}: {}", error_chain(error));
             batch.warn(DROVER, &name, &message);
-            let mut failures = self.enrollment_failures.lock().await;
-            batch.forgotten_events.extend(failures.make_room_for(fleet.last_event() + 1));
-            fleet.commit(batch).await.inspect_err(|_| failures.forget_newest())?;
+            let mut record = fleet.cluster_record().clone();
+            record.refusals.push(fleet.last_event() + 1);
+            let surplus = record.refusals.len().saturating_sub(KEPT_REFUSALS);
+            batch.forgotten_events.extend(record.refusals.drain(..surplus));
+            batch.lifecycle = Some(record);
+            fleet.commit(batch).await?;
         }
         outcome
     }

@@ -17,11 +17,15 @@ impl Clock {
         Clock { wall: now(), monotonic: Instant::now() }
     }
 
-    /// How far it has jumped since the last call, either way.
-    pub fn step(&mut self) -> Option<Duration> {
+    /// Fails if it has jumped since the last call, either way.
+    pub fn check(&mut self) -> Result<(), Jump> {
         let last = std::mem::replace(self, Clock::start());
         let expected = last.wall + self.monotonic.duration_since(last.monotonic);
         let step = self.wall.since(expected).max(expected.since(self.wall));
-        (step >= SMALLEST_STEP).then_some(step)
+        if step >= SMALLEST_STEP { Err(Jump(step)) } else { Ok(()) }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the clock has jumped by {}s, so every timer starts again", .0.as_secs())]
+pub struct Jump(Duration);

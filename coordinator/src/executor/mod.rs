@@ -39,7 +39,7 @@ use drover_spec::ChosenDisk;
 use tokio::task::JoinSet;
 
 use self::act::{Settled, act};
-use self::clock::Clock;
+use self::clock::{Clock, Jump};
 use crate::state::assess::case::Case;
 use crate::state::assess::storage::lacks_view;
 use crate::state::batch::Batch;
@@ -95,11 +95,11 @@ async fn run(coordinator: Arc<Coordinator>) {
     loop {
         while tasks.try_join_next().is_some() {}
         let mut fleet = coordinator.fleet.lock().await;
-        if let Some(step) = clock.step() {
-            log::warn!("the clock has jumped by {}s, so every timer starts again", step.as_secs());
-            return;
-        }
-        let outcome = settle(&coordinator, &mut fleet).await;
+        let outcome = match settle(&coordinator, &mut fleet, &mut clock).await {
+            Ok(settled) => Ok(settled),
+            Err(Unsettled::Store(error)) => Err(error),
+            Err(Unsettled::Clock(jump)) => return log::warn!("{jump}"),
+        };
         if matches!(outcome, Err(StoreError::Conflict(_))) || !coordinator.is_leading() {
             return;
         }
@@ -132,15 +132,29 @@ fn rest(fleet: &Fleet) -> Duration {
         .max(times(REST_PER_QUEUED_PATCH, queued).min(LONGEST_REST_FOR_PATCHES))
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Unsettled {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Clock(#[from] Jump),
+}
+
 /// Decides and stores until nothing more changes, and returns those last decisions. The planner and the
 /// operations take turns, so each sees what the other has claimed.
-async fn settle(coordinator: &Coordinator, fleet: &mut Writing<'_>) -> Result<Settled, StoreError> {
+async fn settle(
+    coordinator: &Coordinator,
+    fleet: &mut Writing<'_>,
+    clock: &mut Clock,
+) -> Result<Settled, Unsettled> {
     fleet.tell_reservations(|fleet, _, node| {
         let coming = node.goal().want.filter(|it| it.config != node.record().state.have.config);
         coming.and_then(|it| fleet.configs().get(&it.config)).is_some_and(|it| it.selects_disks())
     });
     loop {
         let mut decision = world::with_world(fleet, planner::plan);
+        // After each decision, since the clock may be set in the middle of a pass.
+        clock.check()?;
         if !decision.changes_nothing() {
             while !decision.changes_nothing() {
                 let batch = next_batch(fleet, &mut decision);
@@ -155,6 +169,7 @@ async fn settle(coordinator: &Coordinator, fleet: &mut Writing<'_>) -> Result<Se
         let mut batch = operations::start_due(fleet, cluster_step.as_ref());
         if batch.operations.is_empty() {
             let of_operations = operations::decide(fleet, &decision.waits, cluster_step.as_ref());
+            clock.check()?;
             if of_operations.operations.is_empty() {
                 return Ok(Settled { rollout: decision, operations: of_operations, cluster_step });
             }

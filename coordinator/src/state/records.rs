@@ -271,6 +271,9 @@ pub struct ClusterRecord {
     /// The revision and the outcome that the webhook was last told of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notified: Option<(u64, RolloutPhase)>,
+    /// The numbers of the events that tell of a refused enrollment, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
