@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::{disk_keys, drain, gates, operations, proof, sync, volume_sync};
 use crate::state::goal::policy_of;
 use crate::state::node::Node;
-use crate::state::node_tasks::Keeper;
+use crate::state::steering::Keeper;
 use crate::state::{Fleet, Pass, due};
 use crate::term::Coordinator;
 

@@ -13,13 +13,12 @@ use serde::de::DeserializeOwned;
 
 use super::batch::Batch;
 use super::node::Node;
-use super::observed::Observed;
 use super::persist::{
     AUTHORITY, CONFIGS, EVENTS, FORMER, LIFECYCLE, MACHINES, META, NODES, OPERATIONS, REVISIONS,
     ROLLOUT, SECRETS, SPECS, TOKENS, damaged, entry, numbered,
 };
 use super::records::{FORMAT, Meta, NodeRecord, Revision, configs_of, refuse_newer};
-use super::{DROVER, Derived, Fleet, Stored};
+use super::{DROVER, Derived, Fleet, Observed, Stored};
 use crate::error::Error;
 use crate::kubernetes::cache::Cache;
 use crate::store::{Backend, Entry, Store, StoreError, Transaction};

@@ -20,11 +20,11 @@ pub mod lock;
 pub mod machines;
 pub mod node;
 mod node_storage;
-mod node_sync;
-pub mod node_tasks;
+mod node_tasks;
 mod observed;
 pub mod operation_batches;
 pub mod operations;
+mod patches;
 pub mod persist;
 pub mod provision;
 pub mod reach;
@@ -34,6 +34,8 @@ pub mod revisions;
 pub mod secrets;
 pub mod session;
 mod sightings;
+pub mod steering;
+mod storage_work;
 pub mod views;
 pub mod volumes;
 pub mod world;
@@ -41,6 +43,7 @@ pub mod world;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use drover_engine::Time;
 use drover_engine::operation::ClusterStep;
 use drover_engine::planner::{self, Labels, Management, Rollout, Wait};
 use drover_proto::{now, v1};
@@ -49,12 +52,13 @@ use drover_spec::{Cluster, Digest, NodeConfig};
 use self::batch::Batch;
 use self::node::Node;
 use self::node_storage::Standing;
-use self::observed::Observed;
 use self::operations::Operations;
 use self::records::{ClusterRecord, FormerNode, Meta, NodeRecord, Revision, Secrets, TokenRecord};
 use self::session::Session;
 use crate::boot::decide::Machine;
+use crate::boot::lobby::Lobby;
 use crate::error::Error;
+use crate::kubernetes::cache::Cache;
 use crate::store::Store;
 
 /// The actor of events that no person caused.
@@ -87,6 +91,22 @@ struct Stored {
     cluster_record: ClusterRecord,
     /// The CA's key is sealed.
     seals_trust: bool,
+}
+
+/// What this coordinator has seen in its term. The next one sees it afresh.
+#[derive(Default)]
+struct Observed {
+    awake_since: Time,
+    cluster: Option<Cache>,
+    has_credentials: bool,
+    /// With the revision under which it happened.
+    credentials_failure: Option<(u64, String)>,
+    api_services: Vec<v1::ApiServiceStatus>,
+    lobby: Lobby,
+    is_shared: bool,
+    /// Which coordinators cannot open the vault.
+    roll_warning: Option<String>,
+    last_backup: Option<(Digest, Time)>,
 }
 
 /// What follows from the other two.

@@ -1,5 +1,6 @@
 //! One node: its record, and what lives only as long as this coordinator does.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use drover_engine::Time;
@@ -13,7 +14,6 @@ use drover_proto::v1::{self, to_agent};
 
 use super::allowance::Allowance;
 use super::node_storage::Storage;
-use super::node_sync::Sync;
 use super::node_tasks::NodeTasks;
 use super::records::NodeRecord;
 use super::session::{MAX_CHECK_LINES, Session};
@@ -55,6 +55,17 @@ pub enum Joining {
     Doing(String),
     /// It is tried again, and at once after an apply or an outage of the API.
     Failed(String),
+}
+
+/// Keeping the Node's labels, taints and cordon in step.
+#[derive(Default)]
+pub(super) struct Sync {
+    pub due: bool,
+    pub running: bool,
+    pub error: Option<String>,
+    pub recent_repairs: VecDeque<Time>,
+    /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
+    pub conflict: Option<(Time, String)>,
 }
 
 impl Node {

@@ -1,4 +1,4 @@
-//! What this coordinator has seen of the whole fleet in its term. The next one sees it afresh.
+//! Reads and changes what this coordinator has seen of the whole fleet.
 
 use drover_engine::Time;
 use drover_proto::v1;
@@ -7,21 +7,6 @@ use drover_spec::Digest;
 use super::Fleet;
 use crate::boot::lobby::Lobby;
 use crate::kubernetes::cache::Cache;
-
-#[derive(Default)]
-pub(super) struct Observed {
-    pub awake_since: Time,
-    pub cluster: Option<Cache>,
-    pub has_credentials: bool,
-    /// With the revision under which it happened.
-    pub credentials_failure: Option<(u64, String)>,
-    pub api_services: Vec<v1::ApiServiceStatus>,
-    pub lobby: Lobby,
-    pub is_shared: bool,
-    /// Which coordinators cannot open the vault.
-    pub roll_warning: Option<String>,
-    pub last_backup: Option<(Digest, Time)>,
-}
 
 impl Fleet {
     pub fn awake_since(&self) -> Time {

@@ -1,9 +1,7 @@
 //! What a Node's labels, taints and cordon lack, and how the work on that goes.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use drover_engine::Time;
 use drover_engine::planner::Management;
 use drover_proto::now;
 use k8s_openapi::api::core::v1 as core;
@@ -17,16 +15,6 @@ use crate::kubernetes::ownership::{self, Patch, Wanted};
 const REPAIRS_IN_A_FIGHT: usize = 5;
 const FIGHT_WINDOW: Duration = Duration::from_secs(300);
 const TRUCE: Duration = Duration::from_secs(1800);
-
-#[derive(Default)]
-pub(super) struct Sync {
-    pub due: bool,
-    pub running: bool,
-    pub error: Option<String>,
-    pub recent_repairs: VecDeque<Time>,
-    /// Until when Drover leaves the Node's labels to whoever keeps changing them, and which.
-    pub conflict: Option<(Time, String)>,
-}
 
 impl Fleet {
     /// What the Node lacks. `None` if there is no Node in view.
