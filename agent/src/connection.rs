@@ -8,6 +8,7 @@ use drover_proto::channel::{self, DialError, Patience};
 use drover_proto::credentials::{self, CredentialError, Credentials, Holder};
 use drover_proto::text::error_chain;
 use drover_proto::v1::agent_client::AgentClient;
+use drover_proto::v1::report::Progress;
 use drover_proto::v1::{self, errand::Task, from_agent, to_agent};
 use drover_spec::NodeConfig;
 use jiff::Timestamp;
@@ -25,6 +26,8 @@ use crate::state::{Identity, StateError, StateFolder};
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const REDIAL: Backoff = Backoff { first: FIRST_DELAY, longest: LONGEST_DELAY };
+/// Of a step that ends within this time, only the end is reported. That halves the messages of a live change.
+const QUICK_STEP: Duration = Duration::from_millis(500);
 const FACTS_INTERVAL: Duration = Duration::from_secs(60);
 const LONGEST_RENEWAL_RETRY: Duration = Duration::from_secs(60);
 
@@ -124,6 +127,7 @@ impl<H: Host> Connection<H> {
         log::info!("connected to {} as {}", self.identity.credentials.server, self.identity.node);
 
         let mut answers = JoinSet::new();
+        let mut report_due = None;
         let mut facts_due = interval_at(Instant::now() + FACTS_INTERVAL, FACTS_INTERVAL);
         let mut renewal = Instant::now()
             + holder.renew_at().duration_since(Timestamp::now()).try_into().unwrap_or(FIRST_DELAY);
@@ -134,7 +138,17 @@ impl<H: Host> Connection<H> {
                     self.receive(message, results, &mut answers, &mut renewal).await?
                 }
                 Ok(()) = self.link.snapshots.changed() => {
-                    Some(from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone()))
+                    if is_in_mid_step(&self.link.snapshots.borrow().report) {
+                        report_due.get_or_insert_with(|| Instant::now() + QUICK_STEP);
+                        None
+                    } else {
+                        report_due = None;
+                        Some(self.report())
+                    }
+                }
+                () = sleep_until(report_due.unwrap_or(renewal)), if report_due.is_some() => {
+                    report_due = None;
+                    Some(self.report())
                 }
                 Some(notice) = self.link.notices.recv() => Some(from_agent::Message::Notice(notice)),
                 Some(Ok(answer)) = answers.join_next() => Some(answer),
@@ -153,6 +167,10 @@ impl<H: Host> Connection<H> {
                 send(reply).await?;
             }
         }
+    }
+
+    fn report(&mut self) -> from_agent::Message {
+        from_agent::Message::Report(self.link.snapshots.borrow_and_update().report.clone())
     }
 
     async fn receive(
@@ -250,6 +268,10 @@ impl<H: Host> Connection<H> {
         log::info!("renewed the certificate until {}", holder.not_after);
         Ok(())
     }
+}
+
+fn is_in_mid_step(report: &v1::Report) -> bool {
+    matches!(report.progress(), Progress::Applying | Progress::Committing)
 }
 
 fn failure(error: String) -> v1::ErrandResult {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A SHA-256 digest, written as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Digest(#[serde(with = "hex")] [u8; 32]);
+pub struct Digest(#[serde(serialize_with = "in_hex", deserialize_with = "hex::deserialize")] [u8; 32]);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a digest is 64 hex digits; copy it whole")]
@@ -29,8 +29,20 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+        with_digits(&self.0, |digits| f.pad(digits))
     }
+}
+
+fn in_hex<S: serde::Serializer>(sum: &[u8; 32], serializer: S) -> Result<S::Ok, S::Error> {
+    with_digits(sum, |digits| serializer.serialize_str(digits))
+}
+
+/// On the stack, since each node's record holds several and is written at each step.
+fn with_digits<T>(sum: &[u8; 32], read: impl FnOnce(&str) -> T) -> T {
+    let mut digits = [0; 64];
+    // Two digits for each byte always fit.
+    _ = hex::encode_to_slice(sum, &mut digits);
+    read(str::from_utf8(&digits).unwrap_or_default())
 }
 
 impl fmt::Debug for Digest {

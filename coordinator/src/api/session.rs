@@ -184,8 +184,10 @@ async fn take(
 ) -> Option<Duration> {
     let mut fleet = coordinator.fleet.lock().await;
     let heard = fleet.hear(name, id, message);
-    coordinator.wake.notify_one();
-    let Heard { to_store, pause } = heard?;
+    if heard.as_ref().is_none_or(|it| it.is_news) {
+        coordinator.wake.notify_one();
+    }
+    let Heard { to_store, pause, .. } = heard?;
     if let Some(batch) = to_store
         && let Err(error) = fleet.commit(batch).await
     {

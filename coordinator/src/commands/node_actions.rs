@@ -145,7 +145,7 @@ fn of_release(
         keeps: None,
     };
     let pools = fleet.governing_spec().map_or(&[][..], |it| &it.pools);
-    let row = rows::row(fleet, &aim, pools, answers);
+    let row = rows::row(fleet, &aim, node, pools, answers);
     let (nodes, evictions) = row.into_iter().map(|it| (it.node, it.evictions)).unzip();
     let steps = vec![format!("leave {name} enrolled and alone, until an apply lists it")];
     Ok((v1::Plan { nodes, steps, ..Default::default() }, evictions))

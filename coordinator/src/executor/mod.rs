@@ -214,15 +214,18 @@ fn next_batch(fleet: &Fleet, decision: &mut Decision) -> Batch {
 /// Asks for the checks that the planner needs, and assesses the nodes whose answers are in.
 /// Returns whether there is a new assessment.
 fn assess_all(fleet: &mut Fleet, needed: &[(usize, Version)]) -> bool {
-    let names: Vec<_> =
-        if needed.is_empty() { Vec::new() } else { fleet.nodes().keys().cloned().collect() };
+    if needed.is_empty() {
+        return false;
+    }
+    let names: Vec<_> = fleet.nodes().keys().collect();
+    let needed: Vec<_> = needed.iter().map(|(index, to)| (names[*index].clone(), to)).collect();
     let spec = fleet.governing_spec().cloned();
     let mut news = false;
-    for (index, to) in needed {
-        let name = &names[*index];
+    for (name, to) in &needed {
         let config = fleet.config(to.config);
         let Some(session) = fleet.session_mut(name) else { continue };
         let Some(checked) = session.check(to.config, &config, CHECK_LIFE).borrow().clone() else {
+            session.wake_on_answer();
             continue;
         };
         let node = &fleet.nodes()[name];

@@ -68,9 +68,8 @@ impl Fleet {
     }
 
     /// It is in maintenance whatever the spec says.
-    pub fn keeps_drained(&self, name: &str) -> bool {
-        self.operations.keeps_drained(name)
-            || self.nodes.get(name).is_some_and(|it| it.record.drain.is_some())
+    pub fn keeps_drained(&self, name: &str, node: &Node) -> bool {
+        node.record.drain.is_some() || self.operations.keeps_drained(name)
     }
 
     /// The spec in force has other settings for it, and it was left out of the apply that brought them.
@@ -81,9 +80,10 @@ impl Fleet {
             && config(node.goal.resolved) != config(node.goal.want)
     }
 
-    /// What the resolver's revision gives a node. Its config is known from then on.
-    pub fn resolve(&mut self, resolver: &mut Resolver, name: &str) -> Option<Version> {
-        resolver.resolve(name, &self.nodes.get(name)?.record, &mut self.derived.configs)
+    /// What the resolver's revision gives each node, in the fleet's order. Those configs are known from then on.
+    pub fn resolve_all(&mut self, resolver: &mut Resolver) -> Vec<Option<Version>> {
+        let configs = &mut self.derived.configs;
+        self.nodes.iter().map(|(name, node)| resolver.resolve(name, &node.record, configs)).collect()
     }
 
     pub fn resolver(&self, revision: u64) -> Resolver {

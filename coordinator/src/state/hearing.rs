@@ -15,6 +15,8 @@ use super::{Fleet, allowance};
 /// What is left to do after a message.
 pub struct Heard {
     pub to_store: Option<Batch>,
+    /// The planner should look.
+    pub is_news: bool,
     /// Before the next message is read.
     pub pause: Duration,
 }
@@ -41,6 +43,7 @@ impl Fleet {
         let session = node.session.as_mut().filter(|session| session.id() == id)?;
         let mut to_store = None::<Batch>;
         let mut needs_refresh = false;
+        let mut is_news = true;
         match message.map(|message| message.message) {
             None => node.disconnect(),
             Some(Some(Message::Report(wire))) => match Report::try_from(&wire) {
@@ -51,8 +54,8 @@ impl Fleet {
                 Err(_) => node.disconnect(),
             },
             Some(Some(Message::Checked(result))) => {
-                session.answer(result);
-                node.seen.assessment = None;
+                let is_awaited = session.answer(result, &mut self.observed.last_check);
+                is_news = node.seen.assessment.take().is_some() || is_awaited;
             }
             Some(Some(Message::ErrandDone(result))) => session.end_errand(result),
             Some(Some(Message::Pong(_))) => session.end_ping(),
@@ -72,6 +75,6 @@ impl Fleet {
         if needs_refresh {
             self.refresh(name);
         }
-        Some(Heard { to_store, pause })
+        Some(Heard { to_store, is_news, pause })
     }
 }

@@ -107,6 +107,7 @@ struct Observed {
     /// Which coordinators cannot open the vault.
     roll_warning: Option<String>,
     last_backup: Option<(Digest, Time)>,
+    last_check: Arc<v1::CheckResult>,
 }
 
 /// What follows from the other two.
@@ -214,7 +215,7 @@ impl Fleet {
 
     /// `None` while the node's agent is offline.
     pub fn session_mut(&mut self, name: &str) -> Option<&mut Session> {
-        self.nodes.get_mut(name)?.session.as_mut()
+        self.nodes.get_mut(name)?.session_mut()
     }
 
     pub fn operations(&self) -> &Operations {

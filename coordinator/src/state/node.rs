@@ -157,6 +157,10 @@ impl Node {
         self.session.as_ref()
     }
 
+    pub fn session_mut(&mut self) -> Option<&mut Session> {
+        self.session.as_mut()
+    }
+
     pub fn is_connected(&self) -> bool {
         self.session.is_some()
     }

@@ -75,7 +75,15 @@ impl Fleet {
         let wanted =
             self.nodes.values().flat_map(|node| [node.goal.want, node.goal.resolved]).flatten();
         let recorded = self.nodes.values().flat_map(|node| configs_of(&node.record));
-        recorded.chain(wanted.map(|version| version.config)).collect()
+        // Neighbours mostly have the same ones.
+        let mut used = HashSet::new();
+        let mut last = None;
+        for digest in recorded.chain(wanted.map(|version| version.config)) {
+            if last.replace(digest) != Some(digest) {
+                used.insert(digest);
+            }
+        }
+        used
     }
 
     /// Drops what earlier plans have resolved, and no one has applied.

@@ -43,6 +43,7 @@ pub struct Session {
     reserved: Option<Box<v1::Reservations>>,
     told_claims: BTreeMap<String, String>,
     requests_sent: u64,
+    wakes_on_answer: bool,
 }
 
 impl Session {
@@ -68,6 +69,7 @@ impl Session {
             reserved: None,
             told_claims: BTreeMap::new(),
             requests_sent: 0,
+            wakes_on_answer: false,
         }
     }
 
@@ -190,7 +192,14 @@ impl Session {
         }
     }
 
-    pub(super) fn answer(&mut self, mut result: CheckResult) {
+    /// The executor is to be woken by the next answer. It has no use for one that only a plan waits for.
+    pub fn wake_on_answer(&mut self) {
+        self.wakes_on_answer = true;
+    }
+
+    /// `last` is the fleet's last answer. Most nodes give the same, and then share it. Returns whether the
+    /// executor waits for this one.
+    pub(super) fn answer(&mut self, mut result: CheckResult, last: &mut Arc<CheckResult>) -> bool {
         result.formats = result.formats.iter().take(MAX_DISKS).map(|line| one_line(line)).collect();
         result.disks = result.disks.filter(|json| json.len() <= MAX_DISKS * MAX_DISK_JSON);
         let in_force = result.in_force.iter().take(MAX_CHECK_LINES);
@@ -208,9 +217,14 @@ impl Session {
         ] {
             *lines = lines.iter().take(MAX_CHECK_LINES).map(|line| one_line(line)).collect();
         }
-        if let Some(check) = self.checks.values().find(|check| check.id == result.id) {
-            check.answer.send_replace(Some(Arc::new(result)));
+        let id = std::mem::take(&mut result.id);
+        if let Some(check) = self.checks.values().find(|check| check.id == id) {
+            if **last != result {
+                *last = Arc::new(result);
+            }
+            check.answer.send_replace(Some(last.clone()));
         }
+        std::mem::take(&mut self.wakes_on_answer)
     }
 }
 

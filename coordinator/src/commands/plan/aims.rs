@@ -41,18 +41,19 @@ pub fn governing(fleet: &Fleet, intent: &Intent) -> Option<Arc<Cluster>> {
     }
 }
 
+/// One for each node, in the fleet's order.
 pub fn aims(fleet: &mut Fleet, intent: &Intent) -> Vec<Aim> {
     let mut resolver = intent.resolver(fleet);
     let completed = fleet.resolver(fleet.rollout().last_completed());
     let governing = Resolver::new(0, governing(fleet, intent));
     let mut aims = Vec::with_capacity(fleet.nodes().len());
-    for name in &fleet.nodes().keys().cloned().collect::<Vec<_>>() {
-        let resolved = fleet.resolve(&mut resolver, name);
-        let record = fleet.nodes()[name].record();
+    let resolved = fleet.resolve_all(&mut resolver);
+    for ((name, node), resolved) in fleet.nodes().iter().zip(resolved) {
+        let record = node.record();
         let at = governing.place(name, record);
         let have = record.state.have.config;
         if !intent.reaches(at.map(|it| it.pool)) {
-            let keeps = resolved.and_then(|it| kept_instead(fleet, &fleet.nodes()[name], it));
+            let keeps = resolved.and_then(|it| kept_instead(fleet, node, it));
             let name = name.clone();
             aims.push(Aim { name, at, want: None, have, may_choose: false, adopted: false, keeps });
             continue;
@@ -160,7 +161,7 @@ pub fn left_in_mid_trial(fleet: &Fleet, aims: &[Aim]) -> Option<String> {
             .map(|it| it.to.config);
         aim.keeps.zip(to).is_some_and(|(kept, to)| kept.config != to)
     };
-    let name = &aims.iter().find(is_on_trial)?.name;
+    let name = &aims.iter().filter(|it| it.keeps.is_some()).find(is_on_trial)?.name;
     Some(format!(
         "{name}, of another pool, is on trial; run `drover rollout pause`, and let that end first"
     ))

@@ -16,13 +16,13 @@ pub fn add(fleet: &Fleet, rows: &mut [Row]) {
     let mut shown = HashSet::new();
     let mut room = MAX_BYTES;
     for row in rows {
-        let have = fleet.config(fleet.nodes()[&row.node.name].record().state.have.config);
         let want = fleet.config(row.assessment.to);
         for change in row.node.changes.iter_mut().filter(|it| it.new.is_some()) {
             let Some(new) = text_of(&want, &change.setting) else { continue };
             if !shown.insert((change.setting.clone(), change.old.clone(), change.new.clone())) {
                 continue;
             }
+            let have = fleet.config(fleet.nodes()[&row.node.name].record().state.have.config);
             let old = text_of(&have, &change.setting).unwrap_or_default();
             change.diff = if Hide::Secrets.covers(old) || Hide::Secrets.covers(new) {
                 vec!["(hidden, since it may hold a secret)".into()]

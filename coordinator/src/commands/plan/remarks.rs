@@ -45,7 +45,7 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
         } else if let Some(tool) = node.seen().taken_by().filter(|_| aim.change().is_some()) {
             plan.warnings.push(format!("{name} is taken by {tool}, and changes only after that"));
         }
-        let is_to_be_empty = spec.maintenance.covers(&identity) || fleet.keeps_drained(name);
+        let is_to_be_empty = spec.maintenance.covers(&identity) || fleet.keeps_drained(name, node);
         match (node.goal().maintenance, is_to_be_empty) {
             (false, true) => plan.warnings.push(entering_maintenance(fleet, spec, aim)),
             (true, false) => plan

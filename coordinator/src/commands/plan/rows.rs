@@ -13,6 +13,7 @@ use super::intent::Intent;
 use crate::kubernetes::ownership;
 use crate::kubernetes::pods::{Owner, Pod};
 use crate::state::assess::case::Case;
+use crate::state::node::Node;
 use crate::state::session::Answer;
 use crate::state::{Fleet, assess, zone_of};
 
@@ -56,11 +57,11 @@ pub struct Row {
 pub fn row(
     fleet: &Fleet,
     aim: &Aim,
+    node: &Node,
     pools: &[Pool],
     answers: &HashMap<String, Answer>,
 ) -> Option<Row> {
     let to = aim.change()?.config;
-    let node = fleet.nodes().get(&aim.name)?;
     let pool = aim.at.and_then(|at| pools.get(at.pool));
     let want = fleet.config(to);
     let checked = answers.get(&aim.name).and_then(|answer| answer.borrow().clone());

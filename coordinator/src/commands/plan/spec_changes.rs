@@ -21,8 +21,12 @@ pub fn describe(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1::Plan
     for (aim, (name, node)) in aims.iter().zip(fleet.nodes()) {
         let identity = node.record().identity(name);
         let was = in_force.and_then(|it| it.pools.get(it.place(&identity).ok()??.pool));
-        before.extend(was.map(|pool| (name.clone(), &*pool.name)));
-        after.extend(aim.at.map(|at| (name.clone(), &*spec.pools[at.pool].name)));
+        let was = was.map(|pool| &*pool.name);
+        let is = aim.at.map(|at| &*spec.pools[at.pool].name);
+        if was != is || before.contains_key(name) || after.contains_key(name) {
+            before.extend(was.map(|pool| (name.clone(), pool)));
+            after.extend(is.map(|pool| (name.clone(), pool)));
+        }
         if spec.maintenance.covers(&identity) && !node.goal().maintenance {
             plan.entering_maintenance.push(name.clone());
         }

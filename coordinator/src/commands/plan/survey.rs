@@ -8,7 +8,7 @@ use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
 use drover_spec::{ChosenDisk, Digest, Gate, Pool, Rule};
 
-use super::aims::{aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial};
+use super::aims::{Aim, aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial};
 use super::intent::Intent;
 use super::remarks::describe_fleet;
 use super::rows::{Pods, Row, outage, pool_plan, row};
@@ -37,15 +37,19 @@ pub(super) fn ask_agents(
 ) -> HashMap<String, Answer> {
     fleet.forget_planned_configs();
     let aims = aims(fleet, intent);
-    let mut answers = HashMap::new();
+    let mut answers = HashMap::with_capacity(aims.len());
     let choosing: HashSet<_> = aims.iter().filter(|it| it.may_choose).map(|it| &*it.name).collect();
     fleet.tell_reservations(|_, name, _| choosing.contains(name));
-    for aim in aims {
-        let Some(to) = aim.change().or(aim.want.filter(|_| aim.may_choose)) else { continue };
-        let name = aim.name;
-        let config = fleet.config(to.config);
-        if let Some(session) = fleet.session_mut(&name) {
-            answers.insert(name, session.check(to.config, &config, reuse));
+    let asked = |aim: &Aim| {
+        let to = aim.change().or(aim.want.filter(|_| aim.may_choose))?.config;
+        Some((to, fleet.config(to)))
+    };
+    let asked: Vec<_> = aims.iter().map(asked).collect();
+    for ((aim, asked), (_, node)) in aims.into_iter().zip(asked).zip(fleet.nodes_mut()) {
+        if let Some((to, config)) = asked
+            && let Some(session) = node.session_mut()
+        {
+            answers.insert(aim.name, session.check(to, &config, reuse));
         }
     }
     answers
@@ -61,7 +65,8 @@ pub(super) fn take(
     let other_disks = choose_disks(fleet, &mut aims, answers);
     let (fleet, spec) = (&*fleet, governing(fleet, intent));
     let pools = spec.as_ref().map_or(&[][..], |spec| &spec.pools);
-    let rows = aims.iter().map(|aim| row(fleet, aim, pools, answers)).collect();
+    let nodes = aims.iter().zip(fleet.nodes().values());
+    let rows = nodes.map(|(aim, node)| row(fleet, aim, node, pools, answers)).collect();
     let mut rows = order::in_planners_order(fleet, intent, spec.as_deref(), &aims, rows);
     file_diffs::add(fleet, &mut rows);
     let mut plan = v1::Plan { base_revision: fleet.rollout().revision, ..v1::Plan::default() };
@@ -133,7 +138,9 @@ fn digest(intent: &Intent, plan: &v1::Plan, rows: &[Row]) -> Digest {
         .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.worst_class));
     let drained = plan.entering_maintenance.iter().map(|name| format!("{name} maintenance\n"));
     // By name, so that a node which goes offline between a plan and its apply makes no other plan of it.
-    let nodes = String::from_iter(BTreeSet::from_iter(changed.chain(drained)));
+    let mut lines: Vec<_> = changed.chain(drained).collect();
+    lines.sort();
+    let nodes = lines.concat();
     Digest::of(format!("{} {what}\n{nodes}", plan.base_revision).as_bytes())
 }
 
