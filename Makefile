@@ -7,7 +7,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build packages test test-harms test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages test test-harms test-recovery test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -22,10 +22,10 @@ lint:
 	tests/install-tools build test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test lab --test lifecycle --test vm --locked -- --deny warnings
+	cargo clippy --workspace --test lab --test lifecycle --test recovery --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
-	shellcheck packaging/deb/*/p* agent/src/sys/check-disk.sh
+	shellcheck packaging/deb/*/p* agent/src/sys/check-disk.sh agent/src/parts/control_plane/vip/announce.sh
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings cli/src/ui/assets
 	npx --yes --package typescript@5.9.3 tsc --allowJs --checkJs --noEmit --strict --target es2022 --module es2022 cli/src/ui/assets/live.js
 
@@ -37,6 +37,13 @@ test-harms:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked --test lab \
 		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_HARMS=all $(CURDIR)/tests/run-in-lab"' -- --test-threads 1 --nocapture harms::
+
+# Each needs a blank lab of its own.
+test-recovery:
+	tests/install-tools build lab test
+	cargo build --workspace --bins --tests --locked
+	for name in adoption:: disasters::; do cargo test --workspace --locked --test recovery \
+		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab --blank"' -- --nocapture $$name || exit; done
 
 # Only the tests run as root and in the machine's network; the build does not.
 test-vm: packages

@@ -126,6 +126,10 @@ fn live_node(node: v1::NodeDescription) -> Outcome<LiveNode> {
         pool: Some((node.pool, roles)).filter(|(name, _)| !name.is_empty()),
         runs_etcd: installation.runs_etcd,
         confirmed,
+        edits: match &*installation.edits_error {
+            "" => serde_json::from_str(&installation.edits).ok().map(Ok),
+            why => Some(Err(drover_proto::text::one_line(why))),
+        },
         flags: parse_argv(&installation.kubelet_arguments),
         labels: node.labels.into_iter().collect(),
         taints: node.taints.iter().filter_map(|it| it.parse().ok()).collect(),

@@ -42,6 +42,13 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
                 _ => table(&["NAME", "TAKEN", "SIZE", "ON"], list.snapshots.iter().map(row)),
             })
         }
+        Etcd::Verify { name } => {
+            operations::run(global, client, Work::Verify(name.unwrap_or_default())).await
+        }
+        Etcd::Rebuild { name, consent } => {
+            consent.ask_about(global, &format!("Rebuild the cluster from {name}? The lost control planes must stay off, and every later change is undone.")).await?;
+            operations::run(global, client, Work::Rebuild(name)).await
+        }
         Etcd::Restore { name, consent } => {
             consent.ask_about(global, &format!("Take the cluster back to {name}? The API stops meanwhile, and every later change is undone.")).await?;
             operations::run(global, client, Work::Restore(name)).await
@@ -49,19 +56,32 @@ pub async fn etcd(command: Etcd, global: &Global) -> Outcome {
     }
 }
 
-pub async fn certs(Certs::Renew { consent, no_wait }: Certs, global: &Global) -> Outcome {
+pub async fn certs(command: Certs, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
-    consent
-        .ask_about(
-            global,
-            "Renew the certificates? Each control plane's components restart in turn.",
-        )
-        .await?;
-    let started = client.renew_certificates(v1::Query {}).await?.into_inner();
-    if no_wait {
+    let (rolling, question) = match &command {
+        Certs::Renew(it) => {
+            (it, "Renew the certificates? Each control plane's components restart in turn.")
+        }
+        Certs::RotateCa(it) => (
+            it,
+            "Replace the CA? Each control plane's components restart twice in turn, and so does each kubelet.",
+        ),
+        Certs::RetireCa { rolling, .. } => (
+            rolling,
+            "Retire the old CA? Whatever it has signed stops working, and the components and kubelets restart in turn.",
+        ),
+    };
+    rolling.consent.ask_about(global, question).await?;
+    let started = match command {
+        Certs::Renew(_) => client.renew_certificates(v1::Query {}).await,
+        Certs::RotateCa(_) => client.rotate_cluster_ca(v1::Query {}).await,
+        Certs::RetireCa { force, .. } => client.retire_cluster_ca(v1::Retirement { force }).await,
+    };
+    let started = started?.into_inner();
+    if rolling.no_wait {
         let revision = started.revision;
         return global.output.print(&started, || {
-            format!("Revision {revision} renews them. Follow it with `drover rollout wait`.")
+            format!("Revision {revision} has started. Follow it with `drover rollout wait`.")
         });
     }
     let start = follow::Start {

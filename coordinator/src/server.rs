@@ -292,6 +292,8 @@ impl Process {
             ended: false.into(),
             authority: self.authority.clone(),
             kubernetes: SetOnce::new_with(self.kubernetes.clone()),
+            own_token: SetOnce::new(),
+            credentials_are_stale: Notify::new(),
             vault: self.vault.clone(),
             wake,
             ticked: watch::channel(()).0,

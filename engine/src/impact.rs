@@ -10,7 +10,8 @@ use drover_spec::{
 use crate::planner::Assessment;
 
 /// A change of any of these restarts the kubelet, even if its own settings stay.
-const RESTARTING: [Rule; 5] = [
+const RESTARTING: [Rule; 6] = [
+    Rule::Certificates,
     Rule::FolderMoved,
     Rule::KubeletInput,
     Rule::ContainerdSetting,

@@ -11,6 +11,7 @@ mod document;
 mod draft;
 mod hcl;
 mod live;
+mod live_edits;
 mod map;
 mod options;
 mod outcome;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use drover_spec::kubernetes::ControlPlane;
 use drover_spec::names::check_cluster_name;
 use drover_spec::{NodeConfig, Placement, Role, Taint};
 use serde_json::json;
@@ -11,7 +12,7 @@ use crate::map::kubelet::{is_secret, written};
 use crate::outcome::Imported;
 use crate::report::Report;
 use crate::settings::{Section, Settings, check_pool};
-use crate::{Remark, print, tidy};
+use crate::{Remark, live_edits, print, tidy};
 
 /// Beyond those that no spec may set.
 const IDENTITY_FLAGS: [&str; 5] =
@@ -60,6 +61,8 @@ pub struct LiveNode {
     pub confirmed: NodeConfig,
     /// What the installer passes to the kubelet.
     pub flags: BTreeMap<String, Vec<String>>,
+    /// What its control plane has beyond kubeadm's own settings, or why that is not known.
+    pub edits: Option<Result<ControlPlane, String>>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
 }
@@ -101,6 +104,15 @@ pub fn from_cluster(name: &str, nodes: Vec<LiveNode>) -> Result<Imported, Vec<Re
     }
     let mut draft =
         Draft::new(if check_cluster_name(name).is_ok() { name } else { "cluster" }.into());
+    let planes: Vec<_> =
+        nodes.iter().filter_map(|it| Some((&*it.name, it.edits.as_ref()?))).collect();
+    let section = live_edits::section(&planes, &report);
+    if nodes.iter().all(|it| it.confirmed.kubernetes.is_none()) {
+        section.into_iter().for_each(|it| draft.more["kubernetes"] = it);
+    } else if let Some(section) = section {
+        // A section with only these would take the rest of the one in force away.
+        report.note(None, format!("the control planes have edits that your `kubernetes` section can take over: {section}"));
+    }
     let (mut verdicts, mut managed) = (HashMap::new(), BTreeSet::new());
     let (mut pools, mut ungrouped) = (BTreeMap::new(), Vec::new());
     for live in nodes {

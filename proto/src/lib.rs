@@ -8,9 +8,11 @@ pub mod credentials;
 pub mod durable;
 pub mod finding;
 pub mod kubeconfig;
+mod lifetime;
 pub mod logging;
 pub mod phase;
 mod pinning;
+pub mod succession;
 pub mod text;
 pub mod token;
 

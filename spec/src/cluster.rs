@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::kubernetes::authority::Authority;
 use crate::kubernetes::{ApiService, Kubernetes, Membership};
 use crate::layer::{Layer, Merged};
 use crate::matcher::{Index, Matcher};
@@ -109,12 +110,29 @@ impl Cluster {
         let control_plane = is_control.then(|| section.control_plane.clone().into());
         let ignore_preflight_errors =
             pool.provision.clone().unwrap_or_default().ignore_preflight_errors;
-        Some(Membership { version: section.version, control_plane, ignore_preflight_errors })
+        let authority = match is_control {
+            true => section.authority.clone(),
+            false => section.authority.as_ref().map(|it| it.for_worker().into()),
+        };
+        Some(Membership {
+            version: section.version,
+            control_plane,
+            ignore_preflight_errors,
+            authority,
+        })
     }
 
     /// Makes the number of renewals so far part of the spec's meaning.
     pub fn pin_renewal(&mut self, renewal: u64) {
         self.kubernetes.iter_mut().for_each(|it| it.control_plane.renewal = renewal);
+    }
+
+    pub fn pin_authority(&mut self, authority: Option<&Authority>) {
+        self.kubernetes.iter_mut().for_each(|it| it.authority = authority.cloned().map(Box::new));
+    }
+
+    pub fn authority(&self) -> Option<&Authority> {
+        self.kubernetes.as_ref()?.authority.as_deref()
     }
 
     /// Makes these versions of the secrets that the spec names part of its meaning.

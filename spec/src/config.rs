@@ -129,6 +129,10 @@ impl NodeConfig {
         self.kubernetes.as_ref()?.control_plane.as_deref()
     }
 
+    pub fn authority(&self) -> Option<&crate::kubernetes::authority::Authority> {
+        self.kubernetes.as_ref()?.authority.as_deref()
+    }
+
     pub fn version(&self) -> Option<Release> {
         self.kubernetes.as_ref()?.version
     }

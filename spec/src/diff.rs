@@ -65,6 +65,7 @@ fn rule(
         }
         (Key::Kubernetes(path), ..) => match path.first().map_or("", String::as_str) {
             "version" if old.is_some() && new.is_some() => Rule::Upgrade,
+            "authority" => Rule::Certificates,
             "apiServer"
             | "controllerManager"
             | "scheduler"

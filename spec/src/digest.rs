@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 /// A SHA-256 digest, written as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Digest(#[serde(serialize_with = "in_hex", deserialize_with = "hex::deserialize")] [u8; 32]);
+pub struct Digest(
+    #[serde(serialize_with = "in_hex", deserialize_with = "hex::deserialize")] [u8; 32],
+);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a digest is 64 hex digits; copy it whole")]

@@ -76,6 +76,7 @@ rules! {
     KubeletInput: Restart, "a file or sysctl that the kubelet reads at its start", "the kubelet is restarted, so that no fault waits for the next boot";
     ContainerdSetting: Restart, "the proxy, or a file or sysctl that containerd reads at its start", "containerd and the kubelet are restarted; containers keep running";
     ControlPlaneSetting: Restart, "a setting, key or certificate of the control plane", "its components on this node are started anew, one after another";
+    Certificates: Restart, "a stage in the rotation of the cluster's CA", "the kubelet reads its CA only when it starts, as do the control plane's components";
     DriftRestart: Restart, "a repair of the kubelet's settings", "the kubelet does not run with what was confirmed";
     NoExecuteTaintAdded: Drain, "a new or changed NoExecute taint", "it would remove pods without regard for their disruption budgets";
     MountRemoved: Drain, "a removed mount", "pods would go on writing to a filesystem that is no longer there";

@@ -116,6 +116,7 @@ impl NodeConfig {
             if !membership.ignore_preflight_errors.is_empty() {
                 written["ignorePreflightErrors"] = json!(membership.ignore_preflight_errors);
             }
+            self.authority().inspect(|it| written["authority"] = json!(it.describe()));
             written.as_object().inspect(|it| flatten(it, &[], Key::Kubernetes, &mut all));
         }
         all

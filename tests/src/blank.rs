@@ -38,18 +38,25 @@ pub fn add_machines(names: &[&str]) {
 impl Blank {
     pub fn enrolled(names: &[&str]) -> Blank {
         add_machines(names);
-        lab::install_agent(names);
+        Blank::of(names)
+    }
+
+    /// For machines that are there already.
+    pub fn of(names: &[&str]) -> Blank {
         let coordinator = Coordinator::start("10.77.0.1", &["--metrics-listen", "127.0.0.1:0"]);
-        for name in names {
-            let token = coordinator.token(&["--node", name]);
-            lab::on(
-                name,
-                &format!("drover-agent join --server {} --token {token}", coordinator.address),
-            );
-        }
-        let blank = Blank { coordinator, machines: names.iter().map(|it| (*it).into()).collect() };
-        blank.await_connected();
+        let mut blank = Blank { coordinator, machines: Vec::new() };
+        blank.enroll(names);
         blank
+    }
+
+    pub fn enroll(&mut self, names: &[&str]) {
+        lab::install_agent(names);
+        for name in names {
+            let token = self.token(&["--node", name]);
+            lab::on(name, &format!("drover-agent join --server {} --token {token}", self.address));
+            self.machines.push((*name).into());
+        }
+        self.await_connected();
     }
 
     #[track_caller]

@@ -12,6 +12,7 @@
 
 pub mod api_server;
 pub mod blank;
+pub mod bucket;
 mod cluster;
 pub mod conformance;
 mod coordinator;

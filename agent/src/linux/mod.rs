@@ -4,6 +4,7 @@
 //! needs no agent. What has to change in place is put back by a unit that runs early in the boot.
 
 pub mod guarded;
+mod hand_upgrades;
 pub mod service;
 
 use std::path::Path;
@@ -21,6 +22,7 @@ use drover_spec::{NodeConfig, diff};
 use nix::time::{ClockId, clock_gettime};
 use tokio::sync::Notify;
 
+use self::hand_upgrades::HandUpgrades;
 use crate::host::{Host, KubeletView, Repairs, Transition};
 use crate::parts;
 use crate::parts::control_plane::{certificates, drift};
@@ -46,6 +48,7 @@ pub struct Linux {
     kubelet: Arc<KubeletManager>,
     reserved: Arc<Reserved>,
     offers: Arc<Offers>,
+    hand_upgrades: HandUpgrades,
     /// Asks for a new report.
     has_news: Notify,
 }
@@ -64,6 +67,7 @@ impl Linux {
             kubelet,
             reserved,
             offers,
+            hand_upgrades: HandUpgrades::default(),
             has_news: Notify::new(),
         })
     }
@@ -112,7 +116,11 @@ impl Host for Linux {
 
     async fn kubelet(&self, settings: &NodeConfig) -> Result<KubeletView, HostError> {
         let mut view = self.kubelet.view(&settings.kubelet).await?;
-        view.differs |= drift::has_drifted(settings);
+        view.differs |= drift::has_drifted(settings)
+            || parts::certificates::need_restart(settings, &view.lifetimes);
+        if settings.control_plane().is_some() {
+            self.hand_upgrades.watch();
+        }
         view.certificates_expire = settings.control_plane().and_then(|_| certificates::expiry());
         Ok(view)
     }

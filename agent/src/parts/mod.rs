@@ -1,5 +1,6 @@
 //! Everything that a config changes on the host. A part imports `sys`, and never another part.
 
+pub mod certificates;
 mod containerd;
 pub mod control_plane;
 pub mod disks;
@@ -11,7 +12,7 @@ pub mod part;
 pub mod record;
 pub mod runner;
 mod ssh_keys;
-mod upgrade;
+pub mod upgrade;
 pub mod volumes;
 
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub fn all(
         // After the files, which may hold a module's options.
         Box::new(kernel::Kernel),
         Box::new(ssh_keys::SshKeys),
+        Box::new(certificates::Certificates(systemd.clone())),
         Box::new(containerd::ContainerdService(systemd.clone())),
         // The last that can still stop an upgrade before it begins.
         Box::new(kubelet::next::NextKubelet::new(systemd.clone())),

@@ -14,7 +14,7 @@ pub const UNITS: &str = "/etc/systemd/system";
 pub struct BootUndo {
     pub unit: &'static str,
     /// Where a trial that an earlier agent began has its rules.
-    pub tmpfiles: &'static str,
+    pub tmpfiles: Option<&'static str>,
 }
 
 impl BootUndo {
@@ -34,8 +34,8 @@ impl BootUndo {
     }
 
     pub fn disarm(&self) -> Result<(), FileError> {
-        let [link, unit] = self.paths();
-        [link, unit, self.tmpfiles.into()].iter().try_for_each(|it| durable::remove(it).map(drop))
+        let mut all = self.paths().into_iter().chain(self.tmpfiles.map(PathBuf::from));
+        all.try_for_each(|it| durable::remove(&it).map(drop))
     }
 }
 

@@ -65,7 +65,7 @@ pub fn online_cpus() -> Vec<u32> {
         .unwrap_or_default()
 }
 
-fn addresses() -> Vec<String> {
+pub fn addresses() -> Vec<String> {
     let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
     // kube-proxy puts every Service's address on this interface, on every node.
     let mut addresses: Vec<IpAddr> = (interfaces

@@ -35,7 +35,7 @@ pub async fn install(
     let release = Release::parse(version)
         .ok_or_else(|| HostError::Refused(format!("{version:?} is not a Kubernetes version")))?;
     let missing = lacking(release).await;
-    write_once(CONTAINERD_CONFIG, &containerd_config())?;
+    write_once(CONTAINERD_CONFIG, &containerd_config(None))?;
     if !missing.is_empty() {
         obtain(tools, config, release, &missing).await?;
     }
@@ -56,7 +56,7 @@ pub async fn install(
         fs::write(FORWARDING, "1").map_err(FileError::on("set", Path::new(FORWARDING)))?;
     }
     // Where the spec sets these too, they must not go when it stops doing so.
-    originals::put_beneath_file(CONTAINERD_CONFIG, &with_header(&containerd_config()))?;
+    originals::put_beneath_file(CONTAINERD_CONFIG, &with_header(&containerd_config(None)))?;
     originals::put_beneath_sysctl("net.ipv4.ip_forward", "1")?;
     systemd.reload().await?;
     for (name, text) in [(CONTAINERD, CONTAINERD_UNIT), (KUBELET, KUBELET_UNIT)] {
@@ -216,15 +216,17 @@ fn write_once(path: &str, text: &str) -> Result<(), FileError> {
     durable::write(Path::new(path), with_header(text).as_bytes(), PUBLIC).map(drop)
 }
 
-fn with_header(text: &str) -> String {
+pub fn with_header(text: &str) -> String {
     format!("{HEADER}\n{text}")
 }
 
 /// Packages ship one with the CRI off, or with another cgroup driver than kubeadm gives the kubelet.
-fn containerd_config() -> String {
+pub fn containerd_config(sandbox_image: Option<&str>) -> String {
     let cri = "plugins.\"io.containerd.grpc.v1.cri\"";
+    let sandbox = |image| format!("[{cri}]\nsandbox_image = {}\n\n", toml::Value::from(image));
+    let sandbox = sandbox_image.map(sandbox).unwrap_or_default();
     format!(
-        "version = 2\n\n[{cri}.registry]\nconfig_path = \"{REGISTRIES}\"\n\n\
+        "version = 2\n\n{sandbox}[{cri}.registry]\nconfig_path = \"{REGISTRIES}\"\n\n\
          [{cri}.containerd.runtimes.runc]\nruntime_type = \"io.containerd.runc.v2\"\n\n\
          [{cri}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n"
     )

@@ -29,6 +29,14 @@ pub async fn label_for_containers(path: &str) -> Result<(), HostError> {
     program::work(Command::new("chcon").args([FOR_CONTAINERS, path])).await
 }
 
+/// Gives it the label that the policy has for its path.
+pub async fn relabel(path: &Path) -> Result<(), HostError> {
+    if !is_on() {
+        return Ok(());
+    }
+    program::work(Command::new("restorecon").arg(path)).await
+}
+
 pub async fn label_like(model: &Path, path: &Path) -> Result<(), HostError> {
     if !is_on() {
         return Ok(());

@@ -5,6 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::v1::SiteFile;
+use drover_spec::NodeConfig;
 use drover_spec::kubernetes::Component;
 use serde_json::json;
 
@@ -12,6 +14,7 @@ use crate::parts::control_plane::vip;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command::{self, PATCHES};
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
+use crate::sys::kubeadm::{site, trust};
 use crate::sys::membership::{self, AS_CONTROL_PLANE};
 use crate::sys::systemd::Systemd;
 
@@ -20,14 +23,24 @@ const CA: &str = "/etc/kubernetes/pki/ca.crt";
 /// The annotation that tells the manifests of a try from those that someone has made since.
 const MARK: &str = "drover/created";
 
-pub async fn make(work: impl Future<Output = Result<(), HostError>>) -> Result<(), HostError> {
+/// `site` comes from the cluster that it is to be of.
+pub async fn make(
+    config: &NodeConfig,
+    site: &[SiteFile],
+    work: impl Future<Output = Result<(), HostError>>,
+) -> Result<(), HostError> {
+    membership::begin(AS_CONTROL_PLANE)?;
+    // The patches depend on the site's files, and some of those are patches.
+    site::write(site)?;
+    trust::converge(config.authority())?;
+    command::write_patches(config)?;
+    site::write(site)?;
     let patch = json!({"metadata": {"annotations": {MARK: "true"}}}).to_string();
     let path = |it: Component| Path::new(PATCHES).join(format!("{}2+merge.json", it.name()));
     let patches = Component::ALL.map(path);
     for path in &patches {
         durable::write(path, patch.as_bytes(), PRIVATE)?;
     }
-    membership::begin(AS_CONTROL_PLANE)?;
     work.await?;
     membership::end()?;
     Ok(patches.iter().try_for_each(|path| durable::remove(path).map(drop))?)

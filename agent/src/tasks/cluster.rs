@@ -7,12 +7,12 @@ use drover_spec::kubernetes::Component;
 
 use super::envelope::Keys;
 use super::s3::S3;
-use super::{control_plane, restore, snapshots};
+use super::{authority, control_plane, rebuild, rehearsal, restore, snapshots};
 use crate::parts::control_plane::certificates;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::api_server;
-use crate::sys::kubeadm::{pods, snapshot_files};
+use crate::sys::kubeadm::{pods, site, snapshot_files};
 use crate::sys::systemd::Systemd;
 
 pub async fn run(
@@ -25,27 +25,43 @@ pub async fn run(
         .kubernetes
         .as_ref()
         .ok_or(refused("it has no `kubernetes` settings yet; apply a spec with them"))?;
+    let keys = || Keys::keep(&snapshot_keys);
     let mut result = ErrandResult::default();
     match task.ok_or(refused("this agent does not know that command; upgrade it"))? {
         Task::Found(order) => control_plane::found(systemd, confirmed, &order).await?,
-        Task::ShareCertificates(key) => control_plane::share_certificates(confirmed, &key).await?,
+        Task::ShareCertificates(key) => {
+            result.site = control_plane::share_certificates(confirmed, &key).await?
+        }
         Task::Reset(_) => control_plane::reset(systemd, confirmed).await?,
         Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
         // A cluster whose etcd is elsewhere has no members on its nodes.
         Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::unless_external()?.is_none() => {}
         Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
         Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
-        Task::TakeSnapshot(order) => {
-            snapshots::take(confirmed, &order, Keys::keep(&snapshot_keys)?).await?
-        }
+        Task::TakeSnapshot(order) => snapshots::take(confirmed, &order, keys()?).await?,
         Task::ListSnapshots(_) => result.snapshots = snapshot_files::local(),
         Task::ListBucket(_) => {
-            if let Some(bucket) = S3::of(confirmed)? {
+            if let Some(bucket) = S3::of(confirmed).await? {
                 result.snapshots = bucket.list().await?.into_iter().map(|it| it.snapshot).collect();
             }
         }
         Task::FetchSnapshot(name) => {
-            snapshots::fetch(confirmed, &name, Keys::keep(&snapshot_keys)?).await?
+            snapshots::fetch(confirmed, Some(&Etcd::local()?), &name, keys()?).await?
+        }
+        Task::VerifySnapshot(name) => {
+            result.contents = Some(rehearsal::run(confirmed, &name, keys()?).await?)
+        }
+        Task::OpenSnapshot(name) => {
+            result.contents = Some(rebuild::open(confirmed, &name, keys()?).await?)
+        }
+        Task::Revive(order) => rebuild::revive(systemd, confirmed, order).await?,
+        Task::MakeAuthority(_) => {
+            result.authority = serde_json::json!(authority::make().await?).to_string()
+        }
+        Task::ShareAuthority(id) => result.site = authority::share(&id)?,
+        Task::KeepAuthority(keys) => site::write(&keys.files)?,
+        Task::ListOldCertificates(_) => {
+            result.old_certificates = authority::old_certificates(systemd, confirmed).await?
         }
         Task::CheckRestore(_) => restore::check(&Etcd::local()?)?,
         Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],

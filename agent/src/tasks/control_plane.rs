@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drover_proto::durable::{self, FileError, PRIVATE};
-use drover_proto::v1::{Founding, Join};
+use drover_proto::v1::{Founding, Join, SiteFile};
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::ControlPlane;
 use serde_json::{Value, json};
 
 use super::attempt::{self, ETCD_DATA};
-use super::containerd_check;
+use super::{containerd_check, sandbox};
 use crate::parts::control_plane::vip;
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::command::{PATCHES, ranges, run, run_with, write_patches};
+use crate::sys::kubeadm::command::{PATCHES, ranges, run, run_with};
 use crate::sys::kubeadm::etcd::{Etcd, SNAPSHOTS};
-use crate::sys::kubeadm::files;
+use crate::sys::kubeadm::{cluster_config, files, site};
 use crate::sys::systemd::Systemd;
 use crate::sys::{http, membership, secrets};
 
@@ -26,7 +26,7 @@ const REPLACED: &str = "/etc/drover/replaced/etc/kubernetes";
 const VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const OWN_FOLDER: &str = "/etc/kubernetes/drover";
 
-fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
+pub fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
     config
         .control_plane()
         .ok_or(HostError::Refused("its settings are not those of a control plane".into()))
@@ -46,20 +46,18 @@ fn api_endpoint(plane: &ControlPlane) -> Value {
 
 async fn prepare(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
     attempt::clear_the_way(systemd).await?;
-    files::write(config, None)?;
-    write_patches(config)
+    files::write(config, None)
 }
 
-pub async fn found(
+/// For the first control plane. Returns its InitConfiguration.
+pub async fn prepare_first(
     systemd: &Systemd,
     config: &NodeConfig,
     order: &Founding,
-) -> Result<(), HostError> {
+    cgroup_driver: &str,
+) -> Result<Value, HostError> {
     let plane = plane_of(config)?;
-    if membership::has_joined() {
-        return Ok(());
-    }
-    containerd_check::check(config, "systemd", &order.ignore_preflight_errors).await?;
+    containerd_check::check(config, cgroup_driver, &order.ignore_preflight_errors).await?;
     prepare(systemd, config).await?;
     if let Some(endpoint) = &plane.endpoint
         && is_api_server(endpoint).await
@@ -72,7 +70,11 @@ pub async fn found(
     init["localAPIEndpoint"] = api_endpoint(plane);
     // Each machine that joins gets a token of its own.
     init["bootstrapTokens"] = json!([{"ttl": "1m"}]);
-    let cluster = json!({
+    Ok(init)
+}
+
+pub fn cluster_configuration(config: &NodeConfig, plane: &ControlPlane, order: &Founding) -> Value {
+    json!({
         "apiVersion": VERSION,
         "kind": "ClusterConfiguration",
         "clusterName": order.cluster,
@@ -87,18 +89,35 @@ pub async fn found(
         "apiServer": {"certSANs": plane.cert_sans},
         "proxy": {"disabled": plane.without_kube_proxy},
         "dns": {"disabled": plane.without_core_dns},
-    });
-    let documents = [init, cluster];
+    })
+}
+
+pub async fn found(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: &Founding,
+) -> Result<(), HostError> {
+    let plane = plane_of(config)?;
+    if membership::has_joined() {
+        return Ok(());
+    }
+    let init = prepare_first(systemd, config, order, "systemd").await?;
+    let documents = [init, cluster_configuration(config, plane, order)];
     let ignored = &order.ignore_preflight_errors;
-    attempt::make(async {
-        vip::ensure(systemd, config).await?;
+    sandbox::follow(systemd, plane.image_repository.as_deref().unwrap_or_default()).await?;
+    attempt::make(config, &[], async {
+        vip::try_out(systemd, config).await?;
         run_with(&["init", "--skip-token-print"], &documents, ignored).await
     })
     .await
 }
 
-/// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`.
-pub async fn share_certificates(config: &NodeConfig, key: &str) -> Result<(), HostError> {
+/// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`. Returns what else
+/// the next control plane needs.
+pub async fn share_certificates(
+    config: &NodeConfig,
+    key: &str,
+) -> Result<Vec<SiteFile>, HostError> {
     let init = json!({"apiVersion": VERSION, "kind": "InitConfiguration", "certificateKey": key});
     let version = crate::sys::kubeadm::manifest::api_server()?
         .and_then(|it| it.release())
@@ -106,7 +125,8 @@ pub async fn share_certificates(config: &NodeConfig, key: &str) -> Result<(), Ho
     let cluster = json!({"apiVersion": VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version.map(|it| format!("v{it}"))});
     let arguments =
         ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
-    run_with(&arguments, &[init, cluster], &[]).await
+    run_with(&arguments, &[init, cluster], &[]).await?;
+    site::gather(&cluster_config::read("kubeadm-config", "ClusterConfiguration").await?)
 }
 
 /// `discovery` is a kubeconfig with the bootstrap token.
@@ -120,7 +140,12 @@ pub async fn join(
     join["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
     join["controlPlane"] = json!({"certificateKey": order.certificate_key, "localAPIEndpoint": api_endpoint(plane_of(config)?)});
     prepare(systemd, config).await?;
-    attempt::make(run_with(&["join"], &[join], &order.ignore_preflight_errors)).await?;
+    attempt::make(
+        config,
+        &order.site,
+        run_with(&["join"], &[join], &order.ignore_preflight_errors),
+    )
+    .await?;
     // It votes in etcd now, so a failure here is left to drift repair and resets nothing.
     vip::ensure(systemd, config).await
 }

@@ -5,9 +5,7 @@ use std::io::{self, BufReader};
 use std::path::Path;
 
 use age::{Decryptor, Encryptor, IdentityFile};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_proto::durable::{self, PRIVATE};
-use md5::{Digest, Md5};
 
 use crate::sys::error::HostError;
 
@@ -33,8 +31,7 @@ impl Keys {
         Ok(Keys { given: given.into(), earlier: stored })
     }
 
-    /// Returns the MD5 of what it wrote, in base64, by which S3 checks an upload.
-    pub fn encrypt(&self, from: &Path, to: &Path) -> io::Result<String> {
+    pub fn encrypt(&self, from: &Path, to: &Path) -> io::Result<()> {
         let key = self.given.lines().next().ok_or(io::Error::other(
             "the coordinator gave no key for it; upgrade that, or see `drover status`",
         ))?;
@@ -42,9 +39,9 @@ impl Keys {
             IdentityFile::from_buffer(key.as_bytes())?.to_recipients().map_err(io::Error::other)?;
         let encryptor = Encryptor::with_recipients(recipients.iter().map(|it| &**it as _))
             .map_err(io::Error::other)?;
-        let mut writer = encryptor.wrap_output(Hashing(File::create(to)?, Md5::new()))?;
+        let mut writer = encryptor.wrap_output(File::create(to)?)?;
         io::copy(&mut File::open(from)?, &mut writer)?;
-        Ok(BASE64_STANDARD.encode(writer.finish()?.1.finalize()))
+        writer.finish().map(drop)
     }
 
     pub fn decrypt(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -58,17 +55,5 @@ impl Keys {
             io::Error::other("it is damaged, or for another `key` than the spec has had")
         })?;
         io::copy(&mut reader, &mut File::create(to)?).map(drop)
-    }
-}
-
-struct Hashing(File, Md5);
-
-impl io::Write for Hashing {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|length| self.1.update(&bytes[..*length]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
     }
 }

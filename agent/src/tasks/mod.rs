@@ -1,6 +1,7 @@
 //! What the coordinator asks once, and the agent answers. A task runs to its end once it has begun.
 
 mod attempt;
+mod authority;
 mod cluster;
 mod containerd_check;
 mod control_plane;
@@ -8,12 +9,16 @@ mod envelope;
 mod journal;
 mod proof;
 mod provision;
+mod rebuild;
+mod rehearsal;
 mod restore;
 mod s3;
+mod sandbox;
 mod snapshots;
 
 use std::sync::Arc;
 
+use drover_proto::text::error_chain;
 use drover_proto::v1::errand::Task;
 use drover_proto::v1::{ClusterErrand, ErrandResult, cluster_errand};
 use drover_spec::NodeConfig;
@@ -22,6 +27,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use crate::host::{Repairs, Transition};
 use crate::parts::disks::{self, Reserved};
 use crate::parts::kubelet::manager::KubeletManager;
+use crate::parts::upgrade::as_spec;
 use crate::parts::{kernel, volumes};
 use crate::sys::error::HostError;
 use crate::sys::systemd::Systemd;
@@ -59,7 +65,15 @@ impl Tasks {
             Task::TellDisks(_) => result.hardware = facts::disks(),
             Task::ReadJournal(query) => result.journal = journal::read(&query).await?,
             Task::TellTime(_) => result.clock = drover_proto::now().0,
-            Task::Describe(_) => result.installation = Some(kubelet::installation(systemd).await?),
+            Task::Describe(_) => {
+                let installation =
+                    result.installation.insert(kubelet::installation(systemd).await?);
+                match as_spec::edits().await {
+                    Ok(None) => {}
+                    Ok(Some(edits)) => installation.edits = serde_json::json!(edits).to_string(),
+                    Err(error) => installation.edits_error = error_chain(&error),
+                }
+            }
             Task::TellSandboxImage(_) => {
                 if let Ok(runtime) = kubelet::runtime(systemd).await {
                     result.sandbox_image = runtime.sandbox_image(systemd).await;
@@ -115,7 +129,7 @@ impl Tasks {
     ) -> Result<ErrandResult, HostError> {
         let _alone = match request.task {
             Some(cluster_errand::Task::Grant(_)) => None,
-            Some(cluster_errand::Task::Found(_)) => {
+            Some(cluster_errand::Task::Found(_) | cluster_errand::Task::Revive(_)) => {
                 Some(self.prepare_first_start(confirmed).await?)
             }
             _ => Some(self.cluster_work.lock().await),

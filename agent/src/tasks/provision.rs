@@ -13,7 +13,7 @@ use drover_spec::host::Script;
 use drover_spec::{HostSetting, NodeConfig};
 use serde_json::json;
 
-use super::{containerd_check, control_plane};
+use super::{containerd_check, control_plane, sandbox};
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command;
 use crate::sys::kubernetes_programs;
@@ -97,6 +97,7 @@ pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result
         return Ok(());
     }
     containerd_check::check(config, &join.cgroup_driver, &join.ignore_preflight_errors).await?;
+    sandbox::follow(systemd, &join.image_repository).await?;
     // In a file, since anyone can read a command line. kubeadm bootstraps with the credentials in it.
     let discovery = kubeconfig::of("join", &join.server, &join.ca, json!({"token": join.token}));
     durable::write(Path::new(DISCOVERY), discovery.to_string().as_bytes(), PRIVATE)?;

@@ -66,7 +66,12 @@ fn put_data_aside(etcd: &Etcd) -> Result<(), HostError> {
 }
 
 pub async fn seed(name: &str) -> Result<(), HostError> {
-    let etcd = Etcd::local()?;
+    unpack(&Etcd::local()?, name).await?;
+    start(Component::Etcd).await
+}
+
+/// Leaves the data of a cluster whose only member is this one.
+pub async fn unpack(etcd: &Etcd, name: &str) -> Result<(), HostError> {
     let (Member { name: own, peer_url, .. }, data) = (etcd.member()?, etcd.data_folder()?);
     let fresh = data.join("restoring");
     if fresh.exists() {
@@ -86,10 +91,9 @@ pub async fn seed(name: &str) -> Result<(), HostError> {
     let options = options.each_ref().map(String::as_str);
     etcd.run(&[&["etcdutl", "snapshot", "restore", "--mark-compacted"], &options[..]].concat())
         .await?;
-    put_data_aside(&etcd)?;
+    put_data_aside(etcd)?;
     shift(&fresh.join("member"), &data.join("member"))?;
-    fs::remove_dir_all(&fresh).map_err(FileError::on("remove", &fresh))?;
-    start(Component::Etcd).await
+    Ok(fs::remove_dir_all(&fresh).map_err(FileError::on("remove", &fresh))?)
 }
 
 /// Returns all members, the new one included.

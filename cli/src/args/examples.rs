@@ -69,8 +69,12 @@ drover cloud-init --pool workers > user-data
 drover kubeconfig --ttl 1h | install -m 600 /dev/stdin prod.kubeconfig
 drover etcd snapshot before-migration
 drover etcd list
+drover etcd verify
 drover etcd restore before-migration
+drover etcd rebuild scheduled-20270104-090000
 drover certs renew
+drover certs rotate-ca
+drover certs retire-ca
 drover user add on-call --role viewer
 drover user add ci --role planner --ttl 1y
 drover user add ml-team --role operator --pool gpu

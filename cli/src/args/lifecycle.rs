@@ -22,6 +22,17 @@ pub enum Etcd {
     },
     /// List the snapshots, and where each is
     List,
+    /// Restore a snapshot in a scratch folder, and count its objects
+    Verify {
+        /// [default: the newest]
+        name: Option<String>,
+    },
+    /// Bring the cluster back on blank machines, when every control plane is lost
+    Rebuild {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Stop the control plane, and take the cluster back to a snapshot
     Restore {
         name: String,
@@ -33,11 +44,24 @@ pub enum Etcd {
 #[derive(Subcommand)]
 pub enum Certs {
     /// Renew the control planes' certificates, one node at a time
-    Renew {
-        #[command(flatten)]
-        consent: Consent,
-        /// Return once the rollout has started
+    Renew(Rolling),
+    /// Replace the cluster's CAs and its service account key, and go on trusting the old ones
+    RotateCa(Rolling),
+    /// Stop trusting the old CAs and key, once nothing needs them
+    RetireCa {
+        /// Also if that cuts off tokens, kubeconfigs, pods, or Nodes that Drover does not manage
         #[arg(long)]
-        no_wait: bool,
+        force: bool,
+        #[command(flatten)]
+        rolling: Rolling,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Rolling {
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Return once the rollout has started
+    #[arg(long)]
+    pub no_wait: bool,
 }

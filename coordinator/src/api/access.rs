@@ -88,6 +88,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/RecycleVolume", Access::Admin),
     ("/drover.v1.Admin/GrantKubernetes", Access::Admin),
     ("/drover.v1.Admin/RenewCertificates", Access::Admin),
+    ("/drover.v1.Admin/RotateClusterCa", Access::Admin),
+    ("/drover.v1.Admin/RetireClusterCa", Access::Admin),
     ("/drover.v1.Admin/SetSecret", Access::Admin),
     ("/drover.v1.Admin/RemoveSecret", Access::Admin),
 ];

@@ -350,6 +350,19 @@ impl admin_server::Admin for Api {
         self.change(|it| async move { it.renew_certificates(&actor).await }).await
     }
 
+    async fn rotate_cluster_ca(&self, request: Request<v1::Query>) -> Reply<v1::ApplyResponse> {
+        let (actor, _) = open(request)?;
+        self.change(|it| async move { it.rotate_cluster_ca(&actor).await }).await
+    }
+
+    async fn retire_cluster_ca(
+        &self,
+        request: Request<v1::Retirement>,
+    ) -> Reply<v1::ApplyResponse> {
+        let (actor, asked) = open(request)?;
+        self.change(move |it| async move { it.retire_cluster_ca(&actor, asked.force).await }).await
+    }
+
     async fn list_snapshots(&self, _: Request<v1::Query>) -> Reply<v1::SnapshotList> {
         Ok(Response::new(self.leader()?.list_snapshots().await?))
     }

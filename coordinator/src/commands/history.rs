@@ -60,9 +60,12 @@ fn beside_the_text(old: Option<&Revision>, new: &Revision) -> Vec<String> {
     let secrets = new.secrets.iter().filter(is_new);
     let renews = new.renewal > old.and_then(|it| it.renewal);
     let renewal = renews.then(|| "it renews the control planes' certificates".into());
+    let stage =
+        new.authority.as_ref().filter(|it| old.and_then(|old| old.authority.as_ref()) != Some(it));
     secrets
         .map(|(name, version)| format!("it has version {version} of the secret {name}"))
         .chain(renewal)
+        .chain(stage.map(|it| format!("it is {}", it.stage.purpose())))
         .collect()
 }
 

@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod boot_answers;
+pub mod cluster_ca;
 pub mod describe;
 pub mod disk_keys;
 pub mod doctor;

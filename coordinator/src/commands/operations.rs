@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_engine::operation::{
-    Operation, Outcome, Reboot, Release, Reset, Restore, Snapshot, State, Work,
+    Operation, Outcome, Reboot, Rebuild, Release, Reset, Restore, Snapshot, State, Verify, Work,
 };
 use drover_engine::planner::Management;
 use drover_proto::v1::operation_request::Work as Asked;
@@ -12,11 +12,11 @@ use drover_spec::names::check_object_name;
 
 use crate::error::Error;
 use crate::kubernetes::CONTROL_PLANE_LABEL;
-use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::state::goal::policy_of;
 use crate::state::lock::Writing;
 use crate::state::reach::beyond;
+use crate::state::{Fleet, provision};
 use crate::term::Coordinator;
 use crate::term::snapshots::{SCHEDULED, named};
 use crate::term::view::VIEW_PATIENCE;
@@ -30,9 +30,14 @@ impl Coordinator {
         request: v1::OperationRequest,
     ) -> Result<v1::OperationStarted, Error> {
         let unknown = || Error::Invalid("the coordinator does not know this operation".into());
-        let asked = request.work.ok_or_else(unknown)?;
+        let mut asked = request.work.ok_or_else(unknown)?;
         if matches!(asked, Asked::Reset(_)) {
             self.await_view(VIEW_PATIENCE).await;
+        }
+        if asked == Asked::Verify(String::new()) {
+            let newest = self.list_snapshots().await?.snapshots.pop();
+            let none = || Error::Refused("there is no snapshot; see `drover etcd list`".into());
+            asked = Asked::Verify(newest.ok_or_else(none)?.name);
         }
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
@@ -46,6 +51,8 @@ impl Coordinator {
                 Asked::Release(node) => release(&fleet, &mut batch, actor, &node)?,
                 Asked::Snapshot(name) => snapshot(&fleet, name)?,
                 Asked::Restore(name) => restore(&fleet, &name)?,
+                Asked::Rebuild(name) => rebuild(&fleet, &name)?,
+                Asked::Verify(name) => verify(&fleet, name)?,
             };
             fleet.start_operation(&mut batch, actor, work)
         };
@@ -190,6 +197,8 @@ fn is_same(work: &Work, asked: &Asked) -> bool {
         (Work::Release(it), Asked::Release(node)) => it.node == *node,
         (Work::Snapshot(it), Asked::Snapshot(name)) => it.name == *name,
         (Work::Restore(it), Asked::Restore(name)) => it.name == *name,
+        (Work::Rebuild(it), Asked::Rebuild(name)) => it.name == *name,
+        (Work::Verify(it), Asked::Verify(name)) => it.name == *name,
         _ => false,
     }
 }
@@ -259,17 +268,48 @@ fn snapshot(fleet: &Fleet, name: String) -> Result<Work, Error> {
     Ok(Work::Snapshot(Snapshot::new(&name, None)))
 }
 
-fn restore(fleet: &Fleet, name: &str) -> Result<Work, Error> {
+fn verify(fleet: &Fleet, name: String) -> Result<Work, Error> {
+    check_object_name(&name).map_err(|error| Error::Invalid(error.to_string()))?;
+    fleet.require_section()?;
+    if fleet.working_control_planes().is_empty() {
+        return Err(Error::Refused("no control plane is connected".into()));
+    }
+    Ok(Work::Verify(Verify { name }))
+}
+
+fn check_can_go_back(fleet: &Fleet, name: &str) -> Result<(), Error> {
     check_object_name(name).map_err(|error| Error::Invalid(error.to_string()))?;
     fleet.require_section()?;
-    refuse_beside(fleet, |it| matches!(it, Work::Restore(_)))?;
+    refuse_beside(fleet, |it| matches!(it, Work::Restore(_) | Work::Rebuild(_)))?;
     // One that is left out would go on with the old data.
-    if let Some((node, _)) = fleet.control_planes().find(|(_, node)| !node.is_connected()) {
-        return Err(Error::Refused(format!(
+    match fleet.control_planes().find(|(_, node)| !node.is_connected()) {
+        Some((node, _)) => Err(Error::Refused(format!(
             "{node} is offline; bring it back, or `drover node remove` it and keep it off"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn restore(fleet: &Fleet, name: &str) -> Result<Work, Error> {
+    check_can_go_back(fleet, name)?;
+    Ok(Work::Restore(Restore::new(name)))
+}
+
+fn rebuild(fleet: &Fleet, name: &str) -> Result<Work, Error> {
+    check_can_go_back(fleet, name)?;
+    if let Some(node) = fleet.working_control_planes().first() {
+        return Err(Error::Refused(format!(
+            "{node} is still a control plane; use `drover etcd restore`"
         )));
     }
-    Ok(Work::Restore(Restore::new(name)))
+    let spec = fleet.governing_spec().map(|it| &**it);
+    let mut blank = fleet.control_planes().filter(|(_, node)| provision::due(spec, node).is_some());
+    let (node, _) = blank.next().ok_or_else(|| {
+        Error::Refused(
+            "no blank control plane has its settings; remove the lost ones, enroll new ones, and see `drover nodes`".into(),
+        )
+    })?;
+    Ok(Work::Rebuild(Rebuild::new(name, node)))
 }
 
 pub(super) fn nodes_to_reboot(

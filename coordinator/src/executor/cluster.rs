@@ -27,6 +27,8 @@ pub async fn perform(coordinator: &Coordinator, step: ClusterStep) -> Result<Ans
         ClusterStep::RewriteSecrets(version) => coordinator.rewrite_secrets(version).await,
         ClusterStep::ApplyObjects(digest) => coordinator.apply_objects(revision, digest).await,
         ClusterStep::RenewCertificates => coordinator.renew_certificates(DROVER).await.map(drop),
+        ClusterStep::PublishAuthority(stage) => coordinator.publish_authority(stage).await,
+        ClusterStep::AdvanceAuthority(stage) => coordinator.advance_authority(stage).await,
     };
     match outcome {
         Ok(()) => Ok(Answer::Done),

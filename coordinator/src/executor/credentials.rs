@@ -36,7 +36,9 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         }
     }
     coordinator.wake.notify_one();
-    std::future::pending().await
+    // The next term fetches new ones.
+    coordinator.credentials_are_stale.notified().await;
+    log::info!("the Kubernetes credentials have been replaced");
 }
 
 async fn report(coordinator: &Coordinator, failure: String) -> Result<(), Error> {

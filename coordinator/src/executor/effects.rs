@@ -12,7 +12,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, DeleteParams};
 
-use super::{cluster, joining, recycling};
+use super::{cluster, joining, recovery, recycling};
 use crate::error::Error;
 use crate::kubernetes::{code, describe};
 use crate::state::Fleet;
@@ -85,6 +85,18 @@ pub async fn perform(
         Effect::Rejoin { node, members } => {
             let members = v1::Members { members: members.into_iter().map(on_wire).collect() };
             coordinator.ask_once(&node, key, Task::Rejoin(members)).await?;
+        }
+        Effect::VerifySnapshot { name } => {
+            return recovery::verify(coordinator, name).await.map(Answer::Words);
+        }
+        Effect::OpenSnapshot { node, name } => {
+            return recovery::open(coordinator, &node, name).await.map(Answer::Words);
+        }
+        Effect::Revive { node, name, version } => {
+            recovery::revive(coordinator, key, &node, name, version).await?;
+        }
+        Effect::ForgetControlPlanes { but } => {
+            recovery::forget_control_planes(coordinator, &but).await?;
         }
         Effect::Cluster(step) => return cluster::perform(coordinator, step).await,
         Effect::WipeDisk { node, disk } => {

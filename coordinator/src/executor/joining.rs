@@ -36,11 +36,14 @@ pub async fn install(
     coordinator.errand_once(node, key, Task::Install(version)).await.map(drop)
 }
 
-pub async fn found(coordinator: &Coordinator, key: &str, node: &str) -> Result<(), Error> {
+pub async fn founding(coordinator: &Coordinator, node: &str) -> Result<v1::Founding, Error> {
     let Terms { cluster, runs_workloads, ignore_preflight_errors } =
         terms(coordinator, node).await?;
-    let order =
-        v1::Founding { cluster, node: node.into(), runs_workloads, ignore_preflight_errors };
+    Ok(v1::Founding { cluster, node: node.into(), runs_workloads, ignore_preflight_errors })
+}
+
+pub async fn found(coordinator: &Coordinator, key: &str, node: &str) -> Result<(), Error> {
+    let order = founding(coordinator, node).await?;
     coordinator.ask_once(node, key, cluster_errand::Task::Found(order)).await.map(drop)
 }
 
@@ -72,12 +75,14 @@ async fn begin(
     let terms = terms(coordinator, node).await?;
     let kubernetes = access(coordinator).await?;
     let mut certificate_key = String::new();
+    let mut site = Vec::new();
     if is_control_plane {
         certificate_key = hex::encode(pki::random::<32>()?);
         let share = cluster_errand::Task::ShareCertificates(certificate_key.clone());
-        coordinator.ask_any(node, share).await?;
+        site = coordinator.ask_any(node, share).await?.1.site;
     }
-    let ClusterInfo { server, ca, .. } = kubernetes.cluster_info().await.map_err(Error::Refused)?;
+    let ClusterInfo { server, ca, image_repository, .. } =
+        kubernetes.cluster_info().await.map_err(Error::Refused)?;
     let join = v1::Join {
         server,
         ca,
@@ -85,6 +90,8 @@ async fn begin(
         node: node.into(),
         ignore_preflight_errors: terms.ignore_preflight_errors,
         certificate_key,
+        site,
+        image_repository,
         runs_workloads: terms.runs_workloads,
         cgroup_driver: kubernetes.cgroup_driver().await,
     };

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_engine::Time;
 use drover_engine::operation::{
     self, Activity, ClusterStep, Decision, Effect, Join, Operation, Reason, Role, Schedule,
     Snapshot, Work,
@@ -62,8 +63,12 @@ fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
     // One that was called off counts too, or it would start again at once.
     let last_time = last.map(|it| it.began).max(fleet.cluster_record().last_snapshot);
     // It lies ahead if the clock has been set back.
+    let is_late = |last: Time| now().since(last).max(last.since(now())) >= schedule.interval;
+    // No earlier one can rebuild a cluster that has a new CA.
+    let switched = fleet.cluster_record().rotation.as_ref().and_then(|it| it.switched);
     let is_due = last.is_none_or(|it| !it.is_open())
-        && last_time.is_none_or(|it| now().since(it).max(it.since(now())) >= schedule.interval)
+        && last_time
+            .is_none_or(|it| is_late(it) || switched.is_some_and(|at| it < at && at <= now()))
         && fleet.cluster().is_some()
         && fleet.control_planes().next().is_some();
     is_due.then(|| Schedule { keep: schedule.keep, next: now() + schedule.interval })

@@ -25,6 +25,7 @@ pub struct ClusterInfo {
     pub server: String,
     /// PEM, in base64.
     pub ca: String,
+    pub image_repository: String,
 }
 
 /// A token's public half follows from its join, so that any coordinator can delete it.
@@ -80,6 +81,7 @@ impl Kubernetes {
             let version = settings["kubernetesVersion"].as_str()?.to_owned();
             Some(ClusterInfo {
                 version,
+                image_repository: settings["imageRepository"].as_str().unwrap_or_default().into(),
                 server: cluster.server?,
                 ca: cluster.certificate_authority_data?,
             })

@@ -26,6 +26,8 @@ pub mod volumes;
 use std::path::Path;
 use std::time::Duration;
 
+use age::secrecy::ExposeSecret;
+use drover_proto::succession;
 use drover_proto::text::{error_chain, one_line};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -45,6 +47,32 @@ pub struct Kubernetes {
     /// For watches and their lists, which may be slow in a large cluster.
     pub watcher: Client,
     pub patches: Semaphore,
+    pub identity: Identity,
+}
+
+/// The parts of its credentials that say which CA and key they are from. None is secret.
+pub struct Identity {
+    /// In DER.
+    pub roots: Vec<Vec<u8>>,
+    /// In PEM, or empty.
+    pub certificate: String,
+    /// Of a token that the kubeconfig itself holds, if the cluster may have signed it.
+    pub token_header: Option<String>,
+}
+
+impl Identity {
+    fn of(config: &Config) -> Identity {
+        let user = &config.auth_info;
+        let embedded = user.client_certificate_data.as_deref().and_then(succession::decode);
+        let in_file = || std::fs::read_to_string(user.client_certificate.as_ref()?).ok();
+        let header =
+            |token: &str| Some(token.split_once('.').filter(|it| it.1.contains('.'))?.0.into());
+        Identity {
+            roots: config.root_cert.clone().unwrap_or_default(),
+            certificate: embedded.or_else(in_file).unwrap_or_default(),
+            token_header: user.token.as_ref().and_then(|it| header(it.expose_secret())),
+        }
+    }
 }
 
 impl Kubernetes {
@@ -75,10 +103,11 @@ impl Kubernetes {
     fn of(mut config: Config) -> Result<Kubernetes, Error> {
         // The client's own retries of 429 would hide a blocked eviction for minutes.
         config.default_retry = false;
+        let identity = Identity::of(&config);
         let watcher = Client::try_from(config.clone()).map_err(|error| unusable(&error))?;
         config.read_timeout = Some(CALL_TIMEOUT);
         let client = Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Kubernetes { client, watcher, patches: Semaphore::new(CONCURRENT_PATCHES) })
+        Ok(Kubernetes { client, watcher, patches: Semaphore::new(CONCURRENT_PATCHES), identity })
     }
 }
 

@@ -1,9 +1,11 @@
-//! When the control planes' certificates end, and whether a renewal would help.
+//! When the control planes' certificates end, whether a renewal would help, and how far a new CA has come.
 
 use std::time::Duration;
 
 use drover_engine::Time;
+use drover_engine::operation::ClusterStep;
 use drover_proto::now;
+use drover_spec::kubernetes::authority::Stage;
 
 use super::Fleet;
 use super::node::Node;
@@ -50,6 +52,34 @@ pub fn is_renewal_due(fleet: &Fleet) -> bool {
     fleet.section().is_some()
         && now().since(fleet.cluster_record().renewed) > DAY
         && fleet.nodes.values().any(|node| would_gain_by_renewal(fleet, node))
+}
+
+/// A machine that joined now might get one CA from one control plane, and meet the other at the next.
+pub fn is_switching(fleet: &Fleet) -> bool {
+    let Some(rotation) = &fleet.cluster_record().rotation else { return false };
+    let is_moving = fleet.rollout().is_open() && fleet.authority() == Some(&rotation.authority);
+    (is_moving && rotation.published != Some(rotation.authority.stage))
+        || rotation_step(fleet).is_some()
+}
+
+/// A worker that lags behind is served by the bridge, and catches up in one step.
+pub fn rotation_step(fleet: &Fleet) -> Option<ClusterStep> {
+    let rotation = fleet.cluster_record().rotation.as_ref()?;
+    let stage = rotation.authority.stage;
+    let step = match stage {
+        _ if rotation.published != Some(stage) => ClusterStep::PublishAuthority(stage),
+        Stage::Trust => ClusterStep::AdvanceAuthority(Stage::Sign),
+        Stage::Sign => ClusterStep::AdvanceAuthority(Stage::Reissue),
+        Stage::Reissue | Stage::Retired => return None,
+    };
+    let has_it = |(_, node): (_, &Node)| {
+        node.seen.is_dormant()
+            || fleet.config(node.record.state.have.config).authority() == Some(&rotation.authority)
+    };
+    let is_due = fleet.authority() == Some(&rotation.authority)
+        && fleet.control_planes().all(has_it)
+        && !fleet.working_control_planes().is_empty();
+    is_due.then_some(step)
 }
 
 #[cfg(test)]

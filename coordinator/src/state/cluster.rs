@@ -2,6 +2,7 @@
 
 use drover_spec::Cluster;
 use drover_spec::kubernetes::Kubernetes;
+use drover_spec::kubernetes::authority::Authority;
 
 use super::Fleet;
 use super::node::Node;
@@ -40,6 +41,11 @@ impl Fleet {
 
     pub fn section(&self) -> Option<&Kubernetes> {
         self.governing_spec()?.kubernetes.as_ref()
+    }
+
+    /// As the spec in force has it.
+    pub fn authority(&self) -> Option<&Authority> {
+        self.governing_spec()?.authority()
     }
 
     pub fn require_section(&self) -> Result<(&Cluster, &Kubernetes), Error> {

@@ -86,6 +86,7 @@ pub fn entry(fleet: &Fleet) -> Entry {
         Ok(Some(name)) => Entry::Founder(name),
         Ok(None) if !sees_api => Entry::Closed("the Kubernetes API"),
         Ok(None) if is_upgrading(fleet) => Entry::Closed("the upgrade to end"),
+        Ok(None) if certificates::is_switching(fleet) => Entry::Closed("the new CA to be in use"),
         Ok(None) => Entry::Open,
     }
 }
@@ -110,7 +111,9 @@ fn is_upgrading(fleet: &Fleet) -> bool {
 /// Pods that lose the API server may well restart, and that is no harm of the kubelet's.
 pub fn restarts_control_plane(fleet: &Fleet, node: &Node) -> bool {
     let settings = |spec: &'_ Cluster| {
-        (spec.kubernetes.as_ref().map(|it| it.control_plane.clone()), spec.secrets().clone())
+        let of_section =
+            spec.kubernetes.as_ref().map(|it| (it.control_plane.clone(), it.authority.clone()));
+        (of_section, spec.secrets().clone())
     };
     fleet.config(node.record.state.have.config).control_plane().is_some()
         && ends(fleet).is_none_or(|[new, old]| settings(new) != settings(old))
@@ -127,8 +130,10 @@ pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPoli
     };
     let has_section = fleet.section().is_some();
     let upgrades = has_section && (is_upgrading(fleet) || fleet.nodes.values().any(is_behind));
-    let changes_keys = ends(fleet)
-        .is_some_and(|[new, old]| new.secrets().get(KEYRING) != old.secrets().get(KEYRING));
+    let changes_keys = ends(fleet).is_some_and(|[new, old]| {
+        new.secrets().get(KEYRING) != old.secrets().get(KEYRING)
+            || new.authority() != old.authority()
+    });
     let adjusted = |pool: &'a Pool| {
         let mut policy = Cow::Borrowed(&pool.rollout);
         if upgrades || changes_keys {
@@ -194,6 +199,9 @@ pub fn cluster_step(fleet: &Fleet, keyring: Option<Option<&Keyring>>) -> Option<
     // First, since nothing else works for long once the certificates have ended.
     if certificates::is_renewal_due(fleet) {
         return Some(ClusterStep::RenewCertificates);
+    }
+    if let Some(step) = certificates::rotation_step(fleet) {
+        return Some(step);
     }
     match keyring.and_then(|it| encryption_step(fleet, spec, it)) {
         // What has refused a Secret may be an add-on, and the next revision its cure.

@@ -83,7 +83,10 @@ impl Fleet {
     /// What the resolver's revision gives each node, in the fleet's order. Those configs are known from then on.
     pub fn resolve_all(&mut self, resolver: &mut Resolver) -> Vec<Option<Version>> {
         let configs = &mut self.derived.configs;
-        self.nodes.iter().map(|(name, node)| resolver.resolve(name, &node.record, configs)).collect()
+        self.nodes
+            .iter()
+            .map(|(name, node)| resolver.resolve(name, &node.record, configs))
+            .collect()
     }
 
     pub fn resolver(&self, revision: u64) -> Resolver {

@@ -125,6 +125,7 @@ impl Fleet {
             if let Some(stored) = fleet.revisions().get(&revision) {
                 cluster.pin_secrets(&stored.secrets);
                 cluster.pin_renewal(stored.renewal.unwrap_or(0));
+                cluster.pin_authority(stored.authority.as_deref());
             }
             fleet.stored.specs.insert(revision, Arc::new(cluster));
         }

@@ -39,6 +39,9 @@ impl Fleet {
             (Work::Restore(restore), Some(_)) if restore.has_stopped => {
                 batch.lifecycle.get_or_insert_with(record).forget_what_a_restore_undoes();
             }
+            (Work::Rebuild(rebuild), Some(_)) if rebuild.has_revived() => {
+                batch.lifecycle.get_or_insert_with(record).forget_what_a_restore_undoes();
+            }
             (Work::Snapshot(snapshot), Some(Outcome::Done(_))) if snapshot.schedule.is_some() => {
                 batch.lifecycle.get_or_insert_with(record).last_snapshot = Some(now());
             }

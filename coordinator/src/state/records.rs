@@ -8,6 +8,7 @@ use drover_engine::Time;
 use drover_engine::planner::{Direction, Management, NodeState, Rollout, RolloutState};
 use drover_proto::phase::RolloutPhase;
 use drover_proto::v1::{self, Facts};
+use drover_spec::kubernetes::authority::{Authority, Stage};
 use drover_spec::{Digest, NodeIdentity};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -136,6 +137,8 @@ pub struct Revision {
     /// How often the control planes' certificates had been renewed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority: Option<Box<Authority>>,
     /// The revision whose work Drover made this one to finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<u64>,
@@ -250,6 +253,12 @@ pub struct ClusterRecord {
     pub renewed: Time,
     /// The first expiry when that renewal began.
     pub renewed_before: Option<Time>,
+    /// The last one of the cluster's CA, also once it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// When the last of the kubeconfigs ends that were handed out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grants_end: Option<Time>,
     pub last_snapshot: Option<Time>,
     /// The version of the keyring after which every Secret was written again.
     pub rewritten: u64,
@@ -287,7 +296,24 @@ pub struct Unwritten {
     pub are_refused: bool,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rotation {
+    /// What every new revision gets.
+    pub authority: Authority,
+    /// The stage that the cluster's own objects have.
+    pub published: Option<Stage>,
+    /// From then on, every node has trusted the new CA and nothing was signed by the old one.
+    pub switched: Option<Time>,
+    /// As it was then.
+    pub grants_end: Option<Time>,
+}
+
 impl ClusterRecord {
+    pub fn authority(&self) -> Option<&Authority> {
+        self.rotation.as_ref().map(|it| &it.authority)
+    }
+
     pub fn unwritten_under(&self, version: u64) -> Option<&Unwritten> {
         self.unwritten.as_ref().filter(|it| it.version == version)
     }
@@ -295,6 +321,7 @@ impl ClusterRecord {
     /// What Drover has done in the cluster since the snapshot may be gone, and is done again.
     pub fn forget_what_a_restore_undoes(&mut self) {
         self.applied = None;
+        self.rotation.iter_mut().for_each(|it| it.published = None);
         self.rewritten = 0;
         self.unwritten = None;
     }

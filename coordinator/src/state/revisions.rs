@@ -14,6 +14,7 @@ use crate::error::Error;
 
 /// Besides the last completed one, which a rollback may need.
 const KEPT_REVISIONS: usize = 100;
+const UNSETTLED: &str = "the last rollout has not ended; finish it, or apply a spec";
 
 impl Fleet {
     pub fn add_revision(
@@ -35,6 +36,7 @@ impl Fleet {
             message: String::new(),
             secrets: cluster.secrets().clone(),
             renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),
+            authority: cluster.authority().cloned().map(Box::new),
             continues: None,
             purpose: None,
             note: String::new(),
@@ -58,13 +60,21 @@ impl Fleet {
         author: &str,
         purpose: &str,
     ) -> Result<Batch, Error> {
-        let settled = self
-            .rollout()
-            .goal()
-            .filter(|_| !self.rollout().is_open() && self.on_hold().next().is_none());
-        let in_force = settled.ok_or(Error::Refused(
-            "the last rollout has not ended; finish it, or apply a spec".into(),
-        ))?;
+        if self.on_hold().next().is_some() {
+            return Err(Error::Refused(UNSETTLED.into()));
+        }
+        self.follow_up_beside_holds(spec, author, purpose).await
+    }
+
+    /// The nodes that are on hold stay so.
+    pub async fn follow_up_beside_holds(
+        &self,
+        spec: Cluster,
+        author: &str,
+        purpose: &str,
+    ) -> Result<Batch, Error> {
+        let settled = self.rollout().goal().filter(|_| !self.rollout().is_open());
+        let in_force = settled.ok_or(Error::Refused(UNSETTLED.into()))?;
         if let Some((name, _)) = self.control_planes().find(|(_, node)| self.is_deferred(node)) {
             return Err(Error::Refused(format!(
                 "{name} was left out of the last apply; apply the spec without --pool"

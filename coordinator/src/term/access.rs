@@ -7,6 +7,7 @@ use std::time::Duration;
 use drover_proto::credentials::{new_key, signing_request};
 use drover_proto::v1::cluster_errand::Task;
 use drover_proto::{kubeconfig, v1};
+use drover_spec::Digest;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::json;
@@ -20,6 +21,7 @@ use crate::state::batch::Batch;
 
 /// Kubernetes cannot revoke a certificate.
 const LONGEST_GRANT: Duration = Duration::from_secs(24 * 3600);
+pub(super) const OWN_SECRET: &str = "drover-coordinator";
 const OWN_GRANT_SECONDS: u32 = 3600;
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 const TOKEN_POLLS: u32 = 600;
@@ -43,7 +45,8 @@ impl Coordinator {
             "",
             &format!("got an admin's kubeconfig for {}", humantime::format_duration(life)),
         );
-        self.fleet.lock().await.commit(batch).await?;
+        let ends = Some(drover_proto::now() + life);
+        self.record(batch, |record| record.grants_end = record.grants_end.max(ends)).await?;
         Ok(answer.access.unwrap_or_default())
     }
 
@@ -62,13 +65,7 @@ impl Coordinator {
     /// Makes the narrow role that an admin otherwise makes by hand, and takes its token.
     pub async fn connect(&self) -> Result<(), Error> {
         let (admin, access) = self.as_admin().await?;
-        let mut applier = Applier::new(admin.client.clone());
-        for roles in [permissions::BASIC, permissions::PROVISION] {
-            for object in manifest::parse(roles.manifest).map_err(Error::Refused)? {
-                applier.locate(object, "default").await?.apply().await?;
-            }
-        }
-        let token = token(&admin).await.map_err(Error::Refused)?;
+        let token = own_token(&admin).await?;
         let own =
             Kubernetes::with(kubeconfig::with_user("drover", &access, json!({"token": token})))
                 .await?;
@@ -79,16 +76,32 @@ impl Coordinator {
         }
         let mut fleet = self.fleet.lock().await;
         fleet.gain_credentials();
+        drop(self.own_token.set(Digest::of(token.as_bytes())));
         drop(self.kubernetes.set(Arc::new(own)));
         Ok(())
     }
 }
 
+/// Makes the role and its Secret, if they are missing.
+pub(super) async fn own_token(admin: &Kubernetes) -> Result<String, Error> {
+    let mut applier = Applier::new(admin.client.clone());
+    for roles in [permissions::BASIC, permissions::PROVISION] {
+        for object in manifest::parse(roles.manifest).map_err(Error::Refused)? {
+            applier.locate(object, "default").await?.apply().await?;
+        }
+    }
+    token(admin).await.map_err(Error::Refused)
+}
+
+pub(super) fn own_secrets(admin: &Kubernetes) -> Api<Secret> {
+    Api::namespaced(admin.client.clone(), "drover-system")
+}
+
 /// The controller manager fills it in, once that has started.
 async fn token(admin: &Kubernetes) -> Result<String, String> {
-    let secrets = Api::<Secret>::namespaced(admin.client.clone(), "drover-system");
+    let secrets = own_secrets(admin);
     for _ in 0..TOKEN_POLLS {
-        let secret = secrets.get("drover-coordinator").await.map_err(|it| describe(&it))?;
+        let secret = secrets.get(OWN_SECRET).await.map_err(|it| describe(&it))?;
         if let Some(token) = secret.data.unwrap_or_default().remove("token") {
             return Ok(String::from_utf8_lossy(&token.0).into_owned());
         }

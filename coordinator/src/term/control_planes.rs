@@ -25,9 +25,10 @@ impl Coordinator {
     ) -> Result<v1::ErrandResult, Error> {
         let snapshot_keys = match task {
             // A snapshot on the node needs none, and an upload without them fails.
-            Task::TakeSnapshot(_) | Task::FetchSnapshot(_) => {
-                self.snapshot_keys().await.unwrap_or_default()
-            }
+            Task::TakeSnapshot(_)
+            | Task::FetchSnapshot(_)
+            | Task::VerifySnapshot(_)
+            | Task::OpenSnapshot(_) => self.snapshot_keys().await.unwrap_or_default(),
             _ => String::new(),
         };
         self.errand_once(
@@ -44,9 +45,18 @@ impl Coordinator {
         except: &str,
         task: Task,
     ) -> Result<(String, v1::ErrandResult), Error> {
-        let names = self.fleet.read().await.working_control_planes();
+        let mut names = self.fleet.read().await.working_control_planes();
+        names.retain(|name| name != except);
+        self.ask_among(names, task).await
+    }
+
+    pub(crate) async fn ask_among(
+        &self,
+        names: Vec<String>,
+        task: Task,
+    ) -> Result<(String, v1::ErrandResult), Error> {
         let mut last = Error::Refused("no control plane is connected".into());
-        for name in names.into_iter().filter(|name| name != except) {
+        for name in names {
             match self.ask(&name, task.clone()).await {
                 Ok(answer) => return Ok((name, answer)),
                 Err(error) => last = error,

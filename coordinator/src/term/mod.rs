@@ -1,6 +1,7 @@
 //! One term of leadership, and what both commands and the executor ask of the agents in it.
 
 pub mod access;
+pub mod cluster_ca;
 pub mod cluster_work;
 pub mod control_planes;
 pub mod disks;
@@ -36,6 +37,9 @@ pub struct Coordinator {
     pub authority: watch::Sender<Arc<pki::Authority>>,
     /// From the start, or once the cluster of a `kubernetes` section has given it credentials.
     pub kubernetes: SetOnce<Arc<kubernetes::Kubernetes>>,
+    /// The digest of the token in those, if the coordinator fetched it itself.
+    pub own_token: SetOnce<drover_spec::Digest>,
+    pub credentials_are_stale: Notify,
     pub vault: Arc<vault::Vault>,
     /// Asks the executor to run the planner.
     pub wake: Arc<Notify>,

@@ -21,10 +21,14 @@ impl Coordinator {
         let fleet = self.fleet.read().await;
         fleet.require_section()?;
         let planes: Vec<_> = fleet.control_planes().map(|(name, _)| name.clone()).collect();
+        // Before a rebuild, there are only blank ones.
+        let working = Some(fleet.working_control_planes()).filter(|it| !it.is_empty());
         drop(fleet);
         let on_nodes =
             join_all(planes.iter().map(|node| self.ask(node, Task::ListSnapshots(Ping {})))).await;
-        let in_bucket = self.ask_any("", Task::ListBucket(Ping {})).await.map(|(_, answer)| answer);
+        let in_bucket =
+            self.ask_among(working.unwrap_or(planes.clone()), Task::ListBucket(Ping {}));
+        let in_bucket = in_bucket.await.map(|(_, answer)| answer);
         let mut all = BTreeMap::new();
         let mut warnings = Vec::new();
         for (place, answer) in planes.into_iter().zip(on_nodes).chain([("s3".into(), in_bucket)]) {

@@ -29,6 +29,7 @@ impl Procedure for ClusterWork {
             ClusterStep::ChangeKeys { .. } | ClusterStep::RewriteSecrets(_) => "key-rotation",
             ClusterStep::ApplyObjects(_) => "add-ons",
             ClusterStep::RenewCertificates => "renewal",
+            ClusterStep::PublishAuthority(_) | ClusterStep::AdvanceAuthority(_) => "ca-rotation",
         }
     }
 

@@ -3,6 +3,7 @@
 use std::{fmt, slice};
 
 use drover_spec::Digest;
+use drover_spec::kubernetes::authority::Stage;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +73,24 @@ pub enum Effect {
     Resume {
         nodes: Vec<String>,
     },
+    /// Answered with [`Answer::Words`] for the operator.
+    VerifySnapshot {
+        name: String,
+    },
+    /// Answered with the [`Answer::Words`] that name the version to install.
+    OpenSnapshot {
+        node: String,
+        name: String,
+    },
+    Revive {
+        node: String,
+        name: String,
+        version: String,
+    },
+    /// Deletes what the snapshot says of other control planes than this one.
+    ForgetControlPlanes {
+        but: String,
+    },
     /// Answered with [`Answer::NotDue`] or [`Answer::Refused`], if it is not done.
     Cluster(ClusterStep),
     WipeDisk {
@@ -102,6 +121,10 @@ pub enum ClusterStep {
     ApplyObjects(Digest),
     /// Start a revision that renews the control planes' certificates.
     RenewCertificates,
+    /// Bring the cluster's own objects to the stage of the CA's rotation that the control planes have.
+    PublishAuthority(Stage),
+    /// Start a revision with this stage.
+    AdvanceAuthority(Stage),
 }
 
 impl ClusterStep {
@@ -111,6 +134,9 @@ impl ClusterStep {
             ClusterStep::RewriteSecrets(_) => "writing every Secret again",
             ClusterStep::ApplyObjects(_) => "applying the admins, add-ons and APIServices",
             ClusterStep::RenewCertificates => "renewing the certificates",
+            ClusterStep::PublishAuthority(_) | ClusterStep::AdvanceAuthority(_) => {
+                "replacing the cluster's CA"
+            }
         }
     }
 }
@@ -120,6 +146,7 @@ pub enum Answer {
     Done,
     Node(String),
     Members(Vec<Member>),
+    Words(String),
     NotDue,
     /// Trying again does not help until someone has acted.
     Refused(String),
@@ -154,6 +181,9 @@ impl Effect {
             | Effect::EmptyVolume { node, .. }
             | Effect::TakeSnapshot { node, .. }
             | Effect::Seed { node, .. }
+            | Effect::OpenSnapshot { node, .. }
+            | Effect::Revive { node, .. }
+            | Effect::ForgetControlPlanes { but: node }
             | Effect::Admit { seed: node, .. }
             | Effect::Rejoin { node, .. } => Agents::All(slice::from_ref(node)),
             Effect::Stop { nodes } | Effect::Resume { nodes } => Agents::All(nodes),
@@ -162,9 +192,9 @@ impl Effect {
             Effect::CheckApi { without: node, .. }
             | Effect::RemoveMembers { of: node, .. }
             | Effect::DeleteNode { node } => Agents::AnyControlPlane { except: Some(node) },
-            Effect::CheckName { .. } | Effect::FetchSnapshot { .. } => {
-                Agents::AnyControlPlane { except: None }
-            }
+            Effect::CheckName { .. }
+            | Effect::FetchSnapshot { .. }
+            | Effect::VerifySnapshot { .. } => Agents::AnyControlPlane { except: None },
         }
     }
 }
@@ -173,8 +203,12 @@ impl Answer {
     pub(super) fn members(&self) -> &[Member] {
         match self {
             Answer::Members(members) => members,
-            Answer::Done | Answer::Node(_) | Answer::NotDue | Answer::Refused(_) => &[],
+            _ => &[],
         }
+    }
+
+    pub(super) fn words(&self) -> String {
+        if let Answer::Words(words) = self { words.clone() } else { String::new() }
     }
 }
 
@@ -193,7 +227,14 @@ impl fmt::Display for Effect {
             Effect::DeleteNode { .. } => f.write_str("deletes its Node"),
             Effect::CheckName { .. } => f.write_str("checks that the name is free"),
             Effect::TakeSnapshot { node, .. } => write!(f, "takes it on {node}"),
-            Effect::FetchSnapshot { .. } => f.write_str("fetches and verifies the snapshot"),
+            Effect::VerifySnapshot { .. } => f.write_str("restores it in a scratch folder"),
+            Effect::Revive { .. } => f.write_str("starts a control plane from the snapshot"),
+            Effect::ForgetControlPlanes { .. } => {
+                f.write_str("deletes the lost control planes' Nodes")
+            }
+            Effect::FetchSnapshot { .. } | Effect::OpenSnapshot { .. } => {
+                f.write_str("fetches and verifies the snapshot")
+            }
             Effect::Stop { .. } => f.write_str("stops the control planes"),
             Effect::Seed { node, .. } => write!(f, "starts etcd from the snapshot on {node}"),
             Effect::Admit { member, .. } => write!(f, "adds the member {} to etcd", member.name),

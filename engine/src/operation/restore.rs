@@ -127,19 +127,6 @@ impl Restore {
         }
     }
 
-    /// So that the operator's next command is not refused for the outage that this one made.
-    fn look(&self, context: &Context<'_>) -> Step<Restore> {
-        let done = format!("restored the snapshot {} on {}", self.name, self.nodes.join(", "));
-        if !context.world.api_is_out {
-            Step::End(Outcome::Done(done))
-        } else if context.reached(context.clock_start() + TIME_TO_SEE) {
-            let but = "but the Kubernetes API is out of reach; see `drover status`";
-            Step::End(Outcome::Done(format!("{done}, {but}")))
-        } else {
-            Step::Wait(Reason::For("the Kubernetes API"))
-        }
-    }
-
     fn take_step(&self, context: &Context<'_>) -> Step<Restore> {
         let name = self.name.clone();
         let nodes = self.nodes.clone();
@@ -175,8 +162,22 @@ impl Restore {
                 self.perform(context, effect, |_| Stage::Admitting { seed, rest: rest.collect() })
             }
             Stage::Resuming => self.perform(context, Effect::Resume { nodes }, |_| Stage::Looking),
-            Stage::Looking => self.look(context),
+            Stage::Looking => {
+                await_api(context, format!("restored the snapshot {name} on {}", nodes.join(", ")))
+            }
         }
+    }
+}
+
+/// So that the operator's next command is not refused for the outage that this one made.
+pub(super) fn await_api<W>(context: &Context<'_>, done: String) -> Step<W> {
+    if !context.world.api_is_out {
+        Step::End(Outcome::Done(done))
+    } else if context.reached(context.clock_start() + TIME_TO_SEE) {
+        let but = "but the Kubernetes API is out of reach; see `drover status`";
+        Step::End(Outcome::Done(format!("{done}, {but}")))
+    } else {
+        Step::Wait(Reason::For("the Kubernetes API"))
     }
 }
 

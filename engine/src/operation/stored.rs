@@ -7,11 +7,13 @@ use super::effect::ClusterStep;
 use super::join::Join;
 use super::procedure::{Outcome, Procedure, Step};
 use super::reboot::Reboot;
+use super::rebuild::Rebuild;
 use super::recycle::Recycle;
 use super::release::Release;
 use super::reset::Reset;
 use super::restore::Restore;
 use super::snapshot::Snapshot;
+use super::verify::Verify;
 use super::wipe::Wipe;
 use super::world::Context;
 use crate::planner::Claim;
@@ -139,6 +141,8 @@ pub enum Work {
     Cluster(ClusterWork),
     Wipe(Wipe),
     Recycle(Recycle),
+    Rebuild(Rebuild),
+    Verify(Verify),
 }
 
 impl Work {
@@ -153,6 +157,8 @@ impl Work {
             Work::Cluster(it) => it,
             Work::Wipe(it) => it,
             Work::Recycle(it) => it,
+            Work::Rebuild(it) => it,
+            Work::Verify(it) => it,
         }
     }
 
@@ -167,6 +173,8 @@ impl Work {
             Work::Cluster(it) => it.step(context).map(Work::Cluster),
             Work::Wipe(it) => it.step(context).map(Work::Wipe),
             Work::Recycle(it) => it.step(context).map(Work::Recycle),
+            Work::Rebuild(it) => it.step(context).map(Work::Rebuild),
+            Work::Verify(it) => it.step(context).map(Work::Verify),
         }
     }
 
@@ -186,7 +194,12 @@ impl Work {
             Work::Release(it) => Some(&it.node),
             Work::Wipe(it) => Some(&it.node),
             Work::Recycle(it) => Some(&it.node),
-            Work::Restore(_) | Work::Snapshot(_) | Work::Reboot(_) | Work::Cluster(_) => None,
+            Work::Rebuild(it) => Some(&it.node),
+            Work::Restore(_)
+            | Work::Verify(_)
+            | Work::Snapshot(_)
+            | Work::Reboot(_)
+            | Work::Cluster(_) => None,
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_spec::{Disruption, ProofSteps};
 
 use super::canary::zone_rank;
-use super::observed::{Agent, Assessment, Cordon, Drain, Health, KubeView};
+use super::observed::{Agent, Assessment, Cordon, Drain, Health};
 use super::pass::Pass;
 use super::proof::ENOUGH_WITNESSES;
 use super::state::{Job, Mode, Purpose, RolloutState, Stage, Visit};
@@ -172,7 +172,7 @@ impl<'a> Pass<'a> {
         } else if let Some(reason) = self.hands_off(index) {
             let until = state.hold.as_ref().map(|it| it.until);
             self.wait(index, reason, self.rollout.resumed, until);
-        } else if node.seen.cluster == KubeView::Unreachable {
+        } else if node.seen.misses_the_api() {
             // Without the pods in view, a restart cannot be told from a drain.
             self.wait(
                 index,

@@ -233,7 +233,7 @@ impl Pass<'_> {
     fn publish(&mut self, index: usize, job: &Job, since: Time) -> Next {
         let seen = self.node(index).seen;
         let reason = match &seen.cluster {
-            KubeView::Unreachable => Some(Reason::Unhealthy(Health::ApiUnreachable)),
+            _ if seen.misses_the_api() => Some(Reason::Unhealthy(Health::ApiUnreachable)),
             KubeView::Node(node) if node.labels != Labels::InSync(job.to.config) => {
                 Some(Reason::Labels(if let Labels::Behind(error) = &node.labels {
                     error.clone()

@@ -371,6 +371,11 @@ impl Observed {
         self.report().is_some_and(|report| report.kubelet == Kubelet::Dormant)
     }
 
+    /// A machine that is in no cluster has nothing for the API to show, and may be what brings that back.
+    pub(super) fn misses_the_api(&self) -> bool {
+        self.cluster == KubeView::Unreachable && !self.is_dormant()
+    }
+
     /// Its agent is connected, and its kubelet is in a cluster.
     pub fn has_joined(&self) -> bool {
         self.report().is_some() && !self.is_dormant()
@@ -396,7 +401,7 @@ impl Observed {
     /// Since when both the agent and the API have been in view, so what was not seen did not happen.
     pub(super) fn in_view_since(&self) -> Option<Time> {
         match self.agent {
-            Agent::Connected { since, .. } if self.cluster != KubeView::Unreachable => {
+            Agent::Connected { since, .. } if !self.misses_the_api() => {
                 Some(since.max(self.watched_since))
             }
             _ => None,

@@ -272,7 +272,12 @@ impl Sim {
                 assert!(*first == node, "one cluster: {node} creates one, after {first}");
                 (vec![node], Answer::Done)
             }
-            Effect::WipeDisk { node, .. } => (vec![node], Answer::Done),
+            Effect::VerifySnapshot { .. } | Effect::ForgetControlPlanes { .. } => {
+                (vec![], Answer::Done)
+            }
+            Effect::WipeDisk { node, .. }
+            | Effect::OpenSnapshot { node, .. }
+            | Effect::Revive { node, .. } => (vec![node], Answer::Done),
             Effect::Resume { nodes } => (nodes, Answer::Done),
             Effect::Admit { seed, .. } => (vec![seed], members(self)),
             Effect::Install { node, .. }

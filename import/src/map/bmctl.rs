@@ -4,6 +4,7 @@ use drover_spec::Role;
 
 use super::common::{self, NO_LOGIN, only_as};
 use super::google::{self, CONTROL_PLANE, GOOGLES, IN_TURN, LOAD_BALANCER};
+use super::load_balancer::{self, Names};
 use super::{kubelet, section};
 use crate::draft::{Draft, Pool};
 use crate::view::View;
@@ -11,6 +12,17 @@ use crate::view::View;
 const NOT_OPENED: &str = "that is not opened; give the registry its certificate as `ca`";
 const SERVERS_OWN: &str = "status metadata.name metadata.namespace metadata.uid \
     metadata.resourceVersion metadata.creationTimestamp metadata.generation metadata.managedFields";
+
+const BALANCER: Names = Names {
+    asn: "localASN",
+    peers: "bgpPeers",
+    peer_address: "ip",
+    peer_nodes: "controlPlaneNodes",
+    pools: "addressPools",
+    pool_name: "name",
+    avoids_buggy: "avoidBuggyIPs",
+    is_manual: "manualAssign",
+};
 
 pub fn cluster(cluster: &View, draft: &mut Draft) {
     cluster.ignore(SERVERS_OWN);
@@ -42,6 +54,10 @@ pub fn cluster(cluster: &View, draft: &mut Draft) {
     let is_bundled = spec.text_at("loadBalancer.mode") != Some("manual");
     let port = spec.get("loadBalancer.ports.controlPlaneLBPort");
     section::address(spec.get("loadBalancer.vips.controlPlaneVIP"), port, is_bundled, draft);
+    if let Some(balancer) = spec.get("loadBalancer").filter(|_| is_bundled) {
+        balancer.ignore("type");
+        load_balancer::carry(&balancer, &BALANCER, draft);
+    }
     registries(&spec, draft);
     spec.get("nodeConfig").inspect(|it| registries(it, draft));
     google::maintenance(&spec.list("maintenanceBlocks.cidrBlocks"), draft);

@@ -4,6 +4,7 @@ use drover_spec::Role;
 
 use super::common::{self, NO_LOGIN, only_as};
 use super::google::{self, CONTROL_PLANE, GOOGLES, IN_TURN, LOAD_BALANCER};
+use super::load_balancer::{self, Names};
 use super::{kubelet, section};
 use crate::draft::{Draft, Pool};
 use crate::settings::Settings;
@@ -16,6 +17,16 @@ const POOLS: [(&str, &str, Role); 3] = [
     ("load_balancer.metal_lb_config.load_balancer_node_pool_config", LOAD_BALANCER, Role::Worker),
     ("load_balancer.bgp_lb_config.load_balancer_node_pool_config", LOAD_BALANCER, Role::Worker),
 ];
+const BALANCER: Names = Names {
+    asn: "asn",
+    peers: "bgp_peer_configs",
+    peer_address: "ip_address",
+    peer_nodes: "control_plane_nodes",
+    pools: "address_pools",
+    pool_name: "pool",
+    avoids_buggy: "avoid_buggy_ips",
+    is_manual: "manual_assign",
+};
 
 pub fn cluster(cluster: &View, draft: &mut Draft) {
     cluster.ignore(SERVERS_OWN);
@@ -66,6 +77,9 @@ fn control_plane(cluster: &View, draft: &mut Draft) {
     let address = cluster.get("load_balancer.vip_config.control_plane_vip");
     let port = cluster.get("load_balancer.port_config.control_plane_load_balancer_port");
     section::address(address, port, !is_manual, draft);
+    for kind in ["load_balancer.bgp_lb_config", "load_balancer.metal_lb_config"] {
+        cluster.get(kind).inspect(|it| load_balancer::carry(it, &BALANCER, draft));
+    }
     let arguments = cluster.list("control_plane.api_server_args");
     let flags =
         arguments.iter().filter_map(|it| it.text_at("argument").zip(it.get_even_if_empty("value")));

@@ -7,6 +7,7 @@ mod cpln;
 mod gkeonprem;
 mod google;
 pub mod kubelet;
+mod load_balancer;
 mod rke;
 mod rke_control_plane;
 mod rke_nodes;

@@ -75,6 +75,48 @@ fn googles_address_is_a_vip_unless_the_site_holds_it() {
 }
 
 #[test]
+fn googles_bgp_and_address_pools_are_the_same_from_bmctl_and_from_terraform() {
+    let balancer = "loadBalancer:
+    type: bgp
+    vips: {controlPlaneVIP: 198.51.100.9}
+    localASN: 65001
+    bgpPeers: [{ip: 198.51.100.1, asn: 65000, controlPlaneNodes: [198.51.100.20]}]
+    addressPools: [{name: web, addresses: [203.0.113.0/28], manualAssign: true}]";
+    let resource = r#"resource google_gkeonprem_bare_metal_cluster a {
+      name = "a"
+      load_balancer {
+        vip_config { control_plane_vip = "198.51.100.9" }
+        bgp_lb_config {
+          asn = 65001
+          bgp_peer_configs {
+            ip_address          = "198.51.100.1"
+            asn                 = 65000
+            control_plane_nodes = ["198.51.100.20"]
+          }
+          address_pools {
+            pool          = "web"
+            addresses     = ["203.0.113.0/28"]
+            manual_assign = true
+          }
+        }
+      }
+    }"#;
+    let section = imported(&BMCTL.replace("loadBalancer:", balancer)).spec["kubernetes"].clone();
+    assert_eq!(imported(resource).spec["kubernetes"], section);
+    let peer = json!({"address": "198.51.100.1", "asn": 65000, "nodes": ["198.51.100.20"]});
+    assert_eq!(section["vip"]["bgp"], json!({"asn": 65001, "peers": [peer]}));
+    assert_eq!(section["addons"][0]["chart"], "metallb");
+    let objects: Vec<serde_json::Value> =
+        serde_saphyr::from_multiple(section["addons"][1]["manifest"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        objects[0]["spec"],
+        json!({"addresses": ["203.0.113.0/28"], "avoidBuggyIPs": false, "autoAssign": false})
+    );
+    assert_eq!(objects[1]["spec"]["peerAddress"], "198.51.100.1");
+    assert_eq!(objects[2]["kind"], "BGPAdvertisement");
+}
+
+#[test]
 fn an_api_service_is_the_same_from_a_manifest_and_from_terraform() {
     let manifest = "kind: List
 apiVersion: v1

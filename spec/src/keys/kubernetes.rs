@@ -13,7 +13,7 @@ const BINDS: Key = ("binds", TEXTS, "Such as `/host:/container:ro`.");
 pub const KUBERNETES: Section = section("Kubernetes", &[], &[
     ("version", TEXT, "Such as 1.33.4. Creating and upgrading need 1.31 or later; without this key, Drover does neither."),
     ("endpoint", TEXT, "The site's load balancer for the API. Several control planes need this or `vip`."),
-    ("vip", Either(&TEXT, &Of(&VIP)), "An address that keepalived gives to a control plane whose API server is ready."),
+    ("vip", Either(&TEXT, &Of(&VIP)), "An address that leads to a control plane whose API server is ready."),
     ("podCIDRs", TEXTS, "One range, or one of each family."),
     ("serviceCIDRs", TEXTS, "One range, or one of each family."),
     ("dnsDomain", TEXT, "As in kubeadm."),
@@ -36,9 +36,23 @@ pub const KUBERNETES: Section = section("Kubernetes", &[], &[
 ]);
 
 pub const VIP: Section = section("Virtual address", &["address"], &[
-    ("address", TEXT, "An unused one in the control planes' network, which must carry VRRP multicast."),
+    ("address", TEXT, "An unused one. Without `bgp` it is in the control planes' network, which must carry VRRP multicast."),
     ("interface", TEXT, "Default: the one in that network."),
     ("routerId", NUMBER, "Unique in that network. Default: the address's last byte."),
+    ("bgp", Of(&BGP), "Announces it to routers instead."),
+]);
+
+pub const BGP: Section = section("BGP", &["asn", "peers"], &[
+    ("asn", NUMBER, "The control planes' autonomous system."),
+    ("peers", List(&Of(&PEER)), "The routers."),
+    ("holdTime", DURATION, "How long a router keeps the route of a node that has gone silent. Default: 6s."),
+]);
+
+pub const PEER: Section = section("BGP peer", &["address", "asn"], &[
+    ("address", TEXT, "Of the same family as the `vip`."),
+    ("asn", NUMBER, "The router's autonomous system."),
+    ("password", SECRET, "It holds the session's MD5 password."),
+    ("nodes", TEXTS, "Addresses or ranges of the control planes that talk to this router. Default: all do."),
 ]);
 
 pub const COMPONENT: Section = section("Component", &[], &[ARGS, ENV, BINDS]);
@@ -54,9 +68,10 @@ pub const SNAPSHOTS: Section = section("Snapshots", &[], &[
     ("s3", Of(&S3), "A bucket that gets a copy."),
 ]);
 
-pub const S3: Section = section("S3", &["bucket", "credentials"], &[
+pub const S3: Section = section("S3", &["bucket"], &[
     ("bucket", TEXT, "It must exist."),
-    ("credentials", SECRET, "It holds `ACCESS_KEY:SECRET_KEY`."),
+    ("credentials", SECRET, "It holds `ACCESS_KEY:SECRET_KEY`. This or `instanceRole` is needed."),
+    ("instanceRole", Switch, "Each control plane uses the role of its EC2 instance."),
     ("key", SECRET, "It holds the age key that snapshots are encrypted to, from `age-keygen`. A new `s3` needs it."),
     ("endpoint", TEXT, "A URL. Default: Amazon's for the region."),
     ("folder", TEXT, "Default: the cluster's name."),
@@ -65,7 +80,7 @@ pub const S3: Section = section("S3", &["bucket", "credentials"], &[
 ]);
 
 pub const KUBE_PROXY: Section = section("Kube-proxy", &[], &[
-    ("args", FLAGS, "Drover sets the fields of the same meaning in its config, and restarts it. This is not on trial."),
+    ("args", FLAGS, "Drover sets the fields of the same meaning in its config, tries them on one node, and then restarts it everywhere."),
 ]);
 
 pub const AUDIT: Section = section("Audit", &[], &[

@@ -97,6 +97,8 @@ sparse! {
         pub region: String,
         /// The secret that holds `ACCESS_KEY:SECRET_KEY`.
         pub credentials: String,
+        /// Then there are no `credentials`.
+        pub instance_role: bool,
         pub ca: Option<String>,
     }
 }
@@ -109,6 +111,36 @@ pub struct Vip {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interface: Option<String>,
     pub router_id: u8,
+    /// Without it, the address moves by VRRP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bgp: Option<Bgp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Bgp {
+    pub asn: u32,
+    pub peers: Vec<Peer>,
+    pub hold_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Peer {
+    pub address: IpAddr,
+    pub asn: u32,
+    /// The secret that holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password: Option<String>,
+    /// The control planes that talk to it. With none, all do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<IpNet>,
+}
+
+impl Vip {
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.bgp.iter().flat_map(|it| &it.peers).filter_map(|it| it.password.as_deref())
+    }
 }
 
 /// In the order in which they are started.
@@ -147,6 +179,8 @@ impl ControlPlane {
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         let webhook = self.authentication_webhook.iter().map(|it| it.secret.as_str());
-        webhook.chain(self.s3.iter().map(|it| it.credentials.as_str()))
+        let of_bucket =
+            self.s3.iter().filter(|it| !it.instance_role).map(|it| it.credentials.as_str());
+        webhook.chain(of_bucket).chain(self.vip.iter().flat_map(Vip::secrets))
     }
 }

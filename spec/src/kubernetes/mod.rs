@@ -1,5 +1,6 @@
 //! The `kubernetes` section and `apiServices`: the cluster as a whole, where the rest is about nodes.
 
+pub mod authority;
 mod control_plane;
 mod groups;
 pub(crate) mod proxy;
@@ -11,7 +12,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::control_plane::{Audit, Bind, Bucket, Component, ControlPlane, Tuning, Vip, Webhook};
+use self::authority::Authority;
+pub use self::control_plane::{
+    Audit, Bgp, Bind, Bucket, Component, ControlPlane, Peer, Tuning, Vip, Webhook,
+};
 pub use self::groups::is_built_in_group;
 pub use self::release::Release;
 use crate::Digest;
@@ -40,6 +44,8 @@ pub struct Kubernetes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_key: Option<String>,
     pub addons: Vec<Addon>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<Box<Authority>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -113,6 +119,8 @@ pub struct Membership {
     /// Those of its pool's `provision`, which hold for an upgrade too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignore_preflight_errors: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<Box<Authority>>,
 }
 
 /// The value of the secret [`KEYRING`]. No key ever leaves it, since an old snapshot may need it.

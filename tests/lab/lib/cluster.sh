@@ -65,5 +65,6 @@ cluster_await() { retry 120 on_switch kubectl get "$1" >/dev/null 2>&1; }
 cluster_remove() {
   [[ $1 != cp ]] || die "cp cannot be deleted; 'lab down' removes the whole lab"
   machine_remove "$1"
-  on_switch kubectl delete node "$1" --ignore-not-found >/dev/null
+  # A blank lab's cluster is not the lab's.
+  [[ -e $state/releases ]] || on_switch kubectl delete node "$1" --ignore-not-found >/dev/null
 }

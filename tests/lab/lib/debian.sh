@@ -7,7 +7,7 @@ debian_packages=(
   systemd systemd-sysv dbus procps debian-archive-keyring cloud-init
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
-  cryptsetup-bin fdisk lvm2 rpm keepalived catatonit docker-registry
+  cryptsetup-bin fdisk lvm2 rpm keepalived catatonit docker-registry bird2 frr
 )
 
 # Units that would change the shared kernel, want hardware, or wake up mid-test.
@@ -45,6 +45,8 @@ build_debian() {
   rm -f "$root"/etc/systemd/system/*.wants/ssh.* "$root"/etc/ssh/ssh_host_*
   # Only the control plane runs it.
   rm -f "$root"/etc/systemd/system/*.wants/docker-registry.service
+  # Drover runs a BIRD of its own, and a test the router.
+  rm -f "$root"/etc/systemd/system/*.wants/{bird,frr}.service
   # Off until a test removes this file, and even then it asks no cloud's metadata address.
   touch "$root/etc/cloud/cloud-init.disabled"
   printf '%s\n' 'datasource_list: [ NoCloud, None ]' 'network: {config: disabled}' 'locale: false' \

@@ -37,9 +37,10 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
         (
             "Admin",
             "CreateToken" | "DescribeNodes" | "GrantKubernetes" | "StartOperation"
-            | "RenewCertificates" | "RemoveNode" | "Backup" | "AddUser" | "RevokeUser"
-            | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk" | "WipeDisk" | "AddRecoveryKey"
-            | "RecycleVolume" | "SetSecret" | "RemoveSecret" | "RenameCluster",
+            | "RotateClusterCa" | "RetireClusterCa" | "RenewCertificates" | "RemoveNode" | "Backup"
+            | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk"
+            | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume" | "SetSecret" | "RemoveSecret"
+            | "RenameCluster",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }

@@ -1,49 +1,22 @@
 use std::process::Command;
 
+use drover_tests::bucket::{LOGIN, S3, s3, seaweedfs};
 use drover_tests::kube::NAMESPACE;
 use drover_tests::lab::{lab, try_on};
-use drover_tests::{Background, run, web};
+use drover_tests::{run, web};
 use serde_json::{Value, json};
 
 use crate::*;
 
-const S3: &str = "http://10.77.0.1:8333";
-const LOGIN: &str = "lab-key:lab/secret+word";
 const ASIDE: &str = "/var/lib/etcd/member-before-restore-*";
 const STOPPED: &str = "its control plane is stopped for a restore";
 
-fn seaweedfs(life: &Life) -> Background {
-    let (folder, (key, secret)) =
-        (life.fleet.folder.path().join("s3"), LOGIN.split_once(':').unwrap());
-    std::fs::create_dir(&folder).unwrap();
-    let identity = json!({"name": "lab", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin", "Read", "Write", "List"]});
-    std::fs::write(folder.join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
-    let mut weed = Command::new(lab(&["seaweedfs"]).line());
-    weed.current_dir(folder).args([
-        "server",
-        "-dir=.",
-        "-ip=10.77.0.1",
-        "-s3",
-        "-s3.config=s3.json",
-    ]);
-    let server = Background::start(
-        weed.args(["-master.volumeSizeLimitMB=64", "-volume.max=40", "-volume.minFreeSpace=0"]),
-        "",
-    );
-    eventually("the bucket is made", 90, || s3("", &["--request", "PUT"]).code == Some(0));
-    server
-}
-
-fn s3(object: &str, arguments: &[&str]) -> Ran {
-    let mut curl = Command::new("curl");
-    curl.args(["--fail", "--silent", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", LOGIN]);
-    curl.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
-    run(curl.args(arguments).arg(format!("{S3}/backups/{object}")), "")
-}
-
 fn assert_only_the_key_opens(life: &Life, start: &str, key: &str) {
     let listing = s3("", &[]).line();
-    let object = listing.split(['<', '>']).find(|it| it.starts_with(start)).unwrap();
+    let object = listing
+        .split(['<', '>'])
+        .find(|it| it.starts_with(start) && it.ends_with(".db.age"))
+        .unwrap();
     let file = life.fleet.folder.path().join("object");
     s3(object, &["--output", file.to_str().unwrap()]).ok();
     let marker = format!("configmaps/{NAMESPACE}/kept");
@@ -97,7 +70,7 @@ fn assert_every_api_server_has_the_snapshot() {
 }
 
 pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
-    let _server = seaweedfs(life);
+    let _server = seaweedfs(&life.fleet);
     life.fleet.spawn(&["secret", "set", "s3-login"], LOGIN).wait().ok();
     let etcd = |interval| {
         format!(
@@ -130,6 +103,10 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     assert!(all.iter().all(|it| it["places"] == json!(["c1", "c2", "c3", "s3"])), "{all:?}");
     assert_eq!(s3(neighbours, &[]).line(), "theirs");
     assert_only_the_key_opens(life, "lab/by-hand.", &key);
+    life.fleet
+        .drover(&["etcd", "verify"])
+        .ok()
+        .says(&["by-hand from the bucket restores", "4 Nodes"]);
     kubectl(&["delete", "configmap", "kept"]).ok();
     kubectl(&["create", "configmap", "later"]).ok();
 

@@ -7,49 +7,27 @@ use std::path::Path;
 use std::time::Duration;
 
 use drover_engine::Time;
-use drover_proto::credentials::{BACKDATING, der_of};
+use drover_proto::credentials::BACKDATING;
 use drover_proto::durable::{self, FileError, PRIVATE, PUBLIC};
 use drover_proto::v1::{Grant, KubernetesAccess};
 use drover_spec::kubernetes::ControlPlane;
-use rcgen::{
-    CertificateParams, CertificateSigningRequestParams, DnType, Issuer, SignatureAlgorithm,
-};
-use rustls::SignatureScheme;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
-use x509_parser::certificate::X509Certificate;
+use rcgen::{CertificateParams, CertificateSigningRequestParams, DnType};
 use x509_parser::extensions::GeneralName;
 
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command;
 use crate::sys::kubeadm::manifest::{self, Manifest};
+use crate::sys::kubeadm::pki::{self, PKI, inspect, text};
 
-const PKI: &str = "/etc/kubernetes/pki";
-const LEAVES: [&str; 6] = [
-    "apiserver.crt",
-    "apiserver-kubelet-client.crt",
-    "apiserver-etcd-client.crt",
-    "front-proxy-client.crt",
-    "etcd/server.crt",
-    "etcd/peer.crt",
-];
+const SERVING: &str = "apiserver.crt";
 /// kubeadm binds it to cluster-admin. Unlike `system:masters`, that binding can be taken away.
 const ADMINS: &str = "kubeadm:cluster-admins";
 
-fn text(name: &str) -> Result<String, HostError> {
-    durable::read(&Path::new(PKI).join(name))?
-        .ok_or(HostError::Refused(format!("there is no {PKI}/{name}")))
-}
-
-fn inspect<T>(name: &str, look: impl FnOnce(&X509Certificate) -> Option<T>) -> Option<T> {
-    look(&x509_parser::parse_x509_certificate(&der_of(&text(name).ok()?).ok()?).ok()?.1)
-}
-
 /// When the first of them ends.
 pub fn expiry() -> Option<Time> {
-    let ends = LEAVES
+    let ends = pki::LEAVES
         .iter()
-        .filter_map(|name| inspect(name, |it| Some(it.validity().not_after.timestamp())));
+        .filter_map(|(name, _)| inspect(name, |it| Some(it.validity().not_after.timestamp())));
     ends.min().map(|seconds| Time(seconds.saturating_mul(1000)))
 }
 
@@ -67,7 +45,7 @@ fn served_names() -> Option<BTreeSet<String>> {
             .map(|it| it.to_string()),
         _ => None,
     };
-    inspect(LEAVES[0], |it| {
+    inspect(SERVING, |it| {
         Some(
             it.subject_alternative_name()
                 .ok()??
@@ -114,7 +92,7 @@ pub async fn add_names(plane: &ControlPlane, running: &Manifest) -> Result<(), H
         .chain(arguments.iter().map(String::as_str));
     command::run(&arguments.collect::<Vec<_>>(), &[]).await?;
     // The certificate goes last: while it lacks the names, all of this is done again.
-    for (name, mode) in [("apiserver.key", PRIVATE), (LEAVES[0], PUBLIC)] {
+    for (name, mode) in [("apiserver.key", PRIVATE), (SERVING, PUBLIC)] {
         let made = scratch.path().join(name);
         durable::write(
             &Path::new(PKI).join(name),
@@ -125,43 +103,11 @@ pub async fn add_names(plane: &ControlPlane, running: &Manifest) -> Result<(), H
     Ok(())
 }
 
-/// rcgen reads only PKCS #8, and kubeadm writes its keys in the older forms.
-struct CaKey(Box<dyn rustls::sign::Signer>);
-
-impl rcgen::PublicKeyData for CaKey {
-    /// It would only identify a CA that has no key identifier of its own.
-    fn der_bytes(&self) -> &[u8] {
-        &[]
-    }
-
-    fn algorithm(&self) -> &'static SignatureAlgorithm {
-        match self.0.scheme() {
-            SignatureScheme::ECDSA_NISTP256_SHA256 => &rcgen::PKCS_ECDSA_P256_SHA256,
-            SignatureScheme::ECDSA_NISTP384_SHA384 => &rcgen::PKCS_ECDSA_P384_SHA384,
-            _ => &rcgen::PKCS_RSA_SHA256,
-        }
-    }
-}
-
-impl rcgen::SigningKey for CaKey {
-    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        self.0.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
-    }
-}
-
 /// Only the public key is taken from the request.
 pub fn grant(grant: &Grant) -> Result<KubernetesAccess, HostError> {
     let (ca, key) = (text("ca.crt")?, text("ca.key")?);
     let sign = || {
-        let key = rustls::crypto::ring::sign::any_supported_type(
-            &PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?,
-        );
-        let signer = key.ok()?.choose_scheme(&[
-            SignatureScheme::RSA_PKCS1_SHA256,
-            SignatureScheme::ECDSA_NISTP256_SHA256,
-            SignatureScheme::ECDSA_NISTP384_SHA384,
-        ])?;
-        let issuer = Issuer::from_ca_cert_pem(&ca, CaKey(signer)).ok()?;
+        let issuer = pki::issuer(&ca, &key)?;
         let mut params = CertificateParams::default();
         params.distinguished_name = rcgen::DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, ADMINS);

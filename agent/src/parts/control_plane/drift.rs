@@ -27,7 +27,7 @@ pub fn restarts(config: &NodeConfig) -> Result<Vec<&'static str>, HostError> {
     let mut names: Vec<_> = outdated(config)?.iter().map(|(it, _)| it.name()).collect();
     if api_server()?.is_some() {
         names.extend(certificates::lacks_names(plane).then_some("the API server's certificate"));
-        names.extend(vip::differs(plane.vip.as_ref()).then_some("keepalived"));
+        names.extend(vip::differs(config).then_some("the virtual address"));
     }
     Ok(names)
 }

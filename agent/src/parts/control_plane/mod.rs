@@ -21,7 +21,8 @@ use crate::host::{Repairs, Transition};
 use crate::sys::boot_undo::BootUndo;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest, api_server};
-use crate::sys::kubeadm::{command, files, pods};
+use crate::sys::kubeadm::overlay::SIGNER_FLAG;
+use crate::sys::kubeadm::{command, files, pods, trust};
 use crate::sys::program;
 use crate::sys::systemd::Systemd;
 
@@ -30,7 +31,7 @@ const BEFORE: &str = "/etc/kubernetes/drover/before";
 const WITHOUT_VIP: &str = "/etc/kubernetes/drover/before/no-vip";
 const BOOT_REVERT: BootUndo = BootUndo {
     unit: "drover-undo-manifests.service",
-    tmpfiles: "/etc/tmpfiles.d/drover-control-plane.conf",
+    tmpfiles: Some("/etc/tmpfiles.d/drover-control-plane.conf"),
 };
 
 pub struct ControlPlanePods(pub Systemd);
@@ -74,11 +75,19 @@ async fn replace_pods(systemd: &Systemd, change: &Transition) -> Result<(), Host
         certificates::renew().await?;
     }
     certificates::add_names(plane, &running).await?;
+    // kubeadm writes one CA into each kubeconfig, and no bridge.
+    trust::converge(change.candidate.authority().filter(|it| it.is_open()))?;
     if plane.vip.is_some() && !vip::is_installed() {
         durable::write(Path::new(WITHOUT_VIP), b"", PRIVATE)?;
     }
-    vip::ensure(systemd, &change.candidate).await?;
-    let outdated = outdated(&change.candidate)?;
+    vip::try_out(systemd, &change.candidate).await?;
+    let mut outdated = outdated(&change.candidate)?;
+    // It ends when its API server restarts, and could not start again on a signer that has changed.
+    let has_new_signer = |(component, wanted): &(Component, Manifest)| {
+        let present = Manifest::read(FOLDER, *component).ok().flatten();
+        present.is_some_and(|it| it.flag(SIGNER_FLAG) != wanted.flag(SIGNER_FLAG))
+    };
+    outdated.sort_by_key(|it| !has_new_signer(it));
     let mut at_boot = Vec::new();
     for (component, _) in &outdated {
         let live = manifest::path(FOLDER, *component);

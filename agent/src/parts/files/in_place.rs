@@ -17,7 +17,7 @@ use crate::sys::{replaced, thread};
 pub const UNDO: &str = "/etc/drover/undo";
 const BOOT_UNDO: BootUndo = BootUndo {
     unit: "drover-undo-files.service",
-    tmpfiles: "/etc/tmpfiles.d/drover-trial-files.conf",
+    tmpfiles: Some("/etc/tmpfiles.d/drover-trial-files.conf"),
 };
 pub const LARGEST_ORIGINAL: u64 = 16 << 20;
 

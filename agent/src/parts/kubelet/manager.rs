@@ -89,7 +89,8 @@ impl KubeletManager {
                 .min(FIRST_HEARTBEATS),
         )
         .await;
-        if !change.confirmed.has_same_host(&change.candidate) {
+        let Transition { confirmed, candidate, .. } = change;
+        if !confirmed.has_same_host(candidate) || confirmed.authority() != candidate.authority() {
             durable::write(Path::new(ON_TRIAL), b"", durable::PRIVATE)?;
         }
         let unit = self.restart(&stale, &fields).await?;

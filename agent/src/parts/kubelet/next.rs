@@ -19,7 +19,7 @@ use crate::sys::kubelet::install::Install;
 use crate::sys::kubernetes_programs::upgrade_asked_for;
 use crate::sys::preview::Preview;
 use crate::sys::systemd::Systemd;
-use crate::sys::{kubelet, membership, next_kubelet, program, thread};
+use crate::sys::{kubelet, membership, next_programs, program, thread};
 
 /// A plan does not wait longer. The download goes on without it.
 const FETCH_PATIENCE: Duration = Duration::from_secs(12);
@@ -124,7 +124,7 @@ impl Part for NextKubelet {
         let Some(release) = self.due(check.confirmed, check.candidate).await else { return Ok(()) };
         let config = check.candidate.clone();
         let fetch =
-            tokio::spawn(thread::run(async move { next_kubelet::fetch(&config, release).await }));
+            tokio::spawn(thread::run(async move { next_programs::fetch(&config, release).await }));
         let Ok(fetched) = tokio::time::timeout(FETCH_PATIENCE, fetch).await else {
             check.result.notes.push(format!("the kubelet {release} is still being fetched; it is tried by the next plan, or at the node's turn"));
             return Ok(());
@@ -155,7 +155,7 @@ impl Part for NextKubelet {
     async fn apply(&self, change: &Transition, _: &mut Applied) -> Result<(), HostError> {
         let Transition { confirmed, candidate, .. } = change;
         let Some(release) = self.due(confirmed, candidate).await else { return Ok(()) };
-        let program = next_kubelet::fetch(candidate, release).await?;
+        let program = next_programs::fetch(candidate, release).await?;
         match self.ask(program, release, [confirmed, candidate], &Preview::default()).await? {
             Verdict::Objections(found) if !found.is_empty() => {
                 Err(HostError::Refused(found.join("; ")))
@@ -166,7 +166,7 @@ impl Part for NextKubelet {
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
         if upgrade_asked_for(&change.confirmed, &change.candidate).is_some() {
-            next_kubelet::forget()?;
+            next_programs::forget()?;
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ pub fn of_manifest(fresh: &Manifest, live: &Manifest) -> Edits {
     patch["spec"]["containers"] = containers.into();
     edits.patches.push(("-edits0+strategic.json", patch));
 
-    let append = |word| json!({"op": "add", "path": "/spec/containers/0/command/-", "value": word});
+    let append = |word| Manifest::patch_to_append(json!(word));
     let appended: Vec<_> = live.command().filter(is_edited).map(append).collect();
     if !appended.is_empty() {
         edits.patches.push(("-edits1+json.json", appended.into()));

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::cluster_config;
 use crate::sys::error::HostError;
+use crate::sys::kubeadm::cluster_config;
 use crate::sys::kubeadm::command;
 use crate::sys::kubeadm::manifest::{self, Manifest};
 use crate::sys::program::{self, RUN};

@@ -9,10 +9,10 @@ use drover_proto::v1::CheckResult;
 use drover_spec::kubernetes::Component;
 use serde_json::Value;
 
-use super::cluster_config;
 use super::edits::{self, Edits, SYSTEMD_RESOLVER};
 use super::fresh::{Fresh, installed_kubeadm};
 use crate::sys::error::HostError;
+use crate::sys::kubeadm::cluster_config;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
 use crate::sys::reading::read_yaml;

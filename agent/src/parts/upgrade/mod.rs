@@ -1,12 +1,14 @@
-//! A new version: kubeadm first, then what it upgrades, then the kubelet. It cannot be undone, so it is
-//! safe to run again from the top.
+//! A new version: kubeadm first, then what it upgrades, then the kubelet. Only the kubelet can go back, so
+//! the whole is safe to run again from the top.
 
 mod addons;
-mod cluster_config;
+pub mod as_spec;
 mod deprecated;
 mod edits;
 mod fresh;
 mod hand_edits;
+mod next_kubeadm;
+mod old_kubelet;
 
 use std::path::Path;
 
@@ -59,12 +61,22 @@ impl Part for Upgrade {
                 &mut check.result,
             )
             .await;
+            if let Some(release) = check.candidate.version().filter(|_| check.result.upgrades) {
+                if check.candidate.authority().is_some_and(|it| it.is_open()) {
+                    let why = "the cluster's CA is being replaced; run `drover certs retire-ca` before an upgrade";
+                    check.result.problems.push(why.into());
+                }
+                check
+                    .result
+                    .problems
+                    .extend(next_kubeadm::objections(&self.0, check.candidate, release).await?);
+            }
         }
         Ok(())
     }
 
     async fn apply(&self, change: &Transition, _: &mut Applied) -> Result<(), HostError> {
-        upgrade(change, self.kubelet_release(&change.candidate).await).await
+        upgrade(&self.0, change, self.kubelet_release(&change.candidate).await).await
     }
 
     async fn verify(&self, change: &Transition) -> Result<(), HostError> {
@@ -81,6 +93,15 @@ impl Part for Upgrade {
         }
         durable::remove(Path::new(UNDER_WAY))?;
         Ok(())
+    }
+
+    async fn commit(&self, change: &Transition) -> Result<(), HostError> {
+        upgrade_asked_for(&change.confirmed, &change.candidate)
+            .map_or(Ok(()), |_| old_kubelet::forget())
+    }
+
+    async fn revert(&self, _: &Transition) -> Result<(), HostError> {
+        old_kubelet::go_back(&self.0).await
     }
 
     async fn finish_running(&self) {
@@ -165,23 +186,34 @@ fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
 }
 
 /// Leaves the new kubelet installed, and the old one running.
-async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), HostError> {
+async fn upgrade(
+    systemd: &Systemd,
+    change: &Transition,
+    kubelet: Option<Release>,
+) -> Result<(), HostError> {
     let running = api_server()?;
     let wanted = upgrade_asked_for(&change.confirmed, &change.candidate);
     let Some(release) = wanted.filter(|it| is_due(*it, kubelet, running.as_ref())) else {
         return Ok(());
     };
+    if let Some(why) = next_kubeadm::objections(systemd, &change.candidate, release).await?.pop() {
+        return Err(HostError::Refused(why));
+    }
     log::info!("upgrading to {release}");
     let edits = HandEdits::find(running.as_ref()).await?.begin()?;
     let ignored = change.candidate.kubernetes.iter().flat_map(|it| &it.ignore_preflight_errors);
     let ignored: Vec<_> = ignored.cloned().collect();
+    // Before kubeadm, whose archive may bring the new kubelet with it.
+    if kubelet.is_some_and(|it| it < release) {
+        old_kubelet::keep(systemd).await?;
+    }
     if Manifest::read(FOLDER, Component::Etcd)?.is_some() {
         let name = format!("before-{release}");
         // The last try may be weeks ago.
         if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
             snapshot_files::set_aside(&name)?;
         }
-        snapshot_files::take_once(&name).await?;
+        snapshot_files::take_once(&change.confirmed, &name).await?;
     }
     kubernetes_programs::upgrade_program(&change.candidate, "kubeadm", release).await?;
     command::write_patches_to(PATCHES, &change.confirmed, edits)?;
@@ -196,6 +228,5 @@ async fn upgrade(change: &Transition, kubelet: Option<Release>) -> Result<(), Ho
         }
         None => command::run(&["upgrade", "node", "--patches", PATCHES], &ignored).await?,
     }
-    kubernetes_programs::upgrade_program(&change.candidate, "kubelet", release).await?;
-    Ok(())
+    old_kubelet::replace(systemd, &change.candidate, release).await
 }

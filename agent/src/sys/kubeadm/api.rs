@@ -35,6 +35,14 @@ impl Api {
         Ok(Api { server: cluster["server"].as_str().unwrap_or_default().into(), client })
     }
 
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value, HostError> {
+        let request = self.client.post(format!("{}{path}", self.server));
+        let sent =
+            request.header("content-type", "application/json").body(object.to_string()).send();
+        Ok(serde_json::from_slice(&sent.await?.error_for_status()?.bytes().await?)
+            .unwrap_or_default())
+    }
+
     /// `None` if there is no such object.
     pub async fn get(&self, path: &str) -> Result<Option<Value>, HostError> {
         let mut tries = 1;

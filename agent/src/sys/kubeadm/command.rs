@@ -9,6 +9,7 @@ use drover_spec::kubernetes::Component;
 use serde_json::Value;
 use tokio::process::Command;
 
+use super::cluster_config;
 use super::manifest::{FOLDER, Manifest};
 use super::overlay::Overlay;
 use crate::sys::error::HostError;
@@ -17,6 +18,13 @@ use crate::sys::program;
 pub const PATCHES: &str = "/etc/kubernetes/drover/patches";
 /// In a file, since it may hold a key, and anyone can read a command line.
 const CONFIG: &str = "/run/drover/kubeadm.yaml";
+
+/// With `pki` as its folder of certificates, and the cluster's own settings otherwise.
+pub async fn run_in_pki(arguments: &[&str], pki: &Path) -> Result<(), HostError> {
+    let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+    cluster["certificatesDir"] = pki.display().to_string().into();
+    run_with(arguments, &[cluster], &[]).await
+}
 
 pub async fn run(arguments: &[&str], ignored_checks: &[String]) -> Result<(), HostError> {
     let mut kubeadm = Command::new("kubeadm");
@@ -33,7 +41,7 @@ pub fn failure(command: &str, ran: &Output) -> HostError {
 }
 
 /// The failed checks, each of which says what to fix; else its last word that is no boilerplate.
-fn errors(stderr: &str) -> String {
+pub fn errors(stderr: &str) -> String {
     let lines = || stderr.lines().map(str::trim);
     let checks: Vec<_> = lines().filter(|line| line.starts_with("[ERROR ")).collect();
     if checks.is_empty() {

@@ -62,8 +62,7 @@ impl Etcd {
     }
 
     async fn output(&self, arguments: &[&str]) -> Result<Output, HostError> {
-        let mut ctr = Command::new("ctr");
-        ctr.args(["--namespace", "k8s.io", "run", "--rm", "--net-host"]);
+        let mut ctr = ctr(&["run", "--rm", "--net-host"]);
         for folder in [PKI, SNAPSHOTS, &self.data_folder()?.to_string_lossy()]
             .iter()
             .filter(|it| Path::new(it).exists())
@@ -147,6 +146,13 @@ impl Etcd {
         self.listed().await?;
         self.tell(&["snapshot", "save", "--command-timeout=30m", &file.to_string_lossy()]).await
     }
+}
+
+/// In the namespace that has the kubelet's images.
+pub fn ctr(arguments: &[&str]) -> Command {
+    let mut ctr = Command::new("ctr");
+    ctr.args(["--namespace", "k8s.io"]).args(arguments);
+    ctr
 }
 
 fn failure(program: &str, ran: &Output) -> HostError {

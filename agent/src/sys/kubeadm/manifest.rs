@@ -100,15 +100,26 @@ impl Manifest {
         self.mounts().any(|it| it == at)
     }
 
-    /// Where `path` in the container is on the node.
-    pub fn host_path(&self, path: &str) -> Option<PathBuf> {
+    /// The mount that holds `path` in the container, and its volume.
+    pub fn mount_with(&self, path: &str) -> Option<(&Value, &Value)> {
         let mounts = self.container()["volumeMounts"].as_array()?.iter();
         let inside = mounts.filter_map(|it| {
             Some((it, Path::new(path).strip_prefix(it["mountPath"].as_str()?).ok()?))
         });
-        let (mount, rest) = inside.min_by_key(|(_, rest)| rest.iter().count())?;
-        let volume =
-            self.0["spec"]["volumes"].as_array()?.iter().find(|it| it["name"] == mount["name"])?;
+        let (mount, _) = inside.min_by_key(|(_, rest)| rest.iter().count())?;
+        let mut volumes = self.0["spec"]["volumes"].as_array()?.iter();
+        Some((mount, volumes.find(|it| it["name"] == mount["name"])?))
+    }
+
+    /// One step of a JSON patch.
+    pub fn patch_to_append(word: Value) -> Value {
+        json!({"op": "add", "path": "/spec/containers/0/command/-", "value": word})
+    }
+
+    /// Where `path` in the container is on the node.
+    pub fn host_path(&self, path: &str) -> Option<PathBuf> {
+        let (mount, volume) = self.mount_with(path)?;
+        let rest = Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?;
         let below = Path::new(mount["subPath"].as_str().unwrap_or_default());
         Some(
             Path::new(volume["hostPath"]["path"].as_str()?)

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use drover_spec::kubernetes::authority::{Authority, Stage};
 use drover_spec::kubernetes::{Bind, Component};
 use drover_spec::{Digest, NodeConfig};
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,10 @@ use serde_json::{Value, json};
 
 use super::files;
 use super::manifest::Manifest;
+use super::pki::{self, SIGNER};
 
 pub const ANNOTATION: &str = "drover/overlay";
+pub const SIGNER_FLAG: &str = "cluster-signing-cert-file";
 /// Tells the new process from the old one.
 pub const SETTINGS: &str = "DROVER_SETTINGS";
 /// The API server refuses an entry of these that comes twice. With what kubeadm puts there.
@@ -26,11 +29,20 @@ pub struct Overlay {
     env: BTreeMap<String, String>,
     binds: Vec<Bind>,
     renewal: u64,
+    /// A component reads its CAs only when it starts.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    authority: String,
 }
 
 /// The kubelet would expand `$(NAME)`, and turn `$$` into `$`.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")
+}
+
+/// The kubelets' turn changes nothing for them.
+fn as_components_see_it(authority: &Authority) -> String {
+    let stage = if authority.stage == Stage::Reissue { Stage::Sign } else { authority.stage };
+    authority.at(stage).describe()
 }
 
 impl Overlay {
@@ -73,6 +85,13 @@ impl Overlay {
             };
             tuning.binds.extend(folders.into_iter().map(bind));
         }
+        if component == Component::ControllerManager && pki::path(SIGNER).exists() {
+            // The folder may be mounted under another name.
+            let usual =
+                base.and_then(|it| it.flag(SIGNER_FLAG)).map_or(pki::path(SIGNER), Into::into);
+            let file = usual.with_file_name(SIGNER).display().to_string();
+            tuning.args.entry(SIGNER_FLAG.into()).or_insert(vec![file]);
+        }
         let mut binds = Vec::<Bind>::new();
         for bind in tuning.binds {
             let is_there = binds.iter().any(|it| it.container == bind.container)
@@ -88,6 +107,7 @@ impl Overlay {
             env: tuning.env.iter().map(|(name, value)| (name.clone(), literal(value))).collect(),
             binds,
             renewal: plane.renewal,
+            authority: config.authority().map(as_components_see_it).unwrap_or_default(),
         }
     }
 
@@ -137,11 +157,11 @@ impl Overlay {
             "metadata": {"annotations": {ANNOTATION: self.to_json()}},
             "spec": {"containers": [container], "volumes": volumes},
         });
-        let append =
-            |flag| json!({"op": "add", "path": "/spec/containers/0/command/-", "value": flag});
         let mut patches = Vec::from_iter((!self.is_empty()).then_some(("0+strategic.json", pod)));
         patches.extend(
-            (!flags.is_empty()).then(|| ("1+json.json", flags.into_iter().map(append).collect())),
+            (!flags.is_empty()).then(|| {
+                ("1+json.json", flags.into_iter().map(Manifest::patch_to_append).collect())
+            }),
         );
         patches
     }

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError};
 use drover_proto::v1::Snapshot;
+use drover_spec::NodeConfig;
 use drover_spec::names::check_object_name;
 use drover_spec::quantity::format_bytes;
 use nix::sys::statvfs::statvfs;
 use ring::digest::{Context, SHA256};
 
 use super::etcd::{Etcd, SNAPSHOTS};
+use super::kit::{self, Kit};
 use crate::sys::error::HostError;
 use crate::sys::program;
 
@@ -23,6 +25,10 @@ const LEFT_FOR_ETCD: u64 = 256 << 20;
 pub fn path(name: &str) -> Result<PathBuf, HostError> {
     check_object_name(name).map_err(|error| HostError::Refused(error.to_string()))?;
     Ok(Path::new(SNAPSHOTS).join(format!("{name}.db")))
+}
+
+pub fn kit_path(name: &str) -> Result<PathBuf, HostError> {
+    Ok(path(name)?.with_extension(kit::EXTENSION))
 }
 
 /// etcd ends a snapshot with the SHA-256 of all before it.
@@ -54,26 +60,28 @@ pub async fn on_file<T: Send + 'static>(
         .map_err(FileError::on(action, path))?)
 }
 
-async fn verify(etcd: &Etcd, path: &Path) -> Result<(), HostError> {
+/// A machine that is in no cluster has no etcd to look inside with.
+pub async fn verify(etcd: Option<&Etcd>, path: &Path) -> Result<(), HostError> {
     let file = path.to_owned();
     on_file("verify", path, move || checksum(&file)).await?;
+    let Some(etcd) = etcd else { return Ok(()) };
     etcd.run(&["etcdutl", "snapshot", "status", &path.to_string_lossy()]).await
 }
 
 /// Has `fill` write [`partial`], unless the snapshot is there already. Either way it is verified.
 pub async fn obtain(
+    etcd: Option<&Etcd>,
     name: &str,
     fill: impl Future<Output = Result<(), HostError>>,
 ) -> Result<(), HostError> {
-    let etcd = Etcd::local()?;
     let whole = path(name)?;
     if whole.exists() {
-        return verify(&etcd, &whole).await;
+        return verify(etcd, &whole).await;
     }
     durable::create_private_folder(Path::new(SNAPSHOTS))?;
     let filled = async {
         fill.await?;
-        verify(&etcd, &partial()).await
+        verify(etcd, &partial()).await
     };
     filled.await.inspect_err(|_| drop(fs::remove_file(partial())))?;
     Ok(durable::rename(&partial(), &whole)?)
@@ -83,13 +91,20 @@ pub fn partial() -> PathBuf {
     Path::new(SNAPSHOTS).join("partial")
 }
 
-pub async fn take_once(name: &str) -> Result<(), HostError> {
+pub async fn take_once(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+    let etcd = Etcd::local()?;
     let take = async {
-        let etcd = Etcd::local()?;
         check_can_take(&etcd)?;
-        etcd.save_snapshot(&partial()).await
+        etcd.save_snapshot(&partial()).await?;
+        // Afterwards, since keys are only ever added.
+        Kit::gather(config).await?.write(&kit_path(name)?)
     };
-    obtain(name, take).await
+    obtain(Some(&etcd), name, take).await
+}
+
+pub fn remove(name: &str) -> Result<(), HostError> {
+    durable::remove(&path(name)?)?;
+    Ok(durable::remove(&kit_path(name)?).map(drop)?)
 }
 
 pub fn check_can_take(etcd: &Etcd) -> Result<(), HostError> {
@@ -122,7 +137,11 @@ pub fn check_can_take(etcd: &Etcd) -> Result<(), HostError> {
 pub fn set_aside(name: &str) -> Result<(), HostError> {
     let Some(old) = local().into_iter().find(|it| it.name == name) else { return Ok(()) };
     let time: String = old.time.chars().filter(char::is_ascii_digit).collect();
-    Ok(durable::rename(&path(name)?, &path(&format!("{name}-{time}"))?)?)
+    let aside = format!("{name}-{time}");
+    if kit_path(name)?.exists() {
+        durable::rename(&kit_path(name)?, &kit_path(&aside)?)?;
+    }
+    Ok(durable::rename(&path(name)?, &path(&aside)?)?)
 }
 
 pub fn local() -> Vec<Snapshot> {

@@ -27,6 +27,10 @@ pub fn api_server(install: &Install) -> Option<String> {
     context(install)?.0["server"].as_str().map(Into::into)
 }
 
+pub fn certificate_folder(install: &Install) -> &Path {
+    Path::new(install.flag("cert-dir").unwrap_or("/var/lib/kubelet/pki"))
+}
+
 /// In PEM, perhaps with its key.
 pub fn client_certificate(install: &Install) -> Option<Vec<u8>> {
     match context(install)?.1["client-certificate-data"].as_str() {

@@ -12,7 +12,6 @@ use super::identity;
 use super::install::Install;
 use crate::sys::program::build_of;
 
-const KUBELETS: &str = "/var/lib/kubelet/pki";
 const AUTHORITIES: [&str; 3] = ["ca.crt", "front-proxy-ca.crt", "etcd/ca.crt"];
 
 /// What was found for one run of the kubelet. Reading it at every look would keep a YAML and an X.509 parser
@@ -51,9 +50,9 @@ impl Lifetimes {
     }
 }
 
-fn serving(install: &Install, settings: &KubeletSettings) -> Option<(Kind, PathBuf)> {
+pub fn serving(install: &Install, settings: &KubeletSettings) -> Option<(Kind, PathBuf)> {
     let fields = install.effective(&install.foreign_files().ok()?, settings);
-    let folder = Path::new(install.flag("cert-dir").unwrap_or(KUBELETS));
+    let folder = identity::certificate_folder(install);
     let given = fields.get("tlsCertFile").and_then(|it| it.as_str()).filter(|it| !it.is_empty());
     Some(match given {
         _ if fields.get("serverTLSBootstrap").is_some_and(|it| *it == true) => {

@@ -47,7 +47,11 @@ pub async fn installation(systemd: &Systemd) -> Result<Installation, HostError> 
         Some((_, install)) if install.runs_kubelet_directly() => install.arguments,
         _ => Vec::new(),
     };
-    Ok(Installation { kubelet_arguments, runs_etcd: Path::new(ETCD_MANIFEST).exists() })
+    Ok(Installation {
+        kubelet_arguments,
+        runs_etcd: Path::new(ETCD_MANIFEST).exists(),
+        ..Installation::default()
+    })
 }
 
 pub async fn root_dir(systemd: &Systemd) -> PathBuf {

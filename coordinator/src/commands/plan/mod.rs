@@ -205,6 +205,7 @@ impl Coordinator {
         let fleet = self.fleet.lock().await;
         let secrets = scope::secret_versions(&fleet, caller);
         let renewal = fleet.cluster_record().renewal;
+        let authority = fleet.cluster_record().authority().cloned();
         let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
         let only = scope::pools(&fleet, caller, proposal)?;
         drop(fleet);
@@ -225,6 +226,7 @@ impl Coordinator {
                 }
                 cluster.pin_secrets(&secrets);
                 cluster.pin_renewal(renewal);
+                cluster.pin_authority(authority.as_ref());
                 Ok(Intent::Spec {
                     meaning: cluster.meaning(),
                     cluster: Arc::new(cluster),

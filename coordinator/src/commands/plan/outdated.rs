@@ -19,11 +19,12 @@ pub fn refusal(
     // A secret's new version changes a spec's meaning, so it is compared with each revision's own.
     let mut meanings = HashMap::new();
     let mut is_same_spec = |revision: &Revision| {
-        let pins = (revision.secrets.clone(), revision.renewal);
+        let pins = (revision.secrets.clone(), revision.renewal, revision.authority.clone());
         let meaning = meanings.entry(pins).or_insert_with(|| {
             let mut spec = spec.clone();
             spec.pin_secrets(&revision.secrets);
             spec.pin_renewal(revision.renewal.unwrap_or(0));
+            spec.pin_authority(revision.authority.as_deref());
             spec.meaning()
         });
         *meaning == revision.meaning

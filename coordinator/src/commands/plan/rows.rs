@@ -200,6 +200,7 @@ pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Opti
             && !fleet.nodes()[&row.node.name].seen().is_dormant()
             && (row.impact.class() == Disruption::Reboot
                 || rules.contains(&Rule::ControlPlaneSetting)
+                || rules.contains(&Rule::Certificates)
                 || rules.contains(&Rule::Upgrade)
                 || rules.contains(&Rule::FolderMoved))
     };

@@ -8,7 +8,9 @@ use drover_proto::phase::RolloutPhase;
 use drover_proto::v1;
 use drover_spec::{ChosenDisk, Digest, Gate, Pool, Rule};
 
-use super::aims::{Aim, aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial};
+use super::aims::{
+    Aim, aims, choose_disks, chosen_twice, disks_after, governing, left_in_mid_trial,
+};
 use super::intent::Intent;
 use super::remarks::describe_fleet;
 use super::rows::{Pods, Row, outage, pool_plan, row};

@@ -83,8 +83,7 @@ impl Run<'_> {
         self.coordinator
             .record(Batch::default(), |record| record.proxy_fields.clone_from(&fields))
             .await?;
-        let daemon_set =
-            proxy::tune(client, &fields, &section.kube_proxy).await.map_err(Error::Refused)?;
+        let daemon_set = proxy::tune(client, &fields, &section.kube_proxy).await?;
         let target = self.applier.locate(daemon_set, "default").await?;
         let awaited = vec![Awaited::new(target, String::new())];
         self.await_ready(awaited, &mut Patience::new("kube-proxy", PROXY_TIMEOUT)).await?;

@@ -5,6 +5,7 @@ mod api_services;
 mod chart;
 mod components;
 mod policies;
+mod vip;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -16,9 +17,7 @@ use crate::kubernetes::{Bucket, Component, Kubernetes, Release, Schedule, Vip};
 use crate::reader::{Reader, Record};
 use crate::shape::Section;
 use crate::tree::Node;
-use crate::value::{
-    ValueError, invalid, parse_bool, parse_choice, parse_int, parse_ip, parse_timeout,
-};
+use crate::value::{ValueError, invalid, parse_bool, parse_choice, parse_int, parse_timeout};
 use crate::{keys, names};
 
 const API_PORT: u16 = 6443;
@@ -110,22 +109,6 @@ impl Reader<'_> {
         }
     }
 
-    fn vip(&mut self, node: &Node) -> Option<Vip> {
-        let (address, record) = self.short_or_long(node, "`vip`", &keys::VIP)?;
-        let address = self.parse(address, "`vip`", parse_ip)?;
-        let last_byte = match address {
-            IpAddr::V4(address) => address.octets()[3],
-            IpAddr::V6(address) => address.octets()[15],
-        };
-        let mut vip = Vip { address, interface: None, router_id: last_byte.max(1) };
-        if let Some(record) = record {
-            vip.interface = self.optional(&record, "interface", |it| parse_path(it, "._-"));
-            let id = self.optional(&record, "routerId", |it| parse_int(it, 1, 255));
-            vip.router_id = id.and_then(|it| it.try_into().ok()).unwrap_or(vip.router_id);
-        }
-        Some(vip)
-    }
-
     fn endpoint(&mut self, record: &Record, vip: Option<&Vip>) -> Option<String> {
         let of_vip = vip.map(|it| SocketAddr::new(it.address, API_PORT).to_string());
         let Some(written) = self.optional(record, "endpoint", parse_endpoint) else {
@@ -170,8 +153,14 @@ impl Reader<'_> {
         let folder =
             self.optional(&s3, "folder", |it| parse_path(it.trim_start_matches('/'), "._-/"));
         let bucket = self.required(&s3, "bucket", |it| parse_path(it, "._-"));
-        let credentials =
-            self.require(&s3, "credentials").and_then(|_| self.secret(&s3, "credentials"));
+        let instance_role = self.optional(&s3, "instanceRole", parse_bool).unwrap_or(false);
+        let credentials = match s3.get("credentials") {
+            Some(node) if instance_role => {
+                self.fail(node.span, "`credentials` has no meaning with `instanceRole`", "keep one")
+            }
+            None if instance_role => Some(String::new()),
+            _ => self.require(&s3, "credentials").and_then(|_| self.secret(&s3, "credentials")),
+        };
         into.snapshot_key = self.secret(&s3, "key");
         into.control_plane.s3 = Some(Bucket {
             endpoint: endpoint.trim_end_matches('/').into(),
@@ -179,6 +168,7 @@ impl Reader<'_> {
             ca: s3.get("ca").and_then(|it| self.certificate(it)),
             bucket: bucket?,
             credentials: credentials?,
+            instance_role,
             region,
         });
         Some(())

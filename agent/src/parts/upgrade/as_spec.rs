@@ -1,0 +1,42 @@
+//! The flags and mounts that were added to this control plane by hand, as a spec would have them.
+
+use drover_spec::kubernetes::{Bind, Component, ControlPlane, Tuning};
+
+use super::edits;
+use super::fresh::Fresh;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
+
+/// `None` on a node that is no control plane.
+pub async fn edits() -> Result<Option<ControlPlane>, HostError> {
+    let Some(server) = api_server()? else { return Ok(None) };
+    let fresh = Fresh::write(&server).await?;
+    let of = |component| {
+        let live = Manifest::read(FOLDER, component)?.map(|it| it.base());
+        let both = fresh.of(component).zip(live);
+        Ok::<_, HostError>(both.map(|(fresh, live)| added(&fresh, &live)).unwrap_or_default())
+    };
+    Ok(Some(ControlPlane {
+        api_server: of(Component::ApiServer)?,
+        controller_manager: of(Component::ControllerManager)?,
+        scheduler: of(Component::Scheduler)?,
+        etcd: of(Component::Etcd)?,
+        ..ControlPlane::default()
+    }))
+}
+
+fn added(fresh: &Manifest, live: &Manifest) -> Tuning {
+    let mut tuning = Tuning::default();
+    let edited = edits::of_manifest(fresh, live).flags;
+    for (flag, value) in live.command().filter_map(|it| it.split_once('=')) {
+        if edited.contains(flag) {
+            tuning.args.entry(flag.trim_start_matches('-').into()).or_default().push(value.into());
+        }
+    }
+    let bind = |at: &str| {
+        let read_only = live.mount_with(at)?.0["readOnly"] == true;
+        Some(Bind { host: live.host_path(at)?.to_str()?.into(), container: at.into(), read_only })
+    };
+    tuning.binds.extend(live.mounts().filter(|it| !fresh.has_mount(it)).filter_map(bind));
+    tuning
+}

@@ -1,0 +1,127 @@
+//! The files that every control plane needs and that kubeadm does not copy, such as the site's own encryption keys.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::v1::SiteFile;
+use drover_spec::kubernetes::Component;
+use serde_json::{Value, json};
+
+use super::cluster_ids;
+use super::command::PATCHES;
+use super::files::{self, ENCRYPTION};
+use super::manifest::{FOLDER, Manifest};
+use super::pki::{self, PKI};
+use crate::sys::error::HostError;
+
+/// No setting is larger, and all must fit into one message.
+const LARGEST: u64 = 256 << 10;
+/// The stems of what kubeadm makes for each node.
+const OF_ONE_NODE: [&str; 9] = [
+    "pki/apiserver",
+    "pki/apiserver-kubelet-client",
+    "pki/apiserver-etcd-client",
+    "pki/front-proxy-client",
+    "pki/etcd/server",
+    "pki/etcd/peer",
+    "pki/etcd/healthcheck-client",
+    "controller-manager",
+    "scheduler",
+];
+
+/// `cluster` is kubeadm's ClusterConfiguration, or null.
+pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
+    cluster_ids::all()?;
+    let mut paths = vec![PathBuf::from(cluster_ids::FILE)];
+    paths.extend(pki::files_below(pki::NEW_KEYS).chain([pki::path(pki::SIGNER)]));
+    let mut patches = Vec::new();
+    for component in Component::ALL {
+        let Some(manifest) = Manifest::read(FOLDER, component)? else { continue };
+        paths.extend(named_by(&manifest));
+        if !cluster["apiServer"]["extraArgs"].to_string().contains(ENCRYPTION) {
+            patches.extend(encryption_patches(&manifest.base()).into_iter().flatten());
+        }
+    }
+    paths.sort();
+    paths.dedup();
+    Ok([read(paths)?, patches].concat())
+}
+
+/// Those of `paths` that are small files.
+pub fn read(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<SiteFile>, FileError> {
+    let mut found = Vec::new();
+    for path in paths {
+        if let Some(about) = path.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST) {
+            let content = fs::read(&path).map_err(FileError::on("read", &path))?;
+            found.push(file(&path, &content, about.permissions().mode()));
+        }
+    }
+    Ok(found)
+}
+
+/// A file that the machine has is its own.
+pub fn write(all: &[SiteFile]) -> Result<(), HostError> {
+    for SiteFile { path, content, mode } in all.iter().filter(|it| !Path::new(&it.path).exists()) {
+        let content = BASE64_STANDARD.decode(content);
+        let content =
+            content.map_err(|_| HostError::Refused(format!("the copy of {path} is damaged")))?;
+        durable::write(Path::new(path), &content, *mode)?;
+    }
+    Ok(())
+}
+
+/// The folder of the original may have been all that kept it private.
+fn file(path: &Path, content: &[u8], mode: u32) -> SiteFile {
+    let is_public = path.extension().is_some_and(|it| it == "crt");
+    let mode = mode & if is_public { 0o744 } else { 0o700 };
+    SiteFile { path: path.display().to_string(), content: BASE64_STANDARD.encode(content), mode }
+}
+
+fn named_by(manifest: &Manifest) -> impl Iterator<Item = PathBuf> {
+    let flags = manifest.command().filter_map(|it| it.split_once('='));
+    let settings = flags
+        .filter(|(name, _)| !["--audit-log-path", "--log-file", "--log-outputs"].contains(name));
+    let is_made_anyway = |path: &PathBuf| {
+        let is_stem =
+            |stem: &&str| path.with_extension("") == Path::new("/etc/kubernetes").join(stem);
+        path.starts_with(files::FOLDER)
+            || OF_ONE_NODE.iter().any(is_stem)
+            || pki::SHARED.iter().any(|it| *path == Path::new(PKI).join(it))
+    };
+    settings
+        .filter_map(|(_, value)| manifest.host_path(value))
+        .filter(move |it| !is_made_anyway(it))
+}
+
+/// An API server without this flag could read no Secret, and would write new ones in the clear.
+fn encryption_patches(server: &Manifest) -> Option<[SiteFile; 2]> {
+    let path = server.flag(ENCRYPTION)?;
+    let (mount, volume) = server.mount_with(path).unzip();
+    let container =
+        json!({"name": Component::ApiServer.name(), "volumeMounts": Vec::from_iter(mount)});
+    let pod = json!({"spec": {"containers": [container], "volumes": Vec::from_iter(volume)}});
+    let flag = json!([Manifest::patch_to_append(json!(format!("--{ENCRYPTION}={path}")))]);
+    Some([("3+strategic", pod), ("4+json", flag)].map(|(ending, patch)| {
+        let name = format!("{PATCHES}/{}{ending}.json", Component::ApiServer.name());
+        file(Path::new(&name), patch.to_string().as_bytes(), PRIVATE)
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_sites_own_settings_are_copied() {
+        let manifest = Manifest::parse(
+            "{metadata: {}, spec: {volumes: [{name: k, hostPath: {path: /etc/kubernetes}}, {name: s, hostPath: {path: /srv}}], containers: [{\
+             command: [a, --v=2, --audit-log-path=/site/audit.log, --oidc-ca-file=/site/oidc.crt, --kubeconfig=/etc/kubernetes/scheduler.conf, \
+             --tls-private-key-file=/etc/kubernetes/pki/apiserver.key, --client-ca-file=/etc/kubernetes/pki/ca.crt, --a=/in/the/image], \
+             volumeMounts: [{name: k, mountPath: /etc/kubernetes}, {name: s, mountPath: /site}]}]}}",
+        );
+        assert_eq!(Vec::from_iter(named_by(&manifest.unwrap())), [Path::new("/srv/oidc.crt")]);
+    }
+}

@@ -1,0 +1,147 @@
+//! A blank machine becomes the first control plane of a cluster that has lost all of its own.
+
+use std::path::Path;
+
+use drover_proto::durable;
+use drover_proto::succession::decode;
+use drover_proto::v1::{Revival, SnapshotContents};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::Component;
+use drover_spec::kubernetes::authority::{Authority, CLUSTER_CA, Stage};
+use serde_json::{Value, json};
+
+use super::control_plane::{cluster_configuration, plane_of, prepare_first};
+use super::envelope::Keys;
+use super::{attempt, restore, sandbox, snapshots};
+use crate::parts::control_plane::vip;
+use crate::sys::error::HostError;
+use crate::sys::kubeadm::command::run_with;
+use crate::sys::kubeadm::etcd::Etcd;
+use crate::sys::kubeadm::kit::Kit;
+use crate::sys::kubeadm::manifest::{self, FOLDER};
+use crate::sys::kubeadm::pki::{self, PKI};
+use crate::sys::kubeadm::snapshot_files;
+use crate::sys::systemd::Systemd;
+use crate::sys::{facts, membership};
+
+/// The snapshot has all that these would make.
+const SKIPPED: &str =
+    "--skip-phases=preflight,upload-certs,bootstrap-token,addon,show-join-command";
+
+pub async fn open(
+    config: &NodeConfig,
+    name: &str,
+    keys: Keys,
+) -> Result<SnapshotContents, HostError> {
+    snapshots::fetch(config, None, name, keys).await?;
+    let kit = kit_of(name)?;
+    let endpoint = plane_of(config)?.endpoint.as_deref();
+    if let Some(why) = obstacle(&kit, endpoint, &facts::addresses()) {
+        return Err(HostError::Refused(why));
+    }
+    if config.authority().is_some_and(|it| is_before(&kit, it)) {
+        return Err(HostError::Refused(format!(
+            "the snapshot {name} is from before the CA was replaced, so no node would trust it; choose a newer one"
+        )));
+    }
+    Ok(SnapshotContents {
+        version: kit.release.map(|it| it.to_string()).unwrap_or_default(),
+        keyring: kit.keyring,
+        ..SnapshotContents::default()
+    })
+}
+
+fn kit_of(name: &str) -> Result<Kit, HostError> {
+    Kit::read(&snapshot_files::kit_path(name)?)?.ok_or_else(|| {
+        HostError::Refused(format!(
+            "the snapshot {name} came without the cluster's keys, so no node would trust it; choose a newer one"
+        ))
+    })
+}
+
+fn is_before(kit: &Kit, authority: &Authority) -> bool {
+    let bundle = kit.files.iter().find(|it| Path::new(&it.path) == pki::path(CLUSTER_CA));
+    let first = bundle.and_then(|it| pki::blocks(&decode(&it.content)?).into_iter().next());
+    authority.stage >= Stage::Sign
+        && first == Some(authority.of(CLUSTER_CA).old)
+        && !kit.has(&Path::new(pki::NEW_KEYS).join(authority.id()).join("ca.key"))
+}
+
+fn obstacle(kit: &Kit, endpoint: Option<&str>, own_addresses: &[String]) -> Option<String> {
+    let server = kit.server.trim_start_matches("https://");
+    let host = server.rsplit_once(':').map_or(server, |it| it.0).trim_matches(['[', ']']);
+    let is_elsewhere =
+        host.parse::<std::net::IpAddr>().is_ok() && own_addresses.iter().all(|it| it != host);
+    if !kit.has(&Path::new(PKI).join("ca.key")) {
+        Some("the key of that cluster's CA was kept elsewhere, so Drover cannot make its certificates".into())
+    } else if let Some(other) = endpoint.filter(|it| *it != server) {
+        Some(format!(
+            "the snapshot is of a cluster at {server}, and the spec's is at {other}; choose another"
+        ))
+    } else {
+        (endpoint.is_none() && is_elsewhere).then(|| {
+            format!("the nodes look for the API at {server}; give this machine that address")
+        })
+    }
+}
+
+pub async fn revive(
+    systemd: &Systemd,
+    config: &NodeConfig,
+    order: Revival,
+) -> Result<(), HostError> {
+    if membership::has_joined() {
+        return Ok(());
+    }
+    let Revival { founding, snapshot, version } = order;
+    let founding = founding.unwrap_or_default();
+    let Kit { mut cluster, kubelet, files, server, .. } = kit_of(&snapshot)?;
+    let driver = kubelet["cgroupDriver"].as_str().unwrap_or("systemd");
+    let mut init = prepare_first(systemd, config, &founding, driver).await?;
+    if cluster.is_null() {
+        cluster = cluster_configuration(config, plane_of(config)?, &founding);
+    }
+    cluster["kubernetesVersion"] = json!(format!("v{version}"));
+    init["apiVersion"] = cluster["apiVersion"].clone();
+    // Without an endpoint, the kubelets have the API server's own address.
+    if let Ok(own) = server.trim_start_matches("https://").parse::<std::net::SocketAddr>()
+        && cluster["controlPlaneEndpoint"].as_str().is_none_or(str::is_empty)
+    {
+        init["localAPIEndpoint"] = json!({"advertiseAddress": own.ip(), "bindPort": own.port()});
+    }
+    sandbox::follow(systemd, cluster["imageRepository"].as_str().unwrap_or_default()).await?;
+    let documents: Vec<_> = [init, cluster, kubelet].into_iter().filter(Value::is_object).collect();
+    attempt::make(config, &files, async {
+        // This also fetches the image that has etcd's tools.
+        run_with(&["init", "phase", "preflight"], &documents, &founding.ignore_preflight_errors)
+            .await?;
+        run_with(&["init", "phase", "certs", "all"], &documents, &[]).await?;
+        run_with(&["init", "phase", "etcd", "local"], &documents, &[]).await?;
+        let etcd = Etcd::local()?;
+        durable::remove(&manifest::path(FOLDER, Component::Etcd))?;
+        restore::unpack(&etcd, &snapshot).await?;
+        vip::try_out(systemd, config).await?;
+        run_with(&["init", SKIPPED], &documents, &[]).await
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_proto::v1::SiteFile;
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_comes_back_only_where_its_nodes_look_for_it() {
+        let key = SiteFile { path: format!("{PKI}/ca.key"), ..SiteFile::default() };
+        let mut kit =
+            Kit { server: "https://[fd00::1]:6443".into(), files: vec![key], ..Kit::default() };
+        assert_eq!(obstacle(&kit, Some("[fd00::1]:6443"), &[]), None);
+        assert_eq!(obstacle(&kit, None, &["fd00::1".into()]), None);
+        assert!(obstacle(&kit, Some("api:6443"), &[]).unwrap().contains("choose another"));
+        assert!(obstacle(&kit, None, &["fd00::2".into()]).unwrap().contains("that address"));
+        kit.files.clear();
+        assert!(obstacle(&kit, Some("[fd00::1]:6443"), &[]).unwrap().contains("kept elsewhere"));
+    }
+}

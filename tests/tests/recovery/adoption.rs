@@ -1,0 +1,191 @@
+//! A cluster that someone made with kubeadm, with patches and encryption keys of the site's own.
+
+use std::collections::BTreeMap;
+
+use drover_tests::blank;
+use drover_tests::lab::spawn;
+
+use crate::*;
+
+const COMPONENTS: [&str; 4] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const KEYS: &str = "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
+    providers: [{aescbc: {keys: [{name: site, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]}]}";
+
+fn write(node: &str, path: &str, text: &str) {
+    on(node, &format!("mkdir -p $(dirname {path}); cat >{path} <<'END'\n{text}\nEND"));
+}
+
+fn make_by_hand(release: &str) {
+    let mount = |name: &str, host: &str, at: &str| {
+        (
+            json!({"name": name, "hostPath": {"path": host}}),
+            json!({"name": name, "mountPath": at, "readOnly": true}),
+        )
+    };
+    for (component, flag) in COMPONENTS.into_iter().zip([
+        "--quota-backend-bytes=4294967296",
+        "--encryption-provider-config=/site/keys.yaml",
+        "--terminated-pod-gc-threshold=77",
+        "--v=1",
+    ]) {
+        let mut both = vec![mount("releases", "/var/lib/releases", "/releases")];
+        both.extend((component == "kube-apiserver").then(|| mount("site", "/etc/site", "/site")));
+        let (volumes, mounts): (Vec<_>, Vec<_>) = both.into_iter().unzip();
+        let container = json!({"name": component, "volumeMounts": mounts, "env": [{"name": "SITE", "value": "north"}]});
+        let pod = json!({"spec": {"volumes": volumes, "containers": [container]}});
+        write("c1", &format!("/root/patches/{component}0+strategic.json"), &pod.to_string());
+        let append = json!([{"op": "add", "path": "/spec/containers/0/command/-", "value": flag}]);
+        write("c1", &format!("/root/patches/{component}1+json.json"), &append.to_string());
+    }
+    write("c1", "/etc/site/keys.yaml", &format!("# YAML\n{KEYS}"));
+    // The lab has one etcd, so kubeadm is told to keep it.
+    let config = format!(
+        "{{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, patches: {{directory: /root/patches}}}}
+---
+{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v{release}, imageRepository: lab.invalid,
+  controlPlaneEndpoint: '10.77.0.10:6443', dns: {{disabled: true}}, proxy: {{disabled: true}}, etcd: {{local: {{imageTag: 3.5.16-0}}}},
+  apiServer: {{extraArgs: [{{name: shutdown-watch-termination-grace-period, value: 1s}}]}}}}
+---
+{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs, failSwapOn: false,
+  imageGCHighThresholdPercent: 100, evictionHard: {{nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%, imagefs.inodesFree: 0%}}}}"
+    );
+    // kubeadm takes a text that starts with a brace for JSON.
+    write("c1", "/root/kubeadm.yaml", &format!("# YAML\n{}", config.replace("---\n", "---\n# YAML\n")));
+    on("c1", "kubeadm init --config /root/kubeadm.yaml --ignore-preflight-errors all");
+    let join = on("c1", "kubeadm token create --print-join-command");
+    on("w1", &format!("{join} --ignore-preflight-errors all"));
+    std::fs::write(blank::folder().join("admin.conf"), on("c1", "cat /etc/kubernetes/admin.conf"))
+        .unwrap();
+    for (node, field) in [("c1", "maxPods: 77"), ("w1", "podPidsLimit: 9000")] {
+        on(
+            node,
+            &format!("echo '{field}' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet"),
+        );
+    }
+    eventually("both are Ready", 120, || kube::is_ready("c1") && kube::is_ready("w1"));
+    make_namespace();
+}
+
+fn in_force() -> BTreeMap<String, Value> {
+    let mut all = BTreeMap::new();
+    for component in COMPONENTS {
+        let process = format!(
+            "cd /proc/$(pidof {component}); tr '\\0' '\\n' <cmdline; tr '\\0' '\\n' <environ | grep SITE; cut -d' ' -f5 mountinfo"
+        );
+        all.extend(on("c1", &process).lines().map(|it| (format!("{component} {it}"), json!(true))));
+    }
+    for node in ["c1", "w1"] {
+        let fields = kube::configz(node);
+        all.extend(
+            fields
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, it)| (format!("{node} {name}"), it.clone())),
+        );
+    }
+    all
+}
+
+fn spec(release: &str, section: &Value, host: &Value) -> String {
+    let mut section = section.clone();
+    section["version"] = release.into();
+    section["endpoint"] = "10.77.0.10:6443".into();
+    let pool = |name: &str, roles: &[&str], names: &str| json!({"name": name, "roles": roles, "match": {"names": [names]}, "provision": {"ignorePreflightErrors": "all"}});
+    let pools =
+        [pool("control", &["control-plane", "etcd"], "c*"), pool("workers", &["worker"], "w*")];
+    json!({"apiVersion": "drover/v1", "kind": "Cluster", "name": "lab", "rollout": {"soak": "0s"}, "defaults": {"host": host}, "kubernetes": section, "pools": pools}).to_string()
+}
+
+#[test]
+fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
+    let [first, next] = blank::releases();
+    blank::add_machines(&["c1", "w1"]);
+    make_by_hand(&first);
+    let mut fleet = Blank::of(&["c1", "w1"]);
+    let before = in_force();
+    let processes =
+        || on("c1", "pidof etcd kube-apiserver kube-controller-manager kube-scheduler kubelet");
+    let running = processes();
+
+    let imported = fleet.drover(&["import", "--from-cluster"]).ok().stdout;
+    let section = serde_saphyr::from_str::<Value>(&imported).unwrap()["kubernetes"].clone();
+    assert_eq!(
+        section["controllerManager"]["args"],
+        json!({"terminated-pod-gc-threshold": "77"}),
+        "{imported}"
+    );
+    assert_eq!(
+        section["apiServer"]["binds"],
+        json!(["/var/lib/releases:/releases:ro", "/etc/site:/site:ro"])
+    );
+    // The site's encryption stays out of the spec, so that only the node's own files can carry it.
+    let mut section = json!({"apiServer": {"binds": ["/var/lib/releases:/releases:ro"]}, "controllerManager": section["controllerManager"], "scheduler": section["scheduler"]});
+    section["coreDNS"] = false.into();
+    fleet.apply(&spec(&first, &section, &json!({}))).ok();
+    assert_eq!(processes(), running);
+
+    ["c1", "w1"].iter().for_each(|node| drop(lab(&["stock", node, &next]).ok()));
+    let _server = spawn(
+        "w1",
+        "exec timeout 1800 python3 -m http.server --bind 10.77.0.11 --directory /var/lib/releases 8001",
+    );
+    eventually("the programs are served", 30, || {
+        try_on("c1", "curl --silent --fail http://10.77.0.11:8001").code == Some(0)
+    });
+    let programs = ["kubelet", "kubeadm"].map(|name| {
+        let sum = on("w1", &format!("sha256sum /var/lib/releases/{next}/{name} | head -c 64"));
+        json!({"url": format!("http://10.77.0.11:8001/{next}/{name}"), "sha256": sum, "into": "/usr/bin"})
+    });
+    let upgraded = spec(&next, &section, &json!({"programs": programs}));
+
+    // Nothing can tell beforehand that w1's new kubelet will not start.
+    let trap = "/etc/systemd/system/kubelet.service.d/trap.conf";
+    write(
+        "w1",
+        trap,
+        &format!("[Service]\nExecStartPre=/bin/sh -c '! kubelet --version | grep {next}'"),
+    );
+    on("w1", "systemctl daemon-reload");
+    fleet.spawn_on(&upgraded, &["apply", "--yes", "--no-wait"]).wait().ok();
+    let await_phase = |phase: &str| {
+        eventually(phase, 900, || {
+            let secret = kubectl(&["get", "secret", "treasure", "--request-timeout", "3s"]).text();
+            assert!(!secret.contains("transform"), "{secret}");
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            fleet.json("status")["phase"] == phase
+        });
+    };
+    await_phase("paused");
+    assert_eq!(
+        kube::node("c1")["status"]["nodeInfo"]["kubeletVersion"],
+        format!("v{next}"),
+        "{}",
+        fleet.json("status")
+    );
+    on("w1", &format!("kubeadm version | grep {next}"));
+    eventually("w1 runs its old kubelet", 120, || {
+        let script = format!("/proc/$(pidof kubelet)/exe --version | grep {first}");
+        try_on("w1", &script).code == Some(0) && kube::is_ready("w1")
+    });
+    on("w1", &format!("rm {trap}; systemctl daemon-reload"));
+    fleet.drover(&["rollout", "resume"]).ok();
+    await_phase("completed");
+    await_calm(&fleet);
+    assert_eq!(kube::node("w1")["status"]["nodeInfo"]["kubeletVersion"], format!("v{next}"));
+    let now = in_force();
+    let lost: Vec<_> =
+        before.iter().filter(|(what, value)| now.get(*what) != Some(value)).collect();
+    assert!(lost.is_empty(), "{lost:?}");
+    assert_eq!((&now["c1 maxPods"], &now["w1 podPidsLimit"]), (&json!(77), &json!(9000)));
+    assert_secret_is_readable("10.77.0.10");
+
+    lab(&["add", "c2", "12"]).ok();
+    lab(&["stock", "c2", &next]).ok();
+    fleet.enroll(&["c2"]);
+    eventually("c2 serves", 300, || {
+        kubectl(&["--server=https://10.77.0.12:6443", "get", "--raw", "/readyz"]).code == Some(0)
+    });
+    assert_secret_is_readable("10.77.0.12");
+}

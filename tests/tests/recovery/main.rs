@@ -1,0 +1,60 @@
+//! Clusters that have a past, and clusters that lose their CA or all their control planes.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod adoption;
+mod authority;
+mod disasters;
+mod rebuild;
+mod router;
+
+use drover_tests::blank::Blank;
+use drover_tests::eventually;
+use drover_tests::kube::{self, NAMESPACE, kubectl};
+use drover_tests::lab::{lab, on, try_on};
+use serde_json::{Value, json};
+
+fn api_answers() -> bool {
+    kubectl(&["get", "--raw", "/readyz", "--request-timeout", "1s"]).code == Some(0)
+}
+
+#[track_caller]
+fn await_calm(fleet: &Blank) {
+    eventually("every node is healthy and in sync", 300, || {
+        let nodes = fleet.json("nodes");
+        let is_well = |it: &Value| it["health"] == "healthy" && it["inSync"] == true;
+        api_answers() && nodes.as_array().unwrap().iter().all(is_well)
+    });
+}
+
+/// For work that takes longer than one command may.
+#[track_caller]
+fn await_the_end(fleet: &Blank) {
+    let mut calm_looks = 0;
+    eventually("the rollout and what follows it have ended", 1500, || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let status = fleet.json("status");
+        assert!(status["phase"] == "running" || status["phase"] == "completed", "{status}");
+        let is_calm = status["phase"] == "completed"
+            && status["kubernetes"]["pending"] == ""
+            && status["kubernetes"]["failure"] == "";
+        calm_looks = if is_calm { calm_looks + 1 } else { 0 };
+        calm_looks > 2
+    });
+}
+
+fn make_namespace() {
+    kube::create(
+        &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
+    );
+    eventually("pods may be made", 60, || {
+        kubectl(&["get", "serviceaccount", "default"]).code == Some(0)
+    });
+    kubectl(&["create", "secret", "generic", "treasure", "--from-literal", "word=gold"]).ok();
+}
+
+#[track_caller]
+fn assert_secret_is_readable(through: &str) {
+    let server = format!("--server=https://{through}:6443");
+    assert_eq!(kube::get(&[&server, "secret", "treasure"])["data"]["word"], "Z29sZA==");
+}
