@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::kubernetes::authority::Authority;
-use crate::kubernetes::{ApiService, Kubernetes, Membership};
+use crate::kubernetes::{ApiService, Kubernetes, Membership, Runs};
 use crate::layer::{Layer, Merged};
 use crate::matcher::{Index, Matcher};
 use crate::names::KEYRING;
@@ -103,11 +103,13 @@ impl Cluster {
         config
     }
 
-    /// A pool of etcd alone has none: kubeadm does not make such nodes.
+    /// A pool of etcd alone has none in a cluster that was made without it.
     pub fn membership(&self, pool: &Pool) -> Option<Membership> {
-        let section = self.kubernetes.as_ref().filter(|_| pool.roles != [Role::Etcd])?;
-        let is_control = pool.roles.contains(&Role::ControlPlane);
-        let control_plane = is_control.then(|| section.control_plane.clone().into());
+        let runs = self.runs(pool);
+        let section =
+            self.kubernetes.as_ref().filter(|_| runs.is_some() || pool.roles != [Role::Etcd])?;
+        let is_control = runs.is_some();
+        let control_plane = runs.map(|it| section.control_plane.for_node(it).into());
         let ignore_preflight_errors =
             pool.provision.clone().unwrap_or_default().ignore_preflight_errors;
         let authority = match is_control {
@@ -120,6 +122,33 @@ impl Cluster {
             ignore_preflight_errors,
             authority,
         })
+    }
+
+    /// Which of the control plane's components Drover has on the pool's nodes, if any.
+    pub fn runs(&self, pool: &Pool) -> Option<Runs> {
+        let has = |role| pool.roles.contains(&role);
+        match (has(Role::ControlPlane), has(Role::Etcd), self.etcd_is_apart()) {
+            (true, false, true) => Some(Runs::AllButEtcd),
+            (true, ..) => Some(Runs::All),
+            (false, true, true) => Some(Runs::OnlyEtcd),
+            (false, ..) => None,
+        }
+    }
+
+    pub fn asks_for_etcd_apart(&self) -> bool {
+        self.pools.iter().any(Pool::is_etcd_apart)
+    }
+
+    pub fn etcd_is_apart(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|it| it.etcd_is_apart)
+    }
+
+    pub fn pin_etcd(&mut self, is_apart: bool) {
+        let Some(section) = self.kubernetes.as_mut().filter(|_| is_apart) else { return };
+        section.etcd_is_apart = true;
+        // No kubelet may get ahead of the API servers.
+        self.pools.sort_by_key(|pool| (!pool.is_control_plane(), pool.is_etcd_apart()));
+        self.index = Index::of(&self.pools);
     }
 
     /// Makes the number of renewals so far part of the spec's meaning.
@@ -233,6 +262,10 @@ impl Pool {
     /// Whether its nodes run the control plane or etcd.
     pub fn is_control_plane(&self) -> bool {
         self.roles.iter().any(|role| *role != Role::Worker)
+    }
+
+    fn is_etcd_apart(&self) -> bool {
+        self.roles.contains(&Role::Etcd) && !self.roles.contains(&Role::ControlPlane)
     }
 
     /// How many of the pool's `size` nodes may be unavailable at once.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::host::{Proxy, Sysctl};
-use crate::kubernetes::{ControlPlane, Release};
+use crate::kubernetes::{ControlPlane, Release, Runs};
 use crate::{ChosenDisk, Digest, HostSetting, Mount, Taint, VolumeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +125,10 @@ impl NodeConfig {
 }
 
 impl NodeConfig {
+    pub fn runs(&self) -> Option<Runs> {
+        Some(self.control_plane()?.runs)
+    }
+
     pub fn control_plane(&self) -> Option<&ControlPlane> {
         self.kubernetes.as_ref()?.control_plane.as_deref()
     }

@@ -109,7 +109,11 @@ impl NodeConfig {
         );
         flatten(&self.kubelet.config, &[], Key::Field, &mut all);
         if let Some(membership) = &self.kubernetes {
-            let role = if self.control_plane().is_some() { "control plane" } else { "worker" };
+            let role = match self.runs() {
+                Some(crate::kubernetes::Runs::OnlyEtcd) => "etcd",
+                Some(_) => "control plane",
+                None => "worker",
+            };
             all.insert(Key::Kubernetes(Vec::new()), Entry::Field(role.into()));
             let mut written = json!(self.control_plane());
             membership.version.inspect(|version| written["version"] = json!(version));

@@ -7,8 +7,8 @@ use drover_proto::durable::{self, FileError};
 use drover_proto::succession::{self, is_by_old_ca};
 use drover_proto::v1::SiteFile;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::Component;
 use drover_spec::kubernetes::authority::{Authority, CLUSTER_CA, Stage, Succession, TOKEN_KEY};
+use drover_spec::kubernetes::{Component, Runs};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, IsCa};
 use rcgen::{KeyIdMethod, KeyUsagePurpose, SubjectPublicKeyInfo};
 
@@ -31,8 +31,9 @@ const FLAGS: [(&str, &str); 4] = [
     ("service-account-signing-key-file", "sa.key"),
 ];
 
-pub async fn make() -> Result<Authority, HostError> {
-    let has_etcd = Manifest::read(FOLDER, Component::Etcd)?.is_some();
+pub async fn make(config: &NodeConfig) -> Result<Authority, HostError> {
+    let has_etcd = config.runs() == Some(Runs::AllButEtcd)
+        || Manifest::read(FOLDER, Component::Etcd)?.is_some();
     let names: Vec<_> = FILES.into_iter().filter(|it| has_etcd || *it != ETCD_CA).collect();
     if let Some(why) = obstacle(&names)? {
         return Err(HostError::Refused(format!("{why}, so Drover cannot replace it")));

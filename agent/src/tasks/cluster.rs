@@ -7,7 +7,7 @@ use drover_spec::kubernetes::Component;
 
 use super::envelope::Keys;
 use super::s3::S3;
-use super::{authority, control_plane, rebuild, rehearsal, restore, snapshots};
+use super::{authority, control_plane, etcd_apart, rebuild, rehearsal, restore, snapshots};
 use crate::parts::control_plane::certificates;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::etcd::Etcd;
@@ -56,15 +56,19 @@ pub async fn run(
         }
         Task::Revive(order) => rebuild::revive(systemd, confirmed, order).await?,
         Task::MakeAuthority(_) => {
-            result.authority = serde_json::json!(authority::make().await?).to_string()
+            result.authority = serde_json::json!(authority::make(confirmed).await?).to_string()
         }
         Task::ShareAuthority(id) => result.site = authority::share(&id)?,
         Task::KeepAuthority(keys) => site::write(&keys.files)?,
         Task::ListOldCertificates(_) => {
             result.old_certificates = authority::old_certificates(systemd, confirmed).await?
         }
+        Task::PointAtEtcd(servers) => etcd_apart::point(systemd, &servers).await?,
+        Task::DropEtcd(_) => etcd_apart::drop_member().await?,
+        Task::ShareSite(_) => result.site = control_plane::site_files().await?,
+        Task::KeepSite(given) => site::keep(&given.files)?,
         Task::CheckRestore(_) => restore::check(&Etcd::local()?)?,
-        Task::Stop(_) => result.members = vec![restore::stop(systemd).await?],
+        Task::Stop(_) => result.members = Vec::from_iter(restore::stop(systemd, confirmed).await?),
         Task::Seed(name) => restore::seed(&name).await?,
         Task::Admit(member) => result.members = restore::admit(&member).await?,
         Task::Rejoin(all) => restore::rejoin(&all.members).await?,

@@ -7,14 +7,14 @@ use std::time::Duration;
 use drover_proto::durable::{self, FileError, PRIVATE};
 use drover_proto::v1::{Founding, Join, SiteFile};
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::ControlPlane;
+use drover_spec::kubernetes::{ControlPlane, Runs};
 use serde_json::{Value, json};
 
 use super::attempt::{self, ETCD_DATA};
-use super::{containerd_check, sandbox};
+use super::{containerd_check, etcd_apart, sandbox};
 use crate::parts::control_plane::vip;
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::command::{PATCHES, ranges, run, run_with};
+use crate::sys::kubeadm::command::{PATCHES, installed_kubeadm, ranges, run, run_with};
 use crate::sys::kubeadm::etcd::{Etcd, SNAPSHOTS};
 use crate::sys::kubeadm::{cluster_config, files, site};
 use crate::sys::systemd::Systemd;
@@ -25,6 +25,8 @@ const BACKUPS: &str = "/etc/kubernetes/tmp";
 const REPLACED: &str = "/etc/drover/replaced/etc/kubernetes";
 const VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const OWN_FOLDER: &str = "/etc/kubernetes/drover";
+const DATA_NOTE: &str = "/etc/kubernetes/drover/etcd-data";
+const LOG_NOTE: &str = "/etc/kubernetes/drover/etcd-log";
 
 pub fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
     config
@@ -126,6 +128,10 @@ pub async fn share_certificates(
     let arguments =
         ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
     run_with(&arguments, &[init, cluster], &[]).await?;
+    site_files().await
+}
+
+pub async fn site_files() -> Result<Vec<SiteFile>, HostError> {
     site::gather(&cluster_config::read("kubeadm-config", "ClusterConfiguration").await?)
 }
 
@@ -140,33 +146,42 @@ pub async fn join(
     join["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
     join["controlPlane"] = json!({"certificateKey": order.certificate_key, "localAPIEndpoint": api_endpoint(plane_of(config)?)});
     prepare(systemd, config).await?;
-    attempt::make(
-        config,
-        &order.site,
-        run_with(&["join"], &[join], &order.ignore_preflight_errors),
-    )
-    .await?;
+    let ignored = &order.ignore_preflight_errors;
+    let work = async {
+        match plane_of(config)?.runs {
+            Runs::All => run_with(&["join"], &[join], ignored).await,
+            Runs::AllButEtcd => {
+                let skipped = etcd_apart::without_etcd(installed_kubeadm().await?);
+                run_with(&["join", skipped], &[join], ignored).await
+            }
+            Runs::OnlyEtcd => etcd_apart::join(join, order).await,
+        }
+    };
+    attempt::make(config, &order.site, work).await?;
     // It votes in etcd now, so a failure here is left to drift repair and resets nothing.
     vip::ensure(systemd, config).await
 }
 
+/// A reset may find no manifest.
+pub fn note_folders(etcd: &Etcd) -> Result<(), HostError> {
+    let log = etcd.0.flag("wal-dir").and_then(|it| etcd.0.host_path(it));
+    let data = Some(etcd.data_folder().unwrap_or(ETCD_DATA.into()));
+    for (note, folder) in [(LOG_NOTE, log), (DATA_NOTE, data)] {
+        if let Some(folder) = folder {
+            durable::write(Path::new(note), folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
+        }
+    }
+    Ok(())
+}
+
 /// Another control plane has removed its etcd member already.
 pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
-    // A reset that is run again finds no manifest.
-    let note = Path::new(OWN_FOLDER).join("etcd-data");
-    let log_note = Path::new(OWN_FOLDER).join("etcd-log");
-    if let Some(etcd) = Etcd::find()? {
-        if let Some(folder) = etcd.0.flag("wal-dir").and_then(|it| etcd.0.host_path(it)) {
-            durable::write(&log_note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
-        }
-        let folder = etcd.data_folder().unwrap_or(ETCD_DATA.into());
-        durable::write(&note, folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
-    }
-    let data = durable::read(&note)?.map(PathBuf::from);
+    Etcd::find()?.as_ref().map(note_folders).transpose()?;
+    let data = durable::read(Path::new(DATA_NOTE))?.map(PathBuf::from);
     vip::remove(systemd).await?;
     run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;
     // All of these hold the cluster's Secrets, or the keys to them.
-    if let Some(folder) = durable::read(&log_note)? {
+    if let Some(folder) = durable::read(Path::new(LOG_NOTE))? {
         let is_log = |it: &PathBuf| it.extension().is_some_and(|it| it == "wal");
         for file in durable::children(Path::new(&folder)).filter(is_log) {
             durable::remove(&file)?;

@@ -6,6 +6,7 @@ mod cluster;
 mod containerd_check;
 mod control_plane;
 mod envelope;
+mod etcd_apart;
 mod journal;
 mod proof;
 mod provision;

@@ -101,6 +101,7 @@ pub async fn revive(
     if cluster.is_null() {
         cluster = cluster_configuration(config, plane_of(config)?, &founding);
     }
+    super::etcd_apart::forget_servers(&mut cluster);
     cluster["kubernetesVersion"] = json!(format!("v{version}"));
     init["apiVersion"] = cluster["apiVersion"].clone();
     // Without an endpoint, the kubelets have the API server's own address.

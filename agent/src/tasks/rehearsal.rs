@@ -17,6 +17,7 @@ use crate::sys::kubeadm::{manifest, snapshot_files};
 use crate::sys::program;
 
 const CONTAINER: &str = "drover-etcd-rehearsal";
+const PREFIX: &str = "etcd-prefix";
 /// Each with its folder in etcd.
 const KINDS: [(&str, &str); 8] = [
     ("objects", ""),
@@ -69,7 +70,9 @@ async fn rehearse(
     start.arg(format!("--mount=type=bind,src={0},dst={0},options=rbind:rw", scratch.display()));
     program::work(start.args([etcd.0.image(), CONTAINER, "etcd", &data])).await?;
     let server = manifest::api_server()?;
-    let prefix = server.as_ref().and_then(|it| it.flag("etcd-prefix")).unwrap_or("/registry");
+    let prefix = server.as_ref().and_then(|it| it.flag(PREFIX));
+    let of_spec = config.control_plane().and_then(|it| it.api_server.args.get(PREFIX)?.last());
+    let prefix = prefix.or(of_spec.map(String::as_str)).unwrap_or("/registry");
     let mut objects = Vec::new();
     for (kind, folder) in KINDS {
         let count = count(&format!("/{}/{folder}", prefix.trim_matches('/'))).await?;

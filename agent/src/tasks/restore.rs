@@ -9,7 +9,8 @@ use std::time::Duration;
 use drover_proto::durable::{self, FileError};
 use drover_proto::now;
 use drover_proto::v1::Member;
-use drover_spec::kubernetes::Component;
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::{Component, Runs};
 
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::etcd::Etcd;
@@ -21,7 +22,7 @@ use crate::sys::systemd::Systemd;
 const ADD_ATTEMPTS: u32 = 30;
 
 /// In order on the disk: an etcd whose manifest outlived its data would start as an empty cluster.
-fn shift(from: &Path, to: &Path) -> Result<(), FileError> {
+pub fn shift(from: &Path, to: &Path) -> Result<(), FileError> {
     if from.exists() { durable::rename(from, to) } else { Ok(()) }
 }
 
@@ -39,8 +40,10 @@ pub fn check(etcd: &Etcd) -> Result<(), HostError> {
     }
 }
 
-pub async fn stop(systemd: &Systemd) -> Result<Member, HostError> {
-    let member = Etcd::local()?.member()?;
+pub async fn stop(systemd: &Systemd, config: &NodeConfig) -> Result<Option<Member>, HostError> {
+    let is_apart = config.runs() == Some(Runs::AllButEtcd);
+    let etcd = if is_apart { Etcd::find()? } else { Some(Etcd::local()?) };
+    let member = etcd.map(|it| it.member()).transpose()?;
     durable::create_private_folder(Path::new(STOPPED))?;
     for component in Component::ALL {
         shift(&manifest::path(FOLDER, component), &manifest::path(STOPPED, component))?;
@@ -57,12 +60,12 @@ async fn start(component: Component) -> Result<(), HostError> {
     }
 }
 
-fn put_data_aside(etcd: &Etcd) -> Result<(), HostError> {
+pub fn put_data_aside(etcd: &Etcd, before: &str) -> Result<(), HostError> {
     if manifest::path(FOLDER, Component::Etcd).exists() {
         return Err(HostError::Refused("its etcd has not been stopped".into()));
     }
     let data = etcd.data_folder()?;
-    Ok(shift(&data.join("member"), &data.join(format!("member-before-restore-{}", now().0)))?)
+    Ok(shift(&data.join("member"), &data.join(format!("member-before-{before}-{}", now().0)))?)
 }
 
 pub async fn seed(name: &str) -> Result<(), HostError> {
@@ -91,7 +94,7 @@ pub async fn unpack(etcd: &Etcd, name: &str) -> Result<(), HostError> {
     let options = options.each_ref().map(String::as_str);
     etcd.run(&[&["etcdutl", "snapshot", "restore", "--mark-compacted"], &options[..]].concat())
         .await?;
-    put_data_aside(etcd)?;
+    put_data_aside(etcd, "restore")?;
     shift(&fresh.join("member"), &data.join("member"))?;
     Ok(fs::remove_dir_all(&fresh).map_err(FileError::on("remove", &fresh))?)
 }
@@ -115,7 +118,7 @@ pub async fn admit(new: &Member) -> Result<Vec<Member>, HostError> {
 
 pub async fn rejoin(members: &[Member]) -> Result<(), HostError> {
     let mut etcd = Etcd::local()?;
-    put_data_aside(&etcd)?;
+    put_data_aside(&etcd, "restore")?;
     let all: Vec<_> = members.iter().map(|it| format!("{}={}", it.name, it.peer_url)).collect();
     etcd.0.set_flag("initial-cluster", &all.join(","));
     etcd.0.set_flag("initial-cluster-state", "existing");

@@ -162,10 +162,15 @@ fn of_reset(fleet: &Fleet, name: &str) -> Result<Draft, Error> {
     }
     let (mut plan, evictions) =
         drained(fleet, &[name.into()], Disruption::Drain, "it leaves the cluster");
-    if is_control_plane {
+    if is_control_plane && !fleet.lacks_etcd(fleet.node(name)?) {
         plan.steps.push(format!(
             "take {name} out of etcd, and delete its copy of the data and its snapshots"
         ));
+        plan.steps.extend(
+            fleet
+                .etcd_has_moved()
+                .then(|| "restart the API servers, one at a time, without its address".into()),
+        );
     }
     plan.steps.push(format!("run `kubeadm reset` on {name}"));
     plan.steps.push("delete its Node, and revoke its agent".into());

@@ -234,6 +234,9 @@ pub(super) fn reset(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     if is_control_plane && fleet.working_control_planes().iter().all(|it| it == name) {
         return refuse("it is the last working control plane");
     }
+    if fleet.working_api_servers() == [name] || fleet.working_members() == [name] {
+        return refuse("no other working node has its roles");
+    }
     refuse_beside(fleet, |it| matches!(it, Work::Release(it) if it.node == name))?;
     Ok(Work::Reset(Reset::new(name, is_control_plane)))
 }
@@ -297,13 +300,23 @@ fn restore(fleet: &Fleet, name: &str) -> Result<Work, Error> {
 
 fn rebuild(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     check_can_go_back(fleet, name)?;
-    if let Some(node) = fleet.working_control_planes().first() {
-        return Err(Error::Refused(format!(
-            "{node} is still a control plane; use `drover etcd restore`"
-        )));
+    match (fleet.working_api_servers().first(), fleet.working_members().first()) {
+        (Some(node), Some(_)) => {
+            return Err(Error::Refused(format!(
+                "{node} is still a control plane; use `drover etcd restore`"
+            )));
+        }
+        (Some(node), None) | (None, Some(node)) => {
+            return Err(Error::Refused(format!(
+                "{node} is still in the cluster; take a last snapshot if etcd works, `drover node remove` it, and keep it off"
+            )));
+        }
+        (None, None) => {}
     }
     let spec = fleet.governing_spec().map(|it| &**it);
-    let mut blank = fleet.control_planes().filter(|(_, node)| provision::due(spec, node).is_some());
+    let mut blank = fleet
+        .control_planes()
+        .filter(|(_, node)| provision::due(spec, node).is_some_and(crate::state::due::is_control));
     let (node, _) = blank.next().ok_or_else(|| {
         Error::Refused(
             "no blank control plane has its settings; remove the lost ones, enroll new ones, and see `drover nodes`".into(),

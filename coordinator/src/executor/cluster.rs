@@ -2,6 +2,7 @@
 
 use drover_engine::operation::{Answer, ClusterStep};
 
+use super::etcd_nodes;
 use crate::error::Error;
 use crate::state::{DROVER, Fleet, due};
 use crate::term::Coordinator;
@@ -29,6 +30,9 @@ pub async fn perform(coordinator: &Coordinator, step: ClusterStep) -> Result<Ans
         ClusterStep::RenewCertificates => coordinator.renew_certificates(DROVER).await.map(drop),
         ClusterStep::PublishAuthority(stage) => coordinator.publish_authority(stage).await,
         ClusterStep::AdvanceAuthority(stage) => coordinator.advance_authority(stage).await,
+        ClusterStep::FindEtcd => etcd_nodes::find(coordinator).await,
+        ClusterStep::PointAtEtcd(node) => etcd_nodes::point(coordinator, &node).await,
+        ClusterStep::MoveEtcd => etcd_nodes::move_out(coordinator).await,
     };
     match outcome {
         Ok(()) => Ok(Answer::Done),

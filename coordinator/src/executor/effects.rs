@@ -12,7 +12,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, DeleteParams};
 
-use super::{cluster, joining, recovery, recycling};
+use super::{cluster, etcd_nodes, joining, recovery, recycling};
 use crate::error::Error;
 use crate::kubernetes::{code, describe};
 use crate::state::Fleet;
@@ -36,9 +36,7 @@ pub async fn perform(
             joining::join(coordinator, key, &node, is_control_plane).await?;
         }
         Effect::ListMembers { except } => {
-            let except = except.unwrap_or_default();
-            let (_, answer) = coordinator.ask_any(&except, Task::ListMembers(Ping {})).await?;
-            return Ok(placed(&*coordinator.fleet.lock().await, answer.members, &except));
+            return members(coordinator, &except.unwrap_or_default()).await.map(Answer::Members);
         }
         Effect::CheckApi { without, peer_urls } => {
             check_api(coordinator, &without, &peer_urls).await?;
@@ -58,6 +56,7 @@ pub async fn perform(
             }
         }
         Effect::TakeSnapshot { node, name, keep, upload } => {
+            etcd_nodes::refresh_site(coordinator, &node).await?;
             // Without the keys, the node's own copy is still worth having.
             let keys = coordinator.snapshot_keys().await;
             let order = v1::TakeSnapshot { name, keep, upload: upload && keys.is_ok() };
@@ -70,9 +69,10 @@ pub async fn perform(
         }
         Effect::Stop { nodes } => {
             let answers = ask_all(coordinator, &nodes, key, Task::Stop(Ping {})).await?;
-            let members = nodes.into_iter().zip(answers).map(|(node, mut answer)| {
-                member(answer.members.pop().unwrap_or_default(), Some(node))
-            });
+            let members = nodes
+                .into_iter()
+                .zip(answers)
+                .filter_map(|(node, mut answer)| Some(member(answer.members.pop()?, Some(node))));
             return Ok(Answer::Members(members.collect()));
         }
         Effect::Seed { node, name } => {
@@ -80,7 +80,11 @@ pub async fn perform(
         }
         Effect::Admit { seed, member } => {
             let answer = coordinator.ask_once(&seed, key, Task::Admit(on_wire(member))).await?;
-            return Ok(placed(&*coordinator.fleet.lock().await, answer.members, ""));
+            return Ok(Answer::Members(placed(
+                &*coordinator.fleet.lock().await,
+                answer.members,
+                "",
+            )));
         }
         Effect::Rejoin { node, members } => {
             let members = v1::Members { members: members.into_iter().map(on_wire).collect() };
@@ -120,10 +124,15 @@ pub async fn perform(
     Ok(Answer::Done)
 }
 
+pub async fn members(coordinator: &Coordinator, except: &str) -> Result<Vec<Member>, Error> {
+    let (_, answer) = coordinator.ask_any(except, Task::ListMembers(Ping {})).await?;
+    Ok(placed(&*coordinator.fleet.lock().await, answer.members, except))
+}
+
 /// A control plane that fails at its step would leave the others stopped. An older agent cannot be asked.
 async fn check_restore(coordinator: &Coordinator) -> Result<(), Error> {
     let fleet = coordinator.fleet.read().await;
-    let mut nodes = fleet.working_control_planes();
+    let mut nodes = fleet.working_members();
     nodes.retain(|name| fleet.node(name).is_ok_and(|it| it.has_current_agent()));
     drop(fleet);
     ask_all(coordinator, &nodes, "", Task::CheckRestore(Ping {})).await.map(drop)
@@ -150,7 +159,7 @@ fn on_wire(Member { name, peer_url, healthy, learner, .. }: Member) -> v1::Membe
 }
 
 /// The record of a dead machine may have a live one's address. So connected nodes are tried first, and then `subject`.
-fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Answer {
+fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Vec<Member> {
     let mut all: Vec<_> = fleet.nodes().iter().collect();
     all.sort_by_key(|(name, node)| (!node.is_connected(), *name != subject));
     let nodes = || all.iter().map(|(name, node)| (*name, &node.record().facts.addresses[..]));
@@ -158,7 +167,7 @@ fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Answer {
         let node = node_of(&wire, nodes()).cloned();
         member(wire, node)
     };
-    Answer::Members(members.into_iter().map(place).collect())
+    members.into_iter().map(place).collect()
 }
 
 /// An adopted member may have another name than its node, and one that never started has none.
@@ -188,7 +197,17 @@ async fn check_api(
         }
     }
     let server = coordinator.as_admin().await?.1.server;
-    if is_only_way_in(&server, peer_urls).await {
+    let fleet = coordinator.fleet.read().await;
+    if let Some(why) = fleet.obstacle_to_leaving_etcd(name) {
+        return Err(Error::Refused(why));
+    }
+    let mut own: Vec<_> = peer_urls.iter().filter_map(|it| host_of(it)).collect();
+    // Without a member, a floating address cannot be told from the machine's own.
+    if own.is_empty() && fleet.section().is_some_and(|it| it.control_plane.vip.is_none()) {
+        own.clone_from(&fleet.node(name)?.record().facts.addresses);
+    }
+    drop(fleet);
+    if is_only_way_in(&server, &own).await {
         return Err(Error::Refused(format!(
             "every node reaches the API at {server}, which is {name} itself; move that to another control plane first"
         )));
@@ -196,9 +215,9 @@ async fn check_api(
     Ok(())
 }
 
-/// Whether `server` leads to these members' machine and no other. A floating address is never a member's.
-async fn is_only_way_in(server: &str, peer_urls: &[String]) -> bool {
-    let own: Vec<IpAddr> = peer_urls.iter().filter_map(|it| host_of(it)?.parse().ok()).collect();
+/// Whether `server` leads to these addresses and no other.
+async fn is_only_way_in(server: &str, addresses: &[String]) -> bool {
+    let own: Vec<IpAddr> = addresses.iter().filter_map(|it| it.parse().ok()).collect();
     let found = tokio::net::lookup_host((host_of(server).unwrap_or_default(), 0)).await;
     found.is_ok_and(|mut all| all.all(|it| own.contains(&it.ip())))
 }
@@ -223,10 +242,10 @@ mod tests {
 
     #[tokio::test]
     async fn the_machine_behind_the_endpoint_stays() {
-        let own = ["https://127.0.0.1:2380".into(), "https://[::1]:2380".into()];
+        let own = ["127.0.0.1".into(), "::1".into()];
         for server in ["https://127.0.0.1:6443", "https://[::1]:6443", "https://localhost:6443"] {
             assert!(is_only_way_in(server, &own).await, "{server}");
-            assert!(!is_only_way_in(server, &["https://127.0.0.2:2380".into()]).await, "{server}");
+            assert!(!is_only_way_in(server, &["127.0.0.2".into()]).await, "{server}");
         }
     }
 

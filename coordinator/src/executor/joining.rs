@@ -77,6 +77,8 @@ async fn begin(
     let mut certificate_key = String::new();
     let mut site = Vec::new();
     if is_control_plane {
+        // A restore may have brought an old list back.
+        super::etcd_nodes::tell_kubeadm(coordinator).await?;
         certificate_key = hex::encode(pki::random::<32>()?);
         let share = cluster_errand::Task::ShareCertificates(certificate_key.clone());
         site = coordinator.ask_any(node, share).await?.1.site;

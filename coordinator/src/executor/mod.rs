@@ -10,6 +10,7 @@ pub mod drain;
 pub mod effects;
 pub mod encryption;
 pub mod ephemeral;
+mod etcd_nodes;
 pub mod events;
 pub mod gates;
 pub mod http;

@@ -13,6 +13,7 @@ use drover_engine::operation::{
 use drover_engine::planner::{Management, Wait};
 use drover_proto::now;
 use drover_proto::text::error_chain;
+use drover_spec::Pool;
 use futures::FutureExt;
 use tokio::task::JoinSet;
 
@@ -35,7 +36,7 @@ pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
     let joining: HashSet<_> = joins.filter_map(|it| it.work.node()).collect();
     for (name, node) in fleet.nodes() {
         if let Some(pool) = provision::due(spec, node).filter(|_| !joining.contains(&**name)) {
-            let join = Join::new(name, due::is_control(pool));
+            let join = Join::new(name, joins_as_control_plane(fleet, pool));
             fleet.start_operation(&mut batch, DROVER, Work::Join(join));
         }
     }
@@ -51,6 +52,10 @@ pub fn start_due(fleet: &Fleet, cluster_step: Option<&ClusterStep>) -> Batch {
         fleet.start_operation(&mut batch, DROVER, due::work_for(fleet, step));
     }
     batch
+}
+
+fn joins_as_control_plane(fleet: &Fleet, pool: &Pool) -> bool {
+    fleet.governing_spec().is_some_and(|it| it.runs(pool).is_some())
 }
 
 fn due_snapshot(fleet: &Fleet) -> Option<Schedule> {
@@ -108,13 +113,14 @@ fn role(fleet: &Fleet, node: &Node) -> Role {
     let pool = provision::due(fleet.governing_spec().map(|it| &**it), node);
     Role {
         is_control_plane: fleet.is_control_plane(node),
+        lacks_etcd: fleet.lacks_etcd(node),
         can_upload: node.has_current_agent(),
         is_released: node.record().management == Management::Released,
         joining: match pool.map(|it| provision::shortfalls(it, &node.record().facts)) {
             None => operation::Joining::NotDue,
-            Some(lacks) if lacks.is_empty() => {
-                operation::Joining::Due { as_control_plane: pool.is_some_and(due::is_control) }
-            }
+            Some(lacks) if lacks.is_empty() => operation::Joining::Due {
+                as_control_plane: pool.is_some_and(|it| joins_as_control_plane(fleet, it)),
+            },
             Some(lacks) => operation::Joining::Unfit(lacks.join("; ")),
         },
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::joining;
 use crate::error::Error;
-use crate::kubernetes::{CONTROL_PLANE_LABEL, describe};
+use crate::kubernetes::{CONTROL_PLANE_LABEL, ETCD_LABEL, describe};
 use crate::state::DROVER;
 use crate::term::Coordinator;
 
@@ -22,7 +22,7 @@ pub async fn verify(coordinator: &Coordinator, name: String) -> Result<String, E
         Error::Refused(format!("there is no snapshot {name}; see `drover etcd list`"))
     })?;
     // A second node's good copy must not hide the first one's bad one.
-    let working = coordinator.fleet.read().await.working_control_planes();
+    let working = coordinator.fleet.read().await.working_members();
     let node = working.iter().find(|it| places.contains(it)).or(working.first());
     let asked =
         coordinator.ask_among(Vec::from_iter(node.cloned()), Task::VerifySnapshot(name.clone()));
@@ -126,9 +126,12 @@ pub async fn forget_control_planes(coordinator: &Coordinator, but: &str) -> Resu
     let pods = Api::<Pod>::namespaced(client, "kube-system");
     let at_once = DeleteParams::default().grace_period(0);
     let forget = async {
-        let planes =
-            nodes.list_metadata(&ListParams::default().labels(CONTROL_PLANE_LABEL)).await?;
-        for name in planes.iter().map(ResourceExt::name_any).filter(|it| it != but) {
+        let mut planes = std::collections::BTreeSet::new();
+        for label in [CONTROL_PLANE_LABEL, ETCD_LABEL] {
+            let found = nodes.list_metadata(&ListParams::default().labels(label)).await?;
+            planes.extend(found.iter().map(ResourceExt::name_any));
+        }
+        for name in planes.into_iter().filter(|it| it != but) {
             let its_own = ListParams::default().labels("tier=control-plane");
             pods.delete_collection(&at_once, &its_own.fields(&format!("spec.nodeName={name}")))
                 .await?;

@@ -38,6 +38,7 @@ use crate::error::Error;
 pub const WITHOUT_ACCESS: &str = "no Kubernetes access: labels and taints reach a Node only when it registers, running \
     pods are not checked, restarts are judged on local health, no volume is published, and drains are refused; pass --kubeconfig to `drover serve`";
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 const CONCURRENT_PATCHES: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 

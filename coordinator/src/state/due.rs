@@ -12,7 +12,7 @@ use drover_spec::{Cluster, Digest, OnFailure, Pool, Role, RolloutPolicy};
 use serde_json::json;
 
 use super::node::{Joining, Node};
-use super::{Fleet, certificates};
+use super::{Fleet, certificates, etcd_nodes};
 
 /// An API server takes half a minute to end, and each component has to start again.
 const TIME_FOR_COMPONENTS: Duration = Duration::from_secs(120);
@@ -66,6 +66,12 @@ pub fn founder(fleet: &Fleet, spec: &Cluster) -> Result<Option<String>, String> 
         "every control-plane node must be enrolled and connected first".into()
     } else if !has_version {
         format!("it needs a `version` of {} or later", Release::OLDEST_DRIVEN)
+    } else if section.etcd_is_apart
+        && members(fleet, spec).all(|(.., pool)| !pool.roles.contains(&Role::Etcd))
+    {
+        "no node with the role `etcd` is enrolled".into()
+    } else if section.etcd_is_apart && section.control_plane.endpoint.is_none() {
+        "with etcd on nodes of its own, kubeadm needs an `endpoint` or a `vip`".into()
     } else if planes.len() > 1 && section.control_plane.endpoint.is_none() {
         "several control planes need an `endpoint` or a `vip`".into()
     } else {
@@ -87,6 +93,9 @@ pub fn entry(fleet: &Fleet) -> Entry {
         Ok(None) if !sees_api => Entry::Closed("the Kubernetes API"),
         Ok(None) if is_upgrading(fleet) => Entry::Closed("the upgrade to end"),
         Ok(None) if certificates::is_switching(fleet) => Entry::Closed("the new CA to be in use"),
+        Ok(None) if section.etcd_is_apart && !fleet.etcd_has_moved() => {
+            Entry::ForEtcd(fleet.etcd_nodes().map(|it| it.0.clone()).collect())
+        }
         Ok(None) => Entry::Open,
     }
 }
@@ -141,7 +150,7 @@ pub fn policies<'a>(fleet: &Fleet, pools: &'a [Pool]) -> Vec<Cow<'a, RolloutPoli
         }
         if upgrades {
             policy.to_mut().health_timeout += TIME_FOR_UPGRADE;
-        } else if has_section && is_control(pool) {
+        } else if has_section && fleet.governing_spec().is_some_and(|it| it.runs(pool).is_some()) {
             policy.to_mut().health_timeout += TIME_FOR_COMPONENTS;
         }
         policy
@@ -180,9 +189,7 @@ fn key_step(
 pub fn needs_credentials(fleet: &Fleet) -> bool {
     let may_connect = fleet.section().is_some()
         || (fleet.governing_spec().is_some() && fleet.observed.cluster.is_some());
-    !fleet.observed.has_credentials
-        && may_connect
-        && fleet.control_planes().any(|(_, node)| node.seen.has_joined())
+    !fleet.observed.has_credentials && may_connect && !fleet.working_api_servers().is_empty()
 }
 
 /// `keyring` is the one that the spec in force has. It is `None` if the vault cannot be opened.
@@ -200,7 +207,8 @@ pub fn cluster_step(fleet: &Fleet, keyring: Option<Option<&Keyring>>) -> Option<
     if certificates::is_renewal_due(fleet) {
         return Some(ClusterStep::RenewCertificates);
     }
-    if let Some(step) = certificates::rotation_step(fleet) {
+    if let Some(step) = certificates::rotation_step(fleet).or_else(|| etcd_nodes::step(fleet, spec))
+    {
         return Some(step);
     }
     match keyring.and_then(|it| encryption_step(fleet, spec, it)) {

@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod disk_history;
 pub mod disk_keys;
 pub mod due;
+pub mod etcd_nodes;
 pub mod facts;
 pub mod goal;
 pub mod hearing;

@@ -32,6 +32,15 @@ impl Fleet {
             (Work::Join(join), None) if join.is_founding() => {
                 batch.lifecycle.get_or_insert_with(record).founder = Some(join.node.clone());
             }
+            (Work::Join(join), Some(Outcome::Done(_)))
+                if self.cluster_record().etcd_nodes.is_some() =>
+            {
+                // An earlier machine of that name may have had another address.
+                if let Some(known) = &mut batch.lifecycle.get_or_insert_with(record).etcd_nodes {
+                    known.urls.remove(&join.node);
+                    known.given.remove(&join.node);
+                }
+            }
             (Work::Reset(reset), Some(Outcome::Done(_))) => {
                 self.disown_machine(&reset.node, batch);
                 self.remove(&reset.node, batch);
@@ -40,7 +49,9 @@ impl Fleet {
                 batch.lifecycle.get_or_insert_with(record).forget_what_a_restore_undoes();
             }
             (Work::Rebuild(rebuild), Some(_)) if rebuild.has_revived() => {
-                batch.lifecycle.get_or_insert_with(record).forget_what_a_restore_undoes();
+                let record = batch.lifecycle.get_or_insert_with(record);
+                record.forget_what_a_restore_undoes();
+                record.etcd_nodes.iter_mut().for_each(|it| *it = Default::default());
             }
             (Work::Snapshot(snapshot), Some(Outcome::Done(_))) if snapshot.schedule.is_some() => {
                 batch.lifecycle.get_or_insert_with(record).last_snapshot = Some(now());

@@ -17,7 +17,8 @@ pub fn shortfalls(pool: &Pool, facts: &v1::Facts) -> Vec<String> {
 pub fn due<'a>(spec: Option<&'a Cluster>, node: &Node) -> Option<&'a Pool> {
     let pool = spec?.pools.get(node.goal.pool?)?;
     let state = &node.record.state;
-    let is_member = spec?.kubernetes.is_some() && pool.roles != [Role::Etcd];
+    let is_member =
+        spec?.kubernetes.is_some() && (pool.roles != [Role::Etcd] || spec?.etcd_is_apart());
     let is_due = (pool.provision.is_some() || is_member)
         && node.seen.is_dormant()
         && matches!(node.record.management, Management::Managed { .. })

@@ -139,6 +139,8 @@ pub struct Revision {
     pub renewal: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority: Option<Box<Authority>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub etcd_is_apart: bool,
     /// The revision whose work Drover made this one to finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<u64>,
@@ -256,6 +258,8 @@ pub struct ClusterRecord {
     /// The last one of the cluster's CA, also once it has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_nodes: Option<EtcdNodes>,
     /// When the last of the kubeconfigs ends that were handed out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grants_end: Option<Time>,
@@ -283,6 +287,18 @@ pub struct ClusterRecord {
     /// The numbers of the events that tell of a refused enrollment, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<u64>,
+}
+
+/// Of a cluster whose etcd has nodes of its own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdNodes {
+    /// Each node's URL for clients.
+    pub urls: BTreeMap<String, String>,
+    /// The list of those that each API server was last given.
+    pub given: BTreeMap<String, String>,
+    /// The member that the cluster was made with is gone.
+    pub has_moved: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

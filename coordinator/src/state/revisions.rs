@@ -37,6 +37,7 @@ impl Fleet {
             secrets: cluster.secrets().clone(),
             renewal: cluster.kubernetes.as_ref().map(|it| it.control_plane.renewal),
             authority: cluster.authority().cloned().map(Box::new),
+            etcd_is_apart: cluster.etcd_is_apart(),
             continues: None,
             purpose: None,
             note: String::new(),

@@ -39,13 +39,18 @@ impl Coordinator {
         .await
     }
 
-    /// The answer of the first control plane that can give one, other than `except`.
+    /// The answer of the first node that has what the task needs, other than `except`.
     pub(crate) async fn ask_any(
         &self,
         except: &str,
         task: Task,
     ) -> Result<(String, v1::ErrandResult), Error> {
-        let mut names = self.fleet.read().await.working_control_planes();
+        let mut names = match task {
+            Task::ListMembers(_) | Task::RemoveMember(_) | Task::FetchSnapshot(_) => {
+                self.fleet.read().await.working_members()
+            }
+            _ => self.fleet.read().await.working_api_servers(),
+        };
         names.retain(|name| name != except);
         self.ask_among(names, task).await
     }

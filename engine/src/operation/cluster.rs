@@ -1,4 +1,4 @@
-//! Keys, add-ons and renewals. Each is one step that the coordinator finds to be due, and that is safe to repeat.
+//! Keys, add-ons, renewals and etcd's addresses. Each is one step that the coordinator finds to be due, and that is safe to repeat.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::effect::{Answer, ClusterStep, Effect};
 use super::procedure::{Outcome, Procedure, Retries, Step};
 use super::world::Context;
 use crate::Backoff;
+use crate::planner::Scope;
 
 /// The API comes and goes while control planes change, so half a minute of failures is usual.
 const RETRIES: Retries = Retries {
@@ -30,6 +31,7 @@ impl Procedure for ClusterWork {
             ClusterStep::ApplyObjects(_) => "add-ons",
             ClusterStep::RenewCertificates => "renewal",
             ClusterStep::PublishAuthority(_) | ClusterStep::AdvanceAuthority(_) => "ca-rotation",
+            ClusterStep::FindEtcd | ClusterStep::PointAtEtcd(_) | ClusterStep::MoveEtcd => "etcd",
         }
     }
 
@@ -50,6 +52,11 @@ impl Procedure for ClusterWork {
 
     fn can_stop(&self) -> bool {
         true
+    }
+
+    fn scope(&self) -> Option<Scope> {
+        let ClusterStep::PointAtEtcd(node) = &self.step else { return None };
+        Some(Scope::ControlPlane(node.clone()))
     }
 
     fn retries(&self) -> Retries {

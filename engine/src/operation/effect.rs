@@ -53,7 +53,7 @@ pub enum Effect {
     FetchSnapshot {
         name: String,
     },
-    /// Answered with each node's member, in the same order.
+    /// Answered with the members on them, in the same order.
     Stop {
         nodes: Vec<String>,
     },
@@ -125,6 +125,12 @@ pub enum ClusterStep {
     PublishAuthority(Stage),
     /// Start a revision with this stage.
     AdvanceAuthority(Stage),
+    /// Learn the addresses of etcd's own nodes.
+    FindEtcd,
+    /// Give them to this node's API server.
+    PointAtEtcd(String),
+    /// Take out the member that the cluster was made with.
+    MoveEtcd,
 }
 
 impl ClusterStep {
@@ -133,6 +139,9 @@ impl ClusterStep {
             ClusterStep::ChangeKeys { .. } => "changing the keys that encrypt Secrets",
             ClusterStep::RewriteSecrets(_) => "writing every Secret again",
             ClusterStep::ApplyObjects(_) => "applying the admins, add-ons and APIServices",
+            ClusterStep::FindEtcd => "finding etcd's members",
+            ClusterStep::PointAtEtcd(_) => "giving the API servers etcd's addresses",
+            ClusterStep::MoveEtcd => "moving etcd to its own nodes",
             ClusterStep::RenewCertificates => "renewing the certificates",
             ClusterStep::PublishAuthority(_) | ClusterStep::AdvanceAuthority(_) => {
                 "replacing the cluster's CA"

@@ -72,7 +72,9 @@ impl Join {
             Entry::Closed(what) => Step::Wait(Reason::For(what)),
             // All machines of a new cluster install at once, while the first one creates it.
             Entry::Founder(_) => Step::Next(self.at(Stage::Installing { new_cluster: true })),
-            Entry::Open => Step::Next(self.at(Stage::Installing { new_cluster: false })),
+            Entry::Open | Entry::ForEtcd(_) => {
+                Step::Next(self.at(Stage::Installing { new_cluster: false }))
+            }
         }
     }
 
@@ -85,7 +87,10 @@ impl Join {
             Entry::Open if !self.is_control_plane && control_planes_are_joining(context) => {
                 Err("the control planes that join before it")
             }
-            Entry::Open => Ok(Stage::Joining),
+            Entry::ForEtcd(nodes) if !nodes.contains(&self.node) => {
+                Err("etcd to move to its own nodes")
+            }
+            Entry::Open | Entry::ForEtcd(_) => Ok(Stage::Joining),
         };
         match (turn, self.stage) {
             (Ok(stage), Stage::Claiming) => Step::Next(self.at(stage)),

@@ -1,4 +1,4 @@
-//! Each control plane takes a snapshot of etcd and keeps it, and one sends it to the bucket.
+//! Each node with etcd takes a snapshot and keeps it, and one sends it to the bucket.
 //!
 //! It disturbs nothing and so claims nothing. A control plane that is stuck is left out.
 
@@ -10,6 +10,7 @@ use super::effect::Effect;
 use super::procedure::{Outcome, Procedure, Step};
 use super::wait::Reason;
 use super::world::Context;
+use crate::planner::Scope;
 use crate::time::Time;
 
 /// How long a control plane's change may hold the snapshot up.
@@ -24,6 +25,9 @@ pub struct Snapshot {
     pub name: String,
     /// `None` for one that a person asked for.
     pub schedule: Option<Schedule>,
+    /// The rollout waits for it, since the nodes that go first have no etcd to take one of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    precedes_upgrade: bool,
     stage: Stage,
     /// Where it is so far, and why it is not elsewhere.
     places: Vec<String>,
@@ -57,10 +61,15 @@ impl Snapshot {
         Snapshot {
             name: name.to_owned(),
             schedule,
+            precedes_upgrade: false,
             stage: Stage::Queued,
             places: Vec::new(),
             errors: Vec::new(),
         }
+    }
+
+    pub fn before_upgrade(name: &str) -> Snapshot {
+        Snapshot { precedes_upgrade: true, ..Snapshot::new(name, None) }
     }
 
     fn next(&self, stage: Stage) -> Step<Snapshot> {
@@ -120,11 +129,12 @@ impl Snapshot {
     }
 
     fn finish(&self, context: &Context<'_>) -> Step<Snapshot> {
-        let why = if !self.errors.is_empty() {
+        let is_enough = self.precedes_upgrade && !self.places.is_empty();
+        let why = if !self.errors.is_empty() && !is_enough {
             self.errors.join("; ")
         } else if self.places.is_empty() {
             "no control plane is connected and at rest".into()
-        } else if self.owes_upload(context) {
+        } else if self.owes_upload(context) && !is_enough {
             "no control plane's agent can encrypt it for the bucket; upgrade them".into()
         } else {
             let took = if self.schedule.is_some() { "took" } else { "took and verified" };
@@ -133,6 +143,10 @@ impl Snapshot {
             return Step::End(Outcome::Done(done));
         };
         match self.schedule {
+            None if self.precedes_upgrade => Step::Retry(
+                Snapshot::before_upgrade(&self.name),
+                format!("the upgrade waits for its snapshot, which failed: {why}"),
+            ),
             None => Step::End(Outcome::Failed(why)),
             Some(schedule) => Step::Retry(
                 Snapshot::new(&self.name, Some(schedule)),
@@ -147,7 +161,7 @@ fn an_earlier_one_runs(context: &Context<'_>) -> bool {
 }
 
 fn has_nobody_to_ask(context: &Context<'_>) -> bool {
-    !context.control_planes().any(|it| context.is_connected(it) && context.has_joined(it))
+    !context.holders_of_etcd().any(|it| context.is_connected(it) && context.has_joined(it))
         && context.reached(context.clock_start() + TIME_TO_RECONNECT)
 }
 
@@ -161,8 +175,10 @@ impl Procedure for Snapshot {
     }
 
     fn step(&self, context: &Context<'_>) -> Step<Snapshot> {
-        let everywhere = || Stage::Choosing(context.control_planes().map(Into::into).collect());
+        let everywhere = || Stage::Choosing(context.holders_of_etcd().map(Into::into).collect());
         match self.stage.clone() {
+            // An earlier one would wait for its claim.
+            Stage::Queued if self.precedes_upgrade => self.next(everywhere()),
             Stage::Queued if an_earlier_one_runs(context) => {
                 Step::Wait(Reason::For("an earlier snapshot"))
             }
@@ -186,7 +202,15 @@ impl Procedure for Snapshot {
         true
     }
 
+    fn scope(&self) -> Option<Scope> {
+        self.precedes_upgrade.then_some(Scope::Cluster)
+    }
+
     fn moot(&self, context: &Context<'_>) -> Option<&'static str> {
+        let rollout = context.world.fleet.rollout;
+        if self.precedes_upgrade && !(rollout.is_open() && rollout.is_forward()) {
+            return Some("the upgrade was given up");
+        }
         let schedule = self.schedule.filter(|_| self.stage == Stage::Queued)?;
         if !context.world.has_schedule {
             return Some("the spec no longer schedules snapshots");

@@ -32,6 +32,8 @@ pub struct World<'a> {
 pub struct Role {
     /// Its confirmed settings are a control plane's.
     pub is_control_plane: bool,
+    /// It is a control plane whose etcd is on other nodes.
+    pub lacks_etcd: bool,
     /// Its agent can encrypt a snapshot for the bucket.
     pub can_upload: bool,
     pub is_released: bool,
@@ -55,6 +57,8 @@ pub enum Entry {
     /// There is no cluster yet, and this node is to create it.
     Founder(String),
     Open,
+    /// These run etcd, which has yet to leave the first control plane.
+    ForEtcd(HashSet<String>),
     /// Names what has to happen first.
     Closed(&'static str),
     Refused(String),
@@ -99,6 +103,10 @@ impl<'a> Context<'a> {
     pub fn control_planes(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let nodes = self.world.fleet.nodes.iter().zip(self.world.roles);
         nodes.filter(|(_, role)| role.is_control_plane).map(|(node, _)| node.name)
+    }
+
+    pub fn holders_of_etcd(&self) -> impl Iterator<Item = &'a str> {
+        self.control_planes().filter(|name| self.role(name).is_some_and(|it| !it.lacks_etcd))
     }
 
     /// What the planner says that this node waits for.

@@ -51,7 +51,18 @@ sparse! {
         pub s3: Option<Bucket>,
         /// Counts the renewals of its certificates. It comes from the coordinator, not from the spec.
         pub renewal: u64,
+        /// By the roles of the node's pool, where etcd has nodes of its own.
+        pub runs: Runs,
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Runs {
+    #[default]
+    All,
+    AllButEtcd,
+    OnlyEtcd,
 }
 
 sparse! {
@@ -168,6 +179,24 @@ impl Component {
 }
 
 impl ControlPlane {
+    /// A node with only etcd is not disturbed by the other components' settings.
+    pub(crate) fn for_node(&self, runs: Runs) -> ControlPlane {
+        if runs != Runs::OnlyEtcd {
+            return ControlPlane { runs, ..self.clone() };
+        }
+        let mut args = self.api_server.args.clone();
+        args.retain(|flag, _| flag == "etcd-prefix");
+        ControlPlane {
+            service_cidrs: self.service_cidrs.clone(),
+            api_server: Tuning { args, ..Tuning::default() },
+            etcd: self.etcd.clone(),
+            s3: self.s3.clone(),
+            renewal: self.renewal,
+            runs,
+            ..ControlPlane::default()
+        }
+    }
+
     pub fn tuning(&self, component: Component) -> &Tuning {
         match component {
             Component::Etcd => &self.etcd,

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::authority::Authority;
 pub use self::control_plane::{
-    Audit, Bgp, Bind, Bucket, Component, ControlPlane, Peer, Tuning, Vip, Webhook,
+    Audit, Bgp, Bind, Bucket, Component, ControlPlane, Peer, Runs, Tuning, Vip, Webhook,
 };
 pub use self::groups::is_built_in_group;
 pub use self::release::Release;
@@ -46,6 +46,9 @@ pub struct Kubernetes {
     pub addons: Vec<Addon>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authority: Option<Box<Authority>>,
+    /// The cluster was made with etcd on nodes of its own. It comes from the coordinator.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub etcd_is_apart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

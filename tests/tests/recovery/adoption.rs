@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use drover_tests::blank;
-use drover_tests::lab::spawn;
 
 use crate::*;
 
@@ -51,7 +50,11 @@ fn make_by_hand(release: &str) {
   imageGCHighThresholdPercent: 100, evictionHard: {{nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%, imagefs.inodesFree: 0%}}}}"
     );
     // kubeadm takes a text that starts with a brace for JSON.
-    write("c1", "/root/kubeadm.yaml", &format!("# YAML\n{}", config.replace("---\n", "---\n# YAML\n")));
+    write(
+        "c1",
+        "/root/kubeadm.yaml",
+        &format!("# YAML\n{}", config.replace("---\n", "---\n# YAML\n")),
+    );
     on("c1", "kubeadm init --config /root/kubeadm.yaml --ignore-preflight-errors all");
     let join = on("c1", "kubeadm token create --print-join-command");
     on("w1", &format!("{join} --ignore-preflight-errors all"));
@@ -127,17 +130,7 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     assert_eq!(processes(), running);
 
     ["c1", "w1"].iter().for_each(|node| drop(lab(&["stock", node, &next]).ok()));
-    let _server = spawn(
-        "w1",
-        "exec timeout 1800 python3 -m http.server --bind 10.77.0.11 --directory /var/lib/releases 8001",
-    );
-    eventually("the programs are served", 30, || {
-        try_on("c1", "curl --silent --fail http://10.77.0.11:8001").code == Some(0)
-    });
-    let programs = ["kubelet", "kubeadm"].map(|name| {
-        let sum = on("w1", &format!("sha256sum /var/lib/releases/{next}/{name} | head -c 64"));
-        json!({"url": format!("http://10.77.0.11:8001/{next}/{name}"), "sha256": sum, "into": "/usr/bin"})
-    });
+    let (_server, programs) = serve_programs("w1", "10.77.0.11", &next);
     let upgraded = spec(&next, &section, &json!({"programs": programs}));
 
     // Nothing can tell beforehand that w1's new kubelet will not start.

@@ -25,6 +25,7 @@ etcd: {{snapshots: {{s3: {{endpoint: '{S3}', bucket: backups, credentials: s3-lo
 
 fn a_wrong_value_reaches_one_kube_proxy(fleet: &mut Blank) {
     let proxies = || on_every_node(fleet, "pidof kube-proxy || true");
+    eventually("each node has a kube-proxy", 90, || !proxies().contains(&String::new()));
     let before = proxies();
     let wrong = spec().replace(PROXY, &format!("{PROXY}, cluster-cidr: nonsense"));
     fleet.apply(&wrong).exits(1).says(&["kube-proxy does not run", "keeps its old settings"]);

@@ -5,6 +5,7 @@
 mod adoption;
 mod authority;
 mod disasters;
+mod etcd_nodes;
 mod rebuild;
 mod router;
 
@@ -57,4 +58,22 @@ fn make_namespace() {
 fn assert_secret_is_readable(through: &str) {
     let server = format!("--server=https://{through}:6443");
     assert_eq!(kube::get(&[&server, "secret", "treasure"])["data"]["word"], "Z29sZA==");
+}
+
+/// Until the first value is dropped. The second is for `host.programs`.
+fn serve_programs(node: &str, address: &str, release: &str) -> (impl Sized + use<>, [Value; 2]) {
+    let server = drover_tests::lab::spawn(
+        node,
+        &format!(
+            "exec timeout 2400 python3 -m http.server --bind {address} --directory /var/lib/releases 8001"
+        ),
+    );
+    eventually("the programs are served", 30, || {
+        try_on(node, &format!("curl --silent --fail http://{address}:8001")).code == Some(0)
+    });
+    let programs = ["kubelet", "kubeadm"].map(|name| {
+        let sum = on(node, &format!("sha256sum /var/lib/releases/{release}/{name} | head -c 64"));
+        json!({"url": format!("http://{address}:8001/{release}/{name}"), "sha256": sum, "into": "/usr/bin"})
+    });
+    (server, programs)
 }

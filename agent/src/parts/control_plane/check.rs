@@ -21,13 +21,14 @@ pub fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), Hos
     let running = api_server()?;
     let Some(plane) = candidate.control_plane() else { return Ok(()) };
     check_has_ended()?;
-    let Some(running) = running else {
+    if !manifest::has_components(candidate)? {
         return Err(HostError::Refused(
             "it has joined as a worker; run `drover node remove --reset`, and enroll it again"
                 .into(),
         ));
-    };
+    }
     result.restarts = restarts(candidate)?.into_iter().map(Into::into).collect();
+    let Some(running) = running else { return Ok(()) };
     result.problems.extend(fixed_fields(plane, &running)?);
     let base = running.base();
     let own_files = files::of(candidate);

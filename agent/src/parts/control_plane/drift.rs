@@ -5,13 +5,13 @@ use drover_spec::kubernetes::Component;
 
 use super::{certificates, vip};
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
+use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server, has_components};
 use crate::sys::kubeadm::overlay::Overlay;
 
 /// The manifests that `config` asks for and that are not there.
 pub fn outdated(config: &NodeConfig) -> Result<Vec<(Component, Manifest)>, HostError> {
     let mut found = Vec::new();
-    if config.control_plane().is_some() && api_server()?.is_some() {
+    if has_components(config)? {
         for component in Component::ALL {
             let Some(present) = Manifest::read(FOLDER, component)? else { continue };
             let wanted = Overlay::wanted(config, component, Some(&present.base()));

@@ -69,12 +69,17 @@ impl Part for ControlPlanePods {
 
 async fn replace_pods(systemd: &Systemd, change: &Transition) -> Result<(), HostError> {
     let Some(plane) = change.candidate.control_plane() else { return Ok(()) };
-    let Some(running) = api_server()? else { return Ok(()) };
-    files::write(&change.candidate, Some(&running))?;
+    if !manifest::has_components(&change.candidate)? {
+        return Ok(());
+    }
+    let running = api_server()?;
+    files::write(&change.candidate, running.as_ref())?;
     if change.confirmed.control_plane().is_some_and(|before| before.renewal < plane.renewal) {
         certificates::renew().await?;
     }
-    certificates::add_names(plane, &running).await?;
+    if let Some(running) = &running {
+        certificates::add_names(plane, running).await?;
+    }
     // kubeadm writes one CA into each kubeconfig, and no bridge.
     trust::converge(change.candidate.authority().filter(|it| it.is_open()))?;
     if plane.vip.is_some() && !vip::is_installed() {
@@ -112,7 +117,7 @@ fn keep(change: &Transition) -> Result<(), HostError> {
     if change.rebooted {
         outdated(&change.candidate)?.iter().try_for_each(|(component, it)| it.write(*component))?;
     }
-    if api_server()?.is_some() && outdated(&change.candidate)?.is_empty() {
+    if manifest::has_components(&change.candidate)? && outdated(&change.candidate)?.is_empty() {
         command::write_patches(&change.candidate)?;
         files::keep_only(&change.candidate)?;
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::sys::kubeadm::manifest::Manifest;
 
 /// etcd reads these only when a member is made, and kubeadm writes them anew.
-const MEMBERSHIP: [&str; 3] = ["--name", "--initial-cluster", "--initial-cluster-state"];
+pub const MEMBERSHIP: [&str; 3] = ["--name", "--initial-cluster", "--initial-cluster-state"];
 /// The lists of a pod that a strategic merge patch merges, with the key of their items. It replaces any other.
 const MERGED_LISTS: [(&str, &str); 9] = [
     ("containers", "name"),

@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::cluster_config;
-use crate::sys::kubeadm::command;
+use crate::sys::kubeadm::command::{self, installed_kubeadm};
 use crate::sys::kubeadm::manifest::{self, Manifest};
 use crate::sys::program::{self, RUN};
 
@@ -36,20 +36,39 @@ impl Fresh {
 
     /// By a dry run of the installed kubeadm, for the release that `server` runs.
     pub async fn write(server: &Manifest) -> Result<Fresh, HostError> {
+        let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
+        let endpoint = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
+            HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
+        })?;
+        Fresh::dry_run(server.release(), endpoint, None).await
+    }
+
+    /// On a node with only etcd, for the installed kubeadm's own release.
+    pub async fn write_beside(etcd: &Manifest, patches: Option<&str>) -> Result<Fresh, HostError> {
+        let url = etcd.flag("initial-advertise-peer-urls");
+        let address = url.and_then(|it| it.strip_prefix("https://")?.parse().ok());
+        let address = address.ok_or(HostError::Refused(
+            "its etcd has no single address in --initial-advertise-peer-urls".into(),
+        ))?;
+        Fresh::dry_run(installed_kubeadm().await?, address, patches).await
+    }
+
+    async fn dry_run(
+        release: Option<Release>,
+        endpoint: SocketAddr,
+        patches: Option<&str>,
+    ) -> Result<Fresh, HostError> {
         let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
-        cluster["kubernetesVersion"] = json!(server.release().map(|it| format!("v{it}")));
+        cluster["kubernetesVersion"] = json!(release.map(|it| format!("v{it}")));
         let installed = installed_kubeadm().await?;
         if installed.is_some_and(|it| it < Release::OLDEST_DRIVEN) {
             cluster_config::turn_into_v1beta3(&mut cluster);
         }
-        let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
-        let endpoint: SocketAddr = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
-            HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
-        })?;
         let init = json!({
             "apiVersion": cluster["apiVersion"],
             "kind": "InitConfiguration",
             "localAPIEndpoint": {"advertiseAddress": endpoint.ip(), "bindPort": endpoint.port()},
+            "patches": {"directory": patches},
             // Neither matters here, and kubeadm might fail to guess them.
             "nodeRegistration": {"name": "node", "criSocket": "unix:///run/none.sock"},
         });
@@ -85,10 +104,4 @@ impl Fresh {
             None => Err(HostError::Refused("`kubeadm init --dry-run` wrote no manifests".into())),
         }
     }
-}
-
-pub async fn installed_kubeadm() -> Result<Option<Release>, HostError> {
-    let said =
-        program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
-    Ok(Release::parse(said.trim()))
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 use drover_proto::durable::{self, PRIVATE};
 use drover_proto::text::some_of;
 use drover_proto::v1::CheckResult;
-use drover_spec::kubernetes::Component;
+use drover_spec::kubernetes::{Component, Release};
 use serde_json::Value;
 
 use super::edits::{self, Edits, SYSTEMD_RESOLVER};
-use super::fresh::{Fresh, installed_kubeadm};
+use super::fresh::Fresh;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::cluster_config;
+use crate::sys::kubeadm::command::installed_kubeadm;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
 use crate::sys::reading::read_yaml;
@@ -47,16 +48,17 @@ impl HandEdits {
             EditedFile { path: KUBELET_CONFIG.into(), target: "kubeletconfiguration", edits };
         let mut found =
             HandEdits { fresh: Fresh::default(), files: vec![kubelet], obstacles: Vec::new() };
-        let Some(server) = server else { return Ok(found) };
-
         let kept = of_first_try().await?;
         let is_second_try = kept.is_some();
-        found.fresh = match kept {
-            Some(kept) => kept,
-            None => Fresh::write(server).await?,
+        found.fresh = match (kept, server, manifest::lone_etcd()?) {
+            (_, None, None) => return Ok(found),
+            (Some(kept), ..) => kept,
+            (None, Some(server), _) => Fresh::write(server).await?,
+            (None, None, Some(etcd)) => Fresh::write_beside(&etcd, None).await?,
         };
-        let series = [found.fresh.kubeadm, server.release()].map(|it| it.map(|it| it.series()));
-        let is_other_kubeadm = !is_second_try && series[0] != series[1];
+        let series = |release: Option<Release>| release.map(|it| it.series());
+        let is_other_kubeadm = !is_second_try
+            && server.is_some_and(|it| series(it.release()) != series(found.fresh.kubeadm));
         for component in Component::ALL {
             let live = Manifest::read(FOLDER, component)?.map(|it| it.base());
             let Some((fresh, live)) = found.fresh.of(component).zip(live) else { continue };

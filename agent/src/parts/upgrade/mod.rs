@@ -7,6 +7,7 @@ mod deprecated;
 mod edits;
 mod fresh;
 mod hand_edits;
+mod lone_etcd;
 mod next_kubeadm;
 mod old_kubelet;
 
@@ -17,7 +18,7 @@ use drover_proto::durable;
 use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::{Component, Release};
+use drover_spec::kubernetes::{Component, Release, Runs};
 
 use self::hand_edits::{HandEdits, UNDER_WAY};
 use super::part::{Applied, Check, Layer, Part};
@@ -134,8 +135,10 @@ async fn check_versions(
             .extend(found.obstacle_to(wanted).filter(|_| of_plane.is_some() || wanted < found));
         result.upgrades = is_due(wanted, kubelet, running);
         if result.upgrades {
-            if let Some(running) = running {
+            if matches!(candidate.runs(), Some(Runs::All | Runs::OnlyEtcd)) {
                 check_snapshot(result);
+            }
+            if let Some(running) = running {
                 result.notes.extend(deprecated::requested(running, wanted).await);
             }
             match HandEdits::find(running).await {
@@ -207,7 +210,9 @@ async fn upgrade(
     if kubelet.is_some_and(|it| it < release) {
         old_kubelet::keep(systemd).await?;
     }
-    if Manifest::read(FOLDER, Component::Etcd)?.is_some() {
+    let has_etcd = Manifest::read(FOLDER, Component::Etcd)?.is_some();
+    // The coordinator has had one taken where etcd has nodes of its own.
+    if has_etcd && running.is_some() {
         let name = format!("before-{release}");
         // The last try may be weeks ago.
         if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
@@ -224,9 +229,13 @@ async fn upgrade(
             let skipped = addons::skipped(&change.candidate, release).await?;
             let mut arguments = vec!["upgrade", "apply", &version, "--yes", "--patches", PATCHES];
             arguments.extend(skipped.as_deref());
+            arguments.extend((!has_etcd).then_some("--etcd-upgrade=false"));
             command::run(&arguments, &ignored).await?
         }
         None => command::run(&["upgrade", "node", "--patches", PATCHES], &ignored).await?,
+    }
+    if change.candidate.runs() == Some(Runs::OnlyEtcd) {
+        lone_etcd::upgrade(systemd, PATCHES).await?;
     }
     old_kubelet::replace(systemd, &change.candidate, release).await
 }

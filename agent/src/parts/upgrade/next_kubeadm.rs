@@ -36,6 +36,8 @@ pub async fn objections(
     let init = json!({"apiVersion": cluster["apiVersion"], "kind": "InitConfiguration", "nodeRegistration": registration});
     durable::create_private_folder(Path::new(RUN))?;
     let scratch = tempfile::tempdir_in(RUN).map_err(FileError::on("write", RUN.as_ref()))?;
+    // A worker has the CA without its key, which kubeadm takes for a control plane that lacks its certificates.
+    cluster["certificatesDir"] = json!(scratch.path().join("pki"));
     let file = scratch.path().join("config");
     durable::write(&file, format!("{init}\n---\n{cluster}\n").as_bytes(), PRIVATE)?;
     let ask = async |program: &Path| {

@@ -5,7 +5,7 @@ use std::process::Output;
 
 use drover_proto::durable::{self, PRIVATE};
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::Component;
+use drover_spec::kubernetes::{Component, Release};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -97,4 +97,10 @@ pub fn write_patches_to(
 
 pub fn ranges(all: &[impl ToString]) -> Option<String> {
     (!all.is_empty()).then(|| all.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+}
+
+pub async fn installed_kubeadm() -> Result<Option<Release>, HostError> {
+    let said =
+        program::stdout(Command::new("kubeadm").args(["version", "--output", "short"])).await?;
+    Ok(Release::parse(said.trim()))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use base64::Engine;
 use drover_proto::durable::{self, PRIVATE};
-use drover_spec::kubernetes::{KEYRING, Keyring};
+use drover_spec::kubernetes::{KEYRING, Keyring, Runs};
 use drover_spec::{Digest, NodeConfig};
 use serde_json::{Value, json};
 
@@ -29,7 +29,9 @@ enum Content {
 }
 
 pub fn of(config: &NodeConfig) -> Vec<File> {
-    let Some(plane) = config.control_plane() else { return Vec::new() };
+    let Some(plane) = config.control_plane().filter(|it| it.runs != Runs::OnlyEtcd) else {
+        return Vec::new();
+    };
     let mut plugins = Vec::new();
     let mut plugin = |name: &str, group: &str, kind: &str, mut settings: Value| {
         settings["apiVersion"] = json!(group);

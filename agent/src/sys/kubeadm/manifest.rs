@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, PRIVATE};
-use drover_spec::kubernetes::{Component, Release};
+use drover_spec::NodeConfig;
+use drover_spec::kubernetes::{Component, Release, Runs};
 use serde_json::{Value, json};
 
 use crate::sys::error::HostError;
@@ -150,6 +151,21 @@ impl Manifest {
 /// `None` unless this node runs one, and is done setting it up.
 pub fn api_server() -> Result<Option<Manifest>, HostError> {
     if membership::is_under_way() { Ok(None) } else { Manifest::read(FOLDER, Component::ApiServer) }
+}
+
+/// The etcd of a node that has no API server.
+pub fn lone_etcd() -> Result<Option<Manifest>, HostError> {
+    let is_alone = !membership::is_under_way() && !path(FOLDER, Component::ApiServer).exists();
+    if is_alone { Manifest::read(FOLDER, Component::Etcd) } else { Ok(None) }
+}
+
+/// The node has joined with the components that `config` is for.
+pub fn has_components(config: &NodeConfig) -> Result<bool, HostError> {
+    match config.runs() {
+        Some(Runs::OnlyEtcd) => Ok(lone_etcd()?.is_some()),
+        Some(_) => Ok(api_server()?.is_some()),
+        None => Ok(false),
+    }
 }
 
 /// Where the cluster's own kubeconfigs point.

@@ -155,6 +155,30 @@ pub async fn bring_back(
     await_ready(component, manifest).await
 }
 
+/// For a change that is not in the overlay. `old` comes back if `new` does not become ready.
+pub async fn swap(
+    systemd: &Systemd,
+    component: Component,
+    old: &Manifest,
+    new: &Manifest,
+) -> Result<(), HostError> {
+    let start = async |manifest: &Manifest| {
+        let before: Vec<_> = running(component).map(|it| it.pid).collect();
+        manifest.write(component)?;
+        let has_ended = || async { running(component).all(|it| !before.contains(&it.pid)) };
+        if !within(HANDOVER, has_ended).await {
+            end(component).await?;
+            systemd.run(Action::Restart, KUBELET).await?;
+        }
+        await_ready(component, manifest).await
+    };
+    let outcome = start(new).await;
+    if outcome.is_err() {
+        start(old).await.unwrap_or_else(|error| log::error!("{error}"));
+    }
+    outcome
+}
+
 /// For manifests that have just been taken away.
 pub async fn stop_all(systemd: &Systemd) -> Result<(), HostError> {
     // First, so that no kubelet is left that would start one again.
@@ -162,7 +186,7 @@ pub async fn stop_all(systemd: &Systemd) -> Result<(), HostError> {
     try_join_all(Component::ALL.map(end)).await.map(drop)
 }
 
-async fn end(component: Component) -> Result<(), HostError> {
+pub async fn end(component: Component) -> Result<(), HostError> {
     for (signal, limit) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, PATIENCE)] {
         // It may have ended meanwhile; any other failure shows in the wait.
         running(component).for_each(|it| _ = kill(it.pid, signal));

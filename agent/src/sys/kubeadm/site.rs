@@ -17,6 +17,7 @@ use super::manifest::{FOLDER, Manifest};
 use super::pki::{self, PKI};
 use crate::sys::error::HostError;
 
+const OF_API_SERVERS: &str = "/etc/kubernetes/drover/site.json";
 /// No setting is larger, and all must fit into one message.
 const LARGEST: u64 = 256 << 10;
 /// The stems of what kubeadm makes for each node.
@@ -47,7 +48,20 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     }
     paths.sort();
     paths.dedup();
-    Ok([read(paths)?, patches].concat())
+    let mut all = [read(paths)?, patches].concat();
+    let kept = durable::read(Path::new(OF_API_SERVERS))?.unwrap_or_default();
+    let mut kept: Vec<SiteFile> = serde_json::from_str(&kept).unwrap_or_default();
+    kept.retain(|it| all.iter().all(|own| own.path != it.path));
+    all.extend(kept);
+    Ok(all)
+}
+
+/// On a node with only etcd, for its snapshots. It has the state of a CA's rotation by itself.
+pub fn keep(all: &[SiteFile]) -> Result<(), HostError> {
+    let is_of_rotation =
+        |it: &&SiteFile| it.path.starts_with(pki::NEW_KEYS) || it.path.ends_with(pki::SIGNER);
+    let text = json!(Vec::from_iter(all.iter().filter(|it| !is_of_rotation(it)))).to_string();
+    Ok(durable::write(Path::new(OF_API_SERVERS), text.as_bytes(), PRIVATE).map(drop)?)
 }
 
 /// Those of `paths` that are small files.

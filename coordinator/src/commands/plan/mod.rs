@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_engine::operation::Work;
+use drover_engine::operation::{Snapshot, Work};
 use drover_engine::planner::{Management, RolloutState, Skip};
 use drover_proto::credentials::Role;
 use drover_proto::phase::RolloutPhase;
@@ -206,6 +206,7 @@ impl Coordinator {
         let secrets = scope::secret_versions(&fleet, caller);
         let renewal = fleet.cluster_record().renewal;
         let authority = fleet.cluster_record().authority().cloned();
+        let etcd_is_apart = fleet.etcd_is_apart();
         let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
         let only = scope::pools(&fleet, caller, proposal)?;
         drop(fleet);
@@ -227,6 +228,7 @@ impl Coordinator {
                 cluster.pin_secrets(&secrets);
                 cluster.pin_renewal(renewal);
                 cluster.pin_authority(authority.as_ref());
+                cluster.pin_etcd(etcd_is_apart.unwrap_or(cluster.asks_for_etcd_apart()));
                 Ok(Intent::Spec {
                     meaning: cluster.meaning(),
                     cluster: Arc::new(cluster),
@@ -377,6 +379,11 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
         ),
     );
     fleet.keep_enrolled_hardware(&mut batch);
+    let section = cluster.kubernetes.as_ref().filter(|it| it.etcd_is_apart && survey.upgrades);
+    if let Some(version) = section.and_then(|it| it.version) {
+        let name = crate::term::snapshots::named(&format!("before-{version}"));
+        fleet.start_operation(&mut batch, &author, Work::Snapshot(Snapshot::before_upgrade(&name)));
+    }
     fleet.add_revision(sources, cluster, meaning, author, &mut batch);
     if let Some(rollout) = &mut batch.rollout {
         rollout.ignores_windows = ignores_windows;

@@ -2,7 +2,7 @@
 
 use drover_proto::text::some_of;
 use drover_proto::v1;
-use drover_spec::kubernetes::{Addon, Kubernetes, Release};
+use drover_spec::kubernetes::{Addon, Kubernetes, Release, Runs};
 use drover_spec::{Cluster, Role};
 
 use super::addon_objects::has_same_objects;
@@ -23,6 +23,7 @@ pub fn review(fleet: &Fleet, spec: &Cluster, upgrades: bool, plan: &mut v1::Plan
             unread.map(|(_, key)| format!("the add-on file {key} was not sent with the spec")),
         );
         joining(fleet, spec, section, plan);
+        plan.refusals.extend(changed_roles(fleet, spec));
         let is_managed =
             |name: &str| members(fleet, spec).any(|(it, _, pool)| it == name && is_control(pool));
         if let Some(version) =
@@ -31,7 +32,7 @@ pub fn review(fleet: &Fleet, spec: &Cluster, upgrades: bool, plan: &mut v1::Plan
             plan.refusals.extend(skew(fleet, spec, version));
             plan.refusals.extend(fleet.unmanaged_obstacle("the upgrade", is_managed));
             let step = format!(
-                "upgrade to {version}, after a snapshot on each control plane that runs etcd; a failure pauses it"
+                "upgrade to {version}, after a snapshot on each node that runs etcd; a failure pauses it"
             );
             plan.steps.extend(upgrades.then_some(step));
         }
@@ -65,34 +66,56 @@ fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::P
         plan.steps.push(format!("create a cluster of {version} on {name}"));
         plan.warnings.retain(|it| it != crate::kubernetes::WITHOUT_ACCESS);
     }
+    let mut of_etcd = Vec::new();
     let mut planes = Vec::new();
     let mut workers = Vec::new();
     let mut left = Vec::new();
     for (name, _, pool) in members(fleet, spec)
         .filter(|(name, node, _)| node.seen().is_dormant() && Some(*name) != first.as_ref())
     {
-        match pool.roles == [Role::Etcd] {
-            true => left.push(name),
-            false if is_control(pool) => planes.push(name),
-            false => workers.push(name),
+        match spec.runs(pool) {
+            Some(Runs::OnlyEtcd) => of_etcd.push(name),
+            Some(_) => planes.push(name),
+            None if pool.roles == [Role::Etcd] => left.push(name),
+            None => workers.push(name),
         }
     }
-    for (names, how) in [(planes, "as control planes, one at a time"), (workers, "as workers")] {
+    let with_etcd = match &first {
+        Some(name) => format!("to etcd, one at a time, and then have {name} ask them"),
+        None => "to etcd, and then restart the API servers, one at a time".into(),
+    };
+    for (names, how) in [
+        (of_etcd, &*with_etcd),
+        (planes, "as control planes, one at a time"),
+        (workers, "as workers"),
+    ] {
         plan.steps
             .extend((!names.is_empty()).then(|| format!("join {} {how}", some_of(&names, 6))));
     }
     if !left.is_empty() {
         plan.warnings.push(format!(
-            "etcd runs on the control planes, so these do not join: {}",
+            "this cluster was not made with etcd on Drover's nodes, so these do not join, and an etcd on them gets no snapshot or upgrade: {}",
             some_of(&left, 6)
         ));
     }
 }
 
+/// No component moves onto or off a node that has joined.
+fn changed_roles(fleet: &Fleet, spec: &Cluster) -> Vec<String> {
+    let changed = members(fleet, spec).filter(|(_, node, pool)| {
+        let has_settings = fleet.config(node.record().state.have.config).kubernetes.is_some();
+        has_settings && !node.seen().is_dormant() && fleet.runs(node) != spec.runs(pool)
+    });
+    let refusal = |(name, ..): (&String, _, _)| {
+        format!("{name} has joined with other roles; run `drover node remove {name} --reset` first")
+    };
+    changed.filter(|_| spec.etcd_is_apart()).map(refusal).collect()
+}
+
 fn skew(fleet: &Fleet, spec: &Cluster, version: Release) -> Vec<String> {
     let obstacle = |(name, node, pool): (&String, &Node, _)| {
         let kubelet = Release::parse(&node.record().facts.kubelet_version);
-        if is_control(pool)
+        if spec.runs(pool).is_some()
             && (!node.is_connected() || spec.maintenance.covers(&node.record().identity(name)))
         {
             return Some(format!(
