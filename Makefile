@@ -42,7 +42,7 @@ test-harms:
 test-recovery:
 	tests/install-tools build lab test
 	cargo build --workspace --bins --tests --locked
-	for name in adoption:: disasters::; do cargo test --workspace --locked --test recovery \
+	for name in adoption:: disasters:: etcd_nodes:: external_etcd::; do cargo test --workspace --locked --test recovery \
 		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab --blank"' -- --nocapture $$name || exit; done
 
 # Only the tests run as root and in the machine's network; the build does not.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use drover_proto::v1;
 
@@ -10,6 +11,7 @@ use crate::failure::{Failure, Outcome, say};
 use crate::{client, follow, git, plan_text, spec_files};
 
 const HAS_CHANGES: u8 = 3;
+const TIME_TO_FETCH: Duration = Duration::from_secs(15 * 60);
 
 pub fn proposal(path: &Path, retry: bool, reach: Reach) -> Outcome<v1::Proposal> {
     let files = spec_files::load(path)?
@@ -32,8 +34,21 @@ fn user() -> String {
     ["SUDO_USER", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()
 }
 
+/// Each try waits a little for the nodes that fetch the next version of Kubernetes.
+async fn whole_plan(client: &mut client::Client, proposal: &v1::Proposal) -> Outcome<v1::Plan> {
+    let began = Instant::now();
+    loop {
+        let plan = client.make_plan(proposal.clone()).await?.into_inner();
+        if plan.fetching.is_empty() || began.elapsed() > TIME_TO_FETCH {
+            return Ok(plan);
+        }
+        say(&format!("{} node(s) are fetching the next version, to try it", plan.fetching.len()));
+        tokio::time::sleep(Duration::from_secs(3)).await;
+    }
+}
+
 pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all: bool) -> Outcome {
-    let plan = client::connect(global).await?.make_plan(proposal).await?.into_inner();
+    let plan = whole_plan(&mut client::connect(global).await?, &proposal).await?;
     global.output.print(&plan, || match global.output {
         Output::Markdown => plan_text::markdown(&plan, all),
         Output::Text | Output::Json | Output::Wide => plan_text::render(&plan, all),
@@ -46,7 +61,7 @@ pub async fn plan(global: &Global, proposal: v1::Proposal, exit_code: bool, all:
 
 pub async fn apply(global: &Global, proposal: v1::Proposal, options: &ApplyOptions) -> Outcome {
     let mut client = client::connect(global).await?;
-    let plan = client.make_plan(proposal.clone()).await?.into_inner();
+    let plan = whole_plan(&mut client, &proposal).await?;
     if !proposal.pools.is_empty() && plan.nodes.iter().any(|it| !proposal.pools.contains(&it.pool))
     {
         return Err(Failure::Failed("this coordinator is too old for --pool; upgrade it".into()));

@@ -22,7 +22,7 @@ pub fn path(config: &NodeConfig, release: Release, name: &str) -> PathBuf {
     Path::new(FOLDER).join(source.short()).with_extension(name)
 }
 
-/// Installs nothing. Returns the kubelet, or `None` where that comes in an rpm.
+/// Installs nothing. Returns the kubelet, or `None` where dnf cannot fetch it.
 pub async fn fetch(config: &NodeConfig, release: Release) -> Result<Option<PathBuf>, HostError> {
     let _turn = DOWNLOADING.lock().await;
     if !path(config, release, "kubelet").exists() {
@@ -47,7 +47,12 @@ async fn fetch_one(
     let tools = Tools::of(config)?;
     let files = match own_programs(config) {
         Some(programs) => download_all(&tools, programs).await,
-        None if !program::is_installed("apt-get") => return Ok(None),
+        None if !program::is_installed("apt-get") => {
+            match packages::download_rpm(&tools, release, name, scratch.path()).await? {
+                files if files.is_empty() => return Ok(None),
+                files => Ok(files),
+            }
+        }
         None => packages::download_deb(&tools, release, name, scratch.path()).await,
     };
     let files = files.map_err(|error| tools.masked(error))?;
@@ -62,7 +67,6 @@ async fn fetch_one(
             durable::rename(&found, &target)?;
             Ok(Some(target))
         }
-        None if files.iter().any(|it| it.extension().is_some_and(|end| end == "rpm")) => Ok(None),
         None => Err(HostError::Refused(format!("`host.programs` has no {name}"))),
     }
 }
@@ -81,6 +85,10 @@ async fn unpack(file: &Path, into: &Path, name: &str) -> Result<(), HostError> {
         }
     } else if file.extension().is_some_and(|it| it == "deb") {
         program::work(Command::new("dpkg-deb").arg("--extract").arg(file).arg(into)).await
+    } else if file.extension().is_some_and(|it| it == "rpm") {
+        let script =
+            r#"rpm2archive - <"$1" | tar --extract --gzip --no-same-owner --directory "$2""#;
+        program::work(Command::new("sh").args(["-c", script, "sh"]).arg(file).arg(into)).await
     } else if file.ends_with(name) {
         program::work(Command::new("install").arg(file).arg(into)).await
     } else {

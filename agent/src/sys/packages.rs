@@ -155,10 +155,19 @@ pub async fn hold(tools: &Tools, name: &str) -> Result<(), HostError> {
 }
 
 async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Result<(), HostError> {
-    let full = release.to_string();
+    if missing != ["containerd"] {
+        offer_rpms(tools, release).await?;
+    }
+    let pinned = missing
+        .iter()
+        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}-{release}") });
+    program::lasting_work(dnf(tools).arg("install").args(pinned)).await
+}
+
+async fn offer_rpms(tools: &Tools, release: Release) -> Result<(), HostError> {
     let offered =
-        program::long_output(dnf(tools).args(["list", &format!("kubeadm-{full}")])).await?;
-    if missing != ["containerd"] && !offered.status.success() {
+        program::long_output(dnf(tools).args(["list", &format!("kubeadm-{release}")])).await?;
+    if !offered.status.success() {
         let url = repository(release, "rpm");
         let source = format!(
             "[drover-kubernetes]\nname=Kubernetes\nbaseurl={url}\ngpgcheck=1\n\
@@ -166,10 +175,25 @@ async fn install_rpms(tools: &Tools, release: Release, missing: &[&str]) -> Resu
         );
         durable::write(Path::new(DNF_SOURCE), source.as_bytes(), PUBLIC)?;
     }
-    let pinned = missing
-        .iter()
-        .map(|&name| if name == "containerd" { name.into() } else { format!("{name}-{full}") });
-    program::lasting_work(dnf(tools).arg("install").args(pinned)).await
+    Ok(())
+}
+
+/// Unlike `dnf download`, this checks the signatures. Returns no file if the package is installed already, or if
+/// dnf lacks the option, as early releases of dnf 5 do.
+pub async fn download_rpm(
+    tools: &Tools,
+    release: Release,
+    name: &str,
+    folder: &Path,
+) -> Result<Vec<PathBuf>, HostError> {
+    if !program::stdout(dnf(tools).args(["install", "--help"])).await?.contains("--destdir") {
+        return Ok(Vec::new());
+    }
+    offer_rpms(tools, release).await?;
+    let mut download = dnf(tools);
+    download.args(["install", "--downloadonly", &format!("{name}-{release}"), "--destdir"]);
+    program::work(download.arg(folder)).await.map_err(|error| tools.masked(error))?;
+    Ok(durable::children(folder).filter(|it| it.is_file()).collect())
 }
 
 pub async fn install_package(tools: &Tools, name: &str) -> Result<(), HostError> {

@@ -7,7 +7,9 @@ use drover_proto::durable::{self, FileError};
 use drover_proto::succession::{self, is_by_old_ca};
 use drover_proto::v1::SiteFile;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::authority::{Authority, CLUSTER_CA, Stage, Succession, TOKEN_KEY};
+use drover_spec::kubernetes::authority::{
+    Authority, CLUSTER_CA, ETCD_CA, Stage, Succession, TOKEN_KEY,
+};
 use drover_spec::kubernetes::{Component, Runs};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, IsCa};
 use rcgen::{KeyIdMethod, KeyUsagePurpose, SubjectPublicKeyInfo};
@@ -20,8 +22,6 @@ use crate::sys::kubeadm::{command, site, trust};
 use crate::sys::kubelet::{self, identity, lifetimes};
 use crate::sys::systemd::Systemd;
 
-/// An external etcd has a CA of its own.
-const ETCD_CA: &str = "etcd/ca.crt";
 const FILES: [&str; 4] = [CLUSTER_CA, "front-proxy-ca.crt", TOKEN_KEY, ETCD_CA];
 /// Each has to name the file that is replaced.
 const FLAGS: [(&str, &str); 4] = [
@@ -34,6 +34,7 @@ const FLAGS: [(&str, &str); 4] = [
 pub async fn make(config: &NodeConfig) -> Result<Authority, HostError> {
     let has_etcd = config.runs() == Some(Runs::AllButEtcd)
         || Manifest::read(FOLDER, Component::Etcd)?.is_some();
+    // An external etcd has a CA of its own.
     let names: Vec<_> = FILES.into_iter().filter(|it| has_etcd || *it != ETCD_CA).collect();
     if let Some(why) = obstacle(&names)? {
         return Err(HostError::Refused(format!("{why}, so Drover cannot replace it")));
@@ -48,10 +49,13 @@ pub async fn make(config: &NodeConfig) -> Result<Authority, HostError> {
         let new = first(durable::read(&scratch.path().join(name))?.unwrap_or_default());
         files.insert((*name).to_owned(), Succession { old: first(pki::text(name)?), new });
     }
-    let mut authority = Authority { stage: Stage::Trust, files, bridge: String::new() };
-    let bridge = bridge(&authority.of(CLUSTER_CA), &pki::text("ca.key")?);
-    authority.bridge =
-        first(bridge.ok_or(HostError::Refused("the old CA cannot sign the new one".into()))?);
+    let mut bridges = BTreeMap::new();
+    for (name, pair) in files.iter().filter(|it| [CLUSTER_CA, ETCD_CA].contains(&it.0.as_str())) {
+        let made = bridge(pair, &pki::text(&pki::key_of(name).to_string_lossy())?);
+        let made = made.ok_or(HostError::Refused("the old CA cannot sign the new one".into()))?;
+        bridges.insert(name.clone(), first(made));
+    }
+    let authority = Authority { stage: Stage::Trust, files, bridges };
     let folder = Path::new(NEW_KEYS).join(authority.id());
     durable::create_private_folder(&folder.join("etcd"))?;
     for key in names.into_iter().map(pki::key_of) {
@@ -68,6 +72,14 @@ fn obstacle(names: &[&str]) -> Result<Option<String>, HostError> {
         if pki::inspect(name, |it| Some(it.issuer() != it.subject())) == Some(true) {
             return Ok(Some(format!("{name} comes from another CA")));
         }
+    }
+    let manager = Manifest::read(FOLDER, Component::ControllerManager)?;
+    let is_of_one_signer = |it: &&str| {
+        it.starts_with("--cluster-signing-k") && it.contains("-cert-file")
+            || it.starts_with("--cluster-signing-legacy")
+    };
+    if let Some(flag) = manager.iter().flat_map(Manifest::command).find(is_of_one_signer) {
+        return Ok(Some(format!("its controller manager has a CA of its own in {flag}")));
     }
     let Some(server) = Manifest::read(FOLDER, Component::ApiServer)? else { return Ok(None) };
     let is_elsewhere = |(flag, name): &(&str, &str)| {

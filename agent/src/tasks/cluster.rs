@@ -3,7 +3,7 @@
 use drover_proto::v1::cluster_errand::Task;
 use drover_proto::v1::{ClusterErrand, ErrandResult};
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::Component;
+use drover_spec::kubernetes::{Component, Runs};
 
 use super::envelope::Keys;
 use super::s3::S3;
@@ -35,7 +35,8 @@ pub async fn run(
         Task::Reset(_) => control_plane::reset(systemd, confirmed).await?,
         Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),
         // A cluster whose etcd is elsewhere has no members on its nodes.
-        Task::ListMembers(_) | Task::RemoveMember(_) if Etcd::unless_external()?.is_none() => {}
+        Task::ListMembers(_) | Task::RemoveMember(_)
+            if confirmed.runs() == Some(Runs::All) && Etcd::unless_external()?.is_none() => {}
         Task::ListMembers(_) => result.members = Etcd::local()?.members().await?,
         Task::RemoveMember(url) => Etcd::local()?.remove_member(&url).await?,
         Task::TakeSnapshot(order) => snapshots::take(confirmed, &order, keys()?).await?,

@@ -19,8 +19,8 @@ use crate::sys::kubeadm::command::run_with;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::kit::Kit;
 use crate::sys::kubeadm::manifest::{self, FOLDER};
-use crate::sys::kubeadm::pki::{self, PKI};
-use crate::sys::kubeadm::snapshot_files;
+use crate::sys::kubeadm::pki;
+use crate::sys::kubeadm::{cluster_config, snapshot_files};
 use crate::sys::systemd::Systemd;
 use crate::sys::{facts, membership};
 
@@ -34,15 +34,10 @@ pub async fn open(
     keys: Keys,
 ) -> Result<SnapshotContents, HostError> {
     snapshots::fetch(config, None, name, keys).await?;
-    let kit = kit_of(name)?;
+    let kit = kit_of(name, config)?;
     let endpoint = plane_of(config)?.endpoint.as_deref();
     if let Some(why) = obstacle(&kit, endpoint, &facts::addresses()) {
         return Err(HostError::Refused(why));
-    }
-    if config.authority().is_some_and(|it| is_before(&kit, it)) {
-        return Err(HostError::Refused(format!(
-            "the snapshot {name} is from before the CA was replaced, so no node would trust it; choose a newer one"
-        )));
     }
     Ok(SnapshotContents {
         version: kit.release.map(|it| it.to_string()).unwrap_or_default(),
@@ -51,19 +46,31 @@ pub async fn open(
     })
 }
 
-fn kit_of(name: &str) -> Result<Kit, HostError> {
-    Kit::read(&snapshot_files::kit_path(name)?)?.ok_or_else(|| {
-        HostError::Refused(format!(
-            "the snapshot {name} came without the cluster's keys, so no node would trust it; choose a newer one"
-        ))
-    })
+fn kit_of(name: &str, config: &NodeConfig) -> Result<Kit, HostError> {
+    let kit = Kit::read(&snapshot_files::kit_path(name)?)?;
+    match obstacle_in(kit.as_ref(), config) {
+        Some(why) => Err(HostError::Refused(format!(
+            "no node would trust a cluster from the snapshot {name}, since {why}; choose another"
+        ))),
+        None => Ok(kit.unwrap_or_default()),
+    }
+}
+
+/// What speaks against a rebuild from it on any machine.
+pub fn obstacle_in(kit: Option<&Kit>, config: &NodeConfig) -> Option<&'static str> {
+    let Some(kit) = kit else { return Some("it came without the cluster's keys") };
+    if !kit.has(&pki::path("ca.key")) {
+        return Some("the key of its CA was kept elsewhere");
+    }
+    let is_old = config.authority().is_some_and(|it| is_before(kit, it));
+    is_old.then_some("it is from before the CA was replaced")
 }
 
 fn is_before(kit: &Kit, authority: &Authority) -> bool {
     let bundle = kit.files.iter().find(|it| Path::new(&it.path) == pki::path(CLUSTER_CA));
     let first = bundle.and_then(|it| pki::blocks(&decode(&it.content)?).into_iter().next());
     authority.stage >= Stage::Sign
-        && first == Some(authority.of(CLUSTER_CA).old)
+        && first != Some(authority.of(CLUSTER_CA).new)
         && !kit.has(&Path::new(pki::NEW_KEYS).join(authority.id()).join("ca.key"))
 }
 
@@ -72,9 +79,7 @@ fn obstacle(kit: &Kit, endpoint: Option<&str>, own_addresses: &[String]) -> Opti
     let host = server.rsplit_once(':').map_or(server, |it| it.0).trim_matches(['[', ']']);
     let is_elsewhere =
         host.parse::<std::net::IpAddr>().is_ok() && own_addresses.iter().all(|it| it != host);
-    if !kit.has(&Path::new(PKI).join("ca.key")) {
-        Some("the key of that cluster's CA was kept elsewhere, so Drover cannot make its certificates".into())
-    } else if let Some(other) = endpoint.filter(|it| *it != server) {
+    if let Some(other) = endpoint.filter(|it| *it != server) {
         Some(format!(
             "the snapshot is of a cluster at {server}, and the spec's is at {other}; choose another"
         ))
@@ -95,12 +100,13 @@ pub async fn revive(
     }
     let Revival { founding, snapshot, version } = order;
     let founding = founding.unwrap_or_default();
-    let Kit { mut cluster, kubelet, files, server, .. } = kit_of(&snapshot)?;
+    let Kit { mut cluster, kubelet, files, server, edits, .. } = kit_of(&snapshot, config)?;
     let driver = kubelet["cgroupDriver"].as_str().unwrap_or("systemd");
     let mut init = prepare_first(systemd, config, &founding, driver).await?;
     if cluster.is_null() {
         cluster = cluster_configuration(config, plane_of(config)?, &founding);
     }
+    cluster_config::add_edits(&mut cluster, &edits);
     super::etcd_apart::forget_servers(&mut cluster);
     cluster["kubernetesVersion"] = json!(format!("v{version}"));
     init["apiVersion"] = cluster["apiVersion"].clone();
@@ -135,14 +141,17 @@ mod tests {
 
     #[test]
     fn a_cluster_comes_back_only_where_its_nodes_look_for_it() {
-        let key = SiteFile { path: format!("{PKI}/ca.key"), ..SiteFile::default() };
+        let key = SiteFile { path: format!("{}/ca.key", pki::PKI), ..SiteFile::default() };
         let mut kit =
             Kit { server: "https://[fd00::1]:6443".into(), files: vec![key], ..Kit::default() };
         assert_eq!(obstacle(&kit, Some("[fd00::1]:6443"), &[]), None);
         assert_eq!(obstacle(&kit, None, &["fd00::1".into()]), None);
         assert!(obstacle(&kit, Some("api:6443"), &[]).unwrap().contains("choose another"));
         assert!(obstacle(&kit, None, &["fd00::2".into()]).unwrap().contains("that address"));
+        assert_eq!(obstacle_in(Some(&kit), &NodeConfig::default()), None);
         kit.files.clear();
-        assert!(obstacle(&kit, Some("[fd00::1]:6443"), &[]).unwrap().contains("kept elsewhere"));
+        assert!(
+            obstacle_in(Some(&kit), &NodeConfig::default()).unwrap().contains("kept elsewhere")
+        );
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::envelope::Keys;
 use super::s3::S3;
-use super::snapshots;
+use super::{rebuild, snapshots};
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::etcd::{Etcd, SNAPSHOTS, ctr};
 use crate::sys::kubeadm::kit::Kit;
@@ -17,6 +17,12 @@ use crate::sys::kubeadm::{manifest, snapshot_files};
 use crate::sys::program;
 
 const CONTAINER: &str = "drover-etcd-rehearsal";
+/// In the container's own network, where no name resolves.
+const ADDRESSES: [&str; 3] = [
+    "--listen-peer-urls=http://127.0.0.1:2380",
+    "--listen-client-urls=http://127.0.0.1:2379",
+    "--advertise-client-urls=http://127.0.0.1:2379",
+];
 const PREFIX: &str = "etcd-prefix";
 /// Each with its folder in etcd.
 const KINDS: [(&str, &str); 8] = [
@@ -58,9 +64,12 @@ async fn rehearse(
     if let Some(bucket) = S3::of(config).await?
         && let Some(object) = snapshots::find(&bucket, name).await?
     {
+        snapshot_files::check_room_for_two(object.snapshot.size_bytes)?;
         (file, kit) = (scratch.join("snapshot"), scratch.join("kit"));
         snapshots::download(&bucket, &keys, &object, &file, &kit).await?;
-    } else if !file.exists() {
+    } else if let Ok(about) = file.metadata() {
+        snapshot_files::check_room_for_two(about.len())?;
+    } else {
         return Err(HostError::Refused(format!("it has no snapshot {name}")));
     }
     snapshot_files::verify(None, &file).await?;
@@ -68,7 +77,7 @@ async fn rehearse(
     etcd.run(&["etcdutl", "snapshot", "restore", &file.to_string_lossy(), &data]).await?;
     let mut start = ctr(&["run", "--detach", "--null-io"]);
     start.arg(format!("--mount=type=bind,src={0},dst={0},options=rbind:rw", scratch.display()));
-    program::work(start.args([etcd.0.image(), CONTAINER, "etcd", &data])).await?;
+    program::work(start.args([etcd.0.image(), CONTAINER, "etcd", &data]).args(ADDRESSES)).await?;
     let server = manifest::api_server()?;
     let prefix = server.as_ref().and_then(|it| it.flag(PREFIX));
     let of_spec = config.control_plane().and_then(|it| it.api_server.args.get(PREFIX)?.last());
@@ -78,9 +87,10 @@ async fn rehearse(
         let count = count(&format!("/{}/{folder}", prefix.trim_matches('/'))).await?;
         objects.push(ObjectCount { kind: kind.into(), count });
     }
-    let release = Kit::read(&kit)?.and_then(|it| it.release);
     Ok(SnapshotContents {
-        version: release.map(|it| it.to_string()).unwrap_or_default(),
+        obstacle: rebuild::obstacle_in(Kit::read(&kit)?.as_ref(), config)
+            .unwrap_or_default()
+            .into(),
         is_from_bucket: file.starts_with(scratch),
         objects,
         ..SnapshotContents::default()

@@ -30,10 +30,7 @@ impl Coordinator {
             return Err(Error::Refused(why));
         }
         let open = fleet.cluster_record().authority().filter(|it| it.is_open()).cloned();
-        if open
-            .as_ref()
-            .is_some_and(|it| it.stage == Stage::Reissue && fleet.authority() == Some(it))
-        {
+        if fleet.authority().is_some_and(|it| it.stage == Stage::Reissue) {
             return Err(Error::Refused(
                 "the last rotation has not ended; run `drover certs retire-ca`".into(),
             ));
@@ -211,6 +208,12 @@ fn strangers(fleet: &Fleet, members: &[String]) -> Vec<String> {
 /// Most clients read their token again and again, and their CA only once.
 fn may_know_only_the_old(pod: &Pod, switched: i64) -> bool {
     let volumes = pod.spec.iter().flat_map(|it| it.volumes.iter().flatten());
+    // As kube-vip has. kubeadm's own pods start anew with each stage.
+    let has_the_nodes_files = pod.labels().get("tier").is_none_or(|it| it != "control-plane")
+        && volumes
+            .clone()
+            .filter_map(|it| it.host_path.as_ref())
+            .any(|it| it.path.starts_with("/etc/kubernetes"));
     let mut sources = volumes.filter_map(|it| it.projected.as_ref()?.sources.as_ref()).flatten();
     let statuses =
         pod.status.iter().flat_map(|it| [&it.container_statuses, &it.init_container_statuses]);
@@ -219,7 +222,7 @@ fn may_know_only_the_old(pod: &Pod, switched: i64) -> bool {
         .flatten()
         .filter_map(|it| it.state.as_ref()?.running.as_ref()?.started_at.as_ref());
     pod.metadata.deletion_timestamp.is_none()
-        && sources.any(|it| it.service_account_token.is_some())
+        && (sources.any(|it| it.service_account_token.is_some()) || has_the_nodes_files)
         && starts.any(|it| it.0.as_millisecond() < switched)
 }
 

@@ -121,10 +121,9 @@ fn of_reboot(fleet: &Fleet, names: &[String]) -> Draft {
         gates: pool.rollout.gates.iter().map(ToString::to_string).collect(),
         ..Default::default()
     });
-    if pool.is_control_plane() {
-        let is_plane = |it: &&_| fleet.pool_of(it).is_some_and(|it| it.is_control_plane());
-        let planes = fleet.nodes().values().filter(is_plane).count();
-        plan.warnings.extend(rows::outage_with(planes, &names[0]));
+    if let Some(spec) = fleet.governing_spec() {
+        let members: Vec<_> = fleet.nodes().values().filter_map(|it| fleet.pool_of(it)).collect();
+        plan.warnings.extend(rows::outage_with(spec, &members, pool, &names[0]));
     }
     (plan, evictions)
 }

@@ -308,7 +308,7 @@ fn rebuild(fleet: &Fleet, name: &str) -> Result<Work, Error> {
         }
         (Some(node), None) | (None, Some(node)) => {
             return Err(Error::Refused(format!(
-                "{node} is still in the cluster; take a last snapshot if etcd works, `drover node remove` it, and keep it off"
+                "{node} is still in the cluster; take a last snapshot if etcd works, see that the bucket or a new control plane has it, `drover node remove` {node}, and keep it off"
             )));
         }
         (None, None) => {}

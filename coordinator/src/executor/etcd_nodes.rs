@@ -1,7 +1,6 @@
 //! The effects that keep the API servers and etcd's own nodes together.
 
-use std::collections::BTreeMap;
-
+use drover_engine::operation::Member;
 use drover_proto::v1::cluster_errand::Task;
 use drover_proto::v1::{self, Ping};
 use drover_spec::kubernetes::Runs;
@@ -31,30 +30,45 @@ async fn record(
 
 pub async fn find(coordinator: &Coordinator) -> Result<(), Error> {
     let members = members(coordinator, "").await?;
-    let names: Vec<_> =
-        coordinator.fleet.read().await.nodes_to_ask_for_etcd().into_iter().cloned().collect();
+    let names = coordinator.fleet.read().await.unknown_etcd_nodes();
     let nodes = Api::<Node>::all(coordinator.as_admin().await?.0.client);
     let label = Patch::Merge(json!({"metadata": {"labels": {ETCD_LABEL: ""}}}));
-    let mut earlier = known(coordinator).await.urls;
-    let mut urls = BTreeMap::new();
+    let mut urls = known(coordinator).await.urls;
+    urls.retain(|_, url| members.iter().any(|it| client_url(it) == *url));
     for name in names {
-        let url = match earlier.remove(&name) {
-            Some(url) => url,
-            None => {
-                let member = members.iter().find(|it| it.node.as_ref() == Some(&name));
-                let host = member.and_then(|it| it.peer_url.rsplit_once(':')).ok_or_else(|| {
-                    Error::Invalid(format!(
-                        "{name} has no member in etcd; run `drover node remove {name} --reset`"
-                    ))
-                })?;
-                let labelled = nodes.patch(&name, &PatchParams::default(), &label).await;
-                labelled.map_err(|error| Error::Refused(describe(&error)))?;
-                format!("{}:2379", host.0)
-            }
-        };
-        urls.insert(name, url);
+        let member = members.iter().find(|it| it.node.as_ref() == Some(&name));
+        let member = member.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name} has no member in etcd; run `drover node remove {name} --reset`"
+            ))
+        })?;
+        let labelled = nodes.patch(&name, &PatchParams::default(), &label).await;
+        labelled.map_err(|error| Error::Refused(describe(&error)))?;
+        urls.insert(name, client_url(member));
     }
     record(coordinator, |it| it.urls = urls).await
+}
+
+/// kubeadm's ports.
+fn client_url(member: &Member) -> String {
+    format!("{}2379", member.peer_url.trim_end_matches("2380"))
+}
+
+/// Of an earlier try or an earlier machine. `kubeadm reset` finds no member on a node without an API server.
+pub async fn remove_stale_member(coordinator: &Coordinator, name: &str) -> Result<(), Error> {
+    if has_only_etcd(coordinator, name).await? {
+        for member in members(coordinator, name).await? {
+            if member.node.as_deref() == Some(name) {
+                coordinator.ask_any(name, Task::RemoveMember(member.peer_url)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn has_only_etcd(coordinator: &Coordinator, name: &str) -> Result<bool, Error> {
+    let fleet = coordinator.fleet.read().await;
+    Ok(fleet.runs(fleet.node(name)?) == Some(Runs::OnlyEtcd))
 }
 
 pub async fn point(coordinator: &Coordinator, node: &str) -> Result<(), Error> {
@@ -112,10 +126,9 @@ pub async fn move_out(coordinator: &Coordinator) -> Result<(), Error> {
 
 /// A snapshot is needed most while no API server can be asked, so the node then keeps its last copy.
 pub async fn refresh_site(coordinator: &Coordinator, name: &str) -> Result<(), Error> {
-    let fleet = coordinator.fleet.read().await;
-    let is_apart = fleet.runs(fleet.node(name)?) == Some(Runs::OnlyEtcd);
-    drop(fleet);
-    if is_apart && let Ok((_, answer)) = coordinator.ask_any("", Task::ShareSite(Ping {})).await {
+    if has_only_etcd(coordinator, name).await?
+        && let Ok((_, answer)) = coordinator.ask_any("", Task::ShareSite(Ping {})).await
+    {
         coordinator.ask(name, Task::KeepSite(v1::SiteFiles { files: answer.site })).await?;
     }
     Ok(())

@@ -77,6 +77,7 @@ async fn begin(
     let mut certificate_key = String::new();
     let mut site = Vec::new();
     if is_control_plane {
+        super::etcd_nodes::remove_stale_member(coordinator, node).await?;
         // A restore may have brought an old list back.
         super::etcd_nodes::tell_kubeadm(coordinator).await?;
         certificate_key = hex::encode(pki::random::<32>()?);

@@ -33,9 +33,9 @@ pub async fn verify(coordinator: &Coordinator, name: String) -> Result<String, E
         return Err(Error::Refused(format!("the snapshot {name} from {place} holds no objects")));
     }
     let counts = contents.objects.iter().map(|it| format!("{} {}", it.count, one_line(&it.kind)));
-    let keys = match contents.version.is_empty() {
-        true => "it lacks the cluster's keys, so it serves a restore and no rebuild",
-        false => "it has the cluster's keys",
+    let keys = match one_line(&contents.obstacle) {
+        none if none.is_empty() => "it has the cluster's keys".into(),
+        why => format!("it serves a restore and no rebuild, since {why}"),
     };
     Ok(format!(
         "the snapshot {name} from {place} restores, with {}; {keys}",

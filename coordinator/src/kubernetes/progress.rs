@@ -1,6 +1,7 @@
 //! Looks at how far an object that was applied has come.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::apps::v1::ControllerRevision;
@@ -18,15 +19,20 @@ use super::{code, describe};
 /// The events that are asked for have happened, and come at once.
 const REPLAY_SECONDS: u32 = 5;
 
+/// A node that has just joined, or still lacks its network, is not Ready and starts pods all the same.
+const TIME_FOR_A_POD: Duration = Duration::from_secs(30);
+
 pub struct Awaited {
     pub target: Target,
     /// The version of the API's data in which it was last there.
     seen: String,
+    /// The nodes that hold it up, and since when.
+    held_up: Option<(Vec<String>, Instant)>,
 }
 
 impl Awaited {
     pub fn new(target: Target, seen: String) -> Awaited {
-        Awaited { target, seen }
+        Awaited { target, seen, held_up: None }
     }
 
     /// A DaemonSet is not waited for on the nodes that are `down`.
@@ -36,7 +42,18 @@ impl Awaited {
             Some(kind) if kind.runs_once() => self.look_at_run(kind).await,
             Some(kind) => self.look_at_lasting(client, kind, down).await,
         };
-        outcome.unwrap_or_else(|error| Readiness::Lacks(describe(&error)))
+        let earlier = self.held_up.take();
+        match outcome.unwrap_or_else(|error| Readiness::Lacks(describe(&error))) {
+            Readiness::HeldUpBy(nodes) => {
+                let since = earlier.filter(|it| it.0 == nodes).map_or_else(Instant::now, |it| it.1);
+                self.held_up = Some((nodes.clone(), since));
+                match since.elapsed() > TIME_FOR_A_POD {
+                    true => Readiness::HeldUpBy(nodes),
+                    false => Readiness::Lacks(format!("its pod on {}", nodes.join(", "))),
+                }
+            }
+            verdict => verdict,
+        }
     }
 
     async fn look_at_lasting(

@@ -121,6 +121,8 @@ pub fn beside_down_nodes(
             old += 1;
         }
     }
+    left_out.sort();
+    left_out.dedup();
     // Between an old pod and its successor, a node has none.
     let wanted = usize::try_from(count(daemon_set, "desiredNumberScheduled")).ok()?;
     if left_out.is_empty() || new + old + left_out.len() < wanted {

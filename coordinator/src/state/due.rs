@@ -235,7 +235,7 @@ fn encryption_step(
     }
     let record = fleet.cluster_record();
     let is_new = record.founder.is_none() && matches!(founder(fleet, spec), Ok(Some(_)));
-    let mut planes = members(fleet, spec).filter(|(.., pool)| is_control(pool));
+    let mut planes = members(fleet, spec).filter(|(.., pool)| spec.runs(pool).is_some());
     let all_have_it = planes.all(|(_, node, _)| {
         let has = fleet.config(node.record.state.have.config).secrets.get(KEYRING).copied();
         has == pinned && node.seen.has_joined() && !node.seen.has_drifted()

@@ -1,8 +1,6 @@
 //! etcd on nodes of its own. kubeadm makes no such cluster, so it begins with a member on the first control
 //! plane. That one leaves when etcd's nodes have joined and the API server asks them. No I/O.
 
-use std::collections::BTreeSet;
-
 use drover_engine::operation::{ClusterStep, Work};
 use drover_spec::Cluster;
 use drover_spec::kubernetes::Runs;
@@ -12,6 +10,11 @@ use super::node::Node;
 use super::records::EtcdNodes;
 
 impl EtcdNodes {
+    pub fn forget(&mut self, node: &str) {
+        self.urls.remove(node);
+        self.given.remove(node);
+    }
+
     /// As `--etcd-servers` takes them.
     pub fn servers(&self) -> String {
         Vec::from_iter(self.urls.values().map(String::as_str)).join(",")
@@ -63,14 +66,13 @@ impl Fleet {
         self.control_planes().filter(|(_, node)| self.runs(node) != Some(Runs::AllButEtcd))
     }
 
-    /// One that is only offline stays, or each outage would restart the API servers.
-    pub fn nodes_to_ask_for_etcd(&self) -> BTreeSet<&String> {
+    /// Those that have joined, and whose address the API servers lack. An address goes only with its member.
+    pub fn unknown_etcd_nodes(&self) -> Vec<String> {
         let known = self.cluster_record().etcd_nodes.as_ref();
-        let is_member = |(name, node): &(&String, &Node)| {
-            let is_known = known.is_some_and(|it| it.urls.contains_key(*name));
-            node.seen.has_joined() || (is_known && !node.seen.is_dormant())
+        let is_new = |(name, node): &(&String, &Node)| {
+            node.seen.has_joined() && known.is_none_or(|it| !it.urls.contains_key(*name))
         };
-        self.etcd_nodes().filter(is_member).map(|it| it.0).collect()
+        self.etcd_nodes().filter(is_new).map(|it| it.0.clone()).collect()
     }
 
     /// Why the API servers cannot do without this node's member, if they cannot.
@@ -102,11 +104,10 @@ pub fn step(fleet: &Fleet, spec: &Cluster) -> Option<ClusterStep> {
     if !spec.etcd_is_apart() || !fleet.observed.has_credentials || is_joining() {
         return None;
     }
-    let wanted = Some(fleet.nodes_to_ask_for_etcd()).filter(|it| !it.is_empty())?;
-    let known = fleet.cluster_record().etcd_nodes.as_ref();
-    let Some(known) = known.filter(|it| it.urls.keys().eq(wanted)) else {
+    if !fleet.unknown_etcd_nodes().is_empty() {
         return Some(ClusterStep::FindEtcd);
-    };
+    }
+    let known = fleet.cluster_record().etcd_nodes.as_ref().filter(|it| !it.urls.is_empty())?;
     let mut behind = fleet.working_api_servers();
     behind.retain(|name| known.given.get(name) != Some(&known.servers()));
     let is_free = |name: &&String| {

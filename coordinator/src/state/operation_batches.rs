@@ -32,16 +32,10 @@ impl Fleet {
             (Work::Join(join), None) if join.is_founding() => {
                 batch.lifecycle.get_or_insert_with(record).founder = Some(join.node.clone());
             }
-            (Work::Join(join), Some(Outcome::Done(_)))
-                if self.cluster_record().etcd_nodes.is_some() =>
-            {
-                // An earlier machine of that name may have had another address.
-                if let Some(known) = &mut batch.lifecycle.get_or_insert_with(record).etcd_nodes {
-                    known.urls.remove(&join.node);
-                    known.given.remove(&join.node);
-                }
-            }
+            // An earlier machine of that name may have had another address.
+            (Work::Join(join), Some(Outcome::Done(_))) => self.forget_address(batch, &join.node),
             (Work::Reset(reset), Some(Outcome::Done(_))) => {
+                self.forget_address(batch, &reset.node);
                 self.disown_machine(&reset.node, batch);
                 self.remove(&reset.node, batch);
             }
@@ -81,6 +75,15 @@ impl Fleet {
             _ => {}
         }
         batch.operations.push((operation.id, Some(operation)));
+    }
+
+    fn forget_address(&self, batch: &mut Batch, node: &str) {
+        let record = self.cluster_record();
+        let known = record.etcd_nodes.as_ref();
+        if known.is_some_and(|it| it.urls.contains_key(node) || it.given.contains_key(node)) {
+            let record = batch.lifecycle.get_or_insert_with(|| record.clone());
+            record.etcd_nodes.iter_mut().for_each(|it| it.forget(node));
+        }
     }
 
     /// Builds on what the batch holds for the node already. A node that is gone is left so.

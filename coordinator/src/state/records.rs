@@ -315,7 +315,7 @@ pub struct Unwritten {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rotation {
-    /// What every new revision gets.
+    /// The last stage that was begun.
     pub authority: Authority,
     /// The stage that the cluster's own objects have.
     pub published: Option<Stage>,
@@ -338,6 +338,7 @@ impl ClusterRecord {
     pub fn forget_what_a_restore_undoes(&mut self) {
         self.applied = None;
         self.rotation.iter_mut().for_each(|it| it.published = None);
+        self.etcd_nodes.iter_mut().for_each(|it| it.given.clear());
         self.rewritten = 0;
         self.unwritten = None;
     }

@@ -180,12 +180,13 @@ fn resting(
 ) -> Operation {
     let now = world.fleet.now;
     let until = now + work.procedure().retries().delays.after(earlier);
-    Operation {
+    let next = Operation {
         state: State::Resting { until, api_was_out: world.api_is_out },
         failures: earlier.saturating_add(1),
         last_failure: Some(why),
         ..at_next_step(operation, work, now)
-    }
+    };
+    Operation { granted: next.granted && !next.rests_without_claim(), ..next }
 }
 
 fn at_next_step(operation: &Operation, work: Work, now: Time) -> Operation {

@@ -80,9 +80,14 @@ impl Operation {
         self.work.procedure().can_stop() || (self.is_resting() && !resets_a_member)
     }
 
+    /// It has left nothing half done, and may be failing for want of a reset.
+    pub(super) fn rests_without_claim(&self) -> bool {
+        self.is_resting() && matches!(self.work, Work::Cluster(_))
+    }
+
     /// The claim that it holds or waits for. Jobs give way to both, so that its turn comes.
     pub fn claim(&self) -> Option<Claim> {
-        if !self.is_open() || (self.paused && !self.granted) {
+        if !self.is_open() || (self.paused && !self.granted) || self.rests_without_claim() {
             return None;
         }
         Some(Claim { scope: self.work.procedure().scope()?, holder: self.title().into() })

@@ -117,7 +117,10 @@ impl Pass<'_> {
     pub(super) fn member_that_is_missed(&self, index: usize) -> Option<&str> {
         let health = |index: usize| self.node(index).seen.health();
         let votes = |index: usize| {
-            self.world.pools[self.node(index).pool].runs_etcd && health(index) != Health::Dormant
+            let node = self.node(index);
+            // The roles may say less than the cluster has.
+            (self.world.pools[node.pool].runs_etcd || node.seen.etcd != EtcdPod::Absent)
+                && health(index) != Health::Dormant
         };
         if !votes(index) || !health(index).is_available() {
             return None;

@@ -45,7 +45,7 @@ pub fn services(services: &View, draft: &mut Draft) {
     services.get("kube_api").inspect(|it| api_server(it, draft));
     if let Some(etcd) = services.get("etcd") {
         snapshots(&etcd, draft);
-        etcd.leave("external_urls ca_cert cert key path", "Drover runs etcd on the control planes");
+        etcd.leave("external_urls ca_cert cert key path", "Drover runs an etcd of its own");
         etcd.leave("uid gid", "it is about RKE's own containers");
     }
 }

@@ -9,6 +9,7 @@ use crate::Digest;
 
 /// The file of the one CA that a worker has.
 pub const CLUSTER_CA: &str = "ca.crt";
+pub const ETCD_CA: &str = "etcd/ca.crt";
 pub const TOKEN_KEY: &str = "sa.pub";
 
 /// The cluster works while its nodes are at two neighbouring ones.
@@ -30,9 +31,9 @@ pub struct Authority {
     pub stage: Stage,
     /// By their files in kubeadm's `pki` folder.
     pub files: BTreeMap<String, Succession>,
-    /// The new cluster CA, signed by the old one. With it, a client that knows only the old one accepts the new.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub bridge: String,
+    /// New CAs, each signed by its old one. With that, a client that knows only the old one accepts the new.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bridges: BTreeMap<String, String>,
 }
 
 /// Both are PEM.
@@ -80,6 +81,6 @@ impl Authority {
     pub(crate) fn for_worker(&self) -> Authority {
         let stage = if self.stage == Stage::Sign { Stage::Trust } else { self.stage };
         let files = [(CLUSTER_CA.into(), self.of(CLUSTER_CA))].into();
-        Authority { stage, files, bridge: String::new() }
+        Authority { stage, files, bridges: BTreeMap::new() }
     }
 }

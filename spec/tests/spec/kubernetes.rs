@@ -1,4 +1,4 @@
-use drover_spec::kubernetes::Release;
+use drover_spec::kubernetes::{Release, Runs};
 use drover_spec::{Disruption, diff};
 
 use crate::*;
@@ -70,6 +70,15 @@ fn what_could_not_work_is_an_error() {
         ("version: 1.33", "all three numbers"),
         ("vip: 192.0.2.7, endpoint: 192.0.2.8", "is not the `vip`"),
         ("vip: {address: 192.0.2.7, interface: 'a }'}", "a plain name"),
+        ("vip: {address: 192.0.2.7, bgp: {asn: 1, peers: []}}", "is empty"),
+        (
+            "vip: {address: 192.0.2.7, bgp: {asn: 0, peers: [{address: 192.0.2.1, asn: 1}]}}",
+            "autonomous",
+        ),
+        (
+            "vip: {address: 192.0.2.7, bgp: {asn: 1, peers: [{address: 'fd00::1', asn: 1}]}}",
+            "family",
+        ),
         ("podCIDRs: 10.0.0.0/8, serviceCIDRs: 10.96.0.0/12", "overlap"),
         ("podCIDRs: [10.1.0.0/16, 10.2.0.0/16]", "two ranges of one family"),
         ("etcd: {args: {data-dir: /x}}", "lose its data"),
@@ -113,4 +122,24 @@ fn an_upgrade_goes_forward_by_at_most_one_minor() {
     assert_eq!((obstacle("1.32.3", "1.33.4"), obstacle("1.33.1", "1.33.4")), (None, None));
     assert!(obstacle("1.32.3", "1.34.0").unwrap().contains("go to 1.33 first"));
     assert!(obstacle("1.33.4", "1.33.3").unwrap().contains("cannot go back"));
+}
+
+#[test]
+fn etcd_nodes_come_after_the_api_servers_and_only_in_a_cluster_made_for_them() {
+    let spec = |keys: &str, is_apart| {
+        let pools = "[{name: w}, {name: e, roles: etcd}, {name: c, roles: control-plane}]";
+        let mut cluster =
+            loaded(&format!("{HEADER}kubernetes: {{{keys}}}\npools: {pools}\n")).cluster;
+        cluster.pin_etcd(is_apart);
+        [0, 1, 2].map(|pool| cluster.config(Placement { pool, listed: None }))
+    };
+    let [etcd, plane, _] = spec("", false);
+    assert_eq!((etcd.kubernetes, plane.runs()), (None, Some(Runs::All)));
+    let apart = spec("", true);
+    assert_eq!(
+        apart.each_ref().map(NodeConfig::runs),
+        [Some(Runs::AllButEtcd), Some(Runs::OnlyEtcd), None]
+    );
+    assert_eq!(spec("audit: true, scheduler: {args: [--v=2]}", true)[1], apart[1]);
+    assert_ne!(spec("etcd: {args: [--snapshot-count=9]}", true)[1], apart[1]);
 }

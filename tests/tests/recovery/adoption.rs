@@ -8,6 +8,7 @@ use crate::*;
 
 const COMPONENTS: [&str; 4] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const DROPPED_GATE: &str = "PodDisruptionConditions";
 const KEYS: &str = "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
     providers: [{aescbc: {keys: [{name: site, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]}]}";
 
@@ -15,7 +16,8 @@ fn write(node: &str, path: &str, text: &str) {
     on(node, &format!("mkdir -p $(dirname {path}); cat >{path} <<'END'\n{text}\nEND"));
 }
 
-fn make_by_hand(release: &str) {
+/// `etcd` is that part of kubeadm's ClusterConfiguration.
+pub fn make_by_hand(release: &str, etcd: &str) {
     let mount = |name: &str, host: &str, at: &str| {
         (
             json!({"name": name, "hostPath": {"path": host}}),
@@ -38,12 +40,11 @@ fn make_by_hand(release: &str) {
         write("c1", &format!("/root/patches/{component}1+json.json"), &append.to_string());
     }
     write("c1", "/etc/site/keys.yaml", &format!("# YAML\n{KEYS}"));
-    // The lab has one etcd, so kubeadm is told to keep it.
     let config = format!(
         "{{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, patches: {{directory: /root/patches}}}}
 ---
 {{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v{release}, imageRepository: lab.invalid,
-  controlPlaneEndpoint: '10.77.0.10:6443', dns: {{disabled: true}}, proxy: {{disabled: true}}, etcd: {{local: {{imageTag: 3.5.16-0}}}},
+  controlPlaneEndpoint: '10.77.0.10:6443', dns: {{disabled: true}}, proxy: {{disabled: true}}, etcd: {etcd},
   apiServer: {{extraArgs: [{{name: shutdown-watch-termination-grace-period, value: 1s}}]}}}}
 ---
 {{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs, failSwapOn: false,
@@ -91,7 +92,7 @@ fn in_force() -> BTreeMap<String, Value> {
     all
 }
 
-fn spec(release: &str, section: &Value, host: &Value) -> String {
+pub fn spec(release: &str, section: &Value, host: &Value) -> String {
     let mut section = section.clone();
     section["version"] = release.into();
     section["endpoint"] = "10.77.0.10:6443".into();
@@ -105,7 +106,8 @@ fn spec(release: &str, section: &Value, host: &Value) -> String {
 fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     let [first, next] = blank::releases();
     blank::add_machines(&["c1", "w1"]);
-    make_by_hand(&first);
+    // The lab has one etcd, so kubeadm is told to keep it.
+    make_by_hand(&first, "{local: {imageTag: 3.5.16-0, dataDir: /var/lib/fast}}");
     let mut fleet = Blank::of(&["c1", "w1"]);
     let before = in_force();
     let processes =
@@ -128,10 +130,35 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     section["coreDNS"] = false.into();
     fleet.apply(&spec(&first, &section, &json!({}))).ok();
     assert_eq!(processes(), running);
+    fleet.drover(&["etcd", "snapshot", "early"]).ok();
+    kubectl(&["create", "configmap", "late"]).ok();
+    fleet.drover(&["etcd", "restore", "early", "--yes"]).ok();
+    await_calm(&fleet);
+    kubectl(&["get", "configmap", "late"]).exits(1).says(&["NotFound"]);
+
+    // The next version has no such gate, and the upgrade's own spec takes it out.
+    let mut with_gate = section.clone();
+    with_gate["scheduler"]["args"]["feature-gates"] = format!("{DROPPED_GATE}=true").into();
+    fleet.apply(&spec(&first, &with_gate, &json!({}))).ok();
+    assert!(has_flag("c1", "kube-scheduler", DROPPED_GATE));
 
     ["c1", "w1"].iter().for_each(|node| drop(lab(&["stock", node, &next]).ok()));
     let (_server, programs) = serve_programs("w1", "10.77.0.11", &next);
     let upgraded = spec(&next, &section, &json!({"programs": programs}));
+
+    on(
+        "w1",
+        &format!(
+            "echo KUBELET_EXTRA_ARGS=--feature-gates={DROPPED_GATE}=true >/etc/default/kubelet"
+        ),
+    );
+    // As on a node with CRI-O.
+    let ctr = on("c1", "command -v ctr");
+    on("c1", &format!("mv {ctr} /root"));
+    let plan = fleet.spawn_on(&upgraded, &["plan", "--all"]).wait();
+    plan.exits(1).says(&[DROPPED_GATE, "REFUSED (w1)", "needs containerd's `ctr`"]);
+    on("c1", &format!("mv /root/ctr {ctr}"));
+    on("w1", "echo >/etc/default/kubelet");
 
     // Nothing can tell beforehand that w1's new kubelet will not start.
     let trap = "/etc/systemd/system/kubelet.service.d/trap.conf";

@@ -61,6 +61,11 @@ pub fn the_ca_is_replaced_under_a_service(fleet: &mut Blank) {
     let keys =
         || on("c1", "cd /etc/kubernetes/pki; cat ca.key sa.key front-proxy-ca.key etcd/ca.key");
     let old_keys = keys();
+    on("c1", "cp -r /etc/kubernetes/pki/etcd /root");
+    let etcd_takes_an_old_client = || {
+        let ask = "curl --fail --cacert ca.crt --cert peer.crt --key peer.key https://127.0.0.1:2379/version";
+        try_on("c1", &format!("cd /root/etcd; {ask}")).code == Some(0)
+    };
 
     fleet.drover(&["certs", "retire-ca", "--yes"]).exits(1).says(&["no old CA"]);
     fleet.drover(&["certs", "rotate-ca", "--yes", "--no-wait"]).ok();
@@ -70,6 +75,7 @@ pub fn the_ca_is_replaced_under_a_service(fleet: &mut Blank) {
     await_the_end(fleet);
     await_calm(fleet);
     assert_eq!(old(), ["200"; 3]);
+    assert!(etcd_takes_an_old_client());
     fleet.await_status(&["drover certs retire-ca"]);
 
     let refused = fleet.drover(&["certs", "retire-ca", "--yes"]).exits(1);
@@ -101,6 +107,7 @@ pub fn the_ca_is_replaced_under_a_service(fleet: &mut Blank) {
     await_calm(fleet);
 
     assert_eq!(old(), ["401", "401", "000"]);
+    assert!(!etcd_takes_an_old_client());
     for node in PLANES {
         on(
             node,

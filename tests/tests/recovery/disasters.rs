@@ -62,7 +62,10 @@ fn the_kubelets_certificates_are_renewed_near_their_end(_: &mut Blank) {
              openssl ca -batch -notext -config config -cert /etc/kubernetes/pki/ca.crt -keyfile /etc/kubernetes/pki/ca.key \\
                -startdate $not_before -enddate $not_after -in request -out certificate
              cat certificate key >/var/lib/kubelet/pki/kubelet-client-current.pem
-             cp certificate /var/lib/kubelet/pki/kubelet.crt; cp key /var/lib/kubelet/pki/kubelet.key"
+             cp certificate key /root
+             openssl req -new -key key -out request -subj /CN=c1-ca@1
+             openssl ca -batch -notext -config config -selfsign -keyfile key -startdate $not_before -enddate $not_after -in request -out own
+             cp own /var/lib/kubelet/pki/kubelet.crt; cp key /var/lib/kubelet/pki/kubelet.key"
         ),
     );
     let lasts = |file| {
@@ -73,7 +76,13 @@ fn the_kubelets_certificates_are_renewed_near_their_end(_: &mut Blank) {
         ["kubelet-client-current.pem", "kubelet.crt"].map(lasts) == [true; 2]
     });
     let started = drover_tests::lab::invocation("c1");
+    // One that the site's CA has signed is only named.
+    on(
+        "c1",
+        "cd /var/lib/kubelet/pki; mkdir own; mv kubelet.* own; cp /root/certificate kubelet.crt; cp /root/key kubelet.key",
+    );
     stays("the kubelet restarts no more", 20, || drover_tests::lab::invocation("c1") == started);
+    on("c1", "cd /var/lib/kubelet/pki; cmp kubelet.crt /root/certificate && mv own/* .");
 }
 
 type Stage = (&'static str, fn(&mut Blank));

@@ -5,11 +5,15 @@ use drover_tests::blank;
 use crate::*;
 
 const PLANES: [&str; 2] = ["c1", "c2"];
+const MACHINES: [&str; 5] = ["c1", "c2", "e1", "e2", "e3"];
+const VIP: &str = "10.77.0.100";
 
 fn spec(release: &str) -> String {
-    let section = "vip: {address: 10.77.0.100}\nsecretsEncryption: true\netcd: {args: {snapshot-count: 9000}}";
+    let vip = router::SECTION.replace(router::VIP, VIP);
+    let section =
+        format!("{vip}\nsecretsEncryption: true\netcd: {{args: {{snapshot-count: 9000}}}}");
     let pool = "  - {name: data, roles: [etcd], match: {names: ['e*']}, provision: {ignorePreflightErrors: all}}";
-    Blank::spec(release, "", section)
+    Blank::spec(release, "", &section)
         .replace("[control-plane, etcd]", "[control-plane]")
         .replace("pools:", &format!("pools:\n{pool}"))
 }
@@ -54,6 +58,31 @@ fn assert_members_are(members: &[(&str, u8)]) {
     ["10.77.0.10", "10.77.0.11"].into_iter().for_each(assert_secret_is_readable);
 }
 
+fn all_comes_back_from_a_copied_snapshot(fleet: &mut Blank) {
+    fleet.drover(&["etcd", "snapshot", "last"]).ok();
+    let folder =
+        |node: &str| blank::folder().join(format!("machines/{node}/var/lib/etcd-snapshots"));
+    let files =
+        ["last.db", "last.keys"].map(|it| (it, std::fs::read(folder("e1").join(it)).unwrap()));
+    for node in MACHINES {
+        lab(&["delete", node]).ok();
+        fleet.drover(&["node", "remove", node, "--yes"]).ok();
+    }
+    fleet.machines.clear();
+    blank::add_machines(&MACHINES);
+    std::fs::create_dir(folder("c1")).unwrap();
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder("c1").join(name), bytes).unwrap());
+    fleet.enroll(&MACHINES);
+    fleet.await_status(&["(join c1): waits for the Kubernetes API"]);
+    fleet.drover(&["etcd", "rebuild", "last", "--yes"]).ok();
+    // In the middle of the move.
+    eventually("the first member has left", 600, || try_on("c1", "pidof etcd").code != Some(0));
+    fleet.restart();
+    fleet.await_connected();
+    await_the_end(fleet);
+    await_calm(fleet);
+}
+
 fn a_snapshot_is_restored(fleet: &mut Blank) {
     fleet.drover(&["etcd", "snapshot", "early"]).ok().says(&["on e1, e2, e3"]);
     fleet.drover(&["etcd", "verify"]).ok().says(&["5 Nodes", "it has the cluster's keys"]);
@@ -95,13 +124,7 @@ fn etcd_is_upgraded_with_the_cluster(fleet: &mut Blank) {
     config["etcd"]["local"]["imageTag"] = "3.5.99-0".into();
     let patch = json!({"data": {"ClusterConfiguration": config.to_string()}}).to_string();
     kubectl(&[&["patch"], &settings[..], &["--patch", &patch]].concat()).ok();
-    on(
-        "e1",
-        "sed -i 's/^\\( *\\)- etcd$/&\\n\\1- --quota-backend-bytes=4294967296/' /etc/kubernetes/manifests/etcd.yaml",
-    );
-    let has_edit =
-        || try_on("e1", "grep -qa quota-backend /proc/$(pidof etcd)/cmdline").code == Some(0);
-    eventually("the edit is in force", 120, has_edit);
+    add_flag_by_hand("e1", "etcd", QUOTA);
     await_calm(fleet);
 
     let (_server, programs) = serve_programs("c1", "10.77.0.10", &next);
@@ -122,12 +145,13 @@ fn etcd_is_upgraded_with_the_cluster(fleet: &mut Blank) {
             ),
         );
     }
-    assert!(has_edit());
+    assert!(has_flag("e1", "etcd", QUOTA));
 }
 
 #[test]
 fn etcd_lives_on_nodes_of_its_own() {
-    let mut fleet = Blank::enrolled(&["c1", "c2", "e1", "e2", "e3"]);
+    let mut fleet = Blank::enrolled(&MACHINES);
+    router::start();
     let first = spec(&blank::releases()[0]);
     fleet.spawn_on(&first, &["plan"]).wait().ok().says(&["join e1, e2, e3 to etcd"]);
     apply(&mut fleet, &first);
@@ -137,6 +161,11 @@ fn etcd_lives_on_nodes_of_its_own() {
     let stacked = first.replace("[control-plane]", "[control-plane, etcd]");
     fleet.plan(&stacked).exits(1).says(&["c1 has joined with other roles"]);
 
+    router::an_address_in_the_nodes_network_moves_too(VIP, PLANES);
+    await_calm(&fleet);
+
+    all_comes_back_from_a_copied_snapshot(&mut fleet);
+    assert_members_are(&members);
     a_snapshot_is_restored(&mut fleet);
     assert_members_are(&members);
     a_dead_member_is_replaced(&mut fleet);

@@ -6,6 +6,7 @@ mod adoption;
 mod authority;
 mod disasters;
 mod etcd_nodes;
+mod external_etcd;
 mod rebuild;
 mod router;
 
@@ -14,6 +15,8 @@ use drover_tests::eventually;
 use drover_tests::kube::{self, NAMESPACE, kubectl};
 use drover_tests::lab::{lab, on, try_on};
 use serde_json::{Value, json};
+
+const QUOTA: &str = "--quota-backend-bytes=4294967296";
 
 fn api_answers() -> bool {
     kubectl(&["get", "--raw", "/readyz", "--request-timeout", "1s"]).code == Some(0)
@@ -76,4 +79,19 @@ fn serve_programs(node: &str, address: &str, release: &str) -> (impl Sized + use
         json!({"url": format!("http://{address}:8001/{release}/{name}"), "sha256": sum, "into": "/usr/bin"})
     });
     (server, programs)
+}
+
+fn add_flag_by_hand(node: &str, component: &str, flag: &str) {
+    let edit = format!(r"s/^\( *\)- {component}$/&\n\1- {flag}/");
+    on(
+        node,
+        &format!(
+            "sed '{edit}' /etc/kubernetes/manifests/{component}.yaml >/root/edited; mv /root/edited /etc/kubernetes/manifests/{component}.yaml"
+        ),
+    );
+    eventually("the edit is in force", 120, || has_flag(node, component, flag));
+}
+
+fn has_flag(node: &str, component: &str, flag: &str) -> bool {
+    try_on(node, &format!("grep -qa -e {flag} /proc/$(pidof {component})/cmdline")).code == Some(0)
 }

@@ -72,6 +72,8 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     let spec = spec().replace("secretsEncryption: true", "secretsEncryption: {key: 2}");
     fleet.spawn_on(&spec, &["apply", "--yes", "--no-wait"]).wait().ok();
     await_the_end(fleet);
+    add_flag_by_hand("c1", "etcd", QUOTA);
+    await_calm(fleet);
     // Enough for an upload in parts.
     for number in 0..12 {
         let metadata = json!({"name": format!("ballast-{number}")});
@@ -105,6 +107,9 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     await_calm(fleet);
     assert_eq!(pod(), before);
     ["10.77.0.20", "10.77.0.21", "10.77.0.22"].into_iter().for_each(assert_secret_is_readable);
+    for node in PLANES {
+        assert!(has_flag(node, "etcd", QUOTA), "{node}");
+    }
     kubectl(&["exec", "survivor", "--", "true"]).ok();
     kube::bare_pod("newcomer", json!({}));
 }

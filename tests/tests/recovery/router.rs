@@ -31,7 +31,11 @@ END
 }
 
 fn announcers() -> Vec<String> {
-    let said = on("router", &format!("vtysh --command 'show bgp ipv4 {VIP}/32 json'"));
+    announcers_of(VIP)
+}
+
+fn announcers_of(address: &str) -> Vec<String> {
+    let said = on("router", &format!("vtysh --command 'show bgp ipv4 {address}/32 json'"));
     let said: Value = serde_json::from_str(&said).unwrap();
     let paths = said["paths"].as_array().into_iter().flatten();
     paths.map(|it| it["nexthops"][0]["ip"].as_str().unwrap().to_owned()).collect()
@@ -55,13 +59,33 @@ pub fn the_address_follows_the_api_servers_that_are_ready(fleet: &mut Blank) {
     await_calm(fleet);
 
     let (node, _) = chosen();
-    lab(&["cut", &node]).ok();
+    cut_the_power_of(&node);
+    assert_ne!(chosen().0, node);
+    lab(&["boot", &node]).ok();
+    eventually("it is back", 180, || announcers().len() == 3);
+}
+
+fn cut_the_power_of(node: &str) {
+    // First, or the kernel that outlives the machine would close its sessions.
+    on(node, "ip link set eth0 down");
     let cut = Instant::now();
+    lab(&["cut", node]).ok();
     while !api_answers() {
         assert!(cut.elapsed() < Duration::from_secs(10), "the API is still out of reach");
     }
     eprintln!("the API answered {:.1?} after the cut", cut.elapsed());
-    assert_ne!(chosen().0, node);
-    lab(&["boot", &node]).ok();
-    eventually("it is back", 180, || announcers().len() == 3);
+}
+
+/// The tests' own requests then pass no router.
+pub fn an_address_in_the_nodes_network_moves_too(address: &str, planes: [&str; 2]) {
+    eventually("both announce it", 60, || announcers_of(address).len() == 2);
+    let holders = || {
+        let holds = |node: &&str| on(node, "ip -brief address show scope global").contains(address);
+        Vec::from_iter(planes.into_iter().filter(holds))
+    };
+    let [holder] = holders()[..] else { panic!("{:?} have it", holders()) };
+    cut_the_power_of(holder);
+    eventually("the router drops its route", 7, || announcers_of(address).len() == 1);
+    lab(&["boot", holder]).ok();
+    eventually("it is back", 180, || announcers_of(address).len() == 2);
 }

@@ -1,6 +1,6 @@
 //! Gets the kubelet new certificates, which it takes at its next start.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use drover_proto::durable::{self, FileError, PRIVATE};
@@ -42,6 +42,21 @@ fn mark(lifetime: &Lifetime) -> String {
     format!("{} {}", lifetime.kind, lifetime.ends)
 }
 
+fn own_pair(install: &Install) -> [PathBuf; 2] {
+    ["kubelet.crt", "kubelet.key"].map(|it| identity::certificate_folder(install).join(it))
+}
+
+/// Those that [`renew_what_is_due`] would delete. With only one of them, the kubelet does not start.
+pub async fn files_at_stake(
+    systemd: &Systemd,
+    config: &NodeConfig,
+) -> Result<Vec<PathBuf>, HostError> {
+    let Some((_, install)) = kubelet::find(systemd).await? else { return Ok(Vec::new()) };
+    let all = Lifetimes::read("", &install, &config.kubelet).found;
+    let is_due = due(config, &all).iter().any(|it| it.kind() == Kind::KubeletSelfSigned);
+    Ok(if is_due { own_pair(&install).into() } else { Vec::new() })
+}
+
 pub async fn renew_what_is_due(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
     let Some((_, install)) = kubelet::find(systemd).await? else { return Ok(()) };
     for lifetime in due(config, &Lifetimes::read("", &install, &config.kubelet).found) {
@@ -49,9 +64,7 @@ pub async fn renew_what_is_due(systemd: &Systemd, config: &NodeConfig) -> Result
         durable::write(Path::new(TRIED), tried.as_bytes(), PRIVATE)?;
         if lifetime.kind() == Kind::KubeletSelfSigned {
             // The kubelet makes a pair where it finds neither.
-            for name in ["kubelet.crt", "kubelet.key"] {
-                durable::remove(&identity::certificate_folder(&install).join(name))?;
-            }
+            own_pair(&install).iter().try_for_each(|it| durable::remove(it).map(drop))?;
         } else if let Err(error) = request(&install).await {
             // The status goes on naming it, and this may be a trial of something else.
             log::error!("the kubelet's certificate is not renewed: {}", error_chain(&error));

@@ -58,9 +58,15 @@ impl Part for Certificates {
         if !change.restart || change.candidate.kubernetes.is_none() || !membership::has_joined() {
             return Ok(());
         }
+        let mut at_stake = kubelet::files_at_stake(&self.0, &change.candidate).await?;
+        if stage_of(change).is_some() {
+            at_stake.extend(pki::files_below(PKI).chain(trust::kubeconfigs()));
+            at_stake.push(pki::path(pki::SIGNER));
+        }
+        if !at_stake.is_empty() {
+            BOOT_REVERT.arm(&BEFORE.keep(at_stake)?)?;
+        }
         if let Some(authority) = stage_of(change) {
-            let all = pki::files_below(PKI).chain(trust::kubeconfigs());
-            BOOT_REVERT.arm(&BEFORE.keep(all.chain([pki::path(pki::SIGNER)]))?)?;
             trust::converge(Some(authority))?;
             renew_leaves(authority).await?;
             if authority.stage >= Stage::Reissue {

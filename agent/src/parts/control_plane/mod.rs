@@ -43,6 +43,7 @@ impl Part for ControlPlanePods {
     }
 
     async fn check(&self, check: &mut Check<'_>) -> Result<(), HostError> {
+        check.result.problems.extend(vip::obstacle(check.candidate).await);
         check::check(check.candidate, &mut check.result)
     }
 

@@ -21,7 +21,7 @@ use crate::sys::preview::Preview;
 use crate::sys::systemd::Systemd;
 use crate::sys::{kubelet, membership, next_programs, program, thread};
 
-/// A plan does not wait longer. The download goes on without it.
+/// A check does not wait longer. The download goes on, and the plan is made again.
 const FETCH_PATIENCE: Duration = Duration::from_secs(12);
 /// From this minor version on, kubeadm takes the flag out of its own file during the upgrade.
 const DROPPED_BY_KUBEADM: (u32, &str) = (35, "--pod-infra-container-image=");
@@ -57,7 +57,9 @@ impl NextKubelet {
         [confirmed, candidate]: [&NodeConfig; 2],
         preview: &Preview,
     ) -> Result<Verdict, HostError> {
-        let Some(program) = program else { return Ok(Verdict::NotAsked("it comes in an rpm")) };
+        let Some(program) = program else {
+            return Ok(Verdict::NotAsked("this dnf cannot fetch it without installing it"));
+        };
         let said = match program::stdout(Command::new(&program).arg("--version")).await {
             Err(HostError::Program { source, .. })
                 if source.kind() == ErrorKind::PermissionDenied =>
@@ -126,7 +128,7 @@ impl Part for NextKubelet {
         let fetch =
             tokio::spawn(thread::run(async move { next_programs::fetch(&config, release).await }));
         let Ok(fetched) = tokio::time::timeout(FETCH_PATIENCE, fetch).await else {
-            check.result.notes.push(format!("the kubelet {release} is still being fetched; it is tried by the next plan, or at the node's turn"));
+            check.result.is_fetching = true;
             return Ok(());
         };
         let program = match fetched.map_err(HostError::Task)?? {

@@ -5,12 +5,15 @@ use drover_spec::kubernetes::{Bind, Component, ControlPlane, Tuning};
 use super::edits;
 use super::fresh::Fresh;
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
+use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server, lone_etcd};
 
 /// `None` on a node that is no control plane.
 pub async fn edits() -> Result<Option<ControlPlane>, HostError> {
-    let Some(server) = api_server()? else { return Ok(None) };
-    let fresh = Fresh::write(&server).await?;
+    let fresh = match (api_server()?, lone_etcd()?) {
+        (Some(server), _) => Fresh::write(&server).await?,
+        (None, Some(etcd)) => Fresh::write_beside(&etcd, None).await?,
+        (None, None) => return Ok(None),
+    };
     let of = |component| {
         let live = Manifest::read(FOLDER, component)?.map(|it| it.base());
         let both = fresh.of(component).zip(live);

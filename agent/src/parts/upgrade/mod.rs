@@ -139,6 +139,7 @@ async fn check_versions(
                 check_snapshot(result);
             }
             if let Some(running) = running {
+                result.notes.extend(addons::edited(candidate).await.unwrap_or_default());
                 result.notes.extend(deprecated::requested(running, wanted).await);
             }
             match HandEdits::find(running).await {
@@ -188,6 +189,19 @@ fn check_is_whole(confirmed: &NodeConfig) -> Result<(), HostError> {
     }
 }
 
+/// The next version may refuse a flag that the same change takes away. Its other settings follow in their own trial.
+fn with_next_flags(change: &Transition) -> NodeConfig {
+    let mut config = change.confirmed.clone();
+    let plane = config.kubernetes.as_mut().and_then(|it| it.control_plane.as_mut());
+    if let Some((plane, next)) = plane.zip(change.candidate.control_plane()) {
+        plane.api_server.clone_from(&next.api_server);
+        plane.controller_manager.clone_from(&next.controller_manager);
+        plane.scheduler.clone_from(&next.scheduler);
+        plane.etcd.clone_from(&next.etcd);
+    }
+    config
+}
+
 /// Leaves the new kubelet installed, and the old one running.
 async fn upgrade(
     systemd: &Systemd,
@@ -211,17 +225,18 @@ async fn upgrade(
         old_kubelet::keep(systemd).await?;
     }
     let has_etcd = Manifest::read(FOLDER, Component::Etcd)?.is_some();
-    // The coordinator has had one taken where etcd has nodes of its own.
-    if has_etcd && running.is_some() {
-        let name = format!("before-{release}");
+    if has_etcd {
+        // Where etcd has nodes of its own, the API servers have gone first.
+        let name = format!("before-{}{release}", if running.is_some() { "" } else { "etcd-" });
         // The last try may be weeks ago.
         if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
             snapshot_files::set_aside(&name)?;
         }
-        snapshot_files::take_once(&change.confirmed, &name).await?;
+        snapshot_files::take_once(&change.confirmed, &name, as_spec::edits().await.ok().flatten())
+            .await?;
     }
     kubernetes_programs::upgrade_program(&change.candidate, "kubeadm", release).await?;
-    command::write_patches_to(PATCHES, &change.confirmed, edits)?;
+    command::write_patches_to(PATCHES, &with_next_flags(change), edits)?;
     // `upgrade apply` may be run on each control plane, so none has to know whether it is the first.
     let version = format!("v{release}");
     match running {

@@ -5,7 +5,7 @@ use std::path::Path;
 use drover_proto::durable::{self, PRIVATE};
 use drover_proto::v1::SiteFile;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::{KEYRING, Release};
+use drover_spec::kubernetes::{ControlPlane, KEYRING, Release};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use super::etcd::SNAPSHOTS;
 use super::pki::{self, PKI};
 use super::{cluster_config, manifest, site};
 use crate::sys::error::HostError;
-use crate::sys::secrets;
+use crate::sys::{facts, secrets};
 
 /// It lies beside its snapshot, under the same name.
 pub const EXTENSION: &str = "keys";
@@ -30,10 +30,15 @@ pub struct Kit {
     /// As the coordinator gave it, or empty.
     pub keyring: String,
     pub files: Vec<SiteFile>,
+    /// The flags and mounts that were added by hand.
+    pub edits: ControlPlane,
 }
 
 impl Kit {
-    pub async fn gather(config: &NodeConfig) -> Result<Kit, HostError> {
+    pub async fn gather(
+        config: &NodeConfig,
+        edits: Option<ControlPlane>,
+    ) -> Result<Kit, HostError> {
         let of_api = async {
             let cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
             Ok::<_, HostError>((cluster, cluster_config::read("kubelet-config", "kubelet").await?))
@@ -48,7 +53,8 @@ impl Kit {
             release: manifest::api_server()?.and_then(|it| it.release()).or(config.version()),
             server: manifest::server()?,
             keyring: String::from_utf8_lossy(&keyring.transpose()?.unwrap_or_default()).into(),
-            files: [shared, site::gather(&cluster)?].concat(),
+            files: [site::gather(&cluster)?, shared].concat(),
+            edits: edits.map(for_any_machine).or_else(|| Some(newest()?.edits)).unwrap_or_default(),
             cluster,
             kubelet,
         })
@@ -67,6 +73,18 @@ impl Kit {
     pub fn has(&self, path: &Path) -> bool {
         self.files.iter().any(|it| Path::new(&it.path) == path)
     }
+}
+
+fn for_any_machine(mut edits: ControlPlane) -> ControlPlane {
+    let own = facts::addresses();
+    let ControlPlane { api_server, controller_manager, scheduler, etcd, .. } = &mut edits;
+    // kubeadm mounts nothing more for etcd.
+    etcd.args
+        .retain(|flag, values| flag != "force-new-cluster" && !values.concat().starts_with('/'));
+    for tuning in [api_server, controller_manager, scheduler, etcd] {
+        tuning.args.retain(|_, values| own.iter().all(|it| !values.concat().contains(it)));
+    }
+    edits
 }
 
 fn newest() -> Option<Kit> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::succession::decode;
 use drover_proto::v1::SiteFile;
 use drover_spec::kubernetes::Component;
 use serde_json::{Value, json};
@@ -21,7 +22,10 @@ const OF_API_SERVERS: &str = "/etc/kubernetes/drover/site.json";
 /// No setting is larger, and all must fit into one message.
 const LARGEST: u64 = 256 << 10;
 /// The stems of what kubeadm makes for each node.
-const OF_ONE_NODE: [&str; 9] = [
+const OF_ONE_NODE: [&str; 12] = [
+    "admin",
+    "super-admin",
+    "kubelet",
     "pki/apiserver",
     "pki/apiserver-kubelet-client",
     "pki/apiserver-etcd-client",
@@ -41,19 +45,30 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     let mut patches = Vec::new();
     for component in Component::ALL {
         let Some(manifest) = Manifest::read(FOLDER, component)? else { continue };
-        paths.extend(named_by(&manifest));
+        for file in named_by(&manifest) {
+            let text = read([file.clone()])?.pop().and_then(|it| decode(&it.content));
+            paths.extend(
+                named_in(&text.unwrap_or_default(), &file, &manifest).chain([file.clone()]),
+            );
+        }
         if !cluster["apiServer"]["extraArgs"].to_string().contains(ENCRYPTION) {
             patches.extend(encryption_patches(&manifest.base()).into_iter().flatten());
         }
     }
     paths.sort();
     paths.dedup();
-    let mut all = [read(paths)?, patches].concat();
+    let mut all = [Vec::from_iter(link_to_pki()), read(paths)?, patches].concat();
     let kept = durable::read(Path::new(OF_API_SERVERS))?.unwrap_or_default();
     let mut kept: Vec<SiteFile> = serde_json::from_str(&kept).unwrap_or_default();
     kept.retain(|it| all.iter().all(|own| own.path != it.path));
     all.extend(kept);
     Ok(all)
+}
+
+/// Kubespray keeps the certificates in another folder.
+fn link_to_pki() -> Option<SiteFile> {
+    let folder = Path::new(PKI).canonicalize().ok().filter(|_| Path::new(PKI).is_symlink())?;
+    Some(SiteFile { path: PKI.into(), link: folder.display().to_string(), ..SiteFile::default() })
 }
 
 /// On a node with only etcd, for its snapshots. It has the state of a CA's rotation by itself.
@@ -78,7 +93,17 @@ pub fn read(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<SiteFile>, F
 
 /// A file that the machine has is its own.
 pub fn write(all: &[SiteFile]) -> Result<(), HostError> {
-    for SiteFile { path, content, mode } in all.iter().filter(|it| !Path::new(&it.path).exists()) {
+    for SiteFile { path, content, mode, link } in all {
+        let is_link = !link.is_empty();
+        // Such as the empty folder that `kubeadm reset` leaves.
+        if Path::new(path).exists() && !(is_link && fs::remove_dir(path).is_ok()) {
+            continue;
+        }
+        if is_link {
+            fs::create_dir_all(link).map_err(FileError::on("write", Path::new(link)))?;
+            durable::link(Path::new(path), Path::new(link))?;
+            continue;
+        }
         let content = BASE64_STANDARD.decode(content);
         let content =
             content.map_err(|_| HostError::Refused(format!("the copy of {path} is damaged")))?;
@@ -91,23 +116,38 @@ pub fn write(all: &[SiteFile]) -> Result<(), HostError> {
 fn file(path: &Path, content: &[u8], mode: u32) -> SiteFile {
     let is_public = path.extension().is_some_and(|it| it == "crt");
     let mode = mode & if is_public { 0o744 } else { 0o700 };
-    SiteFile { path: path.display().to_string(), content: BASE64_STANDARD.encode(content), mode }
+    SiteFile {
+        path: path.display().to_string(),
+        content: BASE64_STANDARD.encode(content),
+        mode,
+        link: String::new(),
+    }
 }
 
 fn named_by(manifest: &Manifest) -> impl Iterator<Item = PathBuf> {
     let flags = manifest.command().filter_map(|it| it.split_once('='));
     let settings = flags
         .filter(|(name, _)| !["--audit-log-path", "--log-file", "--log-outputs"].contains(name));
-    let is_made_anyway = |path: &PathBuf| {
-        let is_stem =
-            |stem: &&str| path.with_extension("") == Path::new("/etc/kubernetes").join(stem);
-        path.starts_with(files::FOLDER)
-            || OF_ONE_NODE.iter().any(is_stem)
-            || pki::SHARED.iter().any(|it| *path == Path::new(PKI).join(it))
+    settings.filter_map(|(_, value)| manifest.host_path(value)).filter(|it| !is_made_anyway(it))
+}
+
+/// An admission config names its plug-ins' files, and a kubeconfig its certificates.
+fn named_in(text: &str, file: &Path, manifest: &Manifest) -> impl Iterator<Item = PathBuf> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
+    let path_of = |word: &str| match word.starts_with('/') {
+        true => manifest.host_path(word),
+        false => word.contains('.').then(|| file.with_file_name(word)),
     };
-    settings
-        .filter_map(|(_, value)| manifest.host_path(value))
-        .filter(move |it| !is_made_anyway(it))
+    words.filter_map(path_of).filter(|it| !is_made_anyway(it))
+}
+
+fn is_made_anyway(path: &Path) -> bool {
+    let in_pki = Path::new(PKI).canonicalize().ok().and_then(|it| path.strip_prefix(it).ok());
+    let path = in_pki.map_or(path.into(), pki::path);
+    let is_stem = |stem: &&str| path.with_extension("") == Path::new("/etc/kubernetes").join(stem);
+    path.starts_with(files::FOLDER)
+        || OF_ONE_NODE.iter().any(is_stem)
+        || pki::SHARED.iter().any(|it| path == pki::path(it))
 }
 
 /// An API server without this flag could read no Secret, and would write new ones in the clear.
@@ -136,6 +176,11 @@ mod tests {
              --tls-private-key-file=/etc/kubernetes/pki/apiserver.key, --client-ca-file=/etc/kubernetes/pki/ca.crt, --a=/in/the/image], \
              volumeMounts: [{name: k, mountPath: /etc/kubernetes}, {name: s, mountPath: /site}]}]}}",
         );
-        assert_eq!(Vec::from_iter(named_by(&manifest.unwrap())), [Path::new("/srv/oidc.crt")]);
+        let manifest = manifest.unwrap();
+        assert_eq!(Vec::from_iter(named_by(&manifest)), [Path::new("/srv/oidc.crt")]);
+        let text =
+            "path: limits.yaml\nfiles: ['/site/hook', /etc/kubernetes/admin.conf, /elsewhere]";
+        let named = Vec::from_iter(named_in(text, Path::new("/srv/admission"), &manifest));
+        assert_eq!(named, ["/srv/limits.yaml", "/srv/hook"].map(PathBuf::from));
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, FileError};
 use drover_proto::v1::Snapshot;
 use drover_spec::NodeConfig;
+use drover_spec::kubernetes::ControlPlane;
 use drover_spec::names::check_object_name;
 use drover_spec::quantity::format_bytes;
 use nix::sys::statvfs::statvfs;
@@ -91,13 +92,18 @@ pub fn partial() -> PathBuf {
     Path::new(SNAPSHOTS).join("partial")
 }
 
-pub async fn take_once(config: &NodeConfig, name: &str) -> Result<(), HostError> {
+/// `edits` are what was added to the manifests by hand, if that is known.
+pub async fn take_once(
+    config: &NodeConfig,
+    name: &str,
+    edits: Option<ControlPlane>,
+) -> Result<(), HostError> {
     let etcd = Etcd::local()?;
     let take = async {
         check_can_take(&etcd)?;
         etcd.save_snapshot(&partial()).await?;
         // Afterwards, since keys are only ever added.
-        Kit::gather(config).await?.write(&kit_path(name)?)
+        Kit::gather(config, edits).await?.write(&kit_path(name)?)
     };
     obtain(Some(&etcd), name, take).await
 }
@@ -116,14 +122,24 @@ pub fn check_can_take(etcd: &Etcd) -> Result<(), HostError> {
     let database = etcd.data_folder()?.join("member/snap/db");
     // Without one, etcd's own tool says what is wrong.
     let Ok(database) = fs::metadata(database) else { return Ok(()) };
-    let place = Path::new(SNAPSHOTS).ancestors().find(|it| it.exists()).unwrap_or("/".as_ref());
-    let (Ok(about), Ok(stats)) = (fs::metadata(place), statvfs(place)) else { return Ok(()) };
-    let free = stats.blocks_available().saturating_mul(stats.fragment_size());
     // On etcd's own disk, a second copy must fit as well: the encrypted one, or kubeadm's.
-    let needed = match about.dev() == database.dev() {
-        true => database.len().saturating_mul(2).saturating_add(LEFT_FOR_ETCD),
-        false => database.len(),
-    };
+    match fs::metadata(place()).is_ok_and(|it| it.dev() == database.dev()) {
+        true => check_room_for_two(database.len()),
+        false => check_room(database.len()),
+    }
+}
+
+fn place() -> &'static Path {
+    Path::new(SNAPSHOTS).ancestors().find(|it| it.exists()).unwrap_or("/".as_ref())
+}
+
+pub fn check_room_for_two(size: u64) -> Result<(), HostError> {
+    check_room(size.saturating_mul(2).saturating_add(LEFT_FOR_ETCD))
+}
+
+fn check_room(needed: u64) -> Result<(), HostError> {
+    let Ok(stats) = statvfs(place()) else { return Ok(()) };
+    let free = stats.blocks_available().saturating_mul(stats.fragment_size());
     if free < needed {
         let [needed, free] = [needed, free].map(format_bytes);
         return Err(HostError::Refused(format!(

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, PRIVATE, PUBLIC};
 use drover_proto::succession::{decode, encode, is_by_old_ca};
-use drover_spec::kubernetes::authority::{Authority, CLUSTER_CA, Stage, Succession};
+use drover_spec::kubernetes::authority::{Authority, CLUSTER_CA, ETCD_CA, Stage, Succession};
 use serde_json::Value;
 
 use super::cluster_ids;
 use super::pki::{self, NEW_KEYS, SIGNER};
 use crate::sys::error::HostError;
 
-/// Pods and kubelets check these, and may know only the old CA.
-const BRIDGED: [&str; 2] = ["apiserver.crt", "apiserver-kubelet-client.crt"];
+/// Pods, kubelets and etcd's other clients check these, and may know only the old CA.
+const BRIDGED: [&str; 3] = ["apiserver.crt", "apiserver-kubelet-client.crt", "etcd/server.crt"];
 
 /// A file with what it should hold, or with nothing if it is to go.
 pub struct Write {
@@ -99,16 +99,17 @@ pub fn converge(authority: Option<&Authority>) -> Result<(), HostError> {
 
 /// The file `name` as it should be, given that it starts with this certificate.
 pub fn chain(authority: &Authority, name: &str, present: &str) -> String {
-    let pair = authority.of(CLUSTER_CA);
+    let ca = if name.starts_with("etcd/") { ETCD_CA } else { CLUSTER_CA };
+    let (pair, bridge) = (authority.of(ca), authority.bridges.get(ca));
     let issuer =
         |pem: &str| drover_proto::succession::inspect(pem, |it| Some(it.issuer().to_string()));
     let is_by_new = issuer(present) == issuer(&pair.new) && !is_by_old_ca(present, &pair);
-    if !BRIDGED.contains(&name) || !is_by_new || authority.bridge.is_empty() {
+    let Some(bridge) = bridge.filter(|_| BRIDGED.contains(&name) && is_by_new) else {
         return present.into();
-    }
+    };
     let mut blocks = pki::blocks(present);
-    blocks.retain(|it| *it != authority.bridge);
-    blocks.extend(authority.is_open().then(|| authority.bridge.clone()));
+    blocks.retain(|it| it != bridge);
+    blocks.extend(authority.is_open().then(|| bridge.clone()));
     blocks.concat()
 }
 
@@ -121,10 +122,9 @@ fn bundle(
     if !blocks.contains(old) && !blocks.contains(new) {
         return blocks;
     }
-    for needed in [old, new] {
-        if !blocks.contains(needed) {
-            blocks.push(needed.clone());
-        }
+    // A coordinator from an older backup must not bring a retired CA back.
+    if !blocks.contains(new) {
+        blocks.push(new.clone());
     }
     if stage >= Stage::Sign && blocks.first() == Some(old) {
         blocks.retain(|it| it != new);
@@ -146,7 +146,7 @@ mod tests {
         };
         let stages = [Stage::Trust, Stage::Sign, Stage::Reissue, Stage::Retired];
         assert_eq!(stages.map(|it| after("os", it)), ["osn", "nos", "nos", "ns"]);
-        assert_eq!(stages.map(|it| after("n", it)), ["no", "no", "no", "n"]);
+        assert_eq!(stages.map(|it| after("n", it)), ["n"; 4]);
         assert_eq!(stages.map(|it| after("s", it)), ["s"; 4]);
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use drover_proto::succession;
 use drover_proto::v1::Lifetime;
 use drover_proto::v1::lifetime::Kind;
 use drover_spec::KubeletSettings;
@@ -11,6 +12,7 @@ use x509_parser::pem::Pem;
 use super::identity;
 use super::install::Install;
 use crate::sys::program::build_of;
+use crate::sys::reading::value;
 
 const AUTHORITIES: [&str; 3] = ["ca.crt", "front-proxy-ca.crt", "etcd/ca.crt"];
 
@@ -53,14 +55,22 @@ impl Lifetimes {
 pub fn serving(install: &Install, settings: &KubeletSettings) -> Option<(Kind, PathBuf)> {
     let fields = install.effective(&install.foreign_files().ok()?, settings);
     let folder = identity::certificate_folder(install);
+    let usual = folder.join("kubelet.crt");
     let given = fields.get("tlsCertFile").and_then(|it| it.as_str()).filter(|it| !it.is_empty());
     Some(match given {
         _ if fields.get("serverTLSBootstrap").is_some_and(|it| *it == true) => {
             (Kind::KubeletRequested, folder.join("kubelet-server-current.pem"))
         }
         Some(file) => (Kind::KubeletGiven, file.into()),
-        None => (Kind::KubeletSelfSigned, folder.join("kubelet.crt")),
+        None if is_by_another(&usual) => (Kind::KubeletGiven, usual),
+        None => (Kind::KubeletSelfSigned, usual),
     })
+}
+
+/// The kubelet names the CA that it makes up `HOST-ca@TIME`.
+fn is_by_another(file: &Path) -> bool {
+    let issuer = succession::inspect(&value(file), |it| Some(it.issuer().to_string()));
+    issuer.is_some_and(|it| !it.contains("-ca@"))
 }
 
 fn in_pem(kind: Kind, text: &[u8]) -> impl Iterator<Item = Lifetime> {

@@ -205,7 +205,11 @@ impl Coordinator {
         let fleet = self.fleet.lock().await;
         let secrets = scope::secret_versions(&fleet, caller);
         let renewal = fleet.cluster_record().renewal;
-        let authority = fleet.cluster_record().authority().cloned();
+        // A stage that was rolled back returns only with its own command.
+        let authority = match fleet.section() {
+            Some(_) => fleet.authority().cloned(),
+            None => fleet.cluster_record().authority().cloned(),
+        };
         let etcd_is_apart = fleet.etcd_is_apart();
         let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
         let only = scope::pools(&fleet, caller, proposal)?;

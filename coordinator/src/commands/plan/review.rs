@@ -1,5 +1,6 @@
 //! What a plan says about the cluster as a whole.
 
+use drover_engine::planner::EtcdPod;
 use drover_proto::text::some_of;
 use drover_proto::v1;
 use drover_spec::kubernetes::{Addon, Kubernetes, Release, Runs};
@@ -31,13 +32,22 @@ pub fn review(fleet: &Fleet, spec: &Cluster, upgrades: bool, plan: &mut v1::Plan
         {
             plan.refusals.extend(skew(fleet, spec, version));
             plan.refusals.extend(fleet.unmanaged_obstacle("the upgrade", is_managed));
+            let place = match section.etcd_is_apart {
+                true => "node of etcd",
+                false => "control plane that runs etcd",
+            };
             let step = format!(
-                "upgrade to {version}, after a snapshot on each node that runs etcd; a failure pauses it"
+                "upgrade to {version}, after a snapshot on each {place}; a failure pauses it"
             );
             plan.steps.extend(upgrades.then_some(step));
         }
         if section.encryption_key != old.and_then(|it| it.encryption_key) {
             plan.refusals.extend(fleet.obstacle_to_encryption(is_managed));
+        }
+        if section.snapshots.is_some() && has_no_etcd_of_its_own(fleet, spec) {
+            plan.warnings.push(
+                "no control plane runs kubeadm's etcd, so the scheduled snapshots will fail; back that etcd up yourself".into(),
+            );
         }
         plan.steps.extend(changes(old.unwrap_or(&Kubernetes::default()), section));
     } else if old.is_some() {
@@ -55,6 +65,12 @@ pub fn review(fleet: &Fleet, spec: &Cluster, upgrades: bool, plan: &mut v1::Plan
     let gone = had.iter().filter(|old| spec.api_services.iter().all(|it| it.name != old.name));
     plan.steps
         .extend(gone.map(|it| format!("remove the APIService {}, if Drover made it", it.name)));
+}
+
+fn has_no_etcd_of_its_own(fleet: &Fleet, spec: &Cluster) -> bool {
+    members(fleet, spec).any(|(_, node, pool)| is_control(pool) && node.seen().has_joined())
+        && fleet.cluster().is_some()
+        && fleet.nodes().values().all(|it| it.seen().etcd == EtcdPod::Absent)
 }
 
 fn joining(fleet: &Fleet, spec: &Cluster, section: &Kubernetes, plan: &mut v1::Plan) {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use drover_engine::impact::Impact;
 use drover_engine::planner::Assessment;
 use drover_proto::v1;
-use drover_spec::{Disruption, DrainPolicy, Gate, Pool, ProofSteps, Rule, TaintEffect};
+use drover_spec::{
+    Cluster, Disruption, DrainPolicy, Gate, Pool, ProofSteps, Role, Rule, TaintEffect,
+};
 
 use super::aims::Aim;
 use super::intent::Intent;
@@ -187,13 +189,10 @@ pub fn pool_plan(
     plan
 }
 
-pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Option<String> {
-    let is_control = |pool: usize| pools.get(pool).is_some_and(Pool::is_control_plane);
-    let is_member = |aim: &&Aim| {
-        aim.at.is_some_and(|at| is_control(at.pool))
-            && !fleet.nodes()[&aim.name].seen().is_dormant()
-    };
-    let members = aims.iter().filter(is_member).count();
+pub fn outage(fleet: &Fleet, spec: &Cluster, aims: &[Aim], rows: &[Row]) -> Option<String> {
+    let is_control = |pool: usize| spec.pools.get(pool).is_some_and(Pool::is_control_plane);
+    let joined = aims.iter().filter(|aim| !fleet.nodes()[&aim.name].seen().is_dormant());
+    let members: Vec<_> = joined.filter_map(|aim| spec.pools.get(aim.at?.pool)).collect();
     let stops = |row: &&Row| {
         let rules = &row.impact.rules;
         is_control(row.pool)
@@ -204,12 +203,25 @@ pub fn outage(fleet: &Fleet, pools: &[Pool], aims: &[Aim], rows: &[Row]) -> Opti
                 || rules.contains(&Rule::Upgrade)
                 || rules.contains(&Rule::FolderMoved))
     };
-    outage_with(members, &rows.iter().find(stops)?.node.name)
+    let mut stopped = rows.iter().filter(stops);
+    stopped.find_map(|row| outage_with(spec, &members, spec.pools.get(row.pool)?, &row.node.name))
 }
 
-/// With fewer than three control planes, etcd has no member to spare.
-pub fn outage_with(members: usize, node: &str) -> Option<String> {
-    (members < 3).then(|| format!(
-        "with {members} control plane(s) there is none to spare, so the Kubernetes API can be away while {node} changes; running pods go on"
+/// `members` has each node's pool. With fewer than three members, etcd has none to spare.
+pub fn outage_with(spec: &Cluster, members: &[&Pool], pool: &Pool, node: &str) -> Option<String> {
+    let count = |has: &dyn Fn(&Pool) -> bool| {
+        has(pool).then(|| members.iter().filter(|it| has(it)).count())
+    };
+    let too_few = |role, least| count(&|it| it.roles.contains(&role)).filter(|it| *it < least);
+    let (number, kind) = match spec.etcd_is_apart() {
+        true => (too_few(Role::Etcd, 3).map(|it| (it, "etcd node(s)"))).or(too_few(
+            Role::ControlPlane,
+            2,
+        )
+        .map(|it| (it, "control plane(s)")))?,
+        false => (count(&Pool::is_control_plane).filter(|it| *it < 3)?, "control plane(s)"),
+    };
+    Some(format!(
+        "with {number} {kind} there is none to spare, so the Kubernetes API can be away while {node} changes; running pods go on"
     ))
 }

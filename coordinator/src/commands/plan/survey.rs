@@ -91,7 +91,16 @@ pub(super) fn take(
     }
     plan.refusals.extend(chosen_twice(fleet, &aims));
     plan.refusals.extend(left_in_mid_trial(fleet, &aims));
-    plan.warnings.extend(outage(fleet, pools, &aims, &rows));
+    plan.warnings.extend(spec.as_ref().and_then(|it| outage(fleet, it, &aims, &rows)));
+    let is_fetching = |it: &Answer| it.borrow().as_ref().is_some_and(|it| it.is_fetching);
+    plan.fetching = answers.iter().filter(|it| is_fetching(it.1)).map(|it| it.0.clone()).collect();
+    plan.fetching.sort();
+    plan.refusals.extend((!plan.fetching.is_empty()).then(|| {
+        let names = drover_proto::text::some_of(&plan.fetching, 3);
+        format!(
+            "the next version is not tried yet on {names}, which is still fetching it; plan again"
+        )
+    }));
     let adopted: HashSet<_> =
         aims.iter().filter(|aim| aim.adopted).map(|aim| aim.name.clone()).collect();
     plan.has_changes = other_disks || has_changes(fleet, intent, &rows, &adopted);

@@ -27,18 +27,7 @@ impl Reader<'_> {
         vip.interface = self.optional(&record, "interface", |it| super::parse_path(it, "._-"));
         let id = self.optional(&record, "routerId", |it| parse_int(it, 1, 255));
         vip.router_id = id.and_then(|it| it.try_into().ok()).unwrap_or(vip.router_id);
-        if let Some(bgp) = record.get("bgp") {
-            vip.bgp = self.bgp(bgp, address);
-            for key in ["interface", "routerId"] {
-                if let Some(node) = record.get(key) {
-                    self.error(
-                        node.span,
-                        format!("`{key}` has no meaning with `bgp`"),
-                        "remove it",
-                    );
-                }
-            }
-        }
+        vip.bgp = record.get("bgp").and_then(|it| self.bgp(it, address));
         Some(vip)
     }
 

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use drover_proto::durable;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::{Bgp, Peer};
+use drover_spec::kubernetes::{Bgp, Peer, Vip};
 use tokio::process::Command;
 
 use super::service::{PORT, Service};
+use super::vrrp;
 use crate::sys::error::HostError;
 use crate::sys::tools::Tools;
 use crate::sys::{packages, program, secrets};
@@ -31,24 +32,53 @@ struct Session<'a> {
     password: Option<String>,
 }
 
-pub async fn prepare(node: &NodeConfig, address: IpAddr, bgp: &Bgp) -> Result<Service, HostError> {
+pub async fn prepare(node: &NodeConfig, vip: &Vip, bgp: &Bgp) -> Result<Service, HostError> {
+    let address = vip.address;
     let mut sessions = Vec::new();
-    for peer in &bgp.peers {
-        let Some(source) = source_towards(peer.address) else { continue };
-        if peer.nodes.is_empty() || peer.nodes.iter().any(|it| it.contains(&source)) {
-            let password = peer.password.as_ref().map(|it| password(node, it)).transpose()?;
-            sessions.push(Session { peer, source, password });
-        }
+    for (peer, source) in own_peers(bgp) {
+        let password = peer.password.as_ref().map(|it| password(node, it)).transpose()?;
+        sessions.push(Session { peer, source, password });
     }
     let config = config(address, bgp, &sessions).ok_or(HostError::Refused(
         "it has a route to none of the `peers` that are meant for it; see their `nodes`".into(),
     ))?;
     install(node).await?;
     durable::write(Path::new(SCRIPT), include_bytes!("announce.sh"), 0o700)?;
-    let commands = format!(
-        "ExecStart=/bin/sh {SCRIPT} {CONFIG} {SOCKET} {PORT} {address}\nExecStopPost=-ip address flush dev lo to {address}\n"
-    );
-    Ok(Service { config, commands })
+    let mut files = vec![(CONFIG, config)];
+    let mut start = format!("/bin/sh {SCRIPT} {CONFIG} {SOCKET} {PORT} {address}");
+    // The machines of that network ask no router, and would keep a dead node's hardware address.
+    if let Ok(interface) = vrrp::interface(vip).await {
+        files.extend(vrrp::prepare(node, vip).await?.files);
+        start += &format!(" {interface} {}", vrrp::command());
+    }
+    let commands =
+        format!("ExecStart={start}\nExecStopPost=-ip address flush dev lo to {address}\n");
+    Ok(Service { files, commands })
+}
+
+/// Each with this node's address towards it.
+fn own_peers(bgp: &Bgp) -> impl Iterator<Item = (&Peer, IpAddr)> {
+    let reached = bgp.peers.iter().filter_map(|it| Some((it, source_towards(it.address)?)));
+    reached
+        .filter(|(peer, own)| peer.nodes.is_empty() || peer.nodes.iter().any(|it| it.contains(own)))
+}
+
+/// A router takes one session from an address, and may drop the older one for it.
+pub async fn rival(bgp: &Bgp) -> Option<String> {
+    let own = durable::read(Path::new(CONFIG)).ok()?.unwrap_or_default();
+    for (Peer { address, .. }, _) in own_peers(bgp) {
+        let filter = format!("dst [{address}] and ( sport = :{BGP_PORT} or dport = :{BGP_PORT} )");
+        let mut sockets = Command::new("ss");
+        sockets.args(["--no-header", "--tcp", "--numeric", "state", "established", &filter]);
+        if !own.contains(&format!("neighbor {address} "))
+            && !program::stdout(&mut sockets).await.ok()?.trim().is_empty()
+        {
+            return Some(format!(
+                "another program has a BGP session with {address}, which Drover's would end; peer with another address of that router"
+            ));
+        }
+    }
+    None
 }
 
 async fn install(node: &NodeConfig) -> Result<(), HostError> {

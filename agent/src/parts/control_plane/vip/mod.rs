@@ -49,6 +49,10 @@ pub fn differs(config: &NodeConfig) -> bool {
     })
 }
 
+pub async fn obstacle(config: &NodeConfig) -> Option<String> {
+    bgp::rival(vip_of(config)?.bgp.as_ref()?).await
+}
+
 /// A config without a control plane leaves it as it is.
 pub async fn ensure(systemd: &Systemd, node: &NodeConfig) -> Result<(), HostError> {
     if node.control_plane().is_none() || !differs(node) {
@@ -57,8 +61,8 @@ pub async fn ensure(systemd: &Systemd, node: &NodeConfig) -> Result<(), HostErro
     let Some(vip) = vip_of(node) else { return remove(systemd).await };
     // Either way, that is what asks the API server.
     packages::install_tool(node, "curl").await?;
-    let Service { config, commands } = match &vip.bgp {
-        Some(bgp) => bgp::prepare(node, vip.address, bgp).await?,
+    let Service { files, commands } = match &vip.bgp {
+        Some(bgp) => bgp::prepare(node, vip, bgp).await?,
         None => vrrp::prepare(node, vip).await?,
     };
     let unit = format!(
@@ -72,7 +76,9 @@ pub async fn ensure(systemd: &Systemd, node: &NodeConfig) -> Result<(), HostErro
         systemd.run(Action::Stop, UNIT).await?;
     }
     remove_files(&CONFIGS)?;
-    durable::write(file_for(vip), (heading(node, vip) + &config).as_bytes(), PRIVATE)?;
+    for (path, text) in files {
+        durable::write(Path::new(path), (heading(node, vip) + &text).as_bytes(), PRIVATE)?;
+    }
     durable::write(Path::new(UNIT_FILE), unit.as_bytes(), PUBLIC)?;
     systemd.reload().await?;
     systemd.run(Action::Restart, UNIT).await?;

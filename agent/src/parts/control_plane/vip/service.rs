@@ -4,8 +4,8 @@
 pub const PORT: &str = "6443";
 
 pub struct Service {
-    /// The text of the daemon's file.
-    pub config: String,
+    /// Each daemon's, with its text.
+    pub files: Vec<(&'static str, String)>,
     /// The unit's `Exec` lines.
     pub commands: String,
 }

@@ -25,13 +25,17 @@ pub async fn prepare(node: &NodeConfig, vip: &Vip) -> Result<Service, HostError>
          vrrp_instance drover {{\n  state BACKUP\n  interface {interface}\n  virtual_router_id {router_id}\n  priority 100\n  \
          advert_int 1\n  virtual_ipaddress {{\n    {address}\n  }}\n  track_script {{\n    api\n  }}\n}}\n"
     );
-    let commands = format!(
-        "ExecStart=keepalived --dont-fork --vrrp --use-file {CONFIG} --pid /run/drover-vip/main.pid --vrrp_pid /run/drover-vip/vrrp.pid\n"
-    );
-    Ok(Service { config, commands })
+    Ok(Service { files: vec![(CONFIG, config)], commands: format!("ExecStart={}\n", command()) })
 }
 
-async fn interface(vip: &Vip) -> Result<String, HostError> {
+pub fn command() -> String {
+    format!(
+        "keepalived --dont-fork --vrrp --use-file {CONFIG} --pid /run/drover-vip/main.pid --vrrp_pid /run/drover-vip/vrrp.pid"
+    )
+}
+
+/// Fails if the address is in none of the node's networks.
+pub async fn interface(vip: &Vip) -> Result<String, HostError> {
     if let Some(name) = &vip.interface {
         let exists = Path::new("/sys/class/net").join(name).exists();
         return exists
