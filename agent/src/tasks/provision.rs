@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{containerd_check, control_plane, sandbox};
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::command;
+use crate::sys::kubeadm::{command, site};
 use crate::sys::kubernetes_programs;
 use crate::sys::membership::{
     AS_WORKER, CREDENTIALS, HAS_JOINED, begin, end, has_joined, is_under_way,
@@ -122,6 +122,7 @@ async fn join_as_worker(systemd: &Systemd, join: &Join) -> Result<(), HostError>
         )));
     }
     begin(AS_WORKER)?;
+    site::write(site::link_to(join.certificate_folder.as_ref()).as_slice())?;
     let arguments = ["join", "--discovery-file", DISCOVERY, &format!("--node-name={}", join.node)];
     command::run(&arguments, &join.ignore_preflight_errors).await
 }

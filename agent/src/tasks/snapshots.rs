@@ -65,7 +65,7 @@ fn scratch() -> Result<TempPath, FileError> {
 }
 
 pub async fn take(config: &NodeConfig, order: &TakeSnapshot, keys: Keys) -> Result<(), HostError> {
-    take_once(config, &order.name, as_spec::edits().await.ok().flatten()).await?;
+    take_once(config, &order.name, as_spec::for_snapshot().await).await?;
     let here = local();
     for name in surplus(here.clone(), order.keep) {
         snapshot_files::remove(&name)?;

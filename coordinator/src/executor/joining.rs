@@ -84,7 +84,7 @@ async fn begin(
         let share = cluster_errand::Task::ShareCertificates(certificate_key.clone());
         site = coordinator.ask_any(node, share).await?.1.site;
     }
-    let ClusterInfo { server, ca, image_repository, .. } =
+    let ClusterInfo { server, ca, image_repository, certificate_folder, .. } =
         kubernetes.cluster_info().await.map_err(Error::Refused)?;
     let join = v1::Join {
         server,
@@ -95,6 +95,7 @@ async fn begin(
         certificate_key,
         site,
         image_repository,
+        certificate_folder,
         runs_workloads: terms.runs_workloads,
         cgroup_driver: kubernetes.cgroup_driver().await,
     };

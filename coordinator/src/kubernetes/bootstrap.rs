@@ -26,6 +26,7 @@ pub struct ClusterInfo {
     /// PEM, in base64.
     pub ca: String,
     pub image_repository: String,
+    pub certificate_folder: String,
 }
 
 /// A token's public half follows from its join, so that any coordinator can delete it.
@@ -82,6 +83,7 @@ impl Kubernetes {
             Some(ClusterInfo {
                 version,
                 image_repository: settings["imageRepository"].as_str().unwrap_or_default().into(),
+                certificate_folder: settings["certificatesDir"].as_str().unwrap_or_default().into(),
                 server: cluster.server?,
                 ca: cluster.certificate_authority_data?,
             })

@@ -9,10 +9,12 @@ use crate::*;
 fn an_etcd_that_drover_does_not_run_is_named_and_left_alone() {
     let [first, next] = blank::releases();
     blank::add_machines(&["c1", "w1"]);
+    for node in ["c1", "w1"] {
+        on(node, "mkdir -p /etc/kubernetes/ssl; ln -s ssl /etc/kubernetes/pki");
+    }
     on(
         "c1",
-        "mkdir -p /etc/kubernetes/ssl; ln -s ssl /etc/kubernetes/pki
-         systemd-run --quiet --unit etcd ctr --namespace k8s.io run --rm --net-host lab.invalid/etcd:3.5.16-0 site etcd \
+        "systemd-run --quiet --unit etcd ctr --namespace k8s.io run --rm --net-host lab.invalid/etcd:3.5.16-0 site etcd \
            --data-dir /data --listen-client-urls http://10.77.0.10:2379 --advertise-client-urls http://10.77.0.10:2379 \
            --listen-peer-urls http://127.0.0.1:2380",
     );
@@ -42,13 +44,16 @@ fn an_etcd_that_drover_does_not_run_is_named_and_left_alone() {
     assert_eq!(kube::node("c1")["status"]["nodeInfo"]["kubeletVersion"], format!("v{next}"));
     assert_secret_is_readable("10.77.0.10");
 
-    lab(&["add", "c2", "12"]).ok();
-    lab(&["stock", "c2", &next]).ok();
-    fleet.enroll(&["c2"]);
+    for (node, octet) in [("c2", "12"), ("w2", "13")] {
+        lab(&["add", node, octet]).ok();
+        lab(&["stock", node, &next]).ok();
+    }
+    fleet.enroll(&["c2", "w2"]);
     eventually("c2 serves", 300, || {
         kubectl(&["--server=https://10.77.0.12:6443", "get", "--raw", "/readyz"]).code == Some(0)
     });
     assert_secret_is_readable("10.77.0.12");
+    eventually("w2 has joined", 120, || kubectl(&["get", "node", "w2"]).code == Some(0));
     on("c2", "test -L /etc/kubernetes/pki && ! pidof etcd");
     assert_eq!(on("c1", "pidof etcd"), etcd);
 }

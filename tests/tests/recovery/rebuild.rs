@@ -73,7 +73,10 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     fleet.spawn_on(&spec, &["apply", "--yes", "--no-wait"]).wait().ok();
     await_the_end(fleet);
     add_flag_by_hand("c1", "etcd", QUOTA);
-    await_calm(fleet);
+    eventually("c1 serves again", 120, || {
+        let own = ["--server=https://10.77.0.10:6443", "--request-timeout=2s"];
+        kubectl(&[&own[..], &["get", "secret", "treasure"]].concat()).code == Some(0)
+    });
     // Enough for an upload in parts.
     for number in 0..12 {
         let metadata = json!({"name": format!("ballast-{number}")});
@@ -81,6 +84,7 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
         kube::apply_as("test", &object);
     }
     fleet.drover(&["etcd", "snapshot", "last"]).ok();
+    on("c1", "grep -q quota-backend /var/lib/etcd-snapshots/last.keys");
     assert!(s3("", &[]).line().contains(".keys.age"));
     fleet.drover(&["etcd", "verify"]).ok().says(&[
         "last from the bucket",

@@ -1,5 +1,6 @@
 //! The flags and mounts that were added to this control plane by hand, as a spec would have them.
 
+use drover_proto::text::error_chain;
 use drover_spec::kubernetes::{Bind, Component, ControlPlane, Tuning};
 
 use super::edits;
@@ -26,6 +27,12 @@ pub async fn edits() -> Result<Option<ControlPlane>, HostError> {
         etcd: of(Component::Etcd)?,
         ..ControlPlane::default()
     }))
+}
+
+/// A snapshot is taken also while the API is down, and then has the edits of the last one.
+pub async fn for_snapshot() -> Option<ControlPlane> {
+    let unknown = |error| log::warn!("the manifests' edits are not known: {}", error_chain(&error));
+    edits().await.map_err(unknown).ok()?
 }
 
 fn added(fresh: &Manifest, live: &Manifest) -> Tuning {

@@ -232,8 +232,7 @@ async fn upgrade(
         if running.as_ref().and_then(Manifest::release).is_some_and(|it| it < release) {
             snapshot_files::set_aside(&name)?;
         }
-        snapshot_files::take_once(&change.confirmed, &name, as_spec::edits().await.ok().flatten())
-            .await?;
+        snapshot_files::take_once(&change.confirmed, &name, as_spec::for_snapshot().await).await?;
     }
     kubernetes_programs::upgrade_program(&change.candidate, "kubeadm", release).await?;
     command::write_patches_to(PATCHES, &with_next_flags(change), edits)?;

@@ -57,7 +57,8 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     }
     paths.sort();
     paths.dedup();
-    let mut all = [Vec::from_iter(link_to_pki()), read(paths)?, patches].concat();
+    let link = cluster["certificatesDir"].as_str().and_then(|it| link_to(it.as_ref()));
+    let mut all = [Vec::from_iter(link), read(paths)?, patches].concat();
     let kept = durable::read(Path::new(OF_API_SERVERS))?.unwrap_or_default();
     let mut kept: Vec<SiteFile> = serde_json::from_str(&kept).unwrap_or_default();
     kept.retain(|it| all.iter().all(|own| own.path != it.path));
@@ -65,10 +66,14 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     Ok(all)
 }
 
-/// Kubespray keeps the certificates in another folder.
-fn link_to_pki() -> Option<SiteFile> {
-    let folder = Path::new(PKI).canonicalize().ok().filter(|_| Path::new(PKI).is_symlink())?;
-    Some(SiteFile { path: PKI.into(), link: folder.display().to_string(), ..SiteFile::default() })
+/// For a cluster that keeps its certificates in another folder than kubeadm's usual one, as Kubespray does.
+pub fn link_to(folder: &Path) -> Option<SiteFile> {
+    let link = folder.display().to_string();
+    (folder.is_absolute() && folder != Path::new(PKI)).then(|| SiteFile {
+        path: PKI.into(),
+        link,
+        ..SiteFile::default()
+    })
 }
 
 /// On a node with only etcd, for its snapshots. It has the state of a CA's rotation by itself.
