@@ -13,12 +13,12 @@ use serde_json::json;
 use crate::parts::control_plane::vip;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command::{self, PATCHES};
+use crate::sys::kubeadm::etcd::ETCD_DATA;
 use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest};
 use crate::sys::kubeadm::{site, trust};
 use crate::sys::membership::{self, AS_CONTROL_PLANE};
 use crate::sys::systemd::Systemd;
 
-pub const ETCD_DATA: &str = "/var/lib/etcd";
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
 /// The annotation that tells the manifests of a try from those that someone has made since.
 const MARK: &str = "drover/created";

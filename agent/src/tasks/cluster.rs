@@ -30,7 +30,7 @@ pub async fn run(
     match task.ok_or(refused("this agent does not know that command; upgrade it"))? {
         Task::Found(order) => control_plane::found(systemd, confirmed, &order).await?,
         Task::ShareCertificates(key) => {
-            result.site = control_plane::share_certificates(confirmed, &key).await?
+            result.site = control_plane::share_certificates(&key).await?
         }
         Task::Reset(_) => control_plane::reset(systemd, confirmed).await?,
         Task::Grant(grant) => result.access = Some(certificates::grant(&grant)?),

@@ -4,18 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_proto::durable::{self, FileError, PRIVATE};
+use drover_proto::durable::{self, FileError};
 use drover_proto::v1::{Founding, Join, SiteFile};
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{ControlPlane, Runs};
 use serde_json::{Value, json};
 
-use super::attempt::{self, ETCD_DATA};
+use super::attempt;
 use super::{containerd_check, etcd_apart, sandbox};
 use crate::parts::control_plane::vip;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command::{PATCHES, installed_kubeadm, ranges, run, run_with};
-use crate::sys::kubeadm::etcd::{Etcd, SNAPSHOTS};
+use crate::sys::kubeadm::etcd::{DATA_NOTE, Etcd, LOG_NOTE, SNAPSHOTS};
 use crate::sys::kubeadm::{cluster_config, files, site};
 use crate::sys::systemd::Systemd;
 use crate::sys::{http, membership, secrets};
@@ -25,8 +25,6 @@ const BACKUPS: &str = "/etc/kubernetes/tmp";
 const REPLACED: &str = "/etc/drover/replaced/etc/kubernetes";
 const VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const OWN_FOLDER: &str = "/etc/kubernetes/drover";
-const DATA_NOTE: &str = "/etc/kubernetes/drover/etcd-data";
-const LOG_NOTE: &str = "/etc/kubernetes/drover/etcd-log";
 
 pub fn plane_of(config: &NodeConfig) -> Result<&ControlPlane, HostError> {
     config
@@ -116,15 +114,10 @@ pub async fn found(
 
 /// Puts the cluster's CAs into a Secret for two hours, encrypted with `key`. Returns what else
 /// the next control plane needs.
-pub async fn share_certificates(
-    config: &NodeConfig,
-    key: &str,
-) -> Result<Vec<SiteFile>, HostError> {
-    let init = json!({"apiVersion": VERSION, "kind": "InitConfiguration", "certificateKey": key});
-    let version = crate::sys::kubeadm::manifest::api_server()?
-        .and_then(|it| it.release())
-        .or(config.version());
-    let cluster = json!({"apiVersion": VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version.map(|it| format!("v{it}"))});
+pub async fn share_certificates(key: &str) -> Result<Vec<SiteFile>, HostError> {
+    // It names the folder, and the files of an external etcd.
+    let cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+    let init = json!({"apiVersion": cluster["apiVersion"], "kind": "InitConfiguration", "certificateKey": key});
     let arguments =
         ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
     run_with(&arguments, &[init, cluster], &[]).await?;
@@ -162,21 +155,9 @@ pub async fn join(
     vip::ensure(systemd, config).await
 }
 
-/// A reset may find no manifest.
-pub fn note_folders(etcd: &Etcd) -> Result<(), HostError> {
-    let log = etcd.0.flag("wal-dir").and_then(|it| etcd.0.host_path(it));
-    let data = Some(etcd.data_folder().unwrap_or(ETCD_DATA.into()));
-    for (note, folder) in [(LOG_NOTE, log), (DATA_NOTE, data)] {
-        if let Some(folder) = folder {
-            durable::write(Path::new(note), folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
-        }
-    }
-    Ok(())
-}
-
 /// Another control plane has removed its etcd member already.
 pub async fn reset(systemd: &Systemd, config: &NodeConfig) -> Result<(), HostError> {
-    Etcd::find()?.as_ref().map(note_folders).transpose()?;
+    Etcd::find()?.as_ref().map(Etcd::note_folders).transpose()?;
     let data = durable::read(Path::new(DATA_NOTE))?.map(PathBuf::from);
     vip::remove(systemd).await?;
     run(&["reset", "--force", "--skip-phases", "remove-etcd-member"], &[]).await?;

@@ -5,7 +5,7 @@ use drover_proto::v1::Join;
 use drover_spec::kubernetes::{Component, Release};
 use serde_json::{Value, json};
 
-use super::{control_plane, restore};
+use super::restore;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command::run_with;
 use crate::sys::kubeadm::etcd::Etcd;
@@ -54,7 +54,7 @@ pub async fn point(systemd: &Systemd, servers: &str) -> Result<(), HostError> {
 /// The data is put aside, and goes with a reset.
 pub async fn drop_member() -> Result<(), HostError> {
     let Some(etcd) = Etcd::find()? else { return Ok(()) };
-    control_plane::note_folders(&etcd)?;
+    etcd.note_folders()?;
     durable::create_private_folder(STOPPED.as_ref())?;
     let stopped = manifest::path(STOPPED, Component::Etcd);
     restore::shift(&manifest::path(FOLDER, Component::Etcd), &stopped)?;

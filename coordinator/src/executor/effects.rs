@@ -4,18 +4,17 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use drover_engine::operation::{Answer, Effect, Member};
-use drover_proto::text::one_line;
+use drover_engine::operation::{Answer, Effect};
 use drover_proto::v1::cluster_errand::Task;
 use drover_proto::v1::{self, Ping};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, DeleteParams};
 
+use super::members::{host_of, member, members, on_wire, placed};
 use super::{cluster, etcd_nodes, joining, recovery, recycling};
 use crate::error::Error;
 use crate::kubernetes::{code, describe};
-use crate::state::Fleet;
 use crate::term::Coordinator;
 
 /// The virtual address may be on its way to another node.
@@ -124,11 +123,6 @@ pub async fn perform(
     Ok(Answer::Done)
 }
 
-pub async fn members(coordinator: &Coordinator, except: &str) -> Result<Vec<Member>, Error> {
-    let (_, answer) = coordinator.ask_any(except, Task::ListMembers(Ping {})).await?;
-    Ok(placed(&*coordinator.fleet.lock().await, answer.members, except))
-}
-
 /// A control plane that fails at its step would leave the others stopped. An older agent cannot be asked.
 async fn check_restore(coordinator: &Coordinator) -> Result<(), Error> {
     let fleet = coordinator.fleet.read().await;
@@ -147,41 +141,6 @@ async fn ask_all(
 ) -> Result<Vec<v1::ErrandResult>, Error> {
     let asked = nodes.iter().map(|node| coordinator.ask_once(node, key, task.clone()));
     join_all(asked).await.into_iter().collect()
-}
-
-fn member(wire: v1::Member, node: Option<String>) -> Member {
-    let v1::Member { name, peer_url, healthy, learner } = wire;
-    Member { name: one_line(&name), peer_url: one_line(&peer_url), node, healthy, learner }
-}
-
-fn on_wire(Member { name, peer_url, healthy, learner, .. }: Member) -> v1::Member {
-    v1::Member { name, peer_url, healthy, learner }
-}
-
-/// The record of a dead machine may have a live one's address. So connected nodes are tried first, and then `subject`.
-fn placed(fleet: &Fleet, members: Vec<v1::Member>, subject: &str) -> Vec<Member> {
-    let mut all: Vec<_> = fleet.nodes().iter().collect();
-    all.sort_by_key(|(name, node)| (!node.is_connected(), *name != subject));
-    let nodes = || all.iter().map(|(name, node)| (*name, &node.record().facts.addresses[..]));
-    let place = |wire: v1::Member| {
-        let node = node_of(&wire, nodes()).cloned();
-        member(wire, node)
-    };
-    members.into_iter().map(place).collect()
-}
-
-/// An adopted member may have another name than its node, and one that never started has none.
-fn node_of<'a>(
-    member: &v1::Member,
-    mut nodes: impl Iterator<Item = (&'a String, &'a [String])> + Clone,
-) -> Option<&'a String> {
-    let host = host_of(&member.peer_url).unwrap_or_default();
-    let by_name = nodes.clone().find(|(name, _)| **name == member.name);
-    by_name.or_else(|| nodes.find(|(_, addresses)| addresses.contains(&host))).map(|it| it.0)
-}
-
-fn host_of(url: &str) -> Option<String> {
-    Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).into())
 }
 
 async fn check_api(
@@ -247,17 +206,5 @@ mod tests {
             assert!(is_only_way_in(server, &own).await, "{server}");
             assert!(!is_only_way_in(server, &["127.0.0.2".into()]).await, "{server}");
         }
-    }
-
-    #[test]
-    fn a_member_without_a_name_is_known_by_its_address() {
-        let name = "a".to_owned();
-        let addresses = ["10.0.0.1".into(), "fd00::1".into()];
-        let is_known = |url: &str| {
-            let member = v1::Member { peer_url: url.into(), ..Default::default() };
-            node_of(&member, [(&name, &addresses[..])].into_iter()).is_some()
-        };
-        assert!(is_known("https://10.0.0.1:2380") && is_known("https://[fd00::1]:2380"));
-        assert!(!is_known("https://10.0.0.11:2380"));
     }
 }

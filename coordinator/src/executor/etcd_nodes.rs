@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::effects::members;
+use super::members::members;
 use crate::error::Error;
 use crate::kubernetes::{ETCD_LABEL, describe};
 use crate::state::batch::Batch;

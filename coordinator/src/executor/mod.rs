@@ -15,6 +15,7 @@ pub mod events;
 pub mod gates;
 pub mod http;
 pub mod joining;
+mod members;
 pub mod notify;
 pub mod objects;
 pub mod operations;

@@ -84,6 +84,13 @@ fn googles_bgp_and_address_pools_are_the_same_from_bmctl_and_from_terraform() {
     addressPools: [{name: web, addresses: [203.0.113.0/28], manualAssign: true}]";
     let resource = r#"resource google_gkeonprem_bare_metal_cluster a {
       name = "a"
+      control_plane {
+        control_plane_node_pool_config {
+          node_pool_config {
+            node_configs { node_ip = "198.51.100.20" }
+          }
+        }
+      }
       load_balancer {
         vip_config { control_plane_vip = "198.51.100.9" }
         bgp_lb_config {

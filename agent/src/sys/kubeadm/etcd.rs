@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
+use drover_proto::durable::{self, PRIVATE};
 use drover_proto::v1::Member;
 use drover_spec::kubernetes::Component;
 use serde::Deserialize;
@@ -16,6 +17,9 @@ use crate::sys::program;
 const PKI: &str = "/etc/kubernetes/pki/etcd";
 /// Apart from the agent's own state, which goes when its package is purged.
 pub const SNAPSHOTS: &str = "/var/lib/etcd-snapshots";
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+pub const DATA_NOTE: &str = "/etc/kubernetes/drover/etcd-data";
+pub const LOG_NOTE: &str = "/etc/kubernetes/drover/etcd-log";
 
 pub struct Etcd(pub Manifest);
 
@@ -53,6 +57,18 @@ impl Etcd {
         self.0
             .host_path(self.flag("data-dir")?)
             .ok_or(HostError::Refused("its etcd keeps its data in no folder of the node".into()))
+    }
+
+    /// A reset may find no manifest.
+    pub fn note_folders(&self) -> Result<(), HostError> {
+        let log = self.0.flag("wal-dir").and_then(|it| self.0.host_path(it));
+        let data = Some(self.data_folder().unwrap_or(ETCD_DATA.into()));
+        for (note, folder) in [(LOG_NOTE, log), (DATA_NOTE, data)] {
+            if let Some(folder) = folder {
+                durable::write(Path::new(note), folder.as_os_str().as_encoded_bytes(), PRIVATE)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn member(&self) -> Result<Member, HostError> {
