@@ -58,7 +58,7 @@ const CHECK_LIFE: Duration = Duration::from_secs(60);
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
 /// A pass looks at every node, so a large fleet rests between passes, this long per node,
 /// and lets reports pile up.
-const REST_IN_A_ROLLOUT: Duration = Duration::from_micros(10);
+const REST_IN_A_ROLLOUT: Duration = Duration::from_micros(5);
 const REST_OTHERWISE: Duration = Duration::from_micros(50);
 /// While patches queue for the API server, a pass would only take CPU and the lock from them.
 /// This is less than a patch takes, so the queue outlasts the rest.
@@ -95,6 +95,7 @@ async fn run(coordinator: Arc<Coordinator>) {
     // They end with the term.
     let mut tasks = JoinSet::new();
     let mut clock = Clock::start();
+    let mut was_rolling = false;
     loop {
         while tasks.try_join_next().is_some() {}
         let mut fleet = coordinator.fleet.lock().await;
@@ -116,12 +117,25 @@ async fn run(coordinator: Arc<Coordinator>) {
             pause
         });
         let rest = rest(&fleet);
+        if std::mem::replace(&mut was_rolling, fleet.rollout().is_open()) && !was_rolling {
+            tasks.spawn_blocking(give_memory_back);
+        }
         drop(fleet);
         coordinator.ticked.send_replace(());
         if !rest.is_zero() {
             tokio::time::sleep(rest).await;
         }
         drop(tokio::time::timeout(pause, coordinator.wake.notified()).await);
+    }
+}
+
+/// glibc keeps what a rollout has freed.
+fn give_memory_back() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "no crate wraps this call")]
+    // SAFETY: it takes the allocator's own locks, and gives back only free memory.
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }
 

@@ -14,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
 use super::contract::{Backend, Campaign, Entry, Store, StoreError, Transaction};
 
 const NEEDS_LOG: u32 = 1;
-const LONGEST_LOG: u64 = 4 << 20;
+const LONGEST_LOG: u64 = 32 << 20;
 
 /// `None` once it is closed.
 #[derive(Clone)]
