@@ -16,6 +16,7 @@ mkdir -p /srv/next/kubelet/{DEBIAN,usr/bin} && cd /srv/next
 echo '#!/bin/sh
 [ "$1" = --version ] && echo Kubernetes vVERSION || echo "Error: unknown flag: --config" >&2' >kubelet/usr/bin/kubelet
 chmod +x kubelet/usr/bin/kubelet
+cp /bin/true kubelet/usr/bin/kubeadm
 printf 'Package: kubelet\nVersion: VERSION-1.1\nArchitecture: all\n' >kubelet/DEBIAN/control
 dpkg-deb --build kubelet kubelet.deb &>/dev/null
 sum=$(sha256sum <kubelet.deb)
@@ -156,6 +157,7 @@ fn certificates_that_nothing_renews_are_watched() {
     let mut params = rcgen::CertificateParams::default();
     let (now, day) = (SystemTime::now(), Duration::from_secs(24 * 3600));
     (params.not_before, params.not_after) = ((now - 360 * day).into(), (now + 5 * day).into());
+    params.distinguished_name.push(rcgen::DnType::CommonName, "n1-ca@1");
     let old = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
     // A worker has no use for this CA, and the running kubelet keeps the certificate that it has.
     on("n1", &format!("echo '{old}' | tee {SERVING} >{AUTHORITY}"));
