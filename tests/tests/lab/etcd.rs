@@ -161,7 +161,8 @@ fn a_deposed_leader_cannot_write_and_a_large_write_is_whole_or_absent() {
 
 #[test]
 fn history_in_etcd_is_compacted_and_a_full_etcd_damages_nothing() {
-    let etcd = Etcd::start(1, false, &["--quota-backend-bytes=4000000"]);
+    // etcd learns its size when it flushes, and a quick burst would otherwise get past the quota.
+    let etcd = Etcd::start(1, false, &["--quota-backend-bytes=4000000", "--backend-batch-limit=1"]);
     let mut coordinator =
         serve("127.0.0.1", &[etcd.arguments(), vec!["--etcd-compaction=1s".into()]].concat());
     coordinator.apply(&fleet::spec("")).ok();
@@ -187,6 +188,24 @@ fn history_in_etcd_is_compacted_and_a_full_etcd_damages_nothing() {
     coordinator.options.clear();
     coordinator.restart();
     assert_eq!(coordinator.outcomes(), ["completed"]);
+}
+
+#[test]
+fn the_write_that_fills_etcd_is_stored_only_if_it_is_acknowledged() {
+    for _ in 0..6 {
+        // So a flush often falls between the two looks that etcd takes at its size for one write.
+        let flags = ["--quota-backend-bytes=2000000", "--backend-batch-interval=2ms"];
+        let etcd = Etcd::start(1, false, &flags);
+        RUNTIME.block_on(async {
+            let store = lead(&*etcd.open("/drover").await).await;
+            let write = |number: usize| put([entry(&format!("n/{number}"), "x".repeat(400_000))]);
+            let mut acknowledged = 0;
+            while store.commit(write(acknowledged)).await.is_ok() {
+                acknowledged += 1;
+            }
+            assert_eq!(store.read("n/").await.unwrap().len(), acknowledged);
+        });
+    }
 }
 
 #[test]

@@ -91,13 +91,18 @@ impl Term {
                 .await
             {
                 Ok(answer) => answer,
-                // A refusal, such as a full quota, is certain, unless an earlier try is still unaccounted for.
+                // A refusal is certain, unless an earlier try is still unaccounted for.
                 Err(etcd_client::Error::GRpcStatus(status))
                     if matches!(
                         status.code(),
                         Code::ResourceExhausted | Code::InvalidArgument | Code::PermissionDenied
                     ) =>
                 {
+                    // etcd carries out the write that reaches its quota, and reports it as refused.
+                    if status.code() == Code::ResourceExhausted && self.has_taken(&this).await? {
+                        *steps += 1;
+                        return Ok(());
+                    }
                     if may_have_landed {
                         self.end();
                     }
@@ -143,6 +148,11 @@ impl Term {
             };
         }
         Err(self.end())
+    }
+
+    async fn has_taken(&self, step: &str) -> Result<bool, StoreError> {
+        let found = self.etcd.range(STEP, "").await.map_err(|_| self.end())?;
+        Ok(found.iter().any(|(_, value)| value == step.as_bytes()))
     }
 
     fn request(&self, last: &str, this: &str, expected: &Expected, operations: &[Write]) -> Txn {
