@@ -191,8 +191,6 @@ pub fn pool_plan(
 
 pub fn outage(fleet: &Fleet, spec: &Cluster, aims: &[Aim], rows: &[Row]) -> Option<String> {
     let is_control = |pool: usize| spec.pools.get(pool).is_some_and(Pool::is_control_plane);
-    let joined = aims.iter().filter(|aim| !fleet.nodes()[&aim.name].seen().is_dormant());
-    let members: Vec<_> = joined.filter_map(|aim| spec.pools.get(aim.at?.pool)).collect();
     let stops = |row: &&Row| {
         let rules = &row.impact.rules;
         is_control(row.pool)
@@ -203,7 +201,10 @@ pub fn outage(fleet: &Fleet, spec: &Cluster, aims: &[Aim], rows: &[Row]) -> Opti
                 || rules.contains(&Rule::Upgrade)
                 || rules.contains(&Rule::FolderMoved))
     };
-    let mut stopped = rows.iter().filter(stops);
+    let mut stopped = rows.iter().filter(stops).peekable();
+    stopped.peek()?;
+    let joined = aims.iter().filter(|aim| !fleet.nodes()[&aim.name].seen().is_dormant());
+    let members: Vec<_> = joined.filter_map(|aim| spec.pools.get(aim.at?.pool)).collect();
     stopped.find_map(|row| outage_with(spec, &members, spec.pools.get(row.pool)?, &row.node.name))
 }
 
