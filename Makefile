@@ -38,12 +38,15 @@ test-harms:
 	cargo test --workspace --locked --test lab \
 		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_HARMS=all $(CURDIR)/tests/run-in-lab"' -- --test-threads 1 --nocapture harms::
 
-# Each needs a blank lab of its own.
+# Each needs a blank lab of its own. The agent is the one that ships, since a debug build takes hours over a large snapshot.
 test-recovery:
 	tests/install-tools build lab test
+	$(SUDO) env KUBERNETES_VERSION=1.32.3 tests/lab/lab build
 	cargo build --workspace --bins --tests --locked
-	for name in adoption:: disasters:: etcd_nodes:: external_etcd::; do cargo test --workspace --locked --test recovery \
-		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab --blank"' -- --nocapture $$name || exit; done
+	cargo build --profile agent --package drover-agent --locked
+	for name in adoption:: buckets:: disasters:: etcd_nodes:: external_etcd::; do cargo test --workspace --locked --test recovery \
+		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_AGENT=$(abspath $(TARGET))/agent/drover-agent $(CURDIR)/tests/run-in-lab --blank"' \
+		-- --nocapture $$name || exit; done
 
 # Only the tests run as root and in the machine's network; the build does not.
 test-vm: packages

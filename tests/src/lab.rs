@@ -38,13 +38,8 @@ pub fn on(machine: &str, script: &str) -> String {
 
 #[track_caller]
 pub fn install_agent(machines: &[&str]) {
-    run(
-        Command::new(repository("tests/lab/install-agent"))
-            .arg(binary("drover-agent"))
-            .args(machines),
-        "",
-    )
-    .ok();
+    let agent = std::env::var_os("DROVER_AGENT").map_or_else(|| binary("drover-agent"), Into::into);
+    run(Command::new(repository("tests/lab/install-agent")).arg(agent).args(machines), "").ok();
 }
 
 /// Leaves the packages in the machine's `/root/packages`. `options` are for `packaging/build`.

@@ -112,8 +112,10 @@ fn bridge(Succession { old, new }: &Succession, old_key: &str) -> Option<String>
 }
 
 pub fn share(id: &str) -> Result<Vec<SiteFile>, HostError> {
-    let keys =
-        site::read(pki::files_below(NEW_KEYS).filter(|it| it.iter().any(|part| part == id)))?;
+    let keys = site::read(
+        pki::files_below(NEW_KEYS).filter(|it| it.iter().any(|part| part == id)),
+        site::IN_A_MESSAGE,
+    )?;
     Some(keys).filter(|it| !it.is_empty()).ok_or(HostError::Refused("it lacks the new keys".into()))
 }
 

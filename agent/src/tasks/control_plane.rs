@@ -116,16 +116,17 @@ pub async fn found(
 /// the next control plane needs.
 pub async fn share_certificates(key: &str) -> Result<Vec<SiteFile>, HostError> {
     // It names the folder, and the files of an external etcd.
-    let cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+    let cluster = cluster_config::cluster().await?;
     let init = json!({"apiVersion": cluster["apiVersion"], "kind": "InitConfiguration", "certificateKey": key});
     let arguments =
         ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"];
+    let files = site::gather(&cluster, site::IN_A_MESSAGE)?;
     run_with(&arguments, &[init, cluster], &[]).await?;
-    site_files().await
+    Ok(files)
 }
 
 pub async fn site_files() -> Result<Vec<SiteFile>, HostError> {
-    site::gather(&cluster_config::read("kubeadm-config", "ClusterConfiguration").await?)
+    site::gather(&cluster_config::cluster().await?, site::IN_A_MESSAGE)
 }
 
 /// `discovery` is a kubeconfig with the bootstrap token.

@@ -96,8 +96,8 @@ pub async fn join(systemd: &Systemd, config: &NodeConfig, join: &Join) -> Result
     if has_joined() {
         return Ok(());
     }
-    containerd_check::check(config, &join.cgroup_driver, &join.ignore_preflight_errors).await?;
     sandbox::follow(systemd, &join.image_repository).await?;
+    containerd_check::check(config, &join.cgroup_driver, &join.ignore_preflight_errors).await?;
     // In a file, since anyone can read a command line. kubeadm bootstraps with the credentials in it.
     let discovery = kubeconfig::of("join", &join.server, &join.ca, json!({"token": join.token}));
     durable::write(Path::new(DISCOVERY), discovery.to_string().as_bytes(), PRIVATE)?;

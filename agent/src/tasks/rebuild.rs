@@ -20,7 +20,7 @@ use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::kit::Kit;
 use crate::sys::kubeadm::manifest::{self, FOLDER};
 use crate::sys::kubeadm::pki;
-use crate::sys::kubeadm::{cluster_config, snapshot_files};
+use crate::sys::kubeadm::{cluster_config, site, snapshot_files};
 use crate::sys::systemd::Systemd;
 use crate::sys::{facts, membership};
 
@@ -39,7 +39,9 @@ pub async fn open(
     if let Some(why) = obstacle(&kit, endpoint, &facts::addresses()) {
         return Err(HostError::Refused(why));
     }
+    site::check_is_whole(&kit.files)?;
     Ok(SnapshotContents {
+        left_out: kit.lost_edits,
         version: kit.release.map(|it| it.to_string()).unwrap_or_default(),
         keyring: kit.keyring,
         ..SnapshotContents::default()

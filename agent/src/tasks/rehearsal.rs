@@ -87,10 +87,10 @@ async fn rehearse(
         let count = count(&format!("/{}/{folder}", prefix.trim_matches('/'))).await?;
         objects.push(ObjectCount { kind: kind.into(), count });
     }
+    let kit = Kit::read(&kit)?;
     Ok(SnapshotContents {
-        obstacle: rebuild::obstacle_in(Kit::read(&kit)?.as_ref(), config)
-            .unwrap_or_default()
-            .into(),
+        obstacle: rebuild::obstacle_in(kit.as_ref(), config).unwrap_or_default().into(),
+        left_out: kit.map(|it| it.left_out()).unwrap_or_default(),
         is_from_bucket: file.starts_with(scratch),
         objects,
         ..SnapshotContents::default()

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::kubernetes::{code, describe};
 use crate::state::batch::Batch;
-use crate::state::records::{ClusterRecord, Unwritten};
+use crate::state::records::{ClusterRecord, SecretRecord, Unwritten};
 use crate::state::{DROVER, Fleet};
 use crate::term::Coordinator;
 use crate::trust::pki;
@@ -24,6 +24,21 @@ impl Coordinator {
         let keyring =
             serde_json::from_slice(&self.vault.open(fleet.secrets(), KEYRING, *version)?);
         keyring.map_err(|_| Error::Refused(format!("the secret {KEYRING} holds no keys")))
+    }
+
+    /// Has `spec` use it, and returns the secret that must be stored with that spec.
+    pub fn pin_keyring(
+        &self,
+        fleet: &Fleet,
+        spec: &mut Cluster,
+        keyring: &Keyring,
+    ) -> Result<SecretRecord, Error> {
+        let secret =
+            self.vault.next_version(fleet, KEYRING, json!(keyring).to_string().into_bytes())?;
+        let mut versions = spec.secrets().clone();
+        versions.insert(KEYRING.into(), secret.newest());
+        spec.pin_secrets(&versions);
+        Ok(secret)
     }
 
     pub async fn change_keys(
@@ -45,11 +60,7 @@ impl Coordinator {
             keyring.keys.insert(number, hex::encode(pki::random::<32>()?));
         }
         keyring.writing = writing;
-        let secret =
-            self.vault.next_version(&fleet, KEYRING, json!(keyring).to_string().into_bytes())?;
-        let mut versions = spec.secrets().clone();
-        versions.insert(KEYRING.into(), secret.newest());
-        spec.pin_secrets(&versions);
+        let secret = self.pin_keyring(&fleet, &mut spec, &keyring)?;
         let purpose = match (key, writing) {
             (Some(key), _) => format!("to give the control planes key {key}"),
             (None, Some(key)) => format!("to encrypt Secrets with key {key}"),

@@ -7,12 +7,12 @@ use drover_spec::Cluster;
 use drover_spec::kubernetes::{KEYRING, Keyring, Release};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Api, DeleteParams, ListParams, ResourceExt};
-use serde_json::json;
 
 use super::joining;
 use crate::error::Error;
 use crate::kubernetes::{CONTROL_PLANE_LABEL, ETCD_LABEL, describe};
 use crate::state::DROVER;
+use crate::state::batch::Batch;
 use crate::term::Coordinator;
 
 pub async fn verify(coordinator: &Coordinator, name: String) -> Result<String, Error> {
@@ -34,7 +34,10 @@ pub async fn verify(coordinator: &Coordinator, name: String) -> Result<String, E
     }
     let counts = contents.objects.iter().map(|it| format!("{} {}", it.count, one_line(&it.kind)));
     let keys = match one_line(&contents.obstacle) {
-        none if none.is_empty() => "it has the cluster's keys".into(),
+        none if none.is_empty() => match left_out(&contents) {
+            Some(what) => format!("it has the cluster's keys, and a rebuild would lack {what}"),
+            None => "it has the cluster's keys".into(),
+        },
         why => format!("it serves a restore and no rebuild, since {why}"),
     };
     Ok(format!(
@@ -43,11 +46,20 @@ pub async fn verify(coordinator: &Coordinator, name: String) -> Result<String, E
     ))
 }
 
+fn left_out(contents: &v1::SnapshotContents) -> Option<String> {
+    (!contents.left_out.is_empty()).then(|| one_line(&contents.left_out.join(", ")))
+}
+
 /// Returns the version to install.
 pub async fn open(coordinator: &Coordinator, node: &str, name: String) -> Result<String, Error> {
     let contents =
         coordinator.ask(node, Task::OpenSnapshot(name)).await?.contents.unwrap_or_default();
     let mut fleet = coordinator.fleet.lock().await;
+    if let Some(what) = left_out(&contents) {
+        let mut batch = Batch::default();
+        batch.warn(DROVER, node, &format!("the rebuilt control planes will lack {what}"));
+        fleet.commit(batch).await?;
+    }
     let (spec, section) = fleet.require_section()?;
     let version =
         version_for(Release::parse(&contents.version), section.version).map_err(Error::Refused)?;
@@ -55,12 +67,8 @@ pub async fn open(coordinator: &Coordinator, node: &str, name: String) -> Result
     let own = coordinator.keyring(&fleet, spec)?;
     let all = merged(own.clone(), found).map_err(Error::Refused)?;
     if Some(&all) != own.as_ref() {
-        let secret =
-            coordinator.vault.next_version(&fleet, KEYRING, json!(all).to_string().into_bytes())?;
         let mut spec = Cluster::clone(spec);
-        let mut versions = spec.secrets().clone();
-        versions.insert(KEYRING.into(), secret.newest());
-        spec.pin_secrets(&versions);
+        let secret = coordinator.pin_keyring(&fleet, &mut spec, &all)?;
         let purpose = "to give the control planes the snapshot's keys";
         let mut batch = fleet.follow_up_beside_holds(spec, DROVER, purpose).await?;
         batch.secrets.push((KEYRING.into(), Some(secret)));

@@ -89,6 +89,12 @@ fn blank_machines_get_their_programs_and_join_with_their_settings() {
     on("new1", "mv /etc/containerd/config.toml /srv");
     cluster.apply(&spec(1, script, &wrong_sum, "")).ok();
     cluster.await_status(&["new1: cannot join", "cgroup driver is cgroupfs"]);
+    // The lab has no internet, and neither has a cluster with a repository of its own.
+    let in_force = on(
+        "new1",
+        "journalctl --unit containerd --output cat | grep -o 'SandboxImage:[^ ]*' | tail -1",
+    );
+    assert!(in_force.starts_with("SandboxImage:lab.invalid/pause:"), "{in_force}");
     // As if the hold had failed after the install.
     on("new1", "flock /run/drover/lasting.lock apt-mark unhold kubelet");
     on("new1", "mv /srv/config.toml /etc/containerd");

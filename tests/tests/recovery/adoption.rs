@@ -8,6 +8,8 @@ use crate::*;
 
 const COMPONENTS: [&str; 4] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+/// `make test-recovery` fetches it.
+const BEHIND: &str = "1.32.3";
 const DROPPED_GATE: &str = "PodDisruptionConditions";
 const KEYS: &str = "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
     providers: [{aescbc: {keys: [{name: site, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]}]}";
@@ -102,13 +104,61 @@ pub fn spec(release: &str, section: &Value, host: &Value) -> String {
     json!({"apiVersion": "drover/v1", "kind": "Cluster", "name": "lab", "rollout": {"soak": "0s"}, "defaults": {"host": host}, "kubernetes": section, "pools": pools}).to_string()
 }
 
+/// A worker that was left out of the last upgrade.
+fn add_a_worker_that_is_behind(first: &str) {
+    lab(&["add", "w2", "13"]).ok();
+    lab(&["stock", "w2", first]).ok();
+    let join = on("c1", "kubeadm token create --print-join-command");
+    on("w2", &format!("{join} --ignore-preflight-errors all"));
+    lab(&["stock", "w2", BEHIND]).ok();
+    on(
+        "w2",
+        &format!(
+            "install /var/lib/releases/{BEHIND}/kube{{let,adm}} /usr/bin
+             echo 'maxPods: 55' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet"
+        ),
+    );
+    eventually("w2 runs the older kubelet", 120, || {
+        kubelet_version("w2") == BEHIND && kube::is_ready("w2")
+    });
+}
+
+fn kubelet_version(node: &str) -> String {
+    kube::node(node)["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap()[1..].into()
+}
+
+/// The lab has no release yet that refuses its machines, so scripts give the real programs cause to. The
+/// kubelet gets the default of 1.35, and kubeadm a runtime that it cannot talk to.
+fn a_version_that_refuses_the_machine_is_found_in_the_plan(fleet: &Blank, section: &Value) {
+    let [_, next] = blank::releases();
+    let hide_the_runtime = "[ -n \"$HIDDEN\" ] || HIDDEN=1 exec unshare --mount $0 \"$@\"\nmount -t tmpfs none /run/containerd";
+    let scripts = [("kubelet", "", "--fail-cgroupv1=true"), ("kubeadm", hide_the_runtime, "")];
+    let programs = scripts.map(|(name, first, flag)| {
+        let path = format!("/var/lib/releases/picky/{name}");
+        let real = format!("/var/lib/releases/{next}/{name}");
+        write("w1", &path, &format!("#!/bin/sh\n{first}\nexec {real} {flag} \"$@\""));
+        let sum = on("w1", &format!("sha256sum {path} | head -c 64"));
+        json!({"url": format!("http://10.77.0.11:8001/picky/{name}"), "sha256": sum, "into": "/usr/bin"})
+    });
+    let picky = spec(&next, section, &json!({"programs": programs}));
+    let picky = picky.replace(r#"Errors":"all""#, r#"Errors":["Swap"]"#);
+    let plan = fleet.spawn_on(&picky, &["plan", "--all"]).wait().exits(1);
+    let plan = plan
+        .says(&[&format!("kubeadm {next} refuses: it cannot talk to the container runtime")])
+        .text();
+    let has_cgroup_v1 = on("w1", "stat --file-system --format %T /sys/fs/cgroup") != "cgroup2fs";
+    assert_eq!(plan.contains("cgroup v1"), has_cgroup_v1, "{plan}");
+    assert!(!plan.contains("TypeMeta") && !plan.contains("err="), "{plan}");
+}
+
 #[test]
 fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     let [first, next] = blank::releases();
     blank::add_machines(&["c1", "w1"]);
     // The lab has one etcd, so kubeadm is told to keep it.
     make_by_hand(&first, "{local: {imageTag: 3.5.16-0, dataDir: /var/lib/fast}}");
-    let mut fleet = Blank::of(&["c1", "w1"]);
+    add_a_worker_that_is_behind(&first);
+    let mut fleet = Blank::of(&["c1", "w1", "w2"]);
     let before = in_force();
     let processes =
         || on("c1", "pidof etcd kube-apiserver kube-controller-manager kube-scheduler kubelet");
@@ -142,9 +192,10 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     fleet.apply(&spec(&first, &with_gate, &json!({}))).ok();
     assert!(has_flag("c1", "kube-scheduler", DROPPED_GATE));
 
-    ["c1", "w1"].iter().for_each(|node| drop(lab(&["stock", node, &next]).ok()));
+    ["c1", "w1", "w2"].iter().for_each(|node| drop(lab(&["stock", node, &next]).ok()));
     let (_server, programs) = serve_programs("w1", "10.77.0.11", &next);
     let upgraded = spec(&next, &section, &json!({"programs": programs}));
+    a_version_that_refuses_the_machine_is_found_in_the_plan(&fleet, &section);
 
     on(
         "w1",
@@ -193,7 +244,8 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     fleet.drover(&["rollout", "resume"]).ok();
     await_phase("completed");
     await_calm(&fleet);
-    assert_eq!(kube::node("w1")["status"]["nodeInfo"]["kubeletVersion"], format!("v{next}"));
+    assert_eq!(["w1", "w2"].map(kubelet_version), [&*next; 2]);
+    assert_eq!(kube::configz("w2")["maxPods"], 55);
     let now = in_force();
     let lost: Vec<_> =
         before.iter().filter(|(what, value)| now.get(*what) != Some(value)).collect();

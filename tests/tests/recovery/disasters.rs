@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use drover_tests::bucket::{LOGIN, S3, seaweedfs};
+use drover_tests::bucket::{LOGIN, S3, s3, seaweedfs};
 use drover_tests::{blank, run, stays};
 
 use crate::*;
@@ -50,14 +50,14 @@ fn an_upgrade_by_hand_keeps_the_settings(_: &mut Blank) {
     assert_secret_is_readable("10.77.0.11");
 }
 
-fn the_kubelets_certificates_are_renewed_near_their_end(_: &mut Blank) {
+fn the_kubelets_certificates_are_renewed_near_their_end(fleet: &mut Blank) {
     let dated =
         "not_before=$(date -d -360days +%Y%m%d%H%M%SZ); not_after=$(date -d +5days +%Y%m%d%H%M%SZ)";
     on(
         "c1",
         &format!(
             "{dated}; cd $(mktemp -d); touch index; echo 01 >serial
-             printf '[ca]\\ndefault_ca=a\\n[a]\\ndatabase=index\\nserial=serial\\nnew_certs_dir=.\\ndefault_md=sha256\\npolicy=p\\n[p]\\nO=optional\\nCN=supplied\\n' >config
+             printf '[ca]\\ndefault_ca=a\\n[a]\\ndatabase=index\\nserial=serial\\nnew_certs_dir=.\\ndefault_md=sha256\\npolicy=p\\nx509_extensions=e\\n[e]\\nbasicConstraints=CA:FALSE\\n[p]\\nO=optional\\nCN=supplied\\n' >config
              openssl req -new -newkey rsa:2048 -nodes -keyout key -out request -subj /O=system:nodes/CN=system:node:c1
              openssl ca -batch -notext -config config -cert /etc/kubernetes/pki/ca.crt -keyfile /etc/kubernetes/pki/ca.key \\
                -startdate $not_before -enddate $not_after -in request -out certificate
@@ -75,6 +75,8 @@ fn the_kubelets_certificates_are_renewed_near_their_end(_: &mut Blank) {
     eventually("both are new", 180, || {
         ["kubelet-client-current.pem", "kubelet.crt"].map(lasts) == [true; 2]
     });
+    await_calm(fleet);
+    on("c1", "! journalctl --unit drover-agent | grep 'is not renewed'");
     let started = drover_tests::lab::invocation("c1");
     // One that the site's CA has signed is only named.
     on(
@@ -85,13 +87,36 @@ fn the_kubelets_certificates_are_renewed_near_their_end(_: &mut Blank) {
     on("c1", "cd /var/lib/kubelet/pki; cmp kubelet.crt /root/certificate && mv own/* .");
 }
 
+fn snapshots_go_on_beside_a_control_plane_that_is_offline_in_its_trial(fleet: &mut Blank) {
+    let often = spec().replace("snapshots: {", "snapshots: {interval: 20s, keep: 1, ");
+    fleet.apply(&often).ok();
+    let started = drover_tests::lab::invocation("c1");
+    let changed = often.replace("syncFrequency: 2s", "syncFrequency: 3s");
+    fleet.spawn_on(&changed, &["apply", "--yes", "--no-wait"]).wait().ok();
+    eventually("c1 is on trial", 180, || drover_tests::lab::invocation("c1") != started);
+    on("c1", "systemctl stop drover-agent");
+    let newest = || on("c2", "ls /var/lib/etcd-snapshots/scheduled-*.db | tail -1");
+    // The first may have begun before.
+    for _ in 0..2 {
+        let before = newest();
+        eventually("c2 has another snapshot", 300, || newest() > before);
+    }
+    let name = newest().rsplit(['/', '.']).nth(1).unwrap().to_owned();
+    eventually("it is in the bucket", 60, || s3("", &[]).line().contains(&name));
+    on("c1", "systemctl start drover-agent");
+    fleet.await_connected();
+    fleet.spawn_on(&spec(), &["apply", "--yes", "--no-wait"]).wait().ok();
+    await_the_end(fleet);
+}
+
 type Stage = (&'static str, fn(&mut Blank));
 
-const STAGES: [Stage; 6] = [
+const STAGES: [Stage; 7] = [
     ("router", router::the_address_follows_the_api_servers_that_are_ready),
     ("kube-proxy", a_wrong_value_reaches_one_kube_proxy),
     ("by-hand", an_upgrade_by_hand_keeps_the_settings),
     ("kubelet", the_kubelets_certificates_are_renewed_near_their_end),
+    ("stuck", snapshots_go_on_beside_a_control_plane_that_is_offline_in_its_trial),
     ("authority", authority::the_ca_is_replaced_under_a_service),
     ("rebuild", rebuild::the_cluster_comes_back_by_the_manual),
 ];

@@ -4,6 +4,7 @@
 
 mod adoption;
 mod authority;
+mod buckets;
 mod disasters;
 mod etcd_nodes;
 mod external_etcd;
@@ -82,7 +83,7 @@ fn serve_programs(node: &str, address: &str, release: &str) -> (impl Sized + use
 }
 
 fn add_flag_by_hand(node: &str, component: &str, flag: &str) {
-    let edit = format!(r"s/^\( *\)- {component}$/&\n\1- {flag}/");
+    let edit = format!(r"s|^\( *\)- {component}$|&\n\1- {flag}|");
     on(
         node,
         &format!(

@@ -5,6 +5,9 @@ use drover_tests::lab::{install_agent, repository};
 use crate::disasters::{PLANES, spec};
 use crate::*;
 
+const TOKENS: &str = "/etc/kubernetes/pki/tokens.csv";
+const OWN_ADDRESS: &str = "--master=https://10.77.0.10:6443";
+
 /// The commands under the manual's heading, in their order.
 fn manual() -> Vec<String> {
     let text = std::fs::read_to_string(repository("docs/recovery.md")).unwrap();
@@ -72,6 +75,10 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     let spec = spec().replace("secretsEncryption: true", "secretsEncryption: {key: 2}");
     fleet.spawn_on(&spec, &["apply", "--yes", "--no-wait"]).wait().ok();
     await_the_end(fleet);
+    // Some 400 KiB.
+    on("c1", &format!("seq 12000 | sed 's/.*/token-number-&,user-&,&/' >{TOKENS}"));
+    add_flag_by_hand("c1", "kube-apiserver", &format!("--token-auth-file={TOKENS}"));
+    add_flag_by_hand("c1", "kube-controller-manager", OWN_ADDRESS);
     add_flag_by_hand("c1", "etcd", QUOTA);
     eventually("c1 serves again", 120, || {
         let own = ["--server=https://10.77.0.10:6443", "--request-timeout=2s"];
@@ -89,7 +96,7 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     fleet.drover(&["etcd", "verify"]).ok().says(&[
         "last from the bucket",
         "4 Nodes",
-        "it has the cluster's keys",
+        "it has the cluster's keys, and a rebuild would lack --master of kube-controller-manager",
     ]);
 
     fleet.kill();
@@ -110,9 +117,14 @@ pub fn the_cluster_comes_back_by_the_manual(fleet: &mut Blank) {
     manual().iter().for_each(|line| follow(fleet, line, &spec, &mut tokens));
     await_calm(fleet);
     assert_eq!(pod(), before);
+    assert!(fleet.log().contains("will lack --master of kube-controller-manager"));
     ["10.77.0.20", "10.77.0.21", "10.77.0.22"].into_iter().for_each(assert_secret_is_readable);
     for node in PLANES {
         assert!(has_flag(node, "etcd", QUOTA), "{node}");
+        assert!(!has_flag(node, "kube-controller-manager", OWN_ADDRESS), "{node}");
+        let ask = "curl --silent --insecure --header 'Authorization: Bearer token-number-12000'";
+        let answer = on(node, &format!("{ask} https://localhost:6443/api/v1/secrets"));
+        assert!(answer.contains("user-12000"), "{answer}");
     }
     kubectl(&["exec", "survivor", "--", "true"]).ok();
     kube::bare_pod("newcomer", json!({}));

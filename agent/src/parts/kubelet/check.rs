@@ -300,8 +300,15 @@ pub(super) fn explain(said: &str, version: &str, ours: &KubeletSettings) -> Stri
             format!("kubelet {version} has no flag --{flag}: it was removed in 1.{minor}")
         }
         Some((flag, None)) => format!("kubelet {version} says: unknown flag: --{flag}"),
-        None => format!("kubelet {version} refuses these settings: {said}"),
+        None => format!("kubelet {version} refuses these settings: {}", cause(said)),
     }
+}
+
+/// Without the log's quoting, and the Go value that a failed validation ends in.
+fn cause(said: &str) -> &str {
+    let quoted = said.strip_prefix(r#""command failed" err=""#).and_then(|it| it.strip_suffix('"'));
+    let text = quoted.unwrap_or(said);
+    text.split_once(", path: &TypeMeta").map_or(text, |(cause, _)| cause)
 }
 
 /// Static pods cannot be drained, and on a control plane they are the cluster.

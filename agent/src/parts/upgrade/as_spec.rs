@@ -2,17 +2,26 @@
 
 use drover_proto::text::error_chain;
 use drover_spec::kubernetes::{Bind, Component, ControlPlane, Tuning};
+use serde_json::Value;
 
 use super::edits;
 use super::fresh::Fresh;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server, lone_etcd};
+use crate::sys::kubeadm::{cluster_config, kit};
 
 /// `None` on a node that is no control plane.
 pub async fn edits() -> Result<Option<ControlPlane>, HostError> {
+    beyond(cluster_config::cluster()).await
+}
+
+/// `cluster` gives kubeadm's ClusterConfiguration.
+async fn beyond(
+    cluster: impl Future<Output = Result<Value, HostError>>,
+) -> Result<Option<ControlPlane>, HostError> {
     let fresh = match (api_server()?, lone_etcd()?) {
-        (Some(server), _) => Fresh::write(&server).await?,
-        (None, Some(etcd)) => Fresh::write_beside(&etcd, None).await?,
+        (Some(server), _) => Fresh::write(cluster.await?, &server).await?,
+        (None, Some(etcd)) => Fresh::write_beside(cluster.await?, &etcd, None).await?,
         (None, None) => return Ok(None),
     };
     let of = |component| {
@@ -29,10 +38,12 @@ pub async fn edits() -> Result<Option<ControlPlane>, HostError> {
     }))
 }
 
-/// A snapshot is taken also while the API is down, and then has the edits of the last one.
+/// It works while the API is down too, unless there is no earlier snapshot.
 pub async fn for_snapshot() -> Option<ControlPlane> {
+    let (cluster, _) = kit::settings().await;
+    let cluster = Some(cluster).filter(Value::is_object)?;
     let unknown = |error| log::warn!("the manifests' edits are not known: {}", error_chain(&error));
-    edits().await.map_err(unknown).ok()?
+    beyond(async { Ok(cluster) }).await.map_err(unknown).ok()?
 }
 
 fn added(fresh: &Manifest, live: &Manifest) -> Tuning {

@@ -35,30 +35,34 @@ impl Fresh {
     }
 
     /// By a dry run of the installed kubeadm, for the release that `server` runs.
-    pub async fn write(server: &Manifest) -> Result<Fresh, HostError> {
+    pub async fn write(cluster: Value, server: &Manifest) -> Result<Fresh, HostError> {
         let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
         let endpoint = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
             HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
         })?;
-        Fresh::dry_run(server.release(), endpoint, None).await
+        Fresh::dry_run(cluster, server.release(), endpoint, None).await
     }
 
     /// On a node with only etcd, for the installed kubeadm's own release.
-    pub async fn write_beside(etcd: &Manifest, patches: Option<&str>) -> Result<Fresh, HostError> {
+    pub async fn write_beside(
+        cluster: Value,
+        etcd: &Manifest,
+        patches: Option<&str>,
+    ) -> Result<Fresh, HostError> {
         let url = etcd.flag("initial-advertise-peer-urls");
         let address = url.and_then(|it| it.strip_prefix("https://")?.parse().ok());
         let address = address.ok_or(HostError::Refused(
             "its etcd has no single address in --initial-advertise-peer-urls".into(),
         ))?;
-        Fresh::dry_run(installed_kubeadm().await?, address, patches).await
+        Fresh::dry_run(cluster, installed_kubeadm().await?, address, patches).await
     }
 
     async fn dry_run(
+        mut cluster: Value,
         release: Option<Release>,
         endpoint: SocketAddr,
         patches: Option<&str>,
     ) -> Result<Fresh, HostError> {
-        let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
         cluster["kubernetesVersion"] = json!(release.map(|it| format!("v{it}")));
         let installed = installed_kubeadm().await?;
         if installed.is_some_and(|it| it < Release::OLDEST_DRIVEN) {

@@ -41,7 +41,7 @@ struct EditedFile {
 impl HandEdits {
     /// `server` is the node's API server, if it has one.
     pub async fn find(server: Option<&Manifest>) -> Result<HandEdits, HostError> {
-        let cluster = cluster_config::read("kubelet-config", "kubelet").await?;
+        let cluster = cluster_config::kubelet().await?;
         let has_resolved = Path::new(SYSTEMD_RESOLVER).exists();
         let edits = edits::of_kubelet(&cluster, &read_yaml(KUBELET_CONFIG)?, has_resolved);
         let kubelet =
@@ -53,8 +53,12 @@ impl HandEdits {
         found.fresh = match (kept, server, manifest::lone_etcd()?) {
             (_, None, None) => return Ok(found),
             (Some(kept), ..) => kept,
-            (None, Some(server), _) => Fresh::write(server).await?,
-            (None, None, Some(etcd)) => Fresh::write_beside(&etcd, None).await?,
+            (None, Some(server), _) => {
+                Fresh::write(cluster_config::cluster().await?, server).await?
+            }
+            (None, None, Some(etcd)) => {
+                Fresh::write_beside(cluster_config::cluster().await?, &etcd, None).await?
+            }
         };
         let series = |release: Option<Release>| release.map(|it| it.series());
         let is_other_kubeadm = !is_second_try

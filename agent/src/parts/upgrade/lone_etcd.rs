@@ -6,13 +6,14 @@ use super::edits::MEMBERSHIP;
 use super::fresh::Fresh;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::manifest::{Manifest, lone_etcd};
-use crate::sys::kubeadm::pods;
+use crate::sys::kubeadm::{cluster_config, pods};
 use crate::sys::systemd::Systemd;
 
 /// To the release that the installed kubeadm has, and never back.
 pub async fn upgrade(systemd: &Systemd, patches: &str) -> Result<(), HostError> {
     let Some(live) = lone_etcd()? else { return Ok(()) };
-    let fresh = Fresh::write_beside(&live, Some(patches)).await?.of(Component::Etcd);
+    let cluster = cluster_config::cluster().await?;
+    let fresh = Fresh::write_beside(cluster, &live, Some(patches)).await?.of(Component::Etcd);
     match fresh.and_then(|it| successor(&live, it)) {
         Some(next) => pods::swap(systemd, Component::Etcd, &live, &next).await,
         None => pods::await_ready(Component::Etcd, &live).await,

@@ -17,6 +17,8 @@ use crate::sys::{kubelet, next_programs};
 
 /// The other checks are for a machine that is in no cluster.
 const CHECKS: [&str; 3] = ["SystemVerification", "CRI", "ContainerRuntimeVersion"];
+/// Up to 1.34, kubeadm only warns of a runtime that it cannot talk to.
+const DEAF_RUNTIME: &str = "the interface used for talking to the container runtime";
 
 /// What it has against the upgrade, and the installed one has not. Empty until it has been fetched.
 pub async fn objections(
@@ -28,7 +30,7 @@ pub async fn objections(
     if program::output(Command::new(&program).arg("version")).await.is_err() {
         return Ok(Vec::new());
     }
-    let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+    let mut cluster = cluster_config::cluster().await?;
     // An external etcd would be asked, with keys that a worker lacks.
     cluster["etcd"] = json!({});
     let ignored = config.kubernetes.as_ref().map(|it| &it.ignore_preflight_errors);
@@ -48,7 +50,11 @@ pub async fn objections(
         );
         let ran = program::output(kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", scratch.path())).await?;
         let said = String::from_utf8_lossy(&ran.stderr);
-        Ok::<_, HostError>(if ran.status.success() { BTreeSet::new() } else { findings(&said) })
+        let mut found = if ran.status.success() { BTreeSet::new() } else { findings(&said) };
+        if said.contains(DEAF_RUNTIME) {
+            found.insert("it cannot talk to the container runtime; upgrade that first".into());
+        }
+        Ok::<_, HostError>(found)
     };
     let found = ask(&program).await?;
     let known = if found.is_empty() { BTreeSet::new() } else { ask(Path::new("kubeadm")).await? };

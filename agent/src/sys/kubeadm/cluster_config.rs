@@ -9,6 +9,14 @@ use crate::sys::error::HostError;
 use crate::sys::kubeadm::api::Api;
 use crate::sys::membership::CREDENTIALS;
 
+pub async fn cluster() -> Result<Value, HostError> {
+    read("kubeadm-config", "ClusterConfiguration").await
+}
+
+pub async fn kubelet() -> Result<Value, HostError> {
+    read("kubelet-config", "kubelet").await
+}
+
 /// One key of a ConfigMap in `kube-system`, which kubeadm lets every kubelet read.
 pub async fn read(name: &str, key: &str) -> Result<Value, HostError> {
     let unreadable =

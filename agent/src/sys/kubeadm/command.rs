@@ -21,7 +21,7 @@ const CONFIG: &str = "/run/drover/kubeadm.yaml";
 
 /// With `pki` as its folder of certificates, and the cluster's own settings otherwise.
 pub async fn run_in_pki(arguments: &[&str], pki: &Path) -> Result<(), HostError> {
-    let mut cluster = cluster_config::read("kubeadm-config", "ClusterConfiguration").await?;
+    let mut cluster = cluster_config::cluster().await?;
     cluster["certificatesDir"] = pki.display().to_string().into();
     run_with(arguments, &[cluster], &[]).await
 }

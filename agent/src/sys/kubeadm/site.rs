@@ -19,8 +19,9 @@ use super::pki::{self, PKI};
 use crate::sys::error::HostError;
 
 const OF_API_SERVERS: &str = "/etc/kubernetes/drover/site.json";
-/// No setting is larger, and all must fit into one message.
-const LARGEST: u64 = 256 << 10;
+/// How many bytes all files may have together. A message takes 4 MiB, and they travel in base64.
+pub const IN_A_MESSAGE: u64 = 2 << 20;
+pub const IN_A_SNAPSHOT: u64 = 32 << 20;
 /// The stems of what kubeadm makes for each node.
 const OF_ONE_NODE: [&str; 12] = [
     "admin",
@@ -38,7 +39,7 @@ const OF_ONE_NODE: [&str; 12] = [
 ];
 
 /// `cluster` is kubeadm's ClusterConfiguration, or null.
-pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
+pub fn gather(cluster: &Value, room: u64) -> Result<Vec<SiteFile>, HostError> {
     cluster_ids::all()?;
     let mut paths = vec![PathBuf::from(cluster_ids::FILE)];
     paths.extend(pki::files_below(pki::NEW_KEYS).chain([pki::path(pki::SIGNER)]));
@@ -46,7 +47,7 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     for component in Component::ALL {
         let Some(manifest) = Manifest::read(FOLDER, component)? else { continue };
         for file in named_by(&manifest) {
-            let text = read([file.clone()])?.pop().and_then(|it| decode(&it.content));
+            let text = read([file.clone()], room)?.pop().and_then(|it| decode(&it.content));
             paths.extend(
                 named_in(&text.unwrap_or_default(), &file, &manifest).chain([file.clone()]),
             );
@@ -58,7 +59,7 @@ pub fn gather(cluster: &Value) -> Result<Vec<SiteFile>, HostError> {
     paths.sort();
     paths.dedup();
     let link = cluster["certificatesDir"].as_str().and_then(|it| link_to(it.as_ref()));
-    let mut all = [Vec::from_iter(link), read(paths)?, patches].concat();
+    let mut all = [Vec::from_iter(link), read(paths, room)?, patches].concat();
     let kept = durable::read(Path::new(OF_API_SERVERS))?.unwrap_or_default();
     let mut kept: Vec<SiteFile> = serde_json::from_str(&kept).unwrap_or_default();
     kept.retain(|it| all.iter().all(|own| own.path != it.path));
@@ -84,21 +85,42 @@ pub fn keep(all: &[SiteFile]) -> Result<(), HostError> {
     Ok(durable::write(Path::new(OF_API_SERVERS), text.as_bytes(), PRIVATE).map(drop)?)
 }
 
-/// Those of `paths` that are small files.
-pub fn read(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<SiteFile>, FileError> {
+/// Those of `paths` that are files. The largest are only named, as far as `room` demands.
+pub fn read(
+    paths: impl IntoIterator<Item = PathBuf>,
+    mut room: u64,
+) -> Result<Vec<SiteFile>, FileError> {
+    let with_metadata = |path: PathBuf| Some((path.metadata().ok()?, path));
+    let mut files = Vec::from_iter(paths.into_iter().filter_map(with_metadata));
+    files.retain(|(about, _)| about.is_file());
+    files.sort_by_key(|(about, _)| about.len());
     let mut found = Vec::new();
-    for path in paths {
-        if let Some(about) = path.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST) {
-            let content = fs::read(&path).map_err(FileError::on("read", &path))?;
-            found.push(file(&path, &content, about.permissions().mode()));
-        }
+    for (about, path) in files {
+        let Some(left) = room.checked_sub(about.len()) else {
+            found.push(SiteFile { is_too_large: true, ..file(&path, &[], 0) });
+            continue;
+        };
+        room = left;
+        let content = fs::read(&path).map_err(FileError::on("read", &path))?;
+        found.push(file(&path, &content, about.permissions().mode()));
     }
     Ok(found)
 }
 
+/// This machine must have those that were only named.
+pub fn check_is_whole(all: &[SiteFile]) -> Result<(), HostError> {
+    match all.iter().find(|it| it.is_too_large && !Path::new(&it.path).exists()) {
+        Some(SiteFile { path, .. }) => Err(HostError::Refused(format!(
+            "the control plane needs {path}, which was too large to carry; put it on this machine"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// A file that the machine has is its own.
 pub fn write(all: &[SiteFile]) -> Result<(), HostError> {
-    for SiteFile { path, content, mode, link } in all {
+    check_is_whole(all)?;
+    for SiteFile { path, content, mode, link, .. } in all {
         let is_link = !link.is_empty();
         // Such as the empty folder that `kubeadm reset` leaves.
         if Path::new(path).exists() && !(is_link && fs::remove_dir(path).is_ok()) {
@@ -125,7 +147,7 @@ fn file(path: &Path, content: &[u8], mode: u32) -> SiteFile {
         path: path.display().to_string(),
         content: BASE64_STANDARD.encode(content),
         mode,
-        link: String::new(),
+        ..SiteFile::default()
     }
 }
 
@@ -172,6 +194,21 @@ fn encryption_patches(server: &Manifest) -> Option<[SiteFile; 2]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_does_not_fit_is_named_and_a_machine_without_it_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let [large, small] = ["large", "small"].map(|it| folder.path().join(it));
+        fs::write(&large, "12345678").unwrap();
+        fs::write(&small, "123").unwrap();
+        let carried = read([large.clone(), small.clone()], 10).unwrap();
+        fs::remove_file(&small).unwrap();
+        write(&carried).unwrap();
+        assert_eq!([&large, &small].map(|it| fs::read_to_string(it).unwrap()), ["12345678", "123"]);
+        fs::remove_file(&large).unwrap();
+        assert!(write(&carried).unwrap_err().to_string().contains("/large, which was too large"));
+        assert!(!large.exists());
+    }
 
     #[test]
     fn only_the_sites_own_settings_are_copied() {
