@@ -129,7 +129,12 @@ pub async fn refresh_site(coordinator: &Coordinator, name: &str) -> Result<(), E
     if has_only_etcd(coordinator, name).await?
         && let Ok((_, answer)) = coordinator.ask_any("", Task::ShareSite(Ping {})).await
     {
-        coordinator.ask(name, Task::KeepSite(v1::SiteFiles { files: answer.site })).await?;
+        coordinator
+            .ask(
+                name,
+                Task::KeepSite(v1::SiteFiles { files: answer.site, edits: answer.site_edits }),
+            )
+            .await?;
     }
     Ok(())
 }

@@ -81,9 +81,9 @@ pub async fn open(coordinator: &Coordinator, node: &str, name: String) -> Result
 fn version_for(of_snapshot: Option<Release>, of_spec: Option<Release>) -> Result<Release, String> {
     let found = of_snapshot.ok_or("the snapshot does not say which version it is of")?;
     let version = of_spec.map_or(found, |it| it.max(found));
-    if version < Release::OLDEST_DRIVEN {
+    if found < Release::OLDEST_DRIVEN {
         return Err(format!(
-            "Drover rebuilds only clusters of {} and later",
+            "Drover rebuilds only from snapshots of {} and later",
             Release::OLDEST_DRIVEN
         ));
     }
@@ -162,6 +162,7 @@ mod tests {
         assert_eq!(version("1.33.4", "").unwrap(), "1.33.4");
         assert_eq!(version("1.33.4", "1.34.1").unwrap(), "1.34.1");
         assert_eq!(version("1.34.1", "1.33.4").unwrap(), "1.34.1");
+        assert!(version("1.30.2", "1.31.1").unwrap_err().contains("1.31.0 and later"));
         assert!(version("1.32.0", "1.34.1").unwrap_err().contains("too far behind"));
     }
 

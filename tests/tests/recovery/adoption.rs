@@ -10,6 +10,8 @@ const COMPONENTS: [&str; 4] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 /// `make test-recovery` fetches it.
 const BEHIND: &str = "1.32.3";
+/// The API server refuses a mode that comes twice.
+const MODES: &str = "Node,RBAC,AlwaysDeny";
 const DROPPED_GATE: &str = "PodDisruptionConditions";
 const KEYS: &str = "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
     providers: [{aescbc: {keys: [{name: site, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]}]}";
@@ -47,7 +49,8 @@ pub fn make_by_hand(release: &str, etcd: &str) {
 ---
 {{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v{release}, imageRepository: lab.invalid,
   controlPlaneEndpoint: '10.77.0.10:6443', dns: {{disabled: true}}, proxy: {{disabled: true}}, etcd: {etcd},
-  apiServer: {{extraArgs: [{{name: shutdown-watch-termination-grace-period, value: 1s}}]}}}}
+  apiServer: {{certSANs: [127.0.0.1], extraArgs: [{{name: shutdown-watch-termination-grace-period, value: 1s}},
+    {{name: authorization-mode, value: '{MODES}'}}]}}}}
 ---
 {{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs, failSwapOn: false,
   imageGCHighThresholdPercent: 100, evictionHard: {{nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%, imagefs.inodesFree: 0%}}}}"
@@ -63,6 +66,8 @@ pub fn make_by_hand(release: &str, etcd: &str) {
     on("w1", &format!("{join} --ignore-preflight-errors all"));
     std::fs::write(blank::folder().join("admin.conf"), on("c1", "cat /etc/kubernetes/admin.conf"))
         .unwrap();
+    // As Kubespray does.
+    on("c1", "sed -i s/10.77.0.10:6443/127.0.0.1:6443/ /etc/kubernetes/admin.conf");
     for (node, field) in [("c1", "maxPods: 77"), ("w1", "podPidsLimit: 9000")] {
         on(
             node,
@@ -108,7 +113,7 @@ pub fn spec(release: &str, section: &Value, host: &Value) -> String {
 fn add_a_worker_that_is_behind(first: &str) {
     lab(&["add", "w2", "13"]).ok();
     lab(&["stock", "w2", first]).ok();
-    let join = on("c1", "kubeadm token create --print-join-command");
+    let join = on("c1", "kubeadm token create --print-join-command | sed s/127.0.0.1/10.77.0.10/");
     on("w2", &format!("{join} --ignore-preflight-errors all"));
     lab(&["stock", "w2", BEHIND]).ok();
     on(
@@ -178,8 +183,10 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
     // The site's encryption stays out of the spec, so that only the node's own files can carry it.
     let mut section = json!({"apiServer": {"binds": ["/var/lib/releases:/releases:ro"]}, "controllerManager": section["controllerManager"], "scheduler": section["scheduler"]});
     section["coreDNS"] = false.into();
+    section["apiServer"]["args"]["authorization-mode"] = MODES.into();
     fleet.apply(&spec(&first, &section, &json!({}))).ok();
     assert_eq!(processes(), running);
+    fleet.drover(&["kubeconfig"]).ok().says(&["https://10.77.0.10:6443"]);
     fleet.drover(&["etcd", "snapshot", "early"]).ok();
     kubectl(&["create", "configmap", "late"]).ok();
     fleet.drover(&["etcd", "restore", "early", "--yes"]).ok();
@@ -260,4 +267,26 @@ fn a_cluster_with_a_past_is_adopted_upgraded_and_grown() {
         kubectl(&["--server=https://10.77.0.12:6443", "get", "--raw", "/readyz"]).code == Some(0)
     });
     assert_secret_is_readable("10.77.0.12");
+    await_the_end(&fleet);
+
+    fleet.drover(&["etcd", "snapshot", "last"]).ok();
+    let verified = fleet.drover(&["etcd", "verify"]).ok();
+    verified.says(&["would lack", "env[SITE] of kube-apiserver"]);
+    let files = ["last.db", "last.keys"]
+        .map(|it| (it, std::fs::read(snapshots_of("c1").join(it)).unwrap()));
+    for node in ["c1", "c2"] {
+        lab(&["delete", node]).ok();
+        fleet.drover(&["node", "remove", node, "--yes"]).ok();
+        fleet.machines.retain(|it| it != node);
+    }
+    lab(&["add", "c1", "10"]).ok();
+    lab(&["stock", "c1", &next]).ok();
+    std::fs::create_dir(snapshots_of("c1")).unwrap();
+    files.iter().for_each(|(name, it)| std::fs::write(snapshots_of("c1").join(name), it).unwrap());
+    fleet.enroll(&["c1"]);
+    fleet.await_status(&["(join c1): waits for the Kubernetes API"]);
+    fleet.drover(&["etcd", "rebuild", "last", "--yes"]).ok();
+    await_calm(&fleet);
+    assert_secret_is_readable("10.77.0.10");
+    assert!(has_flag("c1", "etcd", QUOTA));
 }

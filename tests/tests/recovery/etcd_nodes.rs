@@ -6,6 +6,7 @@ use crate::*;
 
 const PLANES: [&str; 2] = ["c1", "c2"];
 const MACHINES: [&str; 5] = ["c1", "c2", "e1", "e2", "e3"];
+const BURST: &str = "--kube-api-burst=123";
 const VIP: &str = "10.77.0.100";
 
 fn spec(release: &str) -> String {
@@ -59,19 +60,22 @@ fn assert_members_are(members: &[(&str, u8)]) {
 }
 
 fn all_comes_back_from_a_copied_snapshot(fleet: &mut Blank) {
+    // On both, since either may be the one that is asked.
+    PLANES.iter().for_each(|it| add_flag_by_hand(it, "kube-scheduler", BURST));
+    await_calm(fleet);
     fleet.drover(&["etcd", "snapshot", "last"]).ok();
-    let folder =
-        |node: &str| blank::folder().join(format!("machines/{node}/var/lib/etcd-snapshots"));
-    let files =
-        ["last.db", "last.keys"].map(|it| (it, std::fs::read(folder("e1").join(it)).unwrap()));
+    let files = ["last.db", "last.keys"]
+        .map(|it| (it, std::fs::read(snapshots_of("e1").join(it)).unwrap()));
     for node in MACHINES {
         lab(&["delete", node]).ok();
         fleet.drover(&["node", "remove", node, "--yes"]).ok();
     }
     fleet.machines.clear();
     blank::add_machines(&MACHINES);
-    std::fs::create_dir(folder("c1")).unwrap();
-    files.iter().for_each(|(name, bytes)| std::fs::write(folder("c1").join(name), bytes).unwrap());
+    std::fs::create_dir(snapshots_of("c1")).unwrap();
+    files
+        .iter()
+        .for_each(|(name, bytes)| std::fs::write(snapshots_of("c1").join(name), bytes).unwrap());
     fleet.enroll(&MACHINES);
     fleet.await_status(&["(join c1): waits for the Kubernetes API"]);
     fleet.drover(&["etcd", "rebuild", "last", "--yes"]).ok();
@@ -81,11 +85,14 @@ fn all_comes_back_from_a_copied_snapshot(fleet: &mut Blank) {
     fleet.await_connected();
     await_the_end(fleet);
     await_calm(fleet);
+    assert!(PLANES.iter().all(|it| has_flag(it, "kube-scheduler", BURST)));
 }
 
 fn a_snapshot_is_restored(fleet: &mut Blank) {
     fleet.drover(&["etcd", "snapshot", "early"]).ok().says(&["on e1, e2, e3"]);
-    fleet.drover(&["etcd", "verify"]).ok().says(&["5 Nodes", "it has the cluster's keys"]);
+    let said =
+        fleet.drover(&["etcd", "verify"]).ok().says(&["5 Nodes", "it has the cluster's keys"]);
+    assert!(!said.text().contains("would lack"), "{}", said.text());
     kubectl(&["create", "configmap", "late"]).ok();
     fleet.drover(&["etcd", "restore", "early", "--yes"]).ok();
     await_the_end(fleet);

@@ -56,4 +56,17 @@ fn an_etcd_that_drover_does_not_run_is_named_and_left_alone() {
     eventually("w2 has joined", 120, || kubectl(&["get", "node", "w2"]).code == Some(0));
     on("c2", "test -L /etc/kubernetes/pki && ! pidof etcd");
     assert_eq!(on("c1", "pidof etcd"), etcd);
+
+    await_the_end(&fleet);
+    await_calm(&fleet);
+    let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+    on("c2", &format!("sed s/6443/8443/ {manifest} >/root/edited; mv /root/edited {manifest}"));
+    eventually("c2 serves on another port", 180, || {
+        kubectl(&["--server=https://10.77.0.12:8443", "get", "--raw", "/readyz"]).code == Some(0)
+    });
+    section["vip"] = json!({"address": "10.77.0.10"});
+    let with_vip = spec(&next, &section, &json!({"programs": programs}));
+    let plan = fleet.spawn_on(&with_vip, &["plan", "--all"]).wait();
+    plan.exits(1)
+        .says(&["REFUSED (c2): a `vip` leads to port 6443, and its API server is on 8443"]);
 }

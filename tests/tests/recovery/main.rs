@@ -96,3 +96,7 @@ fn add_flag_by_hand(node: &str, component: &str, flag: &str) {
 fn has_flag(node: &str, component: &str, flag: &str) -> bool {
     try_on(node, &format!("grep -qa -e {flag} /proc/$(pidof {component})/cmdline")).code == Some(0)
 }
+
+fn snapshots_of(node: &str) -> std::path::PathBuf {
+    drover_tests::blank::folder().join(format!("machines/{node}/var/lib/etcd-snapshots"))
+}

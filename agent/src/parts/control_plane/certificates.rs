@@ -16,7 +16,7 @@ use x509_parser::extensions::GeneralName;
 
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::command;
-use crate::sys::kubeadm::manifest::{self, Manifest};
+use crate::sys::kubeadm::manifest::Manifest;
 use crate::sys::kubeadm::pki::{self, PKI, inspect, text};
 
 const SERVING: &str = "apiserver.crt";
@@ -104,7 +104,7 @@ pub async fn add_names(plane: &ControlPlane, running: &Manifest) -> Result<(), H
 }
 
 /// Only the public key is taken from the request.
-pub fn grant(grant: &Grant) -> Result<KubernetesAccess, HostError> {
+pub fn grant(grant: &Grant, server: String) -> Result<KubernetesAccess, HostError> {
     let (ca, key) = (text("ca.crt")?, text("ca.key")?);
     let sign = || {
         let issuer = pki::issuer(&ca, &key)?;
@@ -122,5 +122,5 @@ pub fn grant(grant: &Grant) -> Result<KubernetesAccess, HostError> {
     };
     let certificate =
         sign().ok_or(HostError::Refused("the cluster's CA cannot sign this request".into()))?;
-    Ok(KubernetesAccess { server: manifest::server()?, ca, certificate })
+    Ok(KubernetesAccess { server, ca, certificate })
 }

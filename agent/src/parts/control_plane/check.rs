@@ -9,12 +9,12 @@ use drover_spec::kubernetes::{Component, ControlPlane};
 use super::drift::restarts;
 use super::vip;
 use crate::sys::error::HostError;
-use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest, STOPPED, api_server, server};
-use crate::sys::kubeadm::{command, files};
+use crate::sys::kubeadm::manifest::{self, FOLDER, Manifest, STOPPED, api_server};
+use crate::sys::kubeadm::{command, files, kit};
 use crate::sys::membership;
 use crate::sys::reading::read_yaml;
 
-pub fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), HostError> {
+pub async fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), HostError> {
     if candidate.kubernetes.is_none() || !membership::has_joined() {
         return Ok(());
     }
@@ -29,7 +29,7 @@ pub fn check(candidate: &NodeConfig, result: &mut CheckResult) -> Result<(), Hos
     }
     result.restarts = restarts(candidate)?.into_iter().map(Into::into).collect();
     let Some(running) = running else { return Ok(()) };
-    result.problems.extend(fixed_fields(plane, &running)?);
+    result.problems.extend(fixed_fields(plane, &running).await?);
     let base = running.base();
     let own_files = files::of(candidate);
     for file in own_files.iter().filter(|it| base.flag(it.flag).is_some()) {
@@ -68,9 +68,9 @@ fn obstacle_to_vip(address: IpAddr, running: &Manifest) -> Option<String> {
 }
 
 /// What was settled when the cluster was made.
-fn fixed_fields(plane: &ControlPlane, running: &Manifest) -> Result<Vec<String>, HostError> {
+async fn fixed_fields(plane: &ControlPlane, running: &Manifest) -> Result<Vec<String>, HostError> {
     let manager = Manifest::read(FOLDER, Component::ControllerManager)?;
-    let server = server()?;
+    let server = kit::server().await?;
     let kubelet = read_yaml("/var/lib/kubelet/config.yaml")?;
     let fields = [
         ("endpoint", plane.endpoint.clone(), server.strip_prefix("https://")),

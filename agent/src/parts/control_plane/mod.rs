@@ -44,7 +44,7 @@ impl Part for ControlPlanePods {
 
     async fn check(&self, check: &mut Check<'_>) -> Result<(), HostError> {
         check.result.problems.extend(vip::obstacle(check.candidate).await);
-        check::check(check.candidate, &mut check.result)
+        check::check(check.candidate, &mut check.result).await
     }
 
     async fn apply(&self, change: &Transition, _: &mut Applied) -> Result<(), HostError> {

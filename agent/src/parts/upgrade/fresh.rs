@@ -13,11 +13,9 @@ use tokio::process::Command;
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::cluster_config;
 use crate::sys::kubeadm::command::{self, installed_kubeadm};
-use crate::sys::kubeadm::manifest::{self, Manifest};
+use crate::sys::kubeadm::manifest::{self, ENDPOINT, Manifest};
 use crate::sys::program::{self, RUN};
 
-/// kubeadm's upgrade, too, takes the node's address from here.
-const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 const USUAL_PKI: &str = "/etc/kubernetes/pki";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,8 +34,8 @@ impl Fresh {
 
     /// By a dry run of the installed kubeadm, for the release that `server` runs.
     pub async fn write(cluster: Value, server: &Manifest) -> Result<Fresh, HostError> {
-        let endpoint = server.0["metadata"]["annotations"][ENDPOINT].as_str();
-        let endpoint = endpoint.and_then(|it| it.parse().ok()).ok_or_else(|| {
+        // kubeadm's upgrade, too, takes the node's address from there.
+        let endpoint = server.endpoint().ok_or_else(|| {
             HostError::Refused(format!("its API server's manifest lacks the annotation {ENDPOINT}"))
         })?;
         Fresh::dry_run(cluster, server.release(), endpoint, None).await

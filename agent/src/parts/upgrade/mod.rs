@@ -19,6 +19,7 @@ use drover_proto::text::error_chain;
 use drover_proto::v1::CheckResult;
 use drover_spec::NodeConfig;
 use drover_spec::kubernetes::{Component, Release, Runs};
+use futures::future::try_join_all;
 
 use self::hand_edits::{HandEdits, UNDER_WAY};
 use super::part::{Applied, Check, Layer, Part};
@@ -27,7 +28,7 @@ use crate::sys::error::HostError;
 use crate::sys::kubeadm::command;
 use crate::sys::kubeadm::etcd::Etcd;
 use crate::sys::kubeadm::manifest::{FOLDER, Manifest, api_server};
-use crate::sys::kubeadm::snapshot_files;
+use crate::sys::kubeadm::{pods, snapshot_files};
 use crate::sys::kubernetes_programs::upgrade_asked_for;
 use crate::sys::systemd::Systemd;
 use crate::sys::{kubelet, kubernetes_programs, membership, program};
@@ -92,6 +93,11 @@ impl Part for Upgrade {
                 "kubelet.service starts another program than the kubelet {release} that was installed; see `into`"
             )));
         }
+        let await_steady = async |component| match Manifest::read(FOLDER, component)? {
+            Some(manifest) => pods::await_steady(component, &manifest).await,
+            None => Ok(()),
+        };
+        try_join_all(Component::ALL.map(await_steady)).await?;
         durable::remove(Path::new(UNDER_WAY))?;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A static pod of kubeadm's, with or without Drover's overlay.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, PRIVATE};
@@ -13,6 +14,7 @@ use crate::sys::reading::read_yaml;
 
 pub const FOLDER: &str = "/etc/kubernetes/manifests";
 pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
+pub const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 pub const STOPPED: &str = "/etc/kubernetes/drover/stopped";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,10 +68,23 @@ impl Manifest {
         self.container()["command"].as_array().into_iter().flatten().filter_map(Value::as_str)
     }
 
+    /// Each name and value, be it `--a=1`, `--a` and `1`, or a bare `--a`, which is true.
+    pub fn flags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let followers = self.command().skip(1).map(Some).chain([None]);
+        self.command().zip(followers).filter_map(|(word, next)| {
+            let flag = word.strip_prefix("--")?;
+            let value = next.filter(|it| !it.starts_with('-')).unwrap_or("true");
+            Some(flag.split_once('=').unwrap_or((flag, value)))
+        })
+    }
+
     pub fn flag(&self, name: &str) -> Option<&str> {
-        self.command()
-            .filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
-            .last()
+        Some(self.flags().filter(|(found, _)| *found == name).last()?.1)
+    }
+
+    /// Of an API server: its address and port, as kubeadm has noted them.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        self.0["metadata"]["annotations"][ENDPOINT].as_str()?.parse().ok()
     }
 
     pub fn set_flag(&mut self, name: &str, value: &str) {
@@ -168,7 +183,7 @@ pub fn has_components(config: &NodeConfig) -> Result<bool, HostError> {
     }
 }
 
-/// Where the cluster's own kubeconfigs point.
-pub fn server() -> Result<String, HostError> {
+/// Where this node's own kubeconfig points.
+pub fn own_server() -> Result<String, HostError> {
     Ok(read_yaml(ADMIN)?["clusters"][0]["cluster"]["server"].as_str().unwrap_or_default().into())
 }

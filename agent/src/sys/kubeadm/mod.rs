@@ -1,6 +1,7 @@
 //! kubeadm's command, and the files and static pods that it leaves on a control plane.
 
 pub mod api;
+pub mod carried;
 pub mod cluster_config;
 pub mod cluster_ids;
 pub mod command;

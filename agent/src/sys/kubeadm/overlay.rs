@@ -22,6 +22,8 @@ pub const SETTINGS: &str = "DROVER_SETTINGS";
 /// The API server refuses an entry of these that comes twice. With what kubeadm puts there.
 const LISTS: [(&str, &str); 2] =
     [("authorization-mode", "Node,RBAC"), ("enable-admission-plugins", "NodeRestriction")];
+/// On a machine that joins: those of them that the cluster's settings replace.
+pub const LISTS_OF_CLUSTER: &str = "/etc/kubernetes/drover/lists.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overlay {
@@ -167,13 +169,35 @@ impl Overlay {
     }
 }
 
+/// `cluster` is kubeadm's ClusterConfiguration.
+pub fn lists_in(cluster: &Value) -> BTreeMap<&'static str, String> {
+    let list = |(flag, _): (&'static str, _)| {
+        let all = cluster["apiServer"]["extraArgs"].as_array()?.iter();
+        let values = Vec::from_iter(
+            all.filter(|it| it["name"] == flag).filter_map(|it| it["value"].as_str()),
+        );
+        (!values.is_empty()).then(|| (flag, values.join(",")))
+    };
+    LISTS.into_iter().filter_map(list).collect()
+}
+
+fn list_of_cluster(flag: &str) -> Option<String> {
+    let text = std::fs::read_to_string(LISTS_OF_CLUSTER).ok()?;
+    serde_json::from_str::<BTreeMap<String, String>>(&text).ok()?.remove(flag)
+}
+
 fn lacking(flag: &str, values: &[String], base: Option<&Manifest>) -> Vec<String> {
     let present = base.and_then(|it| it.flag(flag));
     let values = match (LISTS.iter().find(|it| it.0 == flag), values) {
         (Some((_, usual)), _) => {
-            let present: Vec<_> = if base.is_some() { present.unwrap_or_default() } else { usual }
-                .split(',')
-                .collect();
+            // The API server joins the values of a flag that comes twice.
+            let lists = match base {
+                Some(base) => {
+                    Vec::from_iter(base.flags().filter(|it| it.0 == flag).map(|it| it.1)).join(",")
+                }
+                None => list_of_cluster(flag).unwrap_or((*usual).into()),
+            };
+            let present = Vec::from_iter(lists.split(','));
             let new: Vec<_> = values
                 .iter()
                 .flat_map(|it| it.split(','))

@@ -30,6 +30,8 @@ const SILENT_START: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(30);
 /// By then, a kubelet that acts on a new manifest has started its process.
 const HANDOVER: Duration = Duration::from_secs(45);
+/// By then, a kubelet that has just started has ended the pods that it does not know.
+const STEADY: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(240);
 const LOGS: &str = "/var/log/pods";
 const HEALTH_PATIENCE: Duration = Duration::from_secs(3);
@@ -133,6 +135,25 @@ fn last_words(log: &Path) -> String {
 pub async fn await_ready(component: Component, manifest: &Manifest) -> Result<(), HostError> {
     let is_in_time = within(PATIENCE, || is_ready(component, manifest)).await;
     is_in_time.then_some(()).ok_or_else(|| too_slow(component, "become ready"))
+}
+
+/// A kubelet of another release may see the pods as new, and replace each a moment after its own start.
+pub async fn await_steady(component: Component, manifest: &Manifest) -> Result<(), HostError> {
+    let began = Instant::now();
+    let mut steady_since = began;
+    let mut last = Vec::new();
+    while steady_since.elapsed() < STEADY {
+        if began.elapsed() > PATIENCE {
+            return Err(too_slow(component, "stay ready"));
+        }
+        let processes = Vec::from_iter(running(component).map(|it| it.pid));
+        if processes != last || !is_ready(component, manifest).await {
+            steady_since = Instant::now();
+        }
+        last = processes;
+        sleep(POLL).await;
+    }
+    Ok(())
 }
 
 /// For a manifest that has just been put back.

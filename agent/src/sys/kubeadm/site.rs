@@ -11,11 +11,11 @@ use drover_proto::v1::SiteFile;
 use drover_spec::kubernetes::Component;
 use serde_json::{Value, json};
 
-use super::cluster_ids;
 use super::command::PATCHES;
 use super::files::{self, ENCRYPTION};
 use super::manifest::{FOLDER, Manifest};
 use super::pki::{self, PKI};
+use super::{cluster_ids, overlay};
 use crate::sys::error::HostError;
 
 const OF_API_SERVERS: &str = "/etc/kubernetes/drover/site.json";
@@ -59,12 +59,22 @@ pub fn gather(cluster: &Value, room: u64) -> Result<Vec<SiteFile>, HostError> {
     paths.sort();
     paths.dedup();
     let link = cluster["certificatesDir"].as_str().and_then(|it| link_to(it.as_ref()));
-    let mut all = [Vec::from_iter(link), read(paths, room)?, patches].concat();
+    let mut all =
+        [Vec::from_iter(link), vec![lists_of(cluster)], read(paths, room)?, patches].concat();
     let kept = durable::read(Path::new(OF_API_SERVERS))?.unwrap_or_default();
     let mut kept: Vec<SiteFile> = serde_json::from_str(&kept).unwrap_or_default();
     kept.retain(|it| all.iter().all(|own| own.path != it.path));
     all.extend(kept);
     Ok(all)
+}
+
+/// Tells the overlay of a new API server what kubeadm will give it anyway.
+pub fn lists_of(cluster: &Value) -> SiteFile {
+    file(
+        Path::new(overlay::LISTS_OF_CLUSTER),
+        json!(overlay::lists_in(cluster)).to_string().as_bytes(),
+        PRIVATE,
+    )
 }
 
 /// For a cluster that keeps its certificates in another folder than kubeadm's usual one, as Kubespray does.
@@ -152,10 +162,12 @@ fn file(path: &Path, content: &[u8], mode: u32) -> SiteFile {
 }
 
 fn named_by(manifest: &Manifest) -> impl Iterator<Item = PathBuf> {
-    let flags = manifest.command().filter_map(|it| it.split_once('='));
-    let settings = flags
-        .filter(|(name, _)| !["--audit-log-path", "--log-file", "--log-outputs"].contains(name));
-    settings.filter_map(|(_, value)| manifest.host_path(value)).filter(|it| !is_made_anyway(it))
+    let settings = manifest
+        .flags()
+        .filter(|(name, _)| !["audit-log-path", "log-file", "log-outputs"].contains(name));
+    // As in `--tls-sni-cert-key=a.crt,a.key:names`.
+    let paths = settings.flat_map(|(_, value)| value.split([',', ':']));
+    paths.filter_map(|it| manifest.host_path(it)).filter(|it| !is_made_anyway(it))
 }
 
 /// An admission config names its plug-ins' files, and a kubeconfig its certificates.
@@ -172,8 +184,10 @@ fn is_made_anyway(path: &Path) -> bool {
     let in_pki = Path::new(PKI).canonicalize().ok().and_then(|it| path.strip_prefix(it).ok());
     let path = in_pki.map_or(path.into(), pki::path);
     let is_stem = |stem: &&str| path.with_extension("") == Path::new("/etc/kubernetes").join(stem);
+    let is_credential =
+        path.extension().is_some_and(|it| ["conf", "crt", "key"].iter().any(|own| it == *own));
     path.starts_with(files::FOLDER)
-        || OF_ONE_NODE.iter().any(is_stem)
+        || (is_credential && OF_ONE_NODE.iter().any(is_stem))
         || pki::SHARED.iter().any(|it| path == pki::path(it))
 }
 
@@ -215,11 +229,19 @@ mod tests {
         let manifest = Manifest::parse(
             "{metadata: {}, spec: {volumes: [{name: k, hostPath: {path: /etc/kubernetes}}, {name: s, hostPath: {path: /srv}}], containers: [{\
              command: [a, --v=2, --audit-log-path=/site/audit.log, --oidc-ca-file=/site/oidc.crt, --kubeconfig=/etc/kubernetes/scheduler.conf, \
-             --tls-private-key-file=/etc/kubernetes/pki/apiserver.key, --client-ca-file=/etc/kubernetes/pki/ca.crt, --a=/in/the/image], \
+             --tls-private-key-file=/etc/kubernetes/pki/apiserver.key, --client-ca-file=/etc/kubernetes/pki/ca.crt, --a=/in/the/image, \
+             --keys, /site/keys, '--sni=/site/a.crt,/site/a.key:name', --config=/etc/kubernetes/scheduler.yaml], \
              volumeMounts: [{name: k, mountPath: /etc/kubernetes}, {name: s, mountPath: /site}]}]}}",
         );
         let manifest = manifest.unwrap();
-        assert_eq!(Vec::from_iter(named_by(&manifest)), [Path::new("/srv/oidc.crt")]);
+        let named = [
+            "/srv/oidc.crt",
+            "/srv/keys",
+            "/srv/a.crt",
+            "/srv/a.key",
+            "/etc/kubernetes/scheduler.yaml",
+        ];
+        assert_eq!(Vec::from_iter(named_by(&manifest)), named.map(Path::new));
         let text =
             "path: limits.yaml\nfiles: ['/site/hook', /etc/kubernetes/admin.conf, /elsewhere]";
         let named = Vec::from_iter(named_in(text, Path::new("/srv/admission"), &manifest));

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, FileError};
 use drover_proto::v1::Snapshot;
 use drover_spec::NodeConfig;
-use drover_spec::kubernetes::ControlPlane;
 use drover_spec::names::check_object_name;
 use drover_spec::quantity::format_bytes;
 use nix::sys::statvfs::statvfs;
 use ring::digest::{Context, SHA256};
 
+use super::carried::Carried;
 use super::etcd::{Etcd, SNAPSHOTS};
 use super::kit::{self, Kit};
 use crate::sys::error::HostError;
@@ -96,7 +96,7 @@ pub fn partial() -> PathBuf {
 pub async fn take_once(
     config: &NodeConfig,
     name: &str,
-    edits: Option<ControlPlane>,
+    edits: Option<Carried>,
 ) -> Result<(), HostError> {
     let etcd = Etcd::local()?;
     let take = async {
