@@ -44,6 +44,7 @@ test-recovery:
 	$(SUDO) env KUBERNETES_VERSION=1.32.3 tests/lab/lab build
 	cargo build --workspace --bins --tests --locked
 	cargo build --profile agent --package drover-agent --locked
+	install $(TARGET)/debug/drover $(TARGET)/debug/drover-manuals $(TARGET)/agent
 	for name in adoption:: buckets:: disasters:: etcd_nodes:: external_etcd::; do cargo test --workspace --locked --test recovery \
 		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_AGENT=$(abspath $(TARGET))/agent/drover-agent $(CURDIR)/tests/run-in-lab --blank"' \
 		-- --nocapture $$name || exit; done
