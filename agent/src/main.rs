@@ -34,6 +34,7 @@ type Outcome = Result<(), Box<dyn Error>>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    linux::keep_one_heap();
     let command = Command::parse();
     channel::install_crypto();
     drover_proto::logging::init();

@@ -34,6 +34,7 @@ use crate::parts::runner::Parts;
 use crate::parts::volumes::{Offers, claims};
 pub use crate::sys::error::HostError;
 use crate::sys::names::KUBELET;
+pub use crate::sys::own_code::keep_one_heap;
 use crate::sys::systemd::Systemd;
 use crate::sys::{facts, host_files, kubelet, secrets};
 use crate::tasks::Tasks;

@@ -7,6 +7,16 @@ use nix::libc::{MADV_NORMAL, MADV_PAGEOUT, MADV_RANDOM, c_int, c_void, madvise};
 
 const PROGRAM: &str = "/proc/self/exe";
 
+/// Before the first thread starts. glibc would give each a heap of its own, and never give those back.
+pub fn keep_one_heap() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "no crate wraps this call")]
+    // SAFETY: it sets one of the allocator's limits, under the allocator's own lock.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Has the kernel drop the program's pages from memory. Those that are needed again are read back from the disk.
 pub fn page_out() {
     // glibc keeps what a change has freed, too.
