@@ -25,7 +25,7 @@ lint:
 	cargo clippy --workspace --test lab --test lifecycle --test recovery --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
-	shellcheck packaging/deb/*/p* agent/src/sys/check-disk.sh agent/src/parts/control_plane/vip/announce.sh
+	shellcheck packaging/deb/*/p* agent/src/sys/*.sh agent/src/parts/control_plane/vip/announce.sh
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings cli/src/ui/assets
 	npx --yes --package typescript@5.9.3 tsc --allowJs --checkJs --noEmit --strict --target es2022 --module es2022 cli/src/ui/assets/live.js
 

@@ -275,7 +275,8 @@ impl StateFolder {
         if outer.format > FORMAT {
             return Err(StateError::Newer { path, found: outer.format });
         }
-        serde_json::from_value(outer.state).map(Some).map_err(damaged)
+        // From text, since a second way to read a config would add 100 KiB to the agent.
+        serde_json::from_str(&outer.state.to_string()).map(Some).map_err(damaged)
     }
 
     fn write<T: Serialize>(&self, name: &str, state: &T) -> Result<(), StateError> {

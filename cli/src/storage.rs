@@ -55,7 +55,7 @@ pub async fn disk(command: Disk, global: &Global) -> Outcome {
                 .ask_about(
                     global,
                     &format!(
-                        "Retire {} on {}? It is unmounted, and its data is left on it.",
+                        "Retire {} on {}? It goes out of use, and its data is left on it.",
                         request.disk, request.node
                     ),
                 )

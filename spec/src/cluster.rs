@@ -203,9 +203,10 @@ impl Cluster {
             .iter()
             .flat_map(|pool| pool.nodes.iter().map(|it| &it.layer).chain([&pool.layer]));
         let mut items = of_pools.chain([&self.defaults]).flat_map(Layer::items);
-        items.any(
-            |item| matches!(&item.entry, Some(Entry::Mount(it)) if it.disk_request().is_some()),
-        )
+        items.any(|item| match &item.entry {
+            Some(Entry::Mount(mount)) => mount.disk_request().is_some(),
+            entry => matches!(entry, Some(Entry::VolumeGroup(_))),
+        })
     }
 
     /// As pinned; 0 for a secret that was not set.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::host::{Content, File, Firewall, Package, Proxy, Service, Sysctl};
 use crate::kubernetes::{ControlPlane, Release, Runs};
 use crate::patch::Patch;
-use crate::{ChosenDisk, Digest, HostSetting, Mount, Taint, VolumeSet};
+use crate::{ChosenDisk, Digest, HostSetting, Mount, Taint, VolumeGroup, VolumeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +29,9 @@ pub struct NodeConfig {
     /// Sorted by path.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<VolumeSet>,
+    /// Sorted by name.
+    #[serde(skip_serializing_if = "Vec::is_empty", rename = "volumeGroups")]
+    pub volume_groups: Vec<VolumeGroup>,
     /// Sorted. They come from plans, not from the spec; see [`NodeConfig::with_disks`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<ChosenDisk>,

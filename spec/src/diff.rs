@@ -6,7 +6,9 @@ use crate::kubelet::effective::CPU_STATE_FILE;
 use crate::mount::is_within;
 use crate::names::KEYRING;
 use crate::setting::{Entry, Key};
-use crate::{ChosenDisk, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect, kubelet};
+use crate::{
+    ChosenDisk, DiskRole, HostSetting, Mount, MountSource, NodeConfig, Rule, TaintEffect, kubelet,
+};
 
 /// Each takes a node out of every load balancer, or out of the reckoning of whether a zone is down.
 const BALANCER_LABELS: [&str; 3] = [
@@ -84,7 +86,7 @@ fn rule(
             users.map(HostSetting::rule).max().unwrap_or(Rule::HostSetting)
         }
         (Key::Patch | Key::Patching, ..) => Rule::PatchLevel,
-        (Key::Volumes(_), ..) => Rule::VolumesChanged,
+        (Key::Volumes(_) | Key::VolumeGroup(_), ..) => Rule::VolumesChanged,
         (Key::Disk(_), ..) => {
             let [old, new] = [old, new].map(|entry| match entry {
                 Some(Entry::Disk(disk)) => Some(disk),
@@ -118,7 +120,7 @@ fn moves_a_folder(path: &str, have: &NodeConfig, want: &NodeConfig) -> bool {
 /// A new selector that lets a disk go shows as a change of that disk.
 fn stays_mounted(old: &Mount, new: &Mount) -> bool {
     let same_source = match (old.disk_request(), new.disk_request()) {
-        (Some(old), Some(new)) => old.each == new.each,
+        (Some(old), Some(new)) => (old.each, old.raid) == (new.each, new.raid),
         _ => old.source == new.source,
     };
     same_source && old.options == new.options
@@ -135,7 +137,15 @@ fn disk_rule(
     }
     match (old.filter(|disk| !disk.retired), new) {
         (_, Some(ChosenDisk { retired: true, .. })) | (None, None) => Rule::DiskRetired,
+        (Some(old), None) if old.role == DiskRole::PhysicalVolume => Rule::VolumesChanged,
+        // A rollback forgets a new member, and leaves it in its array.
+        (Some(old), None) if !old.role.has_filesystem() => Rule::MountMarked,
         (Some(_), None) => Rule::MountRemoved,
+        (Some(old), Some(new))
+            if *old == ChosenDisk { ephemeral: old.ephemeral, ..new.clone() } =>
+        {
+            Rule::MountMarked
+        }
         (Some(_), Some(_)) => Rule::MountChanged,
         (None, Some(new)) if want.disks_to_format(have).any(|it| it == new) => Rule::DiskFormatted,
         (None, Some(_)) => Rule::MountAdded,

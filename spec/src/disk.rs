@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
 use crate::quantity::format_bytes;
 
 /// For one node, retired disks included.
@@ -44,6 +45,28 @@ pub struct DiskRequest {
     pub each: bool,
     pub format: Option<Filesystem>,
     pub encrypt: bool,
+    /// Every disk that matches goes into one array.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raid: Option<RaidLevel>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RaidLevel {
+    Stripe,
+    Mirror,
+}
+
+/// An entry of `volumeGroups`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VolumeGroup {
+    pub name: String,
+    pub selector: DiskSelector,
+    /// Disks may be added to a group that Drover did not make.
+    pub adopt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,10 +81,11 @@ pub enum Filesystem {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ChosenDisk {
-    /// The `path` of its mount.
+    /// The `path` of its mount, or of its volume group.
     pub mount: String,
     pub id: DiskId,
-    /// Of the filesystem, or of the LUKS header. The coordinator fills it in for a blank disk.
+    /// Of the filesystem, the LUKS header or the physical volume. The coordinator fills it in for a
+    /// blank disk. That of an array's member only names this record.
     pub uuid: String,
     pub fs_type: String,
     pub encrypted: bool,
@@ -69,6 +93,30 @@ pub struct ChosenDisk {
     pub size: u64,
     pub origin: DiskOrigin,
     pub retired: bool,
+    #[serde(default, skip_serializing_if = "DiskRole::is_whole")]
+    pub role: DiskRole,
+    /// As its mount says. It is then known by its UUID alone, since it may come back as another disk.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ephemeral: bool,
+}
+
+/// `array` is an array's own UUID, which the coordinator fills in for a new one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum DiskRole {
+    /// A disk with a filesystem of its own.
+    #[default]
+    Whole,
+    /// Not a disk, but the filesystem on its members.
+    Array {
+        array: String,
+        level: RaidLevel,
+        members: usize,
+    },
+    Member {
+        array: String,
+    },
+    PhysicalVolume,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -161,6 +209,70 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')
 }
 
+impl DiskRole {
+    pub fn is_whole(&self) -> bool {
+        *self == DiskRole::Whole
+    }
+
+    pub fn has_filesystem(&self) -> bool {
+        matches!(self, DiskRole::Whole | DiskRole::Array { .. })
+    }
+
+    pub fn array(&self) -> Option<&str> {
+        match self {
+            DiskRole::Array { array, .. } | DiskRole::Member { array } => Some(array),
+            DiskRole::Whole | DiskRole::PhysicalVolume => None,
+        }
+    }
+
+    pub fn level(&self) -> Option<RaidLevel> {
+        if let DiskRole::Array { level, .. } = self { Some(*level) } else { None }
+    }
+}
+
+impl RaidLevel {
+    pub fn number(self) -> u8 {
+        match self {
+            RaidLevel::Stripe => 0,
+            RaidLevel::Mirror => 1,
+        }
+    }
+}
+
+impl VolumeGroup {
+    /// Where LVM puts its volumes. No mount can have such a path, so it stands for the group among chosen disks.
+    pub fn path(&self) -> String {
+        format!("/dev/{}", self.name)
+    }
+}
+
+/// Gives each blank disk and each new array the UUID that it will have. `seed` is the same for a plan
+/// and its apply, and for nothing else.
+pub fn name_blank_disks(disks: &mut [ChosenDisk], seed: &str) {
+    let uuid = |name: &str| {
+        let hex = Digest::of(format!("{seed} {name}").as_bytes()).to_string();
+        // Version 8, which is for UUIDs that are made in one's own way.
+        format!(
+            "{}-{}-8{}-8{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..15],
+            &hex[15..18],
+            &hex[18..30]
+        )
+    };
+    for disk in disks {
+        if disk.uuid.is_empty() {
+            disk.uuid = uuid(if disk.role.level().is_some() { &disk.mount } else { disk.name() });
+        }
+        if let DiskRole::Array { array, .. } | DiskRole::Member { array } = &mut disk.role
+            && array.is_empty()
+        {
+            *array = uuid(&format!("array {}", disk.mount));
+        }
+    }
+}
+
 impl ChosenDisk {
     pub fn name(&self) -> &str {
         self.id.name(&self.uuid)
@@ -173,11 +285,19 @@ impl ChosenDisk {
                 && text.chars().all(is_name_character)
                 && !text.starts_with(['.', '-'])
         };
-        let has_uuid =
-            is_name(&self.uuid) && self.uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        let is_uuid = |text: &str| {
+            (is_name(text) && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
+                || (text.is_empty() && self.origin == DiskOrigin::Blank)
+        };
         is_name(self.id.name(""))
             && is_name(&self.fs_type)
-            && (has_uuid || (self.uuid.is_empty() && self.origin == DiskOrigin::Blank))
+            && is_uuid(&self.uuid)
+            && self.role.array().is_none_or(is_uuid)
+    }
+
+    pub fn is_member_of(&self, array: &ChosenDisk) -> bool {
+        matches!(self.role, DiskRole::Member { .. })
+            && (&self.mount, self.role.array()) == (&array.mount, array.role.array())
     }
 
     /// The name of an encrypted disk under `/dev/mapper`.
@@ -221,7 +341,12 @@ impl fmt::Display for DiskSelector {
 
 impl fmt::Display for DiskRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}disk {}", if self.each { "each " } else { "" }, self.selector)?;
+        if let Some(level) = self.raid {
+            write!(f, "{level} of ")?;
+        }
+        let each = if self.each || self.raid.is_some() { "each " } else { "" };
+        let ephemeral = if self.ephemeral { "ephemeral " } else { "" };
+        write!(f, "{each}{ephemeral}disk {}", self.selector)?;
         let encrypted = if self.encrypt { "encrypted " } else { "" };
         self.format.map_or(Ok(()), |kind| write!(f, ", {encrypted}{} if blank", kind.as_str()))
     }
@@ -231,7 +356,29 @@ impl fmt::Display for ChosenDisk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let retired = if self.retired { "retired, " } else { "" };
         let encrypted = if self.encrypted { "encrypted " } else { "" };
-        write!(f, "{retired}{encrypted}{} for {} (UUID {})", self.fs_type, self.mount, self.uuid)
+        let ephemeral = if self.ephemeral { "ephemeral " } else { "" };
+        let ChosenDisk { fs_type, mount, uuid, .. } = self;
+        write!(f, "{retired}{ephemeral}{encrypted}")?;
+        match &self.role {
+            DiskRole::Whole => write!(f, "{fs_type} for {mount} (UUID {uuid})"),
+            DiskRole::Array { level, members, .. } => {
+                write!(f, "{fs_type} on {level} of {members} disk(s) for {mount} (UUID {uuid})")
+            }
+            DiskRole::Member { .. } => write!(f, "member of the array for {mount}"),
+            DiskRole::PhysicalVolume => write!(f, "physical volume of {mount}"),
+        }
+    }
+}
+
+impl fmt::Display for RaidLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RAID {}", self.number())
+    }
+}
+
+impl fmt::Display for VolumeGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "each disk {}{}", self.selector, if self.adopt { ", adopted" } else { "" })
     }
 }
 

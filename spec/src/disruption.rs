@@ -63,8 +63,8 @@ rules! {
     TaintChanged: Live, "a NoSchedule or PreferNoSchedule taint, or a removed taint", "running pods stay where they are";
     TaintAdopted: Live, "a NoExecute taint that the Node has already", "the running pods tolerate it";
     MountAdded: Live, "a new mount", "no running pod uses it yet";
-    MountMarked: Live, "a mount's `required`, `publish`, `adopt` or selector", "it stays mounted";
-    VolumesChanged: Live, "a new, changed or removed entry of `volumes`", "bound volumes stay as they are";
+    MountMarked: Live, "a mount's `required`, `publish`, `adopt`, `ephemeral` or selector", "it stays mounted";
+    VolumesChanged: Live, "a new, changed or removed entry of `volumes` or `volumeGroups`", "bound volumes stay as they are";
     DiskRetired: Live, "a retired disk", "only its own volume is affected";
     DiskFormatted: Live, "a blank disk that is formatted", "no pod uses it yet, but it takes a slot";
     HostSetting: Live, "a sysctl, module, file, package, service, firewall, SSH key or registry, or a secret's new version", "nothing has to be restarted for it, but it takes a slot";

@@ -68,7 +68,8 @@ pub use self::config::{KubeletSettings, NodeConfig};
 pub use self::diff::{Change, diff};
 pub use self::digest::{Digest, DigestError};
 pub use self::disk::{
-    ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS,
+    ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskRole, DiskSelector, Filesystem, Hardware,
+    MAX_DISKS, RaidLevel, VolumeGroup, name_blank_disks,
 };
 pub use self::disruption::{Disruption, Rule};
 pub use self::hardware::{HardwareError, Mac, Serial, check_install_disk};

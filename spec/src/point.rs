@@ -2,7 +2,7 @@
 
 use crate::mount::{RUNTIME_FOLDERS, is_within};
 use crate::volume::Publication;
-use crate::{ChosenDisk, Mount, MountSource, NodeConfig};
+use crate::{ChosenDisk, DiskId, Mount, MountSource, NodeConfig};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountPoint {
@@ -13,6 +13,8 @@ pub struct MountPoint {
     pub required: bool,
     pub published: bool,
     pub disk: Option<ChosenDisk>,
+    /// The filesystem must be on a disk with one of these, or it is a copy. Empty if there is no telling.
+    pub identities: Vec<String>,
 }
 
 impl MountPoint {
@@ -44,22 +46,45 @@ impl Mount {
 }
 
 impl NodeConfig {
-    /// Without the retired ones.
+    /// Those with a filesystem, without the retired ones.
     pub fn disks_of<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a ChosenDisk> {
-        self.disks.iter().filter(|disk| disk.mount == mount.path && !disk.retired)
+        self.disks
+            .iter()
+            .filter(|disk| disk.mount == mount.path && !disk.retired && disk.role.has_filesystem())
+    }
+
+    /// Without the retired ones.
+    pub fn members_of<'a>(&'a self, array: &'a ChosenDisk) -> impl Iterator<Item = &'a ChosenDisk> {
+        self.disks.iter().filter(|disk| disk.is_member_of(array) && !disk.retired)
+    }
+
+    /// The array that `disk` is, or is a member of.
+    pub fn array_of(&self, disk: &ChosenDisk) -> Option<&ChosenDisk> {
+        let mut arrays = self.disks.iter().filter(|it| it.role.level().is_some());
+        arrays.find(|it| *it == disk || disk.is_member_of(it))
+    }
+
+    fn identities_under(&self, disk: &ChosenDisk) -> Vec<String> {
+        let all = self.members_of(disk).chain([disk]).filter(|it| !it.ephemeral);
+        all.filter(|it| matches!(it.id, DiskId::Hardware(_))).map(|it| it.name().into()).collect()
     }
 
     pub fn selects_disks(&self) -> bool {
-        self.mounts.iter().any(|mount| mount.disk_request().is_some())
+        !self.volume_groups.is_empty()
+            || self.mounts.iter().any(|mount| mount.disk_request().is_some())
     }
 
-    /// Leaves out the disks of mounts that this config does not have.
+    /// Leaves out the disks of mounts and volume groups that this config does not have.
     #[must_use]
     pub fn with_disks(&self, disks: &[ChosenDisk]) -> NodeConfig {
-        let has_mount = |disk: &&ChosenDisk| {
-            self.mounts.iter().any(|it| it.path == disk.mount && it.disk_request().is_some())
+        let place = |disk: &ChosenDisk| {
+            let mount = self.mounts.iter().find(|it| it.path == disk.mount);
+            let request = mount.and_then(Mount::disk_request);
+            (request.is_some() || self.volume_groups.iter().any(|it| it.path() == disk.mount)).then(
+                || ChosenDisk { ephemeral: request.is_some_and(|it| it.ephemeral), ..disk.clone() },
+            )
         };
-        let mut disks: Vec<_> = disks.iter().filter(has_mount).cloned().collect();
+        let mut disks: Vec<_> = disks.iter().filter_map(place).collect();
         disks.sort();
         NodeConfig { disks, ..self.clone() }
     }
@@ -90,6 +115,7 @@ impl NodeConfig {
                 required: mount.required || mount.is_runtime_folder(),
                 published: mount.publish.is_some(),
                 disk: None,
+                identities: Vec::new(),
             };
             if mount.disk_request().is_none() {
                 points.push(point);
@@ -102,6 +128,7 @@ impl NodeConfig {
                     fs_type: Some(disk.fs_type.clone()),
                 },
                 disk: Some(disk.clone()),
+                identities: self.identities_under(disk),
                 ..point.clone()
             }));
         }

@@ -17,12 +17,14 @@ pub enum ProofStep {
     Dns,
     /// The API server reaches the kubelet.
     KubeletApi,
+    /// After a reboot, the Node offers its devices again. The planner sees that, and runs nothing for it.
+    Devices,
 }
 
 impl ProofStep {
-    pub const ALL: [ProofStep; 5] =
-        [Self::Connection, Self::Pod, Self::Network, Self::Dns, Self::KubeletApi];
-    pub const NAMES: [&str; 5] = ["connection", "pod", "network", "dns", "kubeletApi"];
+    pub const ALL: [ProofStep; 6] =
+        [Self::Connection, Self::Pod, Self::Network, Self::Dns, Self::KubeletApi, Self::Devices];
+    pub const NAMES: [&str; 6] = ["connection", "pod", "network", "dns", "kubeletApi", "devices"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
@@ -42,7 +44,8 @@ pub struct ProofSteps(u8);
 
 impl ProofSteps {
     pub const NONE: ProofSteps = ProofSteps(0);
-    pub const ALL: ProofSteps = ProofSteps((1 << ProofStep::ALL.len()) - 1);
+    /// All that are run.
+    pub const ALL: ProofSteps = ProofSteps((1 << ProofStep::Devices as u8) - 1);
     pub const CONNECTION: ProofSteps = ProofSteps::NONE.with(ProofStep::Connection);
     pub const WITH_POD: ProofSteps = ProofSteps::ALL.without(ProofSteps::CONNECTION);
 

@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use crate::quantity::format_bytes;
 use crate::value::without_defaults;
 use crate::{
-    Cluster, Mount, MountSource, NodeConfig, Placement, Taint, VolumeKind, VolumeSet, host,
+    Cluster, DiskSelector, Mount, MountSource, NodeConfig, Placement, RaidLevel, Taint,
+    VolumeGroup, VolumeKind, VolumeSet, host,
 };
 
 impl Cluster {
@@ -51,6 +52,9 @@ impl NodeConfig {
         if !self.volumes.is_empty() {
             written["volumes"] = self.volumes.iter().map(volume_set).collect();
         }
+        if !self.volume_groups.is_empty() {
+            written["volumeGroups"] = self.volume_groups.iter().map(volume_group).collect();
+        }
         if !self.host.is_empty() {
             written["host"] = host::render(&self.host);
         }
@@ -69,17 +73,15 @@ fn mount(mount: &Mount) -> Value {
         }
         MountSource::Nfs { export } => json!({"nfs": export}),
         MountSource::Disk(request) => {
-            let selector = &request.selector;
-            let disk = without_defaults(json!({
-                "serial": selector.serial,
-                "wwid": selector.wwid,
-                "model": selector.model,
-                "rotational": selector.rotational,
-                "minSize": selector.min_size.map(format_bytes),
-                "maxSize": selector.max_size.map(format_bytes),
-                "each": request.each.then_some(true),
-            }));
-            json!({"disk": disk, "format": request.format, "encrypt": request.encrypt.then_some(true)})
+            let mut disk = selector(&request.selector);
+            disk["each"] = json!(request.each.then_some(true));
+            disk["raid"] = json!(request.raid.map(RaidLevel::number));
+            json!({
+                "disk": without_defaults(disk),
+                "format": request.format,
+                "encrypt": request.encrypt.then_some(true),
+                "ephemeral": request.ephemeral.then_some(true),
+            })
         }
     };
     written["path"] = json!(mount.path);
@@ -88,6 +90,23 @@ fn mount(mount: &Mount) -> Value {
     written["publish"] = json!(mount.publish.as_ref().map(|class| json!({"storageClass": class})));
     written["adopt"] = json!(mount.adopt.then_some(true));
     without_defaults(written)
+}
+
+fn selector(selector: &DiskSelector) -> Value {
+    without_defaults(json!({
+        "serial": selector.serial,
+        "wwid": selector.wwid,
+        "model": selector.model,
+        "rotational": selector.rotational,
+        "minSize": selector.min_size.map(format_bytes),
+        "maxSize": selector.max_size.map(format_bytes),
+    }))
+}
+
+fn volume_group(group: &VolumeGroup) -> Value {
+    without_defaults(
+        json!({"name": group.name, "disk": selector(&group.selector), "adopt": group.adopt.then_some(true)}),
+    )
 }
 
 fn volume_set(set: &VolumeSet) -> Value {

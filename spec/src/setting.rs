@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use crate::patch::Patch;
-use crate::{ChosenDisk, HostSetting, Mount, NodeConfig, Taint, VolumeSet};
+use crate::{ChosenDisk, HostSetting, Mount, NodeConfig, Taint, VolumeGroup, VolumeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
@@ -17,6 +17,7 @@ pub(crate) enum Key {
     /// The keys that lead to a value in the kubelet's config. They may hold dots, as `memory.available` does.
     Field(Vec<String>),
     Mount(String),
+    VolumeGroup(String),
     Disk(String),
     Volumes(String),
     Host(String),
@@ -34,6 +35,7 @@ pub(crate) enum Entry {
     Flag(Vec<String>),
     Field(Value),
     Mount(Mount),
+    VolumeGroup(VolumeGroup),
     Disk(ChosenDisk),
     Volumes(VolumeSet),
     Host(HostSetting),
@@ -49,6 +51,7 @@ impl fmt::Display for Key {
             Key::Flag(flag) => write!(f, "kubelet.args.{flag}"),
             Key::Field(path) => write!(f, "kubelet.config.{}", path.join(".")),
             Key::Mount(path) => write!(f, "mounts.{path}"),
+            Key::VolumeGroup(name) => write!(f, "volumeGroups.{name}"),
             Key::Disk(name) => write!(f, "disks.{name}"),
             Key::Volumes(path) => write!(f, "volumes.{path}"),
             Key::Host(name) => write!(f, "host.{name}"),
@@ -69,6 +72,7 @@ impl fmt::Display for Entry {
             Entry::Flag(values) => f.write_str(&values.join(", ")),
             Entry::Field(value) => value.fmt(f),
             Entry::Mount(mount) => mount.fmt(f),
+            Entry::VolumeGroup(group) => group.fmt(f),
             Entry::Disk(disk) => disk.fmt(f),
             Entry::Volumes(set) => set.fmt(f),
             Entry::Host(setting) => setting.fmt(f),
@@ -109,6 +113,11 @@ impl NodeConfig {
             self.volumes
                 .iter()
                 .map(|set| (Key::Volumes(set.path.clone()), Entry::Volumes(set.clone()))),
+        );
+        all.extend(
+            self.volume_groups
+                .iter()
+                .map(|it| (Key::VolumeGroup(it.name.clone()), Entry::VolumeGroup(it.clone()))),
         );
         all.extend(self.host.iter().map(|it| (Key::Host(it.key()), Entry::Host(it.clone()))));
         all.extend(
@@ -158,6 +167,7 @@ impl NodeConfig {
                 (_, Entry::Mount(mount)) => config.mounts.push(mount.clone()),
                 (_, Entry::Volumes(set)) => config.volumes.push(set.clone()),
                 (_, Entry::Host(setting)) => config.host.push(setting.clone()),
+                (_, Entry::VolumeGroup(group)) => config.volume_groups.push(group.clone()),
                 (_, Entry::Disk(disk)) => config.disks.push(disk.clone()),
                 _ => {}
             }

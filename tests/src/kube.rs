@@ -232,3 +232,12 @@ pub fn restore_role() {
     let apply = ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename"];
     run(Command::new("kubectl").args(apply).arg(role), "").ok();
 }
+
+/// What the kubelet posts for a device plug-in. `None` takes the resource off the Node.
+#[track_caller]
+pub fn offer_devices(node: &str, count: Option<u32>) {
+    let offer = json!({"example.com/gpu": count.map(|it| it.to_string())});
+    let patch = json!({"status": {"capacity": offer, "allocatable": offer}});
+    kubectl(&["patch", "node", node, "--subresource", "status", "--patch", &patch.to_string()])
+        .ok();
+}

@@ -114,14 +114,20 @@ impl Machine {
         eventually("the agent is connected", 120, || self.node(NODE)["connected"] == true);
     }
 
-    /// Plugs in blank disks, each a serial and a QEMU device, and waits until udev has seen them.
+    /// Each is a serial and a QEMU device.
     #[track_caller]
-    pub fn add_disks(&mut self, size: &str, disks: &[(&str, &str)]) {
+    pub fn plug_blank_disks(&mut self, size: &str, disks: &[(&str, &str)]) {
         for (serial, kind) in disks {
             vm(&["disk", serial, size, kind]).ok();
             vm(&["plug", serial]).ok();
             self.disks.push((*serial).to_owned());
         }
+    }
+
+    /// Also waits until udev has seen them.
+    #[track_caller]
+    pub fn add_disks(&mut self, size: &str, disks: &[(&str, &str)]) {
+        self.plug_blank_disks(size, disks);
         let seen = disks.iter().map(|(serial, _)| format!("lsblk -dno SERIAL | grep -x {serial}"));
         wait_until(&seen.collect::<Vec<_>>().join(" && "));
         on("udevadm settle");
@@ -170,7 +176,11 @@ impl Machine {
             find /dev/mapper -name 'drover-*'
             find /etc/systemd/system -name '*mnt-*' -o -name 'drover-*' ! -name drover-agent.service");
         assert_eq!(left, "", "an empty spec left these behind");
-        self.disks.iter().for_each(|serial| drop(vm(&["unplug", serial]).ok()));
+        on("mdadm --stop --scan");
+        let plugged = on("lsblk --nodeps --noheadings --output SERIAL");
+        for serial in plugged.lines().filter(|it| self.disks.iter().any(|own| own == it)) {
+            vm(&["unplug", serial]).ok();
+        }
         on(&format!("touch {CLEAN}"));
     }
 

@@ -36,9 +36,9 @@ pub fn all(
     pending: &Arc<packages::pending::Pending>,
 ) -> Parts {
     Parts(vec![
-        Box::new(disks::Disks(reserved.clone())),
+        Box::new(disks::Disks::new(reserved.clone())),
         Box::new(mounts::Mounts::new(systemd.clone())),
-        Box::new(volumes::Volumes(offers.clone())),
+        Box::new(volumes::Volumes::new(offers.clone())),
         Box::new(files::Repositories),
         Box::new(packages::Packages::new(systemd.clone(), pending.clone())),
         // After the packages, which bring their owners and their validators.

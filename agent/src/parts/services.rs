@@ -27,10 +27,13 @@ const STAY: Duration = Duration::from_secs(10);
 const LOOK: Duration = Duration::from_millis(250);
 
 /// How a unit was before its entry came.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Original {
     was_up: bool,
     was_disabled: bool,
+    /// The units that it conflicts with, and that were stopped for it.
+    #[serde(default)]
+    displaced: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,9 +118,12 @@ impl Services {
             let standing = self.0.standing(&service.name).await?;
             let is_new = !has(&change.confirmed, &service.name);
             let asked = deed_for(service, changed.iter());
-            let original =
-                Original { was_up: standing.is_up(), was_disabled: standing.is_disabled };
-            originals.entry(service.name.clone()).or_insert(original);
+            let original = Original {
+                was_up: standing.is_up(),
+                was_disabled: standing.is_disabled,
+                displaced: BTreeSet::new(),
+            };
+            let original = originals.entry(service.name.clone()).or_insert(original);
             let deed = match standing.state {
                 // One that is broken already is not this change's doing.
                 _ if !is_new && asked.is_none() => None,
@@ -134,6 +140,7 @@ impl Services {
                 }
                 if self.0.standing(other).await?.state == State::Running {
                     deeds.insert(other.clone(), Deed::Stop);
+                    original.displaced.insert(other.clone());
                 }
             }
             deeds.extend(deed.map(|it| (service.name.clone(), it)));
@@ -149,6 +156,13 @@ impl Services {
                 _ => deed_for(service, changed.iter()).filter(|_| state == State::Running),
             };
             deeds.extend(deed.map(|it| (service.name.clone(), it)));
+            for other in originals.get(&service.name).into_iter().flat_map(|it| &it.displaced) {
+                let standing = self.0.standing(other).await?;
+                let is_rival = |it: &String| has(&change.candidate, it);
+                if standing.state == State::Down && !standing.conflicts.iter().any(is_rival) {
+                    deeds.entry(other.clone()).or_insert(Deed::Start);
+                }
+            }
         }
         json_file::write(ORIGINALS, &originals)?;
         Ok(deeds)

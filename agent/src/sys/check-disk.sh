@@ -1,10 +1,12 @@
 #!/bin/sh
 # Written by Drover. Edits are undone; change the cluster spec instead.
-# Usage: check-disk TAG [IDENTITY]
-# Fails unless TAG, such as UUID=..., leads to one disk only, and that disk has IDENTITY.
+# Usage: check-disk TAG [IDENTITY...]
+# Fails unless TAG, such as UUID=..., leads to one disk only, and that disk, or a member of it, has an IDENTITY.
 # A copy of a disk has its UUID and its label too, and systemd would mount whichever it saw last.
 
-tag=$1 identity=${2:-} found='' count=0
+tag=$1 found='' count=0
+shift
+identities=$(printf '%s\n' "$@")
 
 # As Drover spells a serial or a WWID.
 spell() {
@@ -19,8 +21,8 @@ names() {
     done
     tail -c +5 "$folder/device/vpd_pg80" | spell
     echo
+    printf 'loop-%.12s\n' "$(printf %s "$(cat "$folder/loop/backing_file")" | sha256sum)"
   done
-  printf 'loop-%.12s\n' "$(printf %s "$(cat "$1/loop/backing_file")" | sha256sum)"
 }
 
 [ ! -e /run/udev/control ] || udevadm settle --timeout 10
@@ -28,8 +30,8 @@ for device in $(blkid --cache-file /dev/null --output device --match-token "$tag
   sysfs=/sys/class/block/$(basename "$(readlink -f "$device")")
   # The paths to a multipath disk show what it holds.
   [ -z "$(ls "$sysfs/holders" 2>/dev/null)" ] || continue
-  if [ -n "$identity" ] && ! names "$sysfs" 2>/dev/null | grep -qxF -- "$identity"; then
-    echo "$device has $tag and is not the disk $identity; unplug that copy" >&2
+  if [ -n "$identities" ] && ! names "$sysfs" 2>/dev/null | grep -qxF -- "$identities"; then
+    echo "$device has $tag and is not the disk $*; unplug that copy" >&2
     exit 1
   fi
   # The disks of one btrfs filesystem differ in this.

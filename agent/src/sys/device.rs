@@ -73,6 +73,17 @@ impl Device {
         found.iter().map(device).collect()
     }
 
+    /// A running array, which goes by the UUID on it.
+    pub fn of_array(name: &str) -> Device {
+        Device {
+            name: name.into(),
+            id: array_id(),
+            hardware: hardware(&sysfs(name)),
+            ids: Vec::new(),
+            unique: String::new(),
+        }
+    }
+
     pub fn path(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
     }
@@ -149,6 +160,10 @@ impl Device {
     }
 }
 
+pub fn array_id() -> DiskId {
+    DiskId::KernelName("array".into())
+}
+
 fn sysfs(name: &str) -> PathBuf {
     Path::new("/sys/block").join(name)
 }
@@ -204,11 +219,9 @@ pub fn hardware(sysfs: &Path) -> Hardware {
 pub fn size_under(entry: &Entry, disk: &ChosenDisk) -> u64 {
     let number = number_of(&entry.source).unwrap_or_else(|| entry.device.clone());
     let mounted = Path::new("/sys/dev/block").join(number);
-    if disk.encrypted {
-        children(&mounted.join("slaves")).next().map_or(0, |below| size(&below))
-    } else {
-        size(&mounted)
-    }
+    let below =
+        if disk.encrypted { children(&mounted.join("slaves")).next() } else { Some(mounted) };
+    below.filter(|it| value(it.join("md/array_state")) != "broken").map_or(0, |it| size(&it))
 }
 
 pub async fn blkid(arguments: &[&str]) -> Result<String, HostError> {

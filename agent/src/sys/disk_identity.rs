@@ -4,7 +4,7 @@ use std::path::Path;
 
 use drover_proto::durable::{self, FileError, PUBLIC};
 use drover_proto::text::error_chain;
-use drover_spec::{DiskId, MountPoint, MountSource};
+use drover_spec::{MountPoint, MountSource};
 use tokio::process::Command;
 
 use super::program;
@@ -13,11 +13,8 @@ const SCRIPT: &str = "/etc/drover/check-disk";
 
 /// `None` for a mount whose source no copy can stand in for.
 pub fn command(point: &MountPoint) -> Option<Vec<String>> {
-    let (tag, identity) = match (&point.disk, &point.source) {
-        (Some(disk), _) => (
-            format!("UUID={}", disk.uuid),
-            if let DiskId::Hardware(name) = &disk.id { Some(name.clone()) } else { None },
-        ),
+    let tag = match (&point.disk, &point.source) {
+        (Some(disk), _) => format!("UUID={}", disk.uuid),
         (None, MountSource::Device { device, .. }) => {
             let by_link = |(folder, tag)| {
                 Some(format!(
@@ -28,11 +25,16 @@ pub fn command(point: &MountPoint) -> Option<Vec<String>> {
             let linked = [("/dev/disk/by-uuid/", "UUID"), ("/dev/disk/by-label/", "LABEL")]
                 .into_iter()
                 .find_map(by_link);
-            (linked.or((!device.starts_with('/')).then(|| device.clone()))?, None)
+            linked.or((!device.starts_with('/')).then(|| device.clone()))?
         }
         _ => return None,
     };
-    Some(["/bin/sh".into(), SCRIPT.into(), tag].into_iter().chain(identity).collect())
+    Some(
+        ["/bin/sh".into(), SCRIPT.into(), tag]
+            .into_iter()
+            .chain(point.identities.clone())
+            .collect(),
+    )
 }
 
 pub fn install() -> Result<(), FileError> {

@@ -38,6 +38,10 @@ pub enum HostError {
         "the disk {disk} of {path} is missing or has failed ({cause}); if it is dead, run `drover disk replace`"
     )]
     DiskLost { disk: String, path: String, cause: Box<HostError> },
+    #[error(
+        "the array of {path} is not mounted ({cause}); `drover disks` shows which of its disks is missing"
+    )]
+    ArrayDown { path: String, cause: Box<HostError> },
     #[error("{path} is not mounted: {doubt}")]
     InDoubt { path: String, doubt: String },
     #[error("the container runtime does not answer at {endpoint}: {cause}")]

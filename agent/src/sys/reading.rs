@@ -46,6 +46,12 @@ pub fn value(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
 
+/// `None` where there is no telling.
+pub fn free_bytes(path: impl AsRef<Path>) -> Option<u64> {
+    let stats = nix::sys::statvfs::statvfs(path.as_ref()).ok()?;
+    Some(stats.blocks_available().saturating_mul(stats.fragment_size()))
+}
+
 pub fn has_udev() -> bool {
     Path::new("/run/udev/control").exists()
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use drover_engine::operation::{Recycle, Wipe, Work};
 use drover_proto::v1;
-use drover_spec::ChosenDisk;
+use drover_spec::{ChosenDisk, DiskRole, RaidLevel};
 
 use crate::error::Error;
 use crate::kubernetes::volumes::Phase;
 use crate::state::Fleet;
 use crate::state::batch::Batch;
 use crate::term::Coordinator;
-use crate::term::disks::chosen_disk;
+use crate::term::disks::{chosen_disk, coming_config};
 
 impl Coordinator {
     pub async fn replace_disk(
@@ -20,13 +20,35 @@ impl Coordinator {
         request: v1::DiskRequest,
     ) -> Result<String, Error> {
         let name = &request.node;
+        self.check_replace(&request).await?;
         let mut fleet = self.fleet.lock().await;
         let disk = chosen_disk(&fleet, &request)?;
+        let config = coming_config(&fleet, name)?;
         let mut record = fleet.node(name)?.record().clone();
         record.disks.retire(&disk.uuid);
-        let claim = claims_on(&fleet, name, &disk)?;
+        let effect = match (&disk.role, config.array_of(&disk)) {
+            (DiskRole::PhysicalVolume, _) => {
+                "it leaves the group once no logical volume is on it".into()
+            }
+            (DiskRole::Member { .. }, Some(array))
+                if array.role.level() == Some(RaidLevel::Mirror) =>
+            {
+                "its array goes on without it".into()
+            }
+            (_, Some(array)) => {
+                config
+                    .members_of(array)
+                    .chain([array])
+                    .for_each(|it| record.disks.retire(&it.uuid));
+                let claim = claims_on(&fleet, name, array)?;
+                format!(
+                    "the whole array is retired, and `drover disk wipe` frees its good disks; {claim}"
+                )
+            }
+            (_, None) => claims_on(&fleet, name, &disk)?,
+        };
         let message =
-            format!("retired the disk {} of {} on {name}: {claim}", disk.name(), disk.mount);
+            format!("retired the disk {} of {} on {name}: {effect}", disk.name(), disk.mount);
         let mut batch = Batch::default();
         batch.note(actor, "", &message);
         batch.nodes.push((name.clone(), Some(record)));
@@ -90,7 +112,7 @@ impl Coordinator {
 /// What an operator must know about the claims whose data is on `disk`.
 fn claims_on(fleet: &Fleet, name: &str, disk: &ChosenDisk) -> Result<String, Error> {
     let node = fleet.node(name)?;
-    let config = fleet.config(node.goal().want.unwrap_or(node.record().state.have).config);
+    let config = coming_config(fleet, name)?;
     let mount = config.mounts.iter().find(|it| it.path == disk.mount);
     let folder = mount.map(|it| it.path_of(disk));
     // An older agent's shared folder has its path for a key.

@@ -172,6 +172,7 @@ async fn settle(
     fleet.tell_reservations(|fleet, _, node| {
         let coming = node.goal().want.filter(|it| it.config != node.record().state.have.config);
         coming.and_then(|it| fleet.configs().get(&it.config)).is_some_and(|it| it.selects_disks())
+            || fleet.may_renew_disks(node)
     });
     loop {
         let mut decision = world::with_world(fleet, planner::plan);

@@ -45,6 +45,8 @@ pub struct NodeInfo {
     pub addresses: Vec<std::net::IpAddr>,
     pub pod_ranges: Vec<IpNet>,
     pub max_pods: u64,
+    /// How many extended resources it has any of.
+    devices: usize,
     /// The handles of the volumes that CSI drivers have attached.
     pub attached: Vec<String>,
 }
@@ -64,7 +66,8 @@ impl NodeInfo {
         let mut annotations = node.metadata.annotations.unwrap_or_default();
         let status = node.status.unwrap_or_default();
         let conditions = status.conditions.unwrap_or_default();
-        let max_pods = status.allocatable.and_then(|it| parse_bytes(&it.get("pods")?.0).ok());
+        let allocatable = status.allocatable.unwrap_or_default();
+        let max_pods = allocatable.get("pods").and_then(|it| parse_bytes(&it.0).ok());
         let condition = |kind: &str| conditions.iter().find(|condition| condition.type_ == kind);
         let holds =
             |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
@@ -103,6 +106,10 @@ impl NodeInfo {
                 .filter_map(|it| it.address.parse().ok())
                 .collect(),
             max_pods: max_pods.unwrap_or(u64::MAX),
+            devices: allocatable
+                .iter()
+                .filter(|(name, count)| name.contains('/') && count.0 != "0")
+                .count(),
             attached: (status.volumes_attached.into_iter().flatten())
                 .filter_map(|it| Some(it.name.split_once('^')?.1.to_owned()))
                 .collect(),
@@ -252,6 +259,7 @@ impl Cache {
             cordon,
             taken_by: node.taken_by,
             is_empty: self.is_empty(name),
+            devices: node.devices,
             labels,
         })
     }

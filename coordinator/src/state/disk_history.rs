@@ -61,6 +61,8 @@ mod tests {
             size: 1,
             origin: DiskOrigin::Blank,
             retired: false,
+            role: Default::default(),
+            ephemeral: false,
         };
         names.iter().map(disk).collect()
     }

@@ -119,6 +119,12 @@ impl Fleet {
         found
     }
 
+    /// Its agent takes other disks for an ephemeral mount by itself, and reports trouble until it has.
+    pub fn may_renew_disks(&self, node: &Node) -> bool {
+        !node.trouble.is_empty()
+            && self.config(node.record.state.have.config).disks.iter().any(|it| it.ephemeral)
+    }
+
     /// Tells each connected node that `needs_them`, unless it knows already.
     pub fn tell_reservations(&mut self, needs_them: impl Fn(&Fleet, &str, &Node) -> bool) {
         let asking = self

@@ -1,8 +1,10 @@
 //! Asks agents for their disks, and whether one of them is free to be wiped.
 
+use std::sync::Arc;
+
 use drover_proto::v1;
 use drover_proto::v1::errand::Task;
-use drover_spec::{ChosenDisk, MAX_DISKS};
+use drover_spec::{ChosenDisk, MAX_DISKS, NodeConfig, RaidLevel};
 use futures::StreamExt;
 
 use super::Coordinator;
@@ -33,6 +35,29 @@ impl Coordinator {
             }
         }
         Ok(list)
+    }
+
+    /// Retiring cannot be undone, and only the node knows which disks of a mirror have its data.
+    pub async fn check_replace(&self, request: &v1::DiskRequest) -> Result<(), Error> {
+        let fleet = self.fleet.read().await;
+        let (disk, config) = (chosen_disk(&fleet, request)?, coming_config(&fleet, &request.node)?);
+        drop(fleet);
+        let is_its_mirror =
+            |it: &&ChosenDisk| it.role.level() == Some(RaidLevel::Mirror) && disk.is_member_of(it);
+        let Some(mirror) = config.array_of(&disk).filter(is_its_mirror) else { return Ok(()) };
+        let listed = self.list_disks(&request.node).await?.disks;
+        if config.members_of(mirror).all(|it| *it == disk)
+            || listed.iter().any(|it| it.identity == disk.name() && it.is_last_copy)
+        {
+            return Err(Error::Refused(format!(
+                "{} has the only whole copy of {}; replace the other disk and let the array rebuild, or give the data up with `drover disk replace {} {}`",
+                disk.name(),
+                disk.mount,
+                request.node,
+                mirror.name()
+            )));
+        }
+        Ok(())
     }
 
     /// It also tells the agent which disks are others', for its own check.
@@ -66,11 +91,15 @@ impl Coordinator {
     }
 }
 
-/// Among the disks that the node should have now.
+/// What the node should have now.
+pub fn coming_config(fleet: &Fleet, name: &str) -> Result<Arc<NodeConfig>, Error> {
+    let node = fleet.node(name)?;
+    Ok(fleet.config(node.goal().want.unwrap_or(node.record().state.have).config))
+}
+
 pub fn chosen_disk(fleet: &Fleet, request: &v1::DiskRequest) -> Result<ChosenDisk, Error> {
     let v1::DiskRequest { node: name, disk: wanted } = request;
-    let node = fleet.node(name)?;
-    let config = fleet.config(node.goal().want.unwrap_or(node.record().state.have).config);
+    let config = coming_config(fleet, name)?;
     let disk = config.disks.iter().find(|disk| disk.name() == wanted || disk.uuid == *wanted);
     disk.cloned().ok_or_else(|| {
         Error::Refused(format!(

@@ -6,7 +6,7 @@ use drover_spec::Hook;
 
 use super::observed::{Cordon, HookRun};
 use super::pass::Pass;
-use super::state::{Direction, Hooks, Mode};
+use super::state::{Hooks, Mode};
 use super::wait::Reason;
 use crate::time::Time;
 
@@ -69,7 +69,7 @@ impl Pass<'_> {
 
     /// It may fail for the very change that is being taken back. It is still tried again.
     pub(super) fn goes_on_without_hook(&self, index: usize) -> bool {
-        matches!(self.rollout.direction, Direction::Back { .. })
+        !self.rollout.is_forward()
             && matches!(
                 self.states[index].hooks,
                 Some(Hooks::Failed { hook: Hook::AfterReturn, .. })

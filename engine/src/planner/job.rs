@@ -5,10 +5,9 @@ use std::time::Duration;
 use drover_spec::{Disruption, Gate, Hook, ProofSteps};
 
 use super::heartbeat::{self, Heartbeat};
-use super::observed::{
-    Agent, BootTrial, Cordon, Drain, GateKind, GateRun, Health, KubeView, Labels, Observed,
-};
+use super::observed::{Cordon, Drain, GateKind, GateRun, Health, KubeView, Labels};
 use super::pass::Pass;
+use super::reboot::has_fallen_back;
 use super::state::{Job, Mode, Purpose, RolloutState, Setback, Stage};
 use super::wait::Reason;
 use crate::backoff::Backoff;
@@ -25,13 +24,6 @@ pub(super) enum Next {
     /// Begin the trial, and ask these steps of it.
     Try(ProofSteps),
     Leave,
-}
-
-/// A reboot that someone asked for tries nothing, on a machine that had fallen back before.
-fn has_fallen_back(seen: &Observed, job: &Job) -> bool {
-    seen.boot_trial == Some(BootTrial::FellBack)
-        && job.class == Disruption::Reboot
-        && job.purpose != Purpose::SameSettings
 }
 
 impl Pass<'_> {
@@ -151,7 +143,7 @@ impl Pass<'_> {
         self.stop_drain(index, job)
     }
 
-    fn stop_drain(&mut self, index: usize, job: &Job) -> Next {
+    pub(super) fn stop_drain(&mut self, index: usize, job: &Job) -> Next {
         self.edit(index).cordon = job.was_cordoned;
         Next::Leave
     }
@@ -215,7 +207,7 @@ impl Pass<'_> {
         }
     }
 
-    fn has_started(&mut self, index: usize, job: &Job) -> Result<(), Reason> {
+    pub(super) fn has_started(&mut self, index: usize, job: &Job) -> Result<(), Reason> {
         match heartbeat::of_running_kubelet(self.node(index).seen, &job.before) {
             Heartbeat::GivenAt(moment) if !self.reached(moment) => {
                 Err(Reason::Heartbeat("the new kubelet to stay up"))
@@ -271,83 +263,16 @@ impl Pass<'_> {
             }
             return Next::Stay(reason);
         }
-        if job.class == Disruption::Reboot
-            && let Some(obstacle) = self.obstacle_to_reboot(index)
-        {
-            // With nothing changed yet it starts over, so that pauses, windows and a cancellation count again.
-            return match job.purpose {
-                Purpose::SameSettings => self.stop_drain(index, job),
-                _ => Next::Stay(obstacle),
-            };
+        if job.class == Disruption::Reboot {
+            self.order_reboot(index, job)
+        } else {
+            Next::Go(Stage::Probing)
         }
-        match (job.class, seen.report()) {
-            (Disruption::Reboot, Some(report)) => {
-                Next::Go(Stage::Rebooting { boot: report.boot.clone() })
-            }
-            (Disruption::Reboot, None) => Next::Stay(Reason::Offline),
-            _ => Next::Go(Stage::Probing),
-        }
-    }
-
-    fn reboot(&mut self, index: usize, job: &Job, boot: &str, since: Time) -> Next {
-        let seen = self.node(index).seen;
-        let reason = match &seen.agent {
-            // It went down before the order came, and so has booted what it had.
-            Agent::Connected { report, .. }
-                if report.boot != boot && seen.boot_trial == Some(BootTrial::Due) =>
-            {
-                self.edit(index).reboot_due = true;
-                return Next::Go(Stage::Publishing);
-            }
-            Agent::Connected { report, .. } if report.boot != boot => {
-                if self.states[index].reboot_due {
-                    self.edit(index).reboot_due = false;
-                    let boot = seen.baseline(since).boot;
-                    self.edit_visit(index, |visit| visit.before.boot = boot);
-                }
-                match self.has_started(index, job) {
-                    Err(lacking)
-                        if seen.health() != Health::Dormant && !has_fallen_back(seen, job) =>
-                    {
-                        lacking
-                    }
-                    _ => return Next::Go(Stage::Probing),
-                }
-            }
-            // Its agent does not obey meanwhile.
-            Agent::Connected { .. } if seen.own_hold.is_some() => {
-                return Next::Go(Stage::Publishing);
-            }
-            // The order reaches the machine only now, so its time starts now.
-            Agent::Connected { since: connected, .. }
-                if since < *connected && *connected <= self.world.now =>
-            {
-                return Next::Go(
-                    if self.holder_of_power(index).is_some() || self.states[index].hold.is_some() {
-                        Stage::Publishing
-                    } else {
-                        Stage::Rebooting { boot: boot.to_owned() }
-                    },
-                );
-            }
-            _ => Reason::Reboot,
-        };
-        let back = !self.states[index].reboot_due;
-        if back && self.lacks(index).is_some() {
-            return Next::Leave;
-        }
-        self.hold(index, job, reason, since, self.policy(index).reboot_timeout)
     }
 
     fn probe(&mut self, index: usize, job: &Job, since: Time) -> Next {
         if has_fallen_back(self.node(index).seen, job) {
-            let why = "the boot with the new kernel or arguments failed, and the machine has returned to the old ones";
-            if !self.is_in_rollout(index, job) {
-                self.set_back(index, job, why, false);
-                return Next::Leave;
-            }
-            self.fail(index, why);
-            return Next::Stay(Reason::Setback(why.into()));
+            return self.fell_back(index, job);
         }
         let health = self.node(index).seen.health();
         if !health.is_available() && (job.before.healthy || job.class > Disruption::Live) {
@@ -360,16 +285,10 @@ impl Pass<'_> {
         {
             visit.before.healthy = true;
         }
-        // What the trial showed may not have lasted through the boot. The network may take long to come back.
-        if job.class == Disruption::Reboot {
-            let reason = match self.prove(index, job, since) {
-                Err(Next::Go(Stage::Failing { why })) => Some(Reason::Unproven(why)),
-                Err(Next::Stay(reason)) => Some(reason),
-                _ => None,
-            };
-            if let Some(reason) = reason {
-                return self.hold(index, job, reason, since, job.timeout);
-            }
+        if job.class == Disruption::Reboot
+            && let Some(next) = self.prove_boot(index, job, since)
+        {
+            return next;
         }
         let probes =
             self.policy(index).gates.iter().any(|gate| matches!(gate, Gate::ProbePod { .. }));
@@ -430,7 +349,7 @@ impl Pass<'_> {
 
     /// Keeps the slot for as long as `reason` holds. Past the timeout that is a failure if the node
     /// was seen to fail, and a pause if it could not be seen.
-    fn hold(
+    pub(super) fn hold(
         &mut self,
         index: usize,
         job: &Job,
@@ -482,7 +401,7 @@ impl Pass<'_> {
     }
 
     /// Whether this job's fate is the open rollout's, also when an earlier rollout started it.
-    fn is_in_rollout(&self, index: usize, job: &Job) -> bool {
+    pub(super) fn is_in_rollout(&self, index: usize, job: &Job) -> bool {
         self.rollout.is_open()
             && job.purpose != Purpose::SameSettings
             && self.node(index).want.is_some_and(|want| {
@@ -491,7 +410,7 @@ impl Pass<'_> {
             })
     }
 
-    fn set_back(&mut self, index: usize, job: &Job, why: &str, retry: bool) -> u32 {
+    pub(super) fn set_back(&mut self, index: usize, job: &Job, why: &str, retry: bool) -> u32 {
         let now = self.world.now;
         let resumed = self.rollout.resumed;
         let state = self.edit(index);

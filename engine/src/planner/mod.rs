@@ -21,6 +21,7 @@ mod observed;
 mod pass;
 mod pool_order;
 mod proof;
+mod reboot;
 mod state;
 mod wait;
 mod watch;

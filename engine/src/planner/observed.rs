@@ -73,6 +73,8 @@ pub struct KubeNode {
     pub taken_by: Option<&'static str>,
     /// It runs no pod that a drain would evict.
     pub is_empty: bool,
+    /// How many kinds of devices, such as GPUs, it can give to pods.
+    pub devices: usize,
     pub labels: Labels,
 }
 
@@ -453,6 +455,7 @@ impl Observed {
             heartbeat: self.node().map(|node| node.heartbeat).unwrap_or_default(),
             cordoned: self.cordon() == Cordon::Theirs,
             boot: self.boot(),
+            devices: self.node().map_or(0, |node| node.devices),
         }
     }
 
@@ -486,4 +489,6 @@ pub struct Baseline {
     pub cordoned: bool,
     #[serde(default)]
     pub boot: Option<Digest>,
+    #[serde(default)]
+    pub devices: usize,
 }

@@ -129,6 +129,7 @@ impl Sim {
                 (true, true) => KubeView::Node(KubeNode {
                     taken_by: None,
                     is_empty: false,
+                    devices: 0,
                     ready: machine.is_on && machine.has_joined && !machine.is_stopped,
                     pressure: Pressure::default(),
                     heartbeat: self.now,

@@ -171,6 +171,7 @@ impl Sim {
                 },
                 taken_by,
                 is_empty,
+                devices: 0,
                 labels: if labels == have { Labels::InSync(have) } else { Labels::Behind(None) },
             }),
         };

@@ -3,7 +3,7 @@
 use crate::shape::{DURATION, NUMBER, SIZE, Section, TEXT, TEXTS, section};
 use crate::shape::Shape::{Choice, Either, List, Map, Of, Switch};
 use super::kubernetes::{API_SERVICE, KUBERNETES};
-use super::settings::{DEFAULTS, HOST_KEY, KUBELET_KEY, LABELS, MOUNTS, TAINTS, VOLUMES};
+use super::settings::{DEFAULTS, HOST_KEY, KUBELET_KEY, LABELS, MOUNTS, TAINTS, VOLUME_GROUPS, VOLUMES};
 
 pub const TOP: Section = section("Cluster", &[], &[
     ("apiVersion", Choice(&["drover/v1"]), "Needed in at least one file, like `kind` and `name`."),
@@ -24,7 +24,7 @@ pub const POOL: Section = section("Pool", &["name"], &[
     ("roles", List(&Choice(&["control-plane", "etcd", "worker"])), "Default: `worker`."),
     ("nodes", List(&Either(&TEXT, &Of(&NODE))), "Names or addresses. Each may appear once in the spec."),
     ("match", Of(&MATCH), "Takes in nodes that no pool lists. A node must meet one entry of each key that is given."),
-    LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, HOST_KEY,
+    LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, VOLUME_GROUPS, HOST_KEY,
     ("provision", Either(&Switch, &Of(&PROVISION)), "Machines with no kubelet credentials are installed and joined."),
     ("requires", Of(&REQUIRES), "What a machine must have before it joins."),
     ("rollout", Of(&ROLLOUT), "Overrides keys of the cluster's `rollout`."),
@@ -39,7 +39,7 @@ pub const NODE: Section = section("Node", &[], &[
     ("mac", TEXT, "Gives this name and pool to the machine that boots from the network with it."),
     ("serial", TEXT, "The same, by the machine's serial number."),
     ("installDisk", TEXT, "The serial of the disk that an installer erases. It stands for `{disk}` in the image's config."),
-    LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, HOST_KEY,
+    LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, VOLUME_GROUPS, HOST_KEY,
 ]);
 
 pub const MATCH: Section = section("Match", &[], &[

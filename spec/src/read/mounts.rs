@@ -6,12 +6,18 @@ use crate::setting::{Entry, Key};
 use crate::text::quote;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid};
-use crate::{Mount, MountSource, keys, mount, quantity};
+use crate::{DiskRequest, Mount, MountSource, RaidLevel, keys, mount, quantity};
 
 const SOURCES: [&str; 5] = ["tmpfs", "bind", "device", "nfs", "disk"];
 /// Keys that mean something beside only one source.
-const COMPANIONS: [(&str, &str); 4] =
-    [("fsType", "device"), ("format", "disk"), ("encrypt", "disk"), ("each", "disk")];
+const COMPANIONS: [(&str, &str); 6] = [
+    ("fsType", "device"),
+    ("format", "disk"),
+    ("encrypt", "disk"),
+    ("each", "disk"),
+    ("raid", "disk"),
+    ("ephemeral", "disk"),
+];
 
 impl Reader<'_> {
     pub(super) fn mount(&mut self, node: &Node) -> Option<Item> {
@@ -149,6 +155,12 @@ fn flaw(mount: &Mount) -> Option<(&'static str, &'static str)> {
             "would hide files that the node needs at every boot",
             "use a `disk`, a `device` or a `bind`",
         ),
+        MountSource::Disk(DiskRequest { each: true, raid: Some(_), .. }) => {
+            ("has both `each` and `raid`", "remove `each`: an array takes every disk that matches")
+        }
+        MountSource::Disk(DiskRequest {
+            ephemeral: true, raid: Some(RaidLevel::Mirror), ..
+        }) => ("is an ephemeral mirror", "use `raid: 0`, or remove `ephemeral` to keep the data"),
         _ if runtime && (published || each) => {
             ("is the node's own folder", "remove `publish` and `each`")
         }

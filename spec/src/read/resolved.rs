@@ -60,9 +60,11 @@ impl Reader<'_> {
                 | Key::Secret(_) => {
                     "give it a value; null only removes what `defaults` or the pool set"
                 }
-                Key::Taint(_) | Key::Mount(_) | Key::Volumes(_) | Key::Disk(_) => {
-                    "`remove` only removes what `defaults` or the pool set"
-                }
+                Key::Taint(_)
+                | Key::Mount(_)
+                | Key::Volumes(_)
+                | Key::VolumeGroup(_)
+                | Key::Disk(_) => "`remove` only removes what `defaults` or the pool set",
             };
             self.warn(
                 item.span,

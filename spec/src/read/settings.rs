@@ -55,6 +55,11 @@ impl Reader<'_> {
                 .iter()
                 .filter_map(|node| self.volume_set(node))
                 .collect(),
+            "volumeGroups" => self
+                .list(Some(node), &what)
+                .iter()
+                .filter_map(|node| self.volume_group(node))
+                .collect(),
             _ => {
                 let record = self.record(node, "`kubelet`", &keys::KUBELET)?;
                 let mut items = record.get("args").map(|args| self.args(args)).unwrap_or_default();

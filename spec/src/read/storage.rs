@@ -6,16 +6,70 @@ use std::path::Path;
 use crate::layer::{Item, Merged};
 use crate::reader::{Reader, Record};
 use crate::setting::{Entry, Key};
+use crate::shape::Section;
 use crate::text::quote;
 use crate::tree::Node;
 use crate::value::{ValueError, invalid, parse_bool, parse_int};
 use crate::{
-    DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, VolumeKind, VolumeSet, keys,
-    mount, names, overlap, quantity,
+    DiskRequest, DiskSelector, Filesystem, MAX_VOLUMES, MountSource, RaidLevel, VolumeGroup,
+    VolumeKind, VolumeSet, keys, mount, names, overlap, quantity,
 };
 
 impl Reader<'_> {
     pub(super) fn disk_request(&mut self, node: &Node, mount: &Record) -> Option<DiskRequest> {
+        let (selector, record) = self.selector(node, &keys::DISK)?;
+        let [inner, outer] = [&record, mount].map(|it| self.optional(it, "raid", parse_level));
+        if inner.zip(outer).is_some_and(|(inner, outer)| inner != outer) {
+            self.error(
+                node.span,
+                "`raid` has one level in `disk` and another beside it",
+                "keep one",
+            );
+        }
+        let request = DiskRequest {
+            selector,
+            each: self.switch(&record, "each") | self.switch(mount, "each"),
+            format: self.optional(mount, "format", parse_format),
+            encrypt: self.switch(mount, "encrypt"),
+            raid: inner.or(outer),
+            ephemeral: self.switch(mount, "ephemeral"),
+        };
+        let writers = [
+            ("encrypt", request.encrypt),
+            ("raid", request.raid.is_some()),
+            ("ephemeral", request.ephemeral),
+        ];
+        for (key, _) in writers.into_iter().filter(|it| it.1) {
+            if mount.get("format").is_none() && !mount.is_excused("format") {
+                self.error(
+                    node.span,
+                    format!("`{key}` needs `format`"),
+                    "add `format: ext4` or `xfs`",
+                );
+            }
+        }
+        Some(request)
+    }
+
+    pub(super) fn volume_group(&mut self, node: &Node) -> Option<Item> {
+        let record = self.record(node, "a volume group", &keys::VOLUME_GROUP)?;
+        let name = self.required(&record, "name", parse_group_name);
+        let entry = if self.is_removal(&record) {
+            None
+        } else {
+            let adopt = self.switch(&record, "adopt");
+            let disk = self.require(&record, "disk")?;
+            let (selector, _) = self.selector(disk, &keys::GROUP_DISKS)?;
+            Some(Entry::VolumeGroup(VolumeGroup { name: name.clone()?, selector, adopt }))
+        };
+        Some(Item { key: Key::VolumeGroup(name?), entry, span: node.span })
+    }
+
+    fn selector<'n>(
+        &mut self,
+        node: &'n Node,
+        section: &'static Section,
+    ) -> Option<(DiskSelector, Record<'n>)> {
         if node.as_str().is_some() {
             return self.fail(
                 node.span,
@@ -23,7 +77,7 @@ impl Reader<'_> {
                 "write one such as {serial: S64FNE0R}; `drover disks` shows what there is",
             );
         }
-        let record = self.record(node, "`disk`", &keys::DISK)?;
+        let record = self.record(node, "`disk`", section)?;
         let [serial, wwid, model] = ["serial", "wwid", "model"]
             .map(|key| self.parse(record.get(key)?, &format!("`{key}`"), parse_label));
         let [min_size, max_size] = ["minSize", "maxSize"]
@@ -34,23 +88,17 @@ impl Reader<'_> {
             let message = format!("{} in `disk` has no value", quote(&pair.key));
             self.error(pair.key_span, message, "give it one, or remove the key");
         }
-        if node.as_map().is_none_or(|pairs| pairs.iter().all(|pair| &*pair.key == "each")) {
+        if node
+            .as_map()
+            .is_none_or(|pairs| pairs.iter().all(|pair| matches!(&*pair.key, "each" | "raid")))
+        {
             let help = "add `serial`, `wwid`, `model`, `rotational`, `minSize` or `maxSize`";
             self.error(node.span, "`disk` does not say which disk", help);
         }
         if min_size.zip(max_size).is_some_and(|(least, most)| least > most) {
             self.error(node.span, "`minSize` is more than `maxSize`", "swap them");
         }
-        let encrypt = self.switch(mount, "encrypt");
-        if encrypt && mount.get("format").is_none() && !mount.is_excused("format") {
-            self.error(node.span, "`encrypt` needs `format`", "add `format: ext4` or `xfs`");
-        }
-        Some(DiskRequest {
-            selector: DiskSelector { serial, wwid, model, rotational, min_size, max_size },
-            each: self.switch(&record, "each") | self.switch(mount, "each"),
-            format: self.optional(mount, "format", parse_format),
-            encrypt,
-        })
+        Some((DiskSelector { serial, wwid, model, rotational, min_size, max_size }, record))
     }
 
     /// The storage class, and whether `publish` says `adopt`.
@@ -140,6 +188,27 @@ impl Reader<'_> {
         }
     }
 
+    fn check_kubelet_folder(&mut self, merged: &Merged) {
+        let ephemeral = merged.entries().filter_map(|(item, entry)| match entry {
+            Entry::Mount(mount) if mount.disk_request()?.ephemeral => {
+                Some((item.span, &mount.path))
+            }
+            _ => None,
+        });
+        let mut folder = None;
+        for (span, path) in ephemeral {
+            let folder =
+                folder.get_or_insert_with(|| merged.config().origin_of("/var/lib/kubelet"));
+            if mount::is_within(folder, path) {
+                self.error(
+                    span,
+                    format!("{} is ephemeral, and would lose the kubelet's credentials", quote(path)),
+                    "keep /var/lib/kubelet on a disk that lasts; /var/lib/containerd may be ephemeral",
+                );
+            }
+        }
+    }
+
     /// Two claims must never see each other's files, and the folders of `each` are Drover's to name.
     pub(super) fn check_storage(&mut self, merged: &Merged) {
         let places: Vec<_> = (merged.entries())
@@ -160,6 +229,7 @@ impl Reader<'_> {
         for (item, entry, path) in places.iter().filter(|it| is_exclusive(it.1)) {
             exclusive.entry(Path::new(path)).or_default().push((item, entry));
         }
+        self.check_kubelet_folder(merged);
         for (inner, inner_entry, path) in places.iter().filter(|_| !exclusive.is_empty()) {
             let around = Path::new(path).ancestors().filter_map(|it| exclusive.get(it)).flatten();
             for (outer, outer_entry) in around.filter(|(outer, _)| outer.key != inner.key) {
@@ -207,4 +277,23 @@ fn parse_format(text: &str) -> Result<Filesystem, ValueError> {
     let mut kinds = [Filesystem::Ext4, Filesystem::Xfs].into_iter();
     (kinds.find(|kind| kind.as_str().eq_ignore_ascii_case(text)))
         .ok_or_else(|| invalid(text, "a filesystem that Drover makes", "use ext4 or xfs"))
+}
+
+fn parse_level(text: &str) -> Result<RaidLevel, ValueError> {
+    match text.to_ascii_lowercase().trim_start_matches("raid") {
+        "0" => Ok(RaidLevel::Stripe),
+        "1" => Ok(RaidLevel::Mirror),
+        _ => {
+            Err(invalid(text, "a RAID level that Drover makes", "use 0 to stripe, or 1 to mirror"))
+        }
+    }
+}
+
+/// By LVM's rules, less the names that it could take for an option or a path.
+fn parse_group_name(text: &str) -> Result<String, ValueError> {
+    let fits = text.len() <= 64
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "+_.-".contains(c));
+    let help = "use up to 64 letters, digits and `+_.-`, and start with a letter or a digit";
+    fits.then(|| text.to_owned()).ok_or_else(|| invalid(text, "the name of a volume group", help))
 }

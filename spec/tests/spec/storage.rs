@@ -1,6 +1,6 @@
 //! Disks and volumes: how they are written, what is refused, and what a change of them costs.
 
-use drover_spec::{ChosenDisk, DiskId, DiskOrigin, Rule, diff};
+use drover_spec::{ChosenDisk, DiskId, DiskOrigin, DiskRole, Rule, diff};
 
 use crate::errors::refuses;
 use crate::*;
@@ -13,9 +13,11 @@ fn the_manuals_example_is_valid_and_survives_being_rendered() {
     assert!(loaded.warnings.is_empty());
     let written = loaded.cluster.config(drover_spec::Placement { pool: 0, listed: None });
     let rendered = written.render();
-    let again =
-        config(&format!("mounts: {}, volumes: {}", rendered["mounts"], rendered["volumes"]));
-    assert_eq!((again.mounts.len(), again.volumes.len()), (3, 2));
+    let again = config(&format!(
+        "mounts: {}, volumes: {}, volumeGroups: {}",
+        rendered["mounts"], rendered["volumes"], rendered["volumeGroups"]
+    ));
+    assert_eq!((again.mounts.len(), again.volumes.len(), again.volume_groups.len()), (5, 2, 1));
     assert_eq!(again, written);
 }
 
@@ -26,6 +28,7 @@ fn spellings_that_mean_the_same() {
             "disk: {minSize: 1Ti, each: true}, format: xfs",
             "disk: {minSize: 1024Gi}, each: 'true', format: XFS",
         ),
+        ("disk: {model: a, raid: 1}, format: xfs", "disk: {model: a}, raid: RAID1, format: xfs"),
         ("nfs: 'nas:/a//b/'", "nfs: {server: nas, path: /a/b}"),
         (
             "bind: /b, adopt: true, publish: {storageClass: a}",
@@ -52,6 +55,16 @@ fn what_could_cost_data_is_refused() {
             ("disk: {minSize: 2Ti, maxSize: 1Ti}", "more than `maxSize`"),
             ("disk: {serial: a}, format: btrfs", "ext4 or xfs"),
             ("disk: {serial: a}, encrypt: true", "needs `format`"),
+            ("disk: {raid: 0}, format: xfs", "does not say which disk"),
+            ("disk: {model: a, raid: 5}, format: xfs", "use 0 to stripe"),
+            ("disk: {model: a, raid: 0}, raid: 1, format: xfs", "another beside it"),
+            ("disk: {model: a, raid: 1, each: true}, format: xfs", "both `each` and `raid`"),
+            ("disk: {model: a, raid: 1}, format: xfs, ephemeral: true", "ephemeral mirror"),
+            ("disk: {model: a}, ephemeral: true", "needs `format`"),
+            (
+                "disk: {model: a}, format: xfs, ephemeral: true}, {path: /var/lib/kubelet, bind: /a/k",
+                "the kubelet's credentials",
+            ),
             ("device: LABEL=a, publish: {storageClass: a}", "adopt: true"),
             ("tmpfs: {}, publish: {storageClass: A_b}", "not a valid"),
             ("nfs: /export", "server:/path"),
@@ -68,6 +81,15 @@ fn what_could_cost_data_is_refused() {
             ("/pods, disk: {serial: a}", "would hide"),
             (", nfs: 'a:/b'", "would hide"),
             (", disk: {serial: a}, publish: {storageClass: a}", "the node's own folder"),
+        ],
+    );
+    refuses(
+        "volumeGroups: [{_}]",
+        &[
+            ("name: a", "has no `disk`"),
+            ("name: a, disk: {}", "does not say which disk"),
+            ("name: --force, disk: {model: a}", "the name of a volume group"),
+            ("name: a/b, disk: {model: a}", "the name of a volume group"),
         ],
     );
     refuses(
@@ -106,6 +128,8 @@ fn only_what_unmounts_something_drains() {
         size: 1,
         origin: DiskOrigin::Blank,
         retired: false,
+        role: DiskRole::Whole,
+        ephemeral: false,
     };
     let retired = ChosenDisk { retired: true, ..disk.clone() };
     let with = |keys: &str, disks: &[&ChosenDisk]| {
@@ -119,6 +143,7 @@ fn only_what_unmounts_something_drains() {
         rule(have(), with("required: true, publish: {storageClass: a}", &[&disk])),
         Rule::MountMarked
     );
+    assert_eq!(rule(have(), with("format: xfs, ephemeral: true", &[&disk])), Rule::MountMarked);
     assert_eq!(rule(have(), with("", &[&retired])), Rule::DiskRetired);
     assert_eq!(rule(have(), with("", &[])), Rule::MountRemoved);
     assert_eq!(rule(have(), with("each: true", &[&disk])), Rule::MountChanged);

@@ -64,10 +64,10 @@ fn floor(round: u32) -> f64 {
     seconds
 }
 
-fn ansible(inventory: &str, name: &str, pods: u32) -> f64 {
+fn ansible(inventory: &str, name: &str, pods: usize, skipped: &str) -> f64 {
     let mut playbook = Command::new("ansible-playbook");
     playbook.env("ANSIBLE_PIPELINING", "1").env("LC_ALL", "C.UTF-8");
-    playbook.args(["--inventory", inventory, "--extra-vars", &format!("pods={pods}")]);
+    playbook.args(["--inventory", inventory, "--extra-vars", &format!("pods={pods}"), "--skip-tags", skipped]);
     timed(|| drop(run(playbook.arg(lab::repository(&format!("tests/bench/{name}.yml"))), "").ok()))
 }
 
@@ -109,20 +109,24 @@ fn patches(cluster: &Cluster, inventory: &str) {
     };
     publish("0");
     repository.install(&NODES, &PACKAGES.join(" "));
-    let mut samples: [Vec<f64>; 2] = Default::default();
-    for turn in 1..=2 * ROUNDS as usize {
+    let mut samples: [Vec<f64>; 3] = Default::default();
+    for turn in 1..=3 * ROUNDS as usize {
         let version = turn.to_string();
         publish(&version);
-        samples[turn % 2].push(match turn % 2 {
+        samples[turn % 3].push(match turn % 3 {
             0 => timed(|| drop(cluster.spawn(&["patch", "--yes"], "").wait().ok())),
-            _ => ansible(inventory, "patch", 0),
+            1 => ansible(inventory, "patch", turn, "never"),
+            _ => ansible(inventory, "patch", turn, "safety"),
         });
         assert!(NODES.iter().all(|node| version_on(node, PACKAGES[0]) == version));
+        kube::kubectl(&["delete", "pods", "--all"]).ok();
     }
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
-    let [own, theirs] = samples.map(|it| median(&it));
-    println!("{:32} {theirs:6.2}", "Ansible: a patch");
-    println!("{:32} {own:6.2} {:6.2}x of Ansible's", "Drover: a patch", own / theirs);
+    let times = samples.map(|it| median(&it));
+    let names = ["Drover: a patch", "Ansible: the same steps", "Ansible: no proof, no way back"];
+    for (name, time) in names.iter().zip(times) {
+        println!("{name:32} {time:6.2} {:6.2}x of Ansible's", time / times[1]);
+    }
 }
 
 fn main() {
@@ -130,14 +134,14 @@ fn main() {
     let inventory = lab(&["ssh"]).line();
     let first_label = label(&cluster, &cluster.spec("labels: {round: r0}", "maxUnavailable: 1"), 0);
     // Opens the SSH connections that the timed runs keep.
-    ansible(&inventory, "kubelet-flag", 100);
+    ansible(&inventory, "kubelet-flag", 100, "never");
     let mut samples: [Vec<f64>; 4] = Default::default();
     for round in 1..=ROUNDS {
         let pods = 100 + round;
         let times = [
             floor(round),
             flag(&cluster, &spec(&cluster, pods, round - 1), pods),
-            ansible(&inventory, "kubelet-flag", pods),
+            ansible(&inventory, "kubelet-flag", pods as usize, "never"),
             label(&cluster, &spec(&cluster, pods, round), round),
         ];
         samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));

@@ -232,3 +232,59 @@ fn an_update_that_costs_the_node_a_routing_rule_is_followed_by_a_reboot() {
     eventually("it is back at work", 60, || !kube::is_cordoned("n1"));
     assert_eq!(cordons.history(), ["n1"]);
 }
+
+#[test]
+fn a_patch_removes_only_the_old_kernels_that_patches_brought() {
+    let cluster = Cluster::with(&["n1"]);
+    let repository = Repository::serve(Format::Deb, &["n1"]);
+    let publish = |release: &str, version: &str| {
+        let (name, file) = (format!("lab-kernel-{release}"), format!("/boot/vmlinuz-{release}"));
+        repository.publish(&name, "1", &[("FILE", &file), ("TEXT", "x")]);
+        repository.publish("lab-newest", version, &[("NEEDS", &name)]);
+    };
+    publish("0.1", "1");
+    repository.install(&["n1"], "lab-newest");
+    cluster.apply(&cluster.spec("host: {bootWithoutFallback: true}", "")).ok();
+    let running = on("n1", "uname -r");
+    for (release, version) in [("0.2", "2"), (&running, "3")] {
+        publish(release, version);
+        assert!(!patch(&cluster, &[]).ok().text().contains("old kernel"));
+    }
+    publish("99", "4");
+    patch(&cluster, &[]).ok().says(&["removes the old kernel 0.2"]);
+    let has =
+        |release: &str| try_on("n1", &format!("test -e /boot/vmlinuz-{release}")).code == Some(0);
+    assert_eq!(["0.1", "0.2", &running, "99"].map(has), [true, false, true, true]);
+}
+
+#[test]
+fn a_patch_after_whose_reboot_the_devices_are_gone_is_taken_back() {
+    let cluster = Cluster::with(&["n1"]);
+    let repository = Repository::serve(Format::Deb, &["n1"]);
+    repository.publish("lab-driver", "1", &[]);
+    repository.install(&["n1"], "lab-driver");
+    cluster.apply(&cluster.spec("", "rebootTimeout: 30s")).ok();
+    let patch_and_lose_the_devices = |version| {
+        repository.publish(
+            "lab-driver",
+            version,
+            &[KEEP, ("SCRIPT", "touch /run/reboot-required")],
+        );
+        kube::offer_devices("n1", Some(2));
+        let patching = cluster.spawn(&["patch", "--yes"], "");
+        eventually("it is at work", 60, || kube::is_cordoned("n1"));
+        kube::offer_devices("n1", Some(0));
+        patching
+    };
+    patch_and_lose_the_devices("2").wait().exits(1).says(&["rolled back", "1 kind(s) of devices"]);
+    assert_eq!(version_on("n1", "lab-driver"), "1");
+
+    let patching = patch_and_lose_the_devices("3");
+    eventually("it waits", 90, || cluster.drover(&["status"]).text().contains("`devices`"));
+    assert!(kube::is_cordoned("n1"));
+    kube::offer_devices("n1", Some(2));
+    let patched = patching.wait();
+    kube::offer_devices("n1", None);
+    patched.ok();
+    assert_eq!(version_on("n1", "lab-driver"), "3");
+}

@@ -4,7 +4,7 @@ use drover_tests::disk::Disk;
 use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, on};
 use drover_tests::{Cluster, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{MUTE, file, max_pods};
 
@@ -83,12 +83,7 @@ fn huge_pages_that_came_after_the_kubelets_start_need_a_drain() {
 #[test]
 fn a_pod_whose_finished_init_container_asked_for_a_device_needs_a_drain() {
     let cluster = Cluster::with(&["n1"]);
-    let offer = |count: Value| {
-        let patch = json!({"status": {"capacity": {"example.com/gpu": count}, "allocatable": {"example.com/gpu": count}}});
-        kubectl(&["patch", "node", "n1", "--subresource", "status", "--patch", &patch.to_string()])
-            .ok();
-    };
-    offer("2".into());
+    kube::offer_devices("n1", Some(2));
     let asking = |name: &str, arguments: &[&str]| json!([{"name": name, "image": kube::IMAGE, "args": arguments, "resources": {"limits": {"example.com/gpu": "1"}}}]);
     let spec = cluster.spec(&max_pods(50), "");
     let mut pod = kube::only_on(&["n1"]);
@@ -100,7 +95,7 @@ fn a_pod_whose_finished_init_container_asked_for_a_device_needs_a_drain() {
     kube::bare_pod("prepared", pod);
     let (pods, started) = (kube::pods(), lab::invocation("n1"));
     let refused = cluster.apply(&spec);
-    offer(Value::Null);
+    kube::offer_devices("n1", None);
     refused.exits(1).says(&["1 drain", "shop/prepared (a container that is not running asks"]);
     assert_eq!((kube::pods(), lab::invocation("n1")), (pods, started));
 }

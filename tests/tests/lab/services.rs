@@ -58,6 +58,8 @@ fn a_service_follows_its_files_and_one_that_does_not_stay_up_is_taken_back() {
         try_on("n1", "pgrep --full 'sleep 1[d]'; find /etc/systemd -name 'lab-a*'").stdout,
         ""
     );
+    assert!(state_of("lab-rival").starts_with("active"));
+    on("n1", "systemctl stop lab-rival; rm /run/systemd/system/lab-rival.service");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::mark::{END, Ends, is_zeros};
 use crate::sys::device::Device;
 use crate::sys::error::HostError;
-use crate::sys::{luks, program};
+use crate::sys::{luks, program, raid};
 
 const NOTHING_FOUND: i32 = 2;
 const AMBIVALENT: i32 = 8;
@@ -33,6 +33,14 @@ pub enum Contents {
         label: String,
         has_key: bool,
     },
+    /// Of one of Linux's own arrays. `uuid` is the member's.
+    Member {
+        array: String,
+        uuid: String,
+    },
+    PhysicalVolume {
+        uuid: String,
+    },
     Other(String),
     Unreadable(String),
 }
@@ -43,6 +51,7 @@ pub struct Signature {
     pub kind: String,
     is_filesystem: bool,
     uuid: String,
+    own_uuid: String,
     label: String,
     partition_table: String,
 }
@@ -74,6 +83,7 @@ impl Signature {
             kind: tag("TYPE="),
             is_filesystem: tag("USAGE=") == "filesystem",
             uuid: tag("UUID="),
+            own_uuid: tag("UUID_SUB="),
             label: tag("LABEL="),
             partition_table: tag("PTTYPE="),
         }
@@ -103,7 +113,7 @@ impl Contents {
 
     fn judge(signature: Signature, ends: &Ends, has_key: fn(&str) -> bool) -> Contents {
         let half_made = signature.is_half_made(&ends.head);
-        let Signature { kind, is_filesystem, uuid, label, partition_table } = signature;
+        let Signature { kind, is_filesystem, uuid, own_uuid, label, partition_table } = signature;
         if !partition_table.is_empty() {
             let name = if partition_table == "dos" { "MBR" } else { &partition_table };
             return Contents::Other(format!("a partition table ({})", name.to_uppercase()));
@@ -120,7 +130,10 @@ impl Contents {
                 Contents::Other(format!("unknown data at its {end}"))
             }
             "crypto_LUKS" => Contents::Luks { has_key: has_key(&uuid), uuid, label },
-            "LVM2_member" => Contents::Other("an LVM physical volume".into()),
+            "LVM2_member" => {
+                Contents::PhysicalVolume { uuid: raid::dashed(&uuid).unwrap_or_default() }
+            }
+            "linux_raid_member" => Contents::Member { array: uuid, uuid: own_uuid },
             _ if kind.ends_with("raid_member") => {
                 Contents::Other(format!("a RAID member ({kind})"))
             }
@@ -129,10 +142,17 @@ impl Contents {
         }
     }
 
+    /// The UUID of the array that it is a member of.
+    pub fn array(&self) -> Option<&str> {
+        if let Contents::Member { array, .. } = self { Some(array) } else { None }
+    }
+
     /// Empty if there is none.
     pub fn uuid(&self) -> &str {
         match self {
-            Contents::Filesystem { uuid, .. } | Contents::Luks { uuid, .. } => uuid,
+            Contents::Filesystem { uuid, .. }
+            | Contents::Luks { uuid, .. }
+            | Contents::PhysicalVolume { uuid } => uuid,
             _ => "",
         }
     }
@@ -145,6 +165,8 @@ impl fmt::Display for Contents {
             Contents::Unfinished { .. } => "a format that Drover did not finish",
             Contents::Filesystem { kind, .. } | Contents::Other(kind) => kind,
             Contents::Luks { .. } => "LUKS",
+            Contents::Member { .. } => "a RAID member (linux_raid_member)",
+            Contents::PhysicalVolume { .. } => "an LVM physical volume",
             Contents::Unreadable(_) => "unknown",
         })
     }

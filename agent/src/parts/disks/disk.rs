@@ -5,6 +5,7 @@ use drover_spec::quantity::format_size;
 use super::contents::Contents;
 use super::usage::Use;
 use crate::sys::device::Device;
+use crate::sys::raid::Array;
 
 #[derive(Clone, Debug)]
 pub struct Disk {
@@ -14,6 +15,10 @@ pub struct Disk {
     /// Why a selector has to name it.
     pub doubt: Option<String>,
     pub was_made_here: bool,
+    /// Set if it is no disk, but an array that runs.
+    pub array: Option<Array>,
+    /// The volume group that it is in. Looked up only for a config that has one.
+    pub group: String,
 }
 
 impl Disk {
@@ -25,6 +30,23 @@ impl Disk {
     pub fn title(&self) -> String {
         let size = format_size(self.device.hardware.size);
         format!("{} ({}, {size})", self.identity(), self.device.path().display())
+    }
+
+    /// The running array that has it for a member.
+    pub fn array_among<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
+        disks.iter().find(|it| {
+            it.array.as_ref().is_some_and(|it| it.health_of(&self.device.name).is_some())
+        })
+    }
+
+    /// Like `in_use`, but an array that nobody uses is no use of its members.
+    pub fn use_beyond_array<'a>(&'a self, disks: &'a [Disk]) -> Option<&'a Use> {
+        match (&self.in_use, self.contents.array()) {
+            (Some(Use::HeldBy(holder)), Some(_)) if holder.starts_with("md") => {
+                self.array_among(disks)?.in_use.as_ref()
+            }
+            (in_use, _) => in_use.as_ref(),
+        }
     }
 
     /// Why it may not be formatted, as the rest of a sentence about it.

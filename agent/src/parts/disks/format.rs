@@ -1,18 +1,18 @@
-//! Makes a filesystem on a disk that [`super::choose`] has found blank. Safe to cut off anywhere.
+//! Makes a filesystem or a physical volume on a disk that [`super::choose`] has found blank. Safe to cut off anywhere.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use drover_proto::durable::FileError;
-use drover_spec::{ChosenDisk, Digest};
+use drover_spec::{ChosenDisk, Digest, DiskRole};
 use tokio::process::Command;
 
 use super::contents::{Contents, Signature};
 use super::disk::Disk;
 use super::mark::{self, BLOCK};
 use crate::sys::error::HostError;
-use crate::sys::{luks, program};
+use crate::sys::{luks, lvm, program};
 
 pub const LABEL_PREFIX: &str = "drover";
 
@@ -35,7 +35,9 @@ pub async fn format(disk: &Disk, chosen: &ChosenDisk) -> Result<(), HostError> {
     }
     log::info!("formatting {} as {} for {}", disk.title(), chosen.fs_type, chosen.mount);
     mark::put(device, &chosen.uuid).await?;
-    if chosen.encrypted {
+    if chosen.role == DiskRole::PhysicalVolume {
+        lvm::create_physical_volume(&path, &chosen.uuid).await?;
+    } else if chosen.encrypted {
         luks::create(&path, &chosen.uuid, &label(&chosen.mount)).await?;
         let made = make_filesystem(&luks::open(&path, &chosen.uuid).await?, chosen).await;
         luks::close(&chosen.uuid).await?;

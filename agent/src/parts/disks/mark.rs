@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{Advice, fadvise};
@@ -95,6 +96,27 @@ pub async fn put(device: &Device, uuid: &str) -> Result<(), HostError> {
         file.write_all_at(&mark, tail_of(size) + PLACE as u64)
     };
     Ok(device.write_exclusively(write).await?)
+}
+
+/// Clears more of a blank disk than its ends. It looks at the disk once more, as [`put`] does.
+pub async fn clear_blank(device: &Device, ranges: Vec<Range<u64>>) -> Result<(), HostError> {
+    let size = device.hardware.size;
+    let write = move |file: &File| {
+        let ends = Ends::read(file, size)?;
+        if !ends.are_zeros() && !ends.begin_as_marked() {
+            return Err(io::Error::other("something else has just written to it"));
+        }
+        ranges.into_iter().try_for_each(|range| clear(file, range))
+    };
+    Ok(device.write_exclusively(write).await?)
+}
+
+pub fn clear(file: &File, range: Range<u64>) -> io::Result<()> {
+    let zeros = vec![0; END];
+    let end = range.end;
+    range
+        .step_by(END)
+        .try_for_each(|start| file.write_all_at(&zeros[..END.min((end - start) as usize)], start))
 }
 
 /// Writes nothing unless the mark of `uuid` is there.

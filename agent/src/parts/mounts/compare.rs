@@ -63,6 +63,7 @@ mod tests {
             required: false,
             published: false,
             disk: None,
+            identities: Vec::new(),
         }
     }
 

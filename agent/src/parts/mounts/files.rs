@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, PUBLIC};
 use drover_spec::MountPoint;
 
-use super::unit::{self, CANDIDATE, CHECK_PREFIX, CONFIRMED, TARGETS, UNLOCK_PREFIX};
-use crate::sys::disk_identity;
+use super::unit::{self, ARRAY_PREFIX, CANDIDATE, CHECK_PREFIX, CONFIRMED, TARGETS, UNLOCK_PREFIX};
 use crate::sys::error::HostError;
 use crate::sys::names::MARK;
 use crate::sys::reading::has_udev;
 use crate::sys::systemd::syntax::mount_unit_name;
+use crate::sys::{disk_identity, raid};
 
 pub fn is_candidate(point: &MountPoint) -> bool {
     Path::new(CANDIDATE).join(mount_unit_name(&point.path)).exists()
@@ -74,6 +74,10 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     if has_checks {
         disk_identity::install()?;
     }
+    let has_arrays = points.iter().any(|it| unit::array_of(it).is_some());
+    if has_arrays {
+        raid::install_script()?;
+    }
     for point in points {
         let written = write(CONFIRMED, point)?.into_iter();
         settled.rewritten.extend(written.filter_map(|(file, changed)| changed.then_some(file)));
@@ -99,6 +103,9 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     if !has_checks {
         disk_identity::uninstall()?;
     }
+    if !has_arrays {
+        raid::uninstall_script()?;
+    }
     Ok(settled)
 }
 
@@ -114,8 +121,7 @@ fn our_units(folder: &'static str) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(move |name| {
         (name.ends_with(".mount")
-            || name.starts_with(UNLOCK_PREFIX)
-            || name.starts_with(CHECK_PREFIX))
+            || [UNLOCK_PREFIX, CHECK_PREFIX, ARRAY_PREFIX].iter().any(|it| name.starts_with(it)))
             && is_ours(&Path::new(folder).join(name))
     })
 }

@@ -291,6 +291,12 @@ impl MountManager {
         match (mounted.await, &point.disk) {
             (Ok(()), _) => Ok(format!("mounted {path} again")),
             (Err(error @ HostError::InDoubt { .. }), _) => Err(error),
+            // A mirror may only be waiting for a late disk, and `disk replace` of the array would give its data up.
+            (Err(cause), Some(disk))
+                if disk.role.level().is_some() && !files::is_candidate(point) =>
+            {
+                Err(HostError::ArrayDown { path: path.clone(), cause: cause.into() })
+            }
             (Err(cause), Some(disk)) if !files::is_candidate(point) => Err(HostError::DiskLost {
                 disk: disk.name().into(),
                 path: path.clone(),

@@ -6,10 +6,11 @@ use drover_spec::{ChosenDisk, Digest, MountPoint, MountSource};
 
 use crate::sys::names::MARK;
 use crate::sys::systemd::syntax::{join_words, literal, mount_unit_name, path_unit_name};
-use crate::sys::{disk_identity, luks};
+use crate::sys::{disk_identity, luks, raid};
 
 pub const UNLOCK_PREFIX: &str = "drover-unlock-";
 pub const CHECK_PREFIX: &str = "drover-check-";
+pub const ARRAY_PREFIX: &str = "drover-array-";
 /// What pulls mounts in at boot: local ones, and those that need the network.
 pub const TARGETS: [&str; 2] = ["local-fs.target", "remote-fs.target"];
 
@@ -38,9 +39,33 @@ pub fn files(point: &MountPoint, udev: bool, for_boot: bool) -> Vec<(String, Str
         Some(disk) => Some(unlock(disk, command.as_deref(), udev)),
         None => command.map(|it| check(point, &it, udev)),
     };
-    let needs = first.as_ref().map(|(name, _)| format!("Requires={name}\nAfter={name}\n"));
-    let mount = (mount_unit_name(&point.path), text(point, &needs.unwrap_or_default(), udev));
-    first.into_iter().chain([mount]).collect()
+    let mut needs: String =
+        first.iter().map(|(name, _)| format!("Requires={name}\nAfter={name}\n")).collect();
+    let array = array_of(point).filter(|_| for_boot).map(|uuid| start_array(point, uuid));
+    let first = first.map(|(name, text)| match &array {
+        Some((array, _)) => {
+            (name, text.replacen("[Unit]\n", &format!("[Unit]\nAfter={array}\n"), 1))
+        }
+        None => (name, text),
+    });
+    needs.extend(array.iter().map(|(name, _)| format!("Wants={name}\n")));
+    let mount = (mount_unit_name(&point.path), text(point, &needs, udev));
+    array.into_iter().chain(first).chain([mount]).collect()
+}
+
+/// Its UUID.
+pub fn array_of(point: &MountPoint) -> Option<&str> {
+    point.disk.as_ref()?.role.array()
+}
+
+fn start_array(point: &MountPoint, uuid: &str) -> (String, String) {
+    let text = format!(
+        "{MARK}\n[Unit]\nDescription=Drover's array for {0}\nDefaultDependencies=no\nStartLimitIntervalSec=0\n\
+         After=systemd-udev-trigger.service\nConditionPathIsMountPoint=!{0}\n\n[Service]\nType=oneshot\nExecStart={1}\n",
+        literal(&point.path),
+        raid::boot_command(uuid)
+    );
+    (format!("{ARRAY_PREFIX}{uuid}.service"), text)
 }
 
 /// Hides a mount's unit for the time of a trial. A mount below it would otherwise bring it back.
@@ -143,6 +168,7 @@ mod tests {
             required: false,
             published: false,
             disk: None,
+            identities: Vec::new(),
         };
         assert!(text(&point, "", true).contains(
             "What=/dev/disk/by-label/my\\x20disk\nWhere=/mnt/100%%h\nType=auto\nOptions=noatime,nofail\n"

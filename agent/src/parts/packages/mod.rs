@@ -3,6 +3,7 @@
 //! Packages cannot live in `/run` during a trial. So the files of the old versions are fetched along with the
 //! new ones, and a revert installs those.
 
+mod old_kernels;
 pub mod pending;
 mod prepare;
 mod routes;
@@ -136,7 +137,8 @@ impl Part for Packages {
         };
         let prepared = prepared?;
         check.restarts_runtime |= prepared.restarts_runtime();
-        let Transaction { steps, effects, notes, problems, is_way_back, .. } = prepared;
+        let Transaction { steps, effects, notes, problems, is_way_back, old_kernels, .. } =
+            prepared;
         let result = &mut check.result;
         result.packages = steps.iter().map(Step::change).collect();
         result.notes.extend(notes);
@@ -148,7 +150,12 @@ impl Part for Packages {
             result.notes.push(format!("reboots for {names}"));
         }
         if !effects.kernels.is_empty() {
-            boot_trial::check(to, effects.kernels.len() * usize::from(!is_way_back), result).await;
+            let more = if is_way_back {
+                0
+            } else {
+                effects.kernels.len().saturating_sub(old_kernels.len())
+            };
+            boot_trial::check(to, more, result).await;
         }
         let own: Versions = steps.into_iter().filter_map(|it| Some((it.name, it.new?))).collect();
         let own = Some(signature(&own))
@@ -192,6 +199,15 @@ impl Part for Packages {
                 let undone = prepared.steps.iter().filter(|it| !installed.is_after(it));
                 self.note_left_over(undone.map(Step::reversed).collect())?;
             } else {
+                for kernel in &prepared.old_kernels {
+                    if let Err(error) = old_kernels::remove(manager, kernel).await {
+                        self.pending.tell(format!(
+                            "keeps the old kernel {}: {}",
+                            kernel.release,
+                            error_chain(&error)
+                        ));
+                    }
+                }
                 store::carry_out(manager, &prepared.steps).await?;
             }
             // Not every package's script does it, and a changed unit must be on trial too.
@@ -241,6 +257,7 @@ impl Part for Packages {
         if done.is_way_back {
             forget_last_patch()?;
         } else if done.is_patch {
+            old_kernels::note(&done)?;
             json_file::write(LAST_PATCH, &done)?;
             durable::remove(Path::new(LEFT_OVER))?;
         }

@@ -10,6 +10,7 @@ use drover_spec::{Digest, NodeConfig};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::old_kernels::{self, Kernel};
 use super::transaction::{self, BROUGHT, Brought, LAST_PATCH, PREPARED, Transaction};
 use crate::sys::error::HostError;
 use crate::sys::packages::find;
@@ -89,7 +90,14 @@ fn rollback_of(
     patch.steps.retain(|it| installed.is_after(it));
     let (steps, others) = patch.way_back(manager);
     let notes = Vec::from_iter(named("stays as it is, since it cannot go back", &others));
-    Transaction { steps, notes, is_way_back: true, brought: BTreeSet::new(), ..patch }
+    Transaction {
+        steps,
+        notes,
+        is_way_back: true,
+        brought: BTreeSet::new(),
+        old_kernels: Vec::new(),
+        ..patch
+    }
 }
 
 fn named(what: &str, steps: &[Step]) -> Option<String> {
@@ -158,6 +166,15 @@ impl Change<'_> {
             found.effects.reboot_for.insert("an earlier update".into());
         }
         self.fetch(&mut found).await?;
+        if found.is_patch && !found.effects.kernels.is_empty() {
+            let is_wanted = |name: &str| self.to.packages().any(|it| it.name == name);
+            found.old_kernels =
+                old_kernels::removable(self.manager, self.installed, is_wanted).await?;
+            let note = |it: &Kernel| {
+                format!("removes the old kernel {}, which an earlier patch brought", it.release)
+            };
+            found.notes.extend(found.old_kernels.iter().map(note));
+        }
         if !found.effects.reboot_for.is_empty() && found.effects.kernels.is_empty() {
             found.effects.kernels.extend(boot_trial::waiting_kernel().await.map(|it| (it, None)));
         }

@@ -9,6 +9,7 @@ use drover_spec::Digest;
 use drover_spec::patch::{Guard, guard_of};
 use serde::{Deserialize, Serialize};
 
+use super::old_kernels::Kernel;
 use crate::sys::error::HostError;
 use crate::sys::json_file;
 use crate::sys::packages::effects::Effects;
@@ -45,6 +46,8 @@ pub struct Transaction {
     pub kernel_before: Option<String>,
     /// What it installs for the entries of `host.packages`.
     pub brought: BTreeSet<String>,
+    /// They go before the steps, and do not come back with a revert.
+    pub old_kernels: Vec<Kernel>,
     pub notes: Vec<String>,
     #[serde(skip)]
     pub problems: Vec<String>,

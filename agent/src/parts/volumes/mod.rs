@@ -4,26 +4,39 @@ pub mod claims;
 pub mod offers;
 mod place;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use drover_proto::durable::FileError;
 use drover_proto::v1::{CheckResult, OfferedVolume};
-use drover_spec::{MAX_VOLUMES, MountSource, NodeConfig};
+use drover_spec::{MAX_VOLUMES, MountPoint, MountSource, NodeConfig, VolumeSet};
+use tokio::sync::Mutex;
 
 pub use self::offers::Offers;
-use self::offers::{entries, measure, places};
+use self::offers::{entries, made_at, measure, places};
 use self::place::{Place, Uuids};
 use super::part::{Applied, Check, Layer, Part};
-use crate::host::Transition;
+use crate::host::{Repairs, Transition};
 use crate::sys::error::HostError;
 use crate::sys::mount_table::Table;
 use crate::sys::selinux;
 use crate::sys::writable::unusable_folder;
 
-pub struct Volumes(pub Arc<Offers>);
+pub struct Volumes {
+    offers: Arc<Offers>,
+    /// The ephemeral mounts whose folders are in place, each with the time when its filesystem was made.
+    furnished: Mutex<HashMap<String, Option<SystemTime>>>,
+}
+
+impl Volumes {
+    pub fn new(offers: Arc<Offers>) -> Volumes {
+        Volumes { offers, furnished: Mutex::default() }
+    }
+}
 
 #[async_trait]
 impl Part for Volumes {
@@ -41,11 +54,31 @@ impl Part for Volumes {
     }
 
     async fn apply(&self, change: &Transition, _: &mut Applied) -> Result<(), HostError> {
-        prepare(&change.confirmed, &change.candidate).await
+        let Transition { confirmed, candidate, .. } = change;
+        let before = confirmed.mount_points();
+        let mut fresh = candidate.mount_points();
+        fresh.retain(|point| !before.contains(point));
+        prepare(candidate, &fresh, &confirmed.volumes).await
     }
 
     async fn commit(&self, change: &Transition) -> Result<(), HostError> {
-        self.0.release(&change.confirmed, &change.candidate);
+        self.offers.release(&change.confirmed, &change.candidate);
+        Ok(())
+    }
+
+    /// Only for ephemeral mounts: elsewhere a shared folder that is gone means that its filesystem is.
+    async fn repair(&self, confirmed: &NodeConfig, _: &mut Repairs) -> Result<(), HostError> {
+        let mut furnished = self.furnished.lock().await;
+        for point in confirmed.mount_points() {
+            if point.disk.as_ref().is_some_and(|it| it.ephemeral) && Table::read()?.has(&point.path)
+            {
+                let (path, made) = (point.path.clone(), made_at(point.path.as_ref()));
+                if furnished.get(&path) != Some(&made) {
+                    prepare(confirmed, &[point], &confirmed.volumes).await?;
+                    furnished.insert(path, made);
+                }
+            }
+        }
         Ok(())
     }
 }
@@ -62,12 +95,13 @@ fn check_folders(confirmed: &NodeConfig, candidate: &NodeConfig, result: &mut Ch
     }
 }
 
-/// Never done as a repair: a shared folder that is gone means that its filesystem is.
-async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(), HostError> {
-    let before = confirmed.mount_points();
+/// Labels and makes the folders on `fresh` mounts, and those of the volumes that are not among `had`.
+async fn prepare(
+    candidate: &NodeConfig,
+    fresh: &[MountPoint],
+    had: &[VolumeSet],
+) -> Result<(), HostError> {
     let table = Table::read()?;
-    let fresh: Vec<_> =
-        candidate.mount_points().into_iter().filter(|point| !before.contains(point)).collect();
     for point in fresh.iter().filter(|point| point.published) {
         let takes_labels = !matches!(point.source, MountSource::Nfs { .. })
             && table.at(&point.path).is_some_and(|entry| !entry.read_only);
@@ -75,8 +109,8 @@ async fn prepare(confirmed: &NodeConfig, candidate: &NodeConfig) -> Result<(), H
             selinux::label_for_containers(&point.path).await?;
         }
     }
-    let is_new = |set: &&drover_spec::VolumeSet| {
-        !confirmed.volumes.contains(set)
+    let is_new = |set: &&VolumeSet| {
+        !had.contains(set)
             || fresh.iter().any(|point| Path::new(&set.path).starts_with(&point.path))
     };
     for folder in candidate.volumes.iter().filter(is_new).flat_map(|set| set.shared_folders()) {

@@ -112,7 +112,7 @@ impl Offers {
 /// A volume's path, and how many volumes share its filesystem.
 pub type Folder = (String, u32);
 
-fn made_at(path: &Path) -> Option<SystemTime> {
+pub fn made_at(path: &Path) -> Option<SystemTime> {
     path.metadata().ok()?.created().ok()
 }
 

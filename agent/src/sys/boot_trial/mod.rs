@@ -16,7 +16,6 @@ use drover_proto::v1::upkeep::BootTrial;
 use drover_spec::host::BootWithoutFallback;
 use drover_spec::quantity::format_bytes;
 use drover_spec::{HostSetting, NodeConfig};
-use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
 use tokio::process::Command;
@@ -25,7 +24,7 @@ use self::grub::{Grub, ON_TRIAL};
 use super::boot_undo::UNITS;
 use super::error::HostError;
 use super::names::MARK;
-use super::reading::value;
+use super::reading::{free_bytes, value};
 use super::{json_file, kept_files, program};
 
 const COPIES: &str = "/boot/drover";
@@ -143,7 +142,7 @@ fn refusal(config: &NodeConfig, why: &str) -> Option<String> {
     })
 }
 
-/// For a change that brings `kernels` new ones, or only new arguments.
+/// For a change that leaves `kernels` more than there are, or brings only new arguments.
 pub async fn check(config: &NodeConfig, kernels: usize, result: &mut CheckResult) {
     let is_capable = match capable().await {
         Ok(_) => true,
@@ -173,8 +172,7 @@ pub async fn check(config: &NodeConfig, kernels: usize, result: &mut CheckResult
         image.iter().chain([&kernel]).filter_map(|it| Some(it.metadata().ok()?.len())).sum();
     // An initramfs is made beside the one that it replaces, and a newer one is often larger.
     let needed = size * u64::from(is_capable && open().is_none()) + size * 3 / 2 * kernels as u64;
-    let free = statvfs("/boot")
-        .map_or(u64::MAX, |it| it.blocks_available().saturating_mul(it.fragment_size()));
+    let free = free_bytes("/boot").unwrap_or(u64::MAX);
     if free < needed {
         let [needed, free] = [needed, free].map(format_bytes);
         result

@@ -10,12 +10,12 @@ use drover_proto::v1::Snapshot;
 use drover_spec::NodeConfig;
 use drover_spec::names::check_object_name;
 use drover_spec::quantity::format_bytes;
-use nix::sys::statvfs::statvfs;
 use ring::digest::{Context, SHA256};
 
 use super::etcd::{Etcd, SNAPSHOTS};
 use super::kit::{self, Kit};
 use crate::sys::error::HostError;
+use crate::sys::reading::free_bytes;
 use crate::sys::{json_file, program};
 
 const HASH_BYTES: u64 = 32;
@@ -132,8 +132,7 @@ pub fn check_room_for_two(size: u64) -> Result<(), HostError> {
 }
 
 fn check_room(needed: u64) -> Result<(), HostError> {
-    let Ok(stats) = statvfs(place()) else { return Ok(()) };
-    let free = stats.blocks_available().saturating_mul(stats.fragment_size());
+    let free = free_bytes(place()).unwrap_or(u64::MAX);
     if free < needed {
         let [needed, free] = [needed, free].map(format_bytes);
         return Err(HostError::Refused(format!(

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError};
 use drover_spec::quantity::format_bytes;
-use nix::sys::statvfs::statvfs;
 
 use super::manager::{Installed, Manager, Request, Step};
 use crate::sys::error::HostError;
 use crate::sys::kept_files;
+use crate::sys::reading::free_bytes;
 
 const FOLDER: &str = "/var/lib/drover-agent/packages/files";
 const LEAST_ROOM: u64 = 1 << 30;
@@ -51,9 +51,8 @@ pub async fn fetch(
 }
 
 fn check_room() -> Result<(), HostError> {
-    let free = statvfs(FOLDER).map(|it| it.blocks_available().saturating_mul(it.fragment_size()));
-    match free {
-        Ok(free) if free < LEAST_ROOM => Err(HostError::Refused(format!(
+    match free_bytes(FOLDER) {
+        Some(free) if free < LEAST_ROOM => Err(HostError::Refused(format!(
             "packages are fetched only with {} free in {FOLDER}; make room there",
             format_bytes(LEAST_ROOM)
         ))),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use drover_engine::message::Version;
 use drover_engine::planner::{Management, Stage};
-use drover_spec::{ChosenDisk, Cluster, Digest, Placement};
+use drover_spec::{ChosenDisk, Cluster, Digest, Placement, name_blank_disks};
 
 use super::intent::Intent;
 use crate::state::Fleet;
-use crate::state::assess::storage::{chosen, name_blank_disks};
+use crate::state::assess::storage::chosen;
 use crate::state::goal::Resolver;
 use crate::state::node::Node;
 use crate::state::session::Answer;

@@ -167,7 +167,8 @@ pub fn pool_plan(
     if rows.iter().any(|row| row.impact.rules.iter().any(|rule| rule.needs_proof())) {
         let runs = rows.iter().fold(ProofSteps::NONE, |all, row| all.and(row.assessment.proof));
         plan.proof = runs.names();
-        plan.skipped_proof = ProofSteps::ALL.without(policy.proof()).names();
+        plan.skipped_proof =
+            ProofSteps::ALL.without(policy.proof()).and(policy.skipped_proof).names();
         if fleet.cluster().is_none() {
             plan.unproven = policy.proof().within(ProofSteps::WITH_POD).names();
         }

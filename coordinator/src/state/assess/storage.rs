@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use drover_proto::v1::CheckResult;
-use drover_spec::{ChosenDisk, Digest, MAX_DISKS, MountPoint};
+use drover_spec::{ChosenDisk, MAX_DISKS, MountPoint, VolumeGroup};
 
 use super::case::Case;
 use crate::kubernetes::volumes::Phase;
@@ -17,24 +17,9 @@ pub fn chosen(checked: &CheckResult) -> Option<Vec<ChosenDisk>> {
     (disks.len() <= MAX_DISKS && disks.iter().all(ChosenDisk::is_well_formed)).then_some(disks)
 }
 
-/// Gives each blank disk the UUID that it will have. `seed` is the same for a plan and its apply,
-/// and for nothing else.
-pub fn name_blank_disks(disks: &mut [ChosenDisk], seed: &str) {
-    for disk in disks.iter_mut().filter(|disk| disk.uuid.is_empty()) {
-        let hex = Digest::of(format!("{seed} {}", disk.name()).as_bytes()).to_string();
-        let part = |start: usize, length: usize| &hex[start..start + length];
-        // Version 8, which is for UUIDs that are made in one's own way.
-        let a = part(0, 8);
-        let b = part(8, 4);
-        let c = part(12, 3);
-        let d = part(15, 3);
-        let e = part(18, 12);
-        disk.uuid = format!("{a}-{b}-8{c}-8{d}-{e}");
-    }
-}
-
 fn changes_storage(Case { have, want, .. }: &Case<'_>) -> bool {
     (&have.mounts, &have.disks, &have.volumes) != (&want.mounts, &want.disks, &want.volumes)
+        || have.volume_groups != want.volume_groups
 }
 
 /// The change cannot be judged without seeing the node's PersistentVolumes. A plan refuses it, and
@@ -109,6 +94,15 @@ fn unchosen(case: &Case<'_>) -> Vec<String> {
                 .iter()
                 .any(|old| old.path == mount.path && old.source == mount.source)
     });
-    let empty = empty.map(|mount| format!("no plan has named the disks for {} yet", mount.path));
+    // One that was adopted with all of its disks has no record.
+    let is_unplanned = |group: &&VolumeGroup| {
+        let has_disk = |disks: &[ChosenDisk]| disks.iter().any(|it| it.mount == group.path());
+        !case.have.volume_groups.contains(group)
+            && !has_disk(&case.want.disks)
+            && has_disk(&standing)
+    };
+    let groups = case.want.volume_groups.iter().filter(is_unplanned).map(VolumeGroup::path);
+    let empty = empty.map(|mount| mount.path.clone()).chain(groups);
+    let empty = empty.map(|path| format!("no plan has named the disks for {path} yet"));
     lost.chain(empty).map(|what| format!("{what}; run `drover apply` again")).collect()
 }

@@ -1,8 +1,13 @@
 //! Decides which disks each mount gets, and what may be done to them. No I/O.
 
+mod array;
+mod group;
+pub mod renew;
+
 use drover_spec::quantity::format_size;
 use drover_spec::{
-    ChosenDisk, DiskId, DiskOrigin, DiskRequest, Filesystem, MAX_DISKS, Mount, NodeConfig,
+    ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskRole, DiskSelector, Filesystem, MAX_DISKS,
+    Mount, NodeConfig,
 };
 
 use super::contents::Contents;
@@ -10,6 +15,7 @@ use super::disk::Disk;
 use super::format;
 use super::usage::Use;
 use crate::sys::luks;
+use crate::sys::raid::Array;
 
 #[derive(Debug, Default)]
 pub struct Choice {
@@ -19,9 +25,17 @@ pub struct Choice {
     pub notes: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Preparation<'a> {
     Keep(&'a Disk),
     Format(&'a Disk),
+}
+
+impl<'a> Preparation<'a> {
+    pub fn disk(&self) -> &'a Disk {
+        let (Preparation::Keep(disk) | Preparation::Format(disk)) = self;
+        disk
+    }
 }
 
 /// Also true for a disk that has lost what was on it, or can no longer be read.
@@ -33,6 +47,7 @@ pub fn is_the_disk(chosen: &ChosenDisk, disk: &Disk) -> bool {
 fn carries(disk: &Disk, chosen: &ChosenDisk) -> bool {
     // A copy has the UUID, and another serial.
     if matches!(chosen.id, DiskId::Hardware(_))
+        && !chosen.ephemeral
         && !disk.device.ids.is_empty()
         && !disk.device.ids.contains(&chosen.id)
     {
@@ -42,6 +57,9 @@ fn carries(disk: &Disk, chosen: &ChosenDisk) -> bool {
 }
 
 fn has_uuid(disk: &Disk, chosen: &ChosenDisk) -> bool {
+    if let DiskRole::Member { array } = &chosen.role {
+        return disk.contents.array() == Some(array);
+    }
     let uuid = match &disk.contents {
         Contents::Unfinished { uuid } => uuid,
         contents => contents.uuid(),
@@ -55,16 +73,24 @@ pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Prepara
     if !chosen.is_well_formed() {
         return Err(format!("the disk {name:?} has no UUID that it could be found by"));
     }
-    let disk = match disks.iter().filter(|disk| has_uuid(disk, chosen)).collect::<Vec<_>>()[..] {
+    let is_at_its_place = |disk: &&Disk| match (&chosen.role, &disk.array) {
+        (DiskRole::Array { array, .. }, Some(found)) => found.uuid == *array,
+        _ => disk.device.id == chosen.id && disk.device.hardware.size == chosen.size,
+    };
+    // An array's members all have its UUID.
+    let is_member = matches!(chosen.role, DiskRole::Member { .. });
+    let disk = match disks
+        .iter()
+        .filter(|disk| !is_member && has_uuid(disk, chosen))
+        .collect::<Vec<_>>()[..]
+    {
         [disk] if carries(disk, chosen) => disk,
         [copy] => {
             return Err(format!("{} has the UUID of {name}, and is another disk", copy.title()));
         }
-        [] => (disks.iter())
-            .find(|disk| disk.device.id == chosen.id && disk.device.hardware.size == chosen.size)
-            .ok_or_else(|| {
-                format!("the disk {name} that was chosen for {} is gone", chosen.mount)
-            })?,
+        [] => (disks.iter().find(is_at_its_place)).ok_or_else(|| {
+            format!("the disk {name} that was chosen for {} is gone", chosen.mount)
+        })?,
         ref twins => return Err(format!("{} have the same UUID; unplug the copy", titles(twins))),
     };
     let title = disk.title();
@@ -73,7 +99,9 @@ pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Prepara
             "{title} holds LUKS, and this node has no key for it; put the one from `drover disk recovery-key` at {}",
             luks::key_file(uuid).display()
         )),
-        (Contents::Filesystem { .. } | Contents::Luks { .. }, _) if carries(disk, chosen) => {
+        (contents, _)
+            if carries(disk, chosen) && !matches!(contents, Contents::Unfinished { .. }) =>
+        {
             Ok(Preparation::Keep(disk))
         }
         (_, None) if chosen.origin == DiskOrigin::Blank => Ok(Preparation::Format(disk)),
@@ -82,7 +110,7 @@ pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Prepara
     }
 }
 
-fn titles(disks: &[&Disk]) -> String {
+pub fn titles(disks: &[&Disk]) -> String {
     disks.iter().map(|disk| disk.title()).collect::<Vec<_>>().join(", ")
 }
 
@@ -91,25 +119,44 @@ pub fn choose(confirmed: &NodeConfig, candidate: &NodeConfig, disks: &[Disk]) ->
     let mut chooser = Chooser { confirmed, disks, choice: Choice::default() };
     let mut mounts: Vec<_> =
         candidate.mounts.iter().filter_map(|it| Some((it, it.disk_request()?))).collect();
+    // A coordinator that was restored, or that enrolled this node anew, may not know of these.
+    let is_still_retired = |old: &&ChosenDisk| {
+        old.retired
+            && (disks.iter().any(|it| carries(it, old))
+                || !disks.iter().any(|it| is_the_disk(old, it)))
+    };
+    let retired: Vec<_> = confirmed.disks.iter().filter(is_still_retired).cloned().collect();
+    let is_among_them =
+        |it: &&ChosenDisk| retired.iter().any(|old| (&old.id, &old.uuid) == (&it.id, &it.uuid));
+    let all = candidate.disks.iter().filter(|it| !is_among_them(it)).chain(&retired);
+    let records = candidate.with_disks(&Vec::from_iter(all.cloned()));
+    chooser.choice.disks.extend(records.disks.iter().filter(|it| it.retired).cloned());
     for (mount, request) in &mounts {
-        // A coordinator that was restored, or that enrolled this node anew, may not know of these.
-        let is_still_retired = |old: &&ChosenDisk| {
-            old.retired
-                && (disks.iter().any(|it| carries(it, old))
-                    || !disks.iter().any(|it| is_the_disk(old, it)))
-        };
-        let retired: Vec<_> = confirmed.disks.iter().filter(is_still_retired).collect();
-        let is_among_them =
-            |it: &ChosenDisk| retired.iter().any(|old| (&old.id, &old.uuid) == (&it.id, &it.uuid));
-        let all =
-            candidate.disks.iter().filter(|it| !is_among_them(it)).chain(retired.iter().copied());
-        all.filter(|chosen| chosen.mount == mount.path)
-            .for_each(|chosen| chooser.keep(mount, request, chosen));
+        for chosen in records.disks_of(mount) {
+            match chosen.role {
+                DiskRole::Whole => chooser.keep(mount, request, chosen),
+                _ => chooser.keep_array(
+                    mount,
+                    request,
+                    chosen,
+                    &Vec::from_iter(records.members_of(chosen)),
+                ),
+            }
+        }
     }
+    candidate.volume_groups.iter().for_each(|group| chooser.keep_group(group, &records.disks));
     // A selector that names its disk gets it before one that would take any.
-    mounts.sort_by_key(|(_, it)| (!it.selector.names_a_disk(), it.each));
-    for (mount, request) in &mounts {
-        chooser.fill(mount, request);
+    mounts.sort_by_key(|(_, it)| (it.each, it.raid.is_some()));
+    for is_named in [true, false] {
+        for (mount, request) in mounts.iter().filter(|it| it.1.selector.names_a_disk() == is_named)
+        {
+            chooser.fill(mount, request);
+        }
+        for group in
+            candidate.volume_groups.iter().filter(|it| it.selector.names_a_disk() == is_named)
+        {
+            chooser.fill_group(group);
+        }
     }
     if chooser.choice.disks.len() > MAX_DISKS {
         chooser.choice.problems.push(format!("a node may have at most {MAX_DISKS} chosen disks"));
@@ -123,7 +170,7 @@ struct Chooser<'a> {
     choice: Choice,
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
     fn request_before(&self, mount: &Mount) -> Option<&DiskRequest> {
         self.confirmed.mounts.iter().find(|old| old.path == mount.path)?.disk_request()
     }
@@ -139,17 +186,9 @@ impl Chooser<'_> {
     }
 
     fn keep(&mut self, mount: &Mount, request: &DiskRequest, chosen: &ChosenDisk) {
-        if chosen.retired {
-            return self.choice.disks.push(chosen.clone());
-        }
         let selects = |disk: &Disk| request.selector.matches(&disk.device.hardware);
         if !self.has(chosen) {
-            // An earlier plan's choice that never reached the node is made again if it no longer holds.
-            if let Ok(Preparation::Keep(disk) | Preparation::Format(disk)) =
-                preparation(chosen, self.disks)
-                && selects(disk)
-                && disk.in_use.is_none()
-                && (disk.doubt.is_none() || request.selector.names_a_disk())
+            if self.still_stands(chosen, &request.selector)
                 && mismatch(mount, request, chosen).is_none()
             {
                 self.take(chosen.clone());
@@ -157,26 +196,43 @@ impl Chooser<'_> {
         } else if self.request_before(mount).is_some_and(|old| old.selector == request.selector)
             || self.disks.iter().any(|disk| is_the_disk(chosen, disk) && selects(disk))
         {
-            let name = chosen.name();
-            let problem = mismatch(mount, request, chosen);
-            self.choice
-                .problems
-                .extend(problem.map(|it| format!("mount {}: {name} {it}", mount.path)));
-            self.choice.disks.push(chosen.clone());
+            self.hold(mount, request, chosen);
         }
     }
 
+    /// An earlier plan's choice that never reached the node is made again if it no longer holds.
+    fn still_stands(&self, chosen: &ChosenDisk, selector: &DiskSelector) -> bool {
+        preparation(chosen, self.disks).is_ok_and(|step| {
+            let disk = step.disk();
+            let is_in_place = matches!(step, Preparation::Keep(_)) && !chosen.role.is_whole();
+            selector.matches(&disk.device.hardware)
+                && (disk.in_use.is_none() || is_in_place)
+                && (disk.doubt.is_none() || selector.names_a_disk())
+        })
+    }
+
+    /// For one that the node has already.
+    fn hold(&mut self, mount: &Mount, request: &DiskRequest, chosen: &ChosenDisk) {
+        let problem = mismatch(mount, request, chosen);
+        self.choice
+            .problems
+            .extend(problem.map(|it| format!("mount {}: {} {it}", mount.path, chosen.name())));
+        self.choice.disks.push(chosen.clone());
+    }
+
     fn take(&mut self, chosen: ChosenDisk) {
-        let kind = &chosen.fs_type;
-        let path = &chosen.mount;
+        let (kind, path) = (&chosen.fs_type, &chosen.mount);
         match preparation(&chosen, self.disks) {
             Ok(Preparation::Format(disk)) => {
-                let encrypted = if chosen.encrypted { "encrypted " } else { "" };
-                self.choice
-                    .formats
-                    .push(format!("{} as {encrypted}{kind} for {path}", disk.title()));
+                let purpose = match chosen.role {
+                    DiskRole::Member { .. } => "a member of the array".into(),
+                    DiskRole::PhysicalVolume => "an LVM physical volume".into(),
+                    _ if chosen.encrypted => format!("encrypted {kind}"),
+                    _ => kind.clone(),
+                };
+                self.choice.formats.push(format!("{} as {purpose} for {path}", disk.title()));
             }
-            Ok(Preparation::Keep(disk)) if !self.has(&chosen) => {
+            Ok(Preparation::Keep(disk)) if !self.has(&chosen) && chosen.role.has_filesystem() => {
                 self.choice
                     .notes
                     .push(format!("{} has {kind}, and is mounted as it is", disk.title()));
@@ -186,25 +242,18 @@ impl Chooser<'_> {
         self.choice.disks.push(chosen);
     }
 
-    fn fill(&mut self, mount: &Mount, request: &DiskRequest) {
-        let own =
-            self.choice.disks.iter().filter(|it| it.mount == mount.path && !it.retired).count();
-        if own > 1 && !request.each {
-            let problem = format!("mount {}: it has {own} disks; keep `each: true`", mount.path);
-            self.choice.problems.push(problem);
-        }
-        if own > 0 && !request.each {
-            return;
-        }
-        // What a mount that is in force cannot have must not hold up changes to other things.
-        let established = self.request_before(mount) == Some(request) || own > 0;
+    fn records_of<'s>(&'s self, path: &'s str) -> impl Iterator<Item = &'s ChosenDisk> {
+        self.choice.disks.iter().filter(move |it| it.mount == path && !it.retired)
+    }
+
+    /// The disks that match and are not chosen yet. If there is none, and `needs_one`, the reasons why.
+    fn offer(&mut self, selector: &DiskSelector, needs_one: bool) -> (Vec<&'a Disk>, Vec<String>) {
         let (system, free): (Vec<_>, Vec<_>) = (self.disks.iter())
-            .filter(|disk| request.selector.matches(&disk.device.hardware))
+            .filter(|disk| disk.array.is_none() && selector.matches(&disk.device.hardware))
             .filter(|disk| !self.choice.disks.iter().any(|chosen| self.has_taken(chosen, disk)))
             .partition(|disk| matches!(disk.in_use, Some(Use::System(_))));
-        let (unnamed, free): (Vec<_>, Vec<_>) = free
-            .into_iter()
-            .partition(|disk| disk.doubt.is_some() && !request.selector.names_a_disk());
+        let (unnamed, free): (Vec<_>, Vec<_>) =
+            free.into_iter().partition(|disk| disk.doubt.is_some() && !selector.names_a_disk());
         let passed_over =
             |disk: &Disk| match (&disk.in_use, disk.doubt.as_deref().unwrap_or_default()) {
                 (Some(how), _) => format!("{} {how}", disk.title()),
@@ -215,13 +264,50 @@ impl Chooser<'_> {
         let mut findings: Vec<_> = unnamed.into_iter().map(passed_over).collect();
         if !free.is_empty() {
             self.choice.notes.append(&mut findings);
+        } else if needs_one && findings.is_empty() {
+            findings.push(if system.is_empty() {
+                format!("no free disk matches {selector}; see `drover disks`")
+            } else {
+                format!("only the system's own disk matches: {}", titles(&system))
+            });
         }
-        match free[..] {
-            [] if own > 0 || !findings.is_empty() => {}
-            [] if system.is_empty() => findings
-                .push(format!("no free disk matches {}; see `drover disks`", request.selector)),
-            [] => findings.push(format!("only the system's own disk matches: {}", titles(&system))),
-            [_, _, ..] if !request.each => findings.push(format!(
+        (free, findings)
+    }
+
+    /// What something that is in force cannot have must not hold up changes to other things.
+    fn report(&mut self, subject: &str, findings: &[String], established: bool) {
+        let lines = if established { &mut self.choice.notes } else { &mut self.choice.problems };
+        lines.extend(findings.iter().map(|finding| format!("{subject}: {finding}")));
+    }
+
+    fn fill(&mut self, mount: &Mount, request: &DiskRequest) {
+        let subject = format!("mount {}", mount.path);
+        let own: Vec<_> =
+            self.records_of(&mount.path).filter(|it| it.role.has_filesystem()).cloned().collect();
+        // The blank disks that match may be the ones that it has come back as.
+        let awaits_renewal = |it: &ChosenDisk| {
+            it.ephemeral && self.has(it) && !self.disks.iter().any(|disk| is_the_disk(it, disk))
+        };
+        match &own[..] {
+            [array] if array.role.level().is_some() => return self.fill_vacancies(request, array),
+            [_, _, ..] if !request.each && request.raid.is_none() => {
+                return self.report(
+                    &subject,
+                    &[format!("it has {} disks; keep `each: true`", own.len())],
+                    false,
+                );
+            }
+            [_, ..] if !request.each || own.iter().any(awaits_renewal) => return,
+            _ => {}
+        }
+        let established = self.request_before(mount) == Some(request) || !own.is_empty();
+        let (free, mut findings) = self.offer(&request.selector, own.is_empty());
+        match (&free[..], request.raid) {
+            ([], _) => {}
+            (_, Some(level)) => {
+                findings = self.fill_array(mount, request, level, &free, established)
+            }
+            ([_, _, ..], _) if !request.each => findings.push(format!(
                 "{} disks match: {}; narrow the selector, or add `each: true`",
                 free.len(),
                 titles(&free)
@@ -235,8 +321,7 @@ impl Chooser<'_> {
                 }
             }
         }
-        let lines = if established { &mut self.choice.notes } else { &mut self.choice.problems };
-        lines.extend(findings.iter().map(|finding| format!("mount {}: {finding}", mount.path)));
+        self.report(&subject, &findings, established);
     }
 
     fn pick(
@@ -247,7 +332,7 @@ impl Chooser<'_> {
         established: bool,
     ) -> Result<ChosenDisk, String> {
         let title = disk.title();
-        let left = |what: &str| format!("{title} {what}, so it is left as it is");
+        let left = |what: &str| left(disk, what);
         let had = self.confirmed.disks.iter().find(|had| !had.retired && carries(disk, had));
         if let Some(obstacle) = disk.obstacle().filter(|_| disk.in_use.is_some() && had.is_none()) {
             return Err(left(&obstacle));
@@ -269,19 +354,14 @@ impl Chooser<'_> {
                 disk.contents
             )));
         }
-        let least = if fs_type == "xfs" { 300 << 20 } else { 16 << 20 }
-            + if request.encrypt { luks::OVERHEAD } else { 0 };
+        let least = least_size(fs_type, request);
         if label.is_none() && disk.device.hardware.size < least {
             return Err(format!("{title} is too small: {fs_type} needs {}", format_size(least)));
         }
         let fresh = ChosenDisk {
-            mount: mount.path.clone(),
-            id: disk.device.id.clone(),
             uuid: disk.contents.uuid().to_owned(),
-            fs_type: fs_type.to_owned(),
             encrypted: matches!(disk.contents, Contents::Luks { .. })
                 || (label.is_none() && request.encrypt),
-            size: disk.device.hardware.size,
             origin: match label {
                 None => DiskOrigin::Blank,
                 Some(it) if it.len() == own_label.len() && it.starts_with(format::LABEL_PREFIX) => {
@@ -289,7 +369,7 @@ impl Chooser<'_> {
                 }
                 Some(_) => DiskOrigin::Foreign,
             },
-            retired: false,
+            ..blank_record(&mount.path, disk, fs_type, role_of(disk))
         };
         let chosen =
             had.map_or(fresh, |had| ChosenDisk { mount: mount.path.clone(), ..had.clone() });
@@ -307,11 +387,45 @@ impl Chooser<'_> {
     }
 }
 
+fn left(disk: &Disk, what: &str) -> String {
+    format!("{} {what}, so it is left as it is", disk.title())
+}
+
+fn least_size(fs_type: &str, request: &DiskRequest) -> u64 {
+    let header = if request.encrypt { luks::OVERHEAD } else { 0 };
+    header + if fs_type == "xfs" { 300 << 20 } else { 16 << 20 }
+}
+
+fn role_of(disk: &Disk) -> DiskRole {
+    let of_array = |it: &Array| {
+        Some(DiskRole::Array { array: it.uuid.clone(), level: it.level?, members: it.slots })
+    };
+    disk.array.as_ref().and_then(of_array).unwrap_or_default()
+}
+
+fn blank_record(path: &str, disk: &Disk, kind: &str, role: DiskRole) -> ChosenDisk {
+    ChosenDisk {
+        mount: path.into(),
+        id: disk.device.id.clone(),
+        uuid: String::new(),
+        fs_type: kind.into(),
+        encrypted: false,
+        size: disk.device.hardware.size,
+        origin: DiskOrigin::Blank,
+        retired: false,
+        role,
+        ephemeral: false,
+    }
+}
+
 /// How a disk's filesystem is not what its mount asks for, as the rest of a sentence about the disk.
 fn mismatch(mount: &Mount, request: &DiskRequest, chosen: &ChosenDisk) -> Option<String> {
     let wanted = request.format.map(Filesystem::as_str).filter(|kind| *kind != chosen.fs_type);
     if let Some(wanted) = wanted {
         Some(format!("holds {}, not {wanted}, and is never formatted again", chosen.fs_type))
+    } else if chosen.role.level() != request.raid {
+        let what = chosen.role.level().map_or("a single disk".into(), |it| it.to_string());
+        Some(format!("is {what}, and Drover does not convert it; use another path for a new mount"))
     } else if chosen.encrypted != request.encrypt {
         let how = if chosen.encrypted { "is encrypted" } else { "is not encrypted" };
         Some(format!("{how}, and Drover does not convert a disk"))

@@ -21,7 +21,15 @@ fn disk(serial: &str, contents: Contents) -> Disk {
         ids: Vec::from_iter(DiskId::hardware(serial)),
         unique: String::new(),
     };
-    Disk { device, contents, in_use: None, doubt: None, was_made_here: true }
+    Disk {
+        device,
+        contents,
+        in_use: None,
+        doubt: None,
+        was_made_here: true,
+        array: None,
+        group: String::new(),
+    }
 }
 
 fn ext4(uuid: &str, label: &str) -> Contents {
@@ -169,4 +177,89 @@ fn a_blank_disk_with_no_serial_is_chosen_once() {
     let mut planned = in_force(EACH, &disks);
     planned.disks[0].uuid = "a1".into();
     assert_eq!(choose(&nothing, &planned, &disks).disks, planned.disks);
+}
+
+const MIRROR: &str = "{path: /mnt/a, disk: {minSize: 1Gi, raid: 1}, format: ext4}";
+const SCRATCH: &str =
+    "{path: /mnt/a, disk: {minSize: 1Gi, raid: 0}, format: ext4, ephemeral: true}";
+
+fn blank(serials: &[&str]) -> Vec<Disk> {
+    serials.iter().map(|it| disk(it, Contents::Blank)).collect()
+}
+
+/// Like [`in_force`], with the UUIDs that the coordinator gives.
+fn named(mounts: &str, disks: &[Disk]) -> NodeConfig {
+    let mut have = in_force(mounts, disks);
+    drover_spec::name_blank_disks(&mut have.disks, "seed");
+    have.with_disks(&have.disks)
+}
+
+fn member(serial: &str, have: &NodeConfig) -> Disk {
+    let array = have.disks[0].role.array().unwrap().into();
+    disk(serial, Contents::Member { array, uuid: "a1".into() })
+}
+
+#[test]
+fn an_array_is_refused_whole_for_one_disk_that_is_not_free() {
+    let pods = Disk {
+        in_use: Some(Use::Reserved("belongs to a volume".into())),
+        ..disk("C", Contents::Blank)
+    };
+    for (disks, words) in [
+        ([blank(&["A", "B"]), vec![pods]].concat(), "belongs to a volume"),
+        ([blank(&["A", "B"]), vec![disk("C", ext4("c1", ""))]].concat(), "holds ext4"),
+        (blank(&["A"]), "needs 2"),
+        (blank(&["A", ""]), "no serial"),
+    ] {
+        let choice = choose(&NodeConfig::default(), &config(MIRROR), &disks);
+        assert!(choice.problems.iter().any(|it| it.contains(words)), "{:?}", choice.problems);
+    }
+}
+
+#[test]
+fn a_mirror_takes_a_new_disk_only_for_one_that_is_retired() {
+    let mut have = named(MIRROR, &blank(&["A", "B"]));
+    let disks = [vec![member("A", &have)], blank(&["B", "C", "D"])].concat();
+    assert_eq!(choose(&have, &have, &disks).formats, [""; 0]);
+    have.disks.iter_mut().find(|it| it.name() == "B").unwrap().retired = true;
+    assert_eq!(
+        choose(&have, &have, &disks).formats,
+        ["C (/dev/vdb, 1Gi) as a member of the array for /mnt/a"]
+    );
+}
+
+#[test]
+fn only_what_is_ephemeral_is_renewed_and_only_on_disks_like_its_own() {
+    use renew::{Knowledge, Renewal, renewal};
+    let renewed = |have: &NodeConfig, disks: &[Disk], knowledge| {
+        let record = have.disks_of(&have.mounts[0]).next().unwrap();
+        match renewal(have, record, disks, knowledge) {
+            Ok(Renewal::Array(disks)) => {
+                Vec::from_iter(disks.iter().map(|it| it.identity())).join(" ")
+            }
+            Ok(Renewal::Format(disk)) => disk.identity().into(),
+            Ok(Renewal::NotNeeded) => "not needed".into(),
+            Err(_) => "refused".into(),
+        }
+    };
+    let have = named(SCRATCH, &blank(&["A", "B"]));
+    let mut larger = disk("L", Contents::Blank);
+    larger.device.hardware.size *= 2;
+    let remote = Disk { doubt: Some("is remote".into()), ..disk("R", Contents::Blank) };
+    for (disks, of_cluster, of_node) in [
+        (blank(&["A", "B", "C"]), "A B", "A B"),
+        (
+            vec![member("A", &have), member("B", &have), disk("C", Contents::Blank)],
+            "not needed",
+            "not needed",
+        ),
+        (vec![member("A", &have), disk("C", Contents::Blank)], "A C", "refused"),
+        (vec![member("A", &have), larger, remote, disk("F", ext4("f1", ""))], "refused", "refused"),
+        ([blank(&["A", "C"]), vec![disk("B", ext4("b1", ""))]].concat(), "refused", "refused"),
+    ] {
+        assert_eq!(renewed(&have, &disks, Knowledge::OfCluster), of_cluster);
+        assert_eq!(renewed(&have, &disks, Knowledge::OfNode), of_node);
+    }
+    let lasting = named(&SCRATCH.replace("true", "false"), &blank(&["A", "B"]));
+    assert_eq!(renewed(&lasting, &blank(&["A", "B"]), Knowledge::OfCluster), "not needed");
 }
