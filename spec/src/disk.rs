@@ -261,14 +261,20 @@ pub fn name_blank_disks(disks: &mut [ChosenDisk], seed: &str) {
             &hex[18..30]
         )
     };
-    for disk in disks {
+    // A restored coordinator may use a seed again, for other disks at the same path.
+    let array_name = |disk: &ChosenDisk| {
+        let parts = disks.iter().filter(|it| it.mount == disk.mount && it.uuid.is_empty());
+        format!("{} {}", disk.mount, Vec::from_iter(parts.map(ChosenDisk::name)).join(" "))
+    };
+    let array_names = Vec::from_iter(disks.iter().map(array_name));
+    for (disk, array_name) in disks.iter_mut().zip(array_names) {
         if disk.uuid.is_empty() {
-            disk.uuid = uuid(if disk.role.level().is_some() { &disk.mount } else { disk.name() });
+            disk.uuid = uuid(if disk.role.level().is_some() { &array_name } else { disk.name() });
         }
         if let DiskRole::Array { array, .. } | DiskRole::Member { array } = &mut disk.role
             && array.is_empty()
         {
-            *array = uuid(&format!("array {}", disk.mount));
+            *array = uuid(&format!("array {array_name}"));
         }
     }
 }

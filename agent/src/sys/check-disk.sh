@@ -7,6 +7,13 @@
 tag=$1 found='' count=0
 shift
 identities=$(printf '%s\n' "$@")
+objection="is not the disk $*; unplug that copy"
+# Half of a mirror that dropped out long ago starts as well as the other half.
+noted=/etc/drover/up-to-date/${tag#UUID=}
+if [ -f "$noted" ]; then
+  identities=$(cat "$noted")
+  objection="has only old files; bring back $(paste -sd ' ' "$noted") and reboot, or delete $noted to go on with those"
+fi
 
 # As Drover spells a serial or a WWID.
 spell() {
@@ -31,7 +38,7 @@ for device in $(blkid --cache-file /dev/null --output device --match-token "$tag
   # The paths to a multipath disk show what it holds.
   [ -z "$(ls "$sysfs/holders" 2>/dev/null)" ] || continue
   if [ -n "$identities" ] && ! names "$sysfs" 2>/dev/null | grep -qxF -- "$identities"; then
-    echo "$device has $tag and is not the disk $*; unplug that copy" >&2
+    echo "$device has $tag and $objection" >&2
     exit 1
   fi
   # The disks of one btrfs filesystem differ in this.

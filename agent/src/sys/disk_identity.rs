@@ -8,8 +8,11 @@ use drover_spec::{MountPoint, MountSource};
 use tokio::process::Command;
 
 use super::program;
+use super::reading::value;
 
 const SCRIPT: &str = "/etc/drover/check-disk";
+/// By a mirror's filesystem, the members that had all of its data when it was last mounted. The script reads it.
+const UP_TO_DATE: &str = "/etc/drover/up-to-date";
 
 /// `None` for a mount whose source no copy can stand in for.
 pub fn command(point: &MountPoint) -> Option<Vec<String>> {
@@ -35,6 +38,22 @@ pub fn command(point: &MountPoint) -> Option<Vec<String>> {
             .chain(point.identities.clone())
             .collect(),
     )
+}
+
+pub fn note_up_to_date(uuid: &str, identities: &[&str]) -> Result<(), FileError> {
+    if !identities.is_empty() {
+        durable::write(
+            &Path::new(UP_TO_DATE).join(uuid),
+            identities.join("\n").as_bytes(),
+            PUBLIC,
+        )?;
+    }
+    Ok(())
+}
+
+pub fn is_outdated(uuid: &str, identity: &str) -> bool {
+    let noted = value(Path::new(UP_TO_DATE).join(uuid));
+    !noted.is_empty() && noted.lines().all(|it| it != identity)
 }
 
 pub fn install() -> Result<(), FileError> {

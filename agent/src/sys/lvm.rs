@@ -13,6 +13,7 @@ pub struct PhysicalVolume {
     pub uuid: String,
     /// Empty if it is in none.
     pub group: String,
+    pub holds_volumes: bool,
     /// `None` if the disk is missing.
     pub path: Option<PathBuf>,
 }
@@ -23,13 +24,6 @@ fn lvm(command: &str) -> Command {
     lvm
 }
 
-/// As LVM and `blkid` write it.
-pub fn spelling_of(uuid: &str) -> String {
-    let plain = uuid.replace('-', "");
-    let groups = [0..6, 6..10, 10..14, 14..18, 18..22, 22..26, 26..32];
-    groups.map(|range| plain.get(range).unwrap_or_default()).join("-")
-}
-
 pub async fn physical_volumes() -> Result<Vec<PhysicalVolume>, HostError> {
     let mut pvs = lvm("pvs");
     pvs.args([
@@ -38,15 +32,16 @@ pub async fn physical_volumes() -> Result<Vec<PhysicalVolume>, HostError> {
         "--separator",
         ",",
         "--options",
-        "pv_uuid,vg_name,pv_name",
+        "pv_uuid,vg_name,pv_pe_alloc_count,pv_name",
     ]);
     let output = program::output(&mut pvs).await?;
     program::succeeded(&pvs, &output)?;
     let parse = |line: &str| {
-        let mut fields = line.trim().splitn(3, ',');
+        let mut fields = line.trim().splitn(4, ',');
         Some(PhysicalVolume {
             uuid: dashed(fields.next()?)?,
             group: fields.next()?.into(),
+            holds_volumes: fields.next()? != "0",
             path: fields.next().filter(|it| it.starts_with('/')).map(PathBuf::from),
         })
     };
@@ -68,6 +63,10 @@ pub async fn extend_group(name: &str, disks: &[&Path]) -> Result<(), HostError> 
 
 /// LVM refuses while a logical volume is on it.
 pub async fn leave_group(volume: &PhysicalVolume) -> Result<(), HostError> {
+    if let Some(path) = &volume.path {
+        // No new volume goes there meanwhile. It fails once that is so.
+        program::output(lvm("pvchange").args(["--allocatable", "n"]).arg(path)).await?;
+    }
     let which = volume.path.as_deref().unwrap_or("--removemissing".as_ref());
     program::work(lvm("vgreduce").arg(&volume.group).arg(which)).await
 }

@@ -26,6 +26,7 @@ pub struct Array {
     pub level: Option<RaidLevel>,
     pub state: State,
     pub slots: usize,
+    pub is_rebuilding: bool,
     pub members: Vec<Member>,
 }
 
@@ -105,7 +106,8 @@ impl Array {
             _ => State::Running,
         };
         let slots = value(folder.join("raid_disks")).parse().unwrap_or(members.len());
-        Array { name: name.into(), uuid, level, state, slots, members }
+        let is_rebuilding = value(folder.join("sync_action")) == "recover";
+        Array { name: name.into(), uuid, level, state, slots, is_rebuilding, members }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -118,10 +120,6 @@ impl Array {
 
     pub fn count(&self, health: Health) -> usize {
         self.members.iter().filter(|it| it.health == health).count()
-    }
-
-    pub fn is_last_copy(&self, name: &str) -> bool {
-        self.health_of(name) == Some(Health::InSync) && self.count(Health::InSync) == 1
     }
 
     /// The kernel refuses while it is mounted or open.

@@ -46,11 +46,12 @@ impl Coordinator {
             |it: &&ChosenDisk| it.role.level() == Some(RaidLevel::Mirror) && disk.is_member_of(it);
         let Some(mirror) = config.array_of(&disk).filter(is_its_mirror) else { return Ok(()) };
         let listed = self.list_disks(&request.node).await?.disks;
-        if config.members_of(mirror).all(|it| *it == disk)
-            || listed.iter().any(|it| it.identity == disk.name() && it.is_last_copy)
-        {
+        let is_other_copy = |it: &v1::DiskStatus| {
+            it.has_whole_copy && it.mount == disk.mount && it.identity != disk.name()
+        };
+        if !listed.iter().any(is_other_copy) {
             return Err(Error::Refused(format!(
-                "{} has the only whole copy of {}; replace the other disk and let the array rebuild, or give the data up with `drover disk replace {} {}`",
+                "{} may have the only whole copy of {}; wait until the array runs and another disk is rebuilt, or give the data up with `drover disk replace {} {}`",
                 disk.name(),
                 disk.mount,
                 request.node,

@@ -67,7 +67,14 @@ fn floor(round: u32) -> f64 {
 fn ansible(inventory: &str, name: &str, pods: usize, skipped: &str) -> f64 {
     let mut playbook = Command::new("ansible-playbook");
     playbook.env("ANSIBLE_PIPELINING", "1").env("LC_ALL", "C.UTF-8");
-    playbook.args(["--inventory", inventory, "--extra-vars", &format!("pods={pods}"), "--skip-tags", skipped]);
+    playbook.args([
+        "--inventory",
+        inventory,
+        "--extra-vars",
+        &format!("pods={pods}"),
+        "--skip-tags",
+        skipped,
+    ]);
     timed(|| drop(run(playbook.arg(lab::repository(&format!("tests/bench/{name}.yml"))), "").ok()))
 }
 

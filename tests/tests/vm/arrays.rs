@@ -61,24 +61,32 @@ fn a_mirror_outlives_a_pulled_disk_and_a_boot_without_it_and_is_rebuilt() {
     eventually("it is rebuilt", 60, || array_at("/mnt/data") == "raid1 M2 M3");
     eventually("all is well", 60, || !machine.drover(&["status"]).text().contains("degraded"));
 
-    // The disk that was pulled has old files, and must not stand in for the array.
+    // M3 drops out, and then has old files. Neither it nor M1 may stand in for the array.
+    vm(&["unplug", "M3"]).ok();
     on("echo newer >/mnt/data/newer; sync");
-    vm(&["halt"]).ok();
-    ["M2", "M3"].iter().for_each(|it| drop(vm(&["unplug", it]).ok()));
-    vm(&["plug", "M1"]).ok();
-    vm(&["boot"]).ok();
-    await_status(&machine, "is not the disk M2 M3");
-    assert!(!holds("mountpoint -q /mnt/data"));
-
-    vm(&["halt"]).ok();
-    vm(&["unplug", "M1"]).ok();
-    vm(&["plug", "M3"]).ok();
-    vm(&["boot"]).ok();
+    await_status(&machine, "M3 is missing");
+    let boot_with = |out: &str, only: &str| {
+        vm(&["halt"]).ok();
+        vm(&["unplug", out]).ok();
+        vm(&["plug", only]).ok();
+        vm(&["boot"]).ok();
+    };
+    for (out, outdated) in [("M2", "M1"), ("M1", "M3")] {
+        boot_with(out, outdated);
+        machine.await_connected();
+        wait_until(
+            "grep -q 'active.*raid1' /proc/mdstat && journalctl --boot --quiet --grep 'has only old files; bring back M2'",
+        );
+        assert!(!holds("mountpoint -q /mnt/data"));
+        machine
+            .drover(&["disk", "replace", NODE, "M2", "--yes"])
+            .exits(1)
+            .says(&["only whole copy"]);
+    }
+    await_status(&machine, "has only old files");
+    boot_with("M3", "M2");
     wait_until("mountpoint -q /mnt/data");
-    assert_eq!(
-        (array_at("/mnt/data"), on("cat /mnt/data/newer")),
-        ("raid1 M3".into(), "newer".into())
-    );
+    assert_eq!(on("cat /mnt/data/newer"), "newer");
     assert_marker("/mnt/data");
     ["SMALL", "OTHER"].into_iter().for_each(assert_all_zeros);
 }
@@ -193,6 +201,9 @@ fn only_ephemeral_mounts_are_made_anew_when_their_disks_come_back_blank() {
     let shared = "], volumes: [{share: /mnt/scratch/pv, count: 2, storageClass: scratch}]}";
     let spec = Machine::spec(mounts).replace("]}\n", &format!("{shared}\n"));
     machine.apply(&spec).ok();
+    // It may be a pod's, and was there all along.
+    machine.add_disks("64M", &[("BESIDE", SHELF)]);
+    wait_until("grep -q BESIDE /etc/drover/bystanders.json");
     ["/mnt/scratch", "/mnt/cache"].into_iter().for_each(write_marker);
     vm(&["reboot"]).ok();
     wait_until("mountpoint -q /mnt/scratch && mountpoint -q /mnt/cache");
@@ -220,7 +231,11 @@ fn only_ephemeral_mounts_are_made_anew_when_their_disks_come_back_blank() {
     wait_until("mountpoint -q /mnt/scratch && mountpoint -q /mnt/cache");
     assert_marker("/mnt/cache");
     machine.start_drover();
-    ["KEPT", "LARGER"].into_iter().for_each(assert_all_zeros);
+    ["KEPT", "LARGER", "BESIDE"].into_iter().for_each(assert_all_zeros);
+    machine
+        .plan(&spec.replace(", ephemeral: true", ""))
+        .exits(1)
+        .says(&["come back on other disks"]);
 }
 
 #[test]
@@ -258,6 +273,13 @@ fn a_volume_group_gets_blank_disks_only_and_loses_no_volume() {
     machine.drover(&["disk", "replace", NODE, "G1", "--yes"]).ok();
     await_status(&machine, "pvmove");
     assert_eq!(disks_of("topolvm"), "G1 G3");
+    assert_eq!(on(&format!("echo $(pvs --noheadings -o pv_allocatable {})", device("G1"))), "");
+    on("vgchange --activate n topolvm");
+    machine
+        .drover(&["disk", "wipe", NODE, "G1", "--confirm", "G1"])
+        .exits(1)
+        .says(&["holds volumes"]);
+    on("vgchange --activate y topolvm");
     on(&format!("pvmove --interval 1 {}", device("G1")));
     eventually("it has left", 60, || disks_of("topolvm") == "G3");
 

@@ -130,20 +130,30 @@ pub fn trouble(
     let lost: Vec<_> =
         config.members_of(record).filter(|it| !works(it)).map(|it| it.name()).collect();
     let copies = array.count(Health::InSync);
-    if array.state == State::Broken {
-        return Some(format!(
-            "the array of {path} has lost a disk, and its data with it; run `drover disk replace` for {}",
-            record.name()
-        ));
-    } else if array.level != Some(RaidLevel::Mirror) || copies >= array.slots {
-        return None;
-    }
-    let next = if copies + array.count(Health::Rebuilding) >= array.slots {
-        "it is being rebuilt".to_owned()
-    } else if lost.is_empty() {
-        "put a blank disk in, and run `drover apply`".to_owned()
-    } else {
-        format!("{} is missing or has failed; run `drover disk replace` for it", lost.join(", "))
+    let lost = lost.join(", ");
+    let next = match (array.state, array.level) {
+        (State::Broken, Some(RaidLevel::Mirror)) => {
+            return Some(format!(
+                "the array of {path} has stopped, since a write to its last good disk failed; check that disk and its cable, and reboot"
+            ));
+        }
+        (State::Broken, _) => {
+            return Some(format!(
+                "the array of {path} has stopped, since it lacks a disk; bring that back and reboot, or give the data up with `drover disk replace`"
+            ));
+        }
+        (_, None | Some(RaidLevel::Stripe)) => return None,
+        _ if copies >= array.slots => {
+            return (!lost.is_empty()).then(|| format!(
+                "another disk has taken the place of {lost} in the array of {path}; run `drover disk replace` for the old one, and `drover apply`"
+            ));
+        }
+        _ if array.is_rebuilding => "it is being rebuilt".to_owned(),
+        _ if array.count(Health::Rebuilding) > 0 => {
+            "its rebuild has stopped; see `dmesg` for a disk's errors".to_owned()
+        }
+        _ if lost.is_empty() => "put a blank disk in, and run `drover apply`".to_owned(),
+        _ => format!("{lost} is missing or has failed; run `drover disk replace` for it"),
     };
     Some(format!(
         "the array of {path} is degraded, with {copies} of {} copies: {next}",

@@ -17,8 +17,8 @@ pub struct Disk {
     pub was_made_here: bool,
     /// Set if it is no disk, but an array that runs.
     pub array: Option<Array>,
-    /// The volume group that it is in. Looked up only for a config that has one.
-    pub group: String,
+    /// The volume group that it is in, or an empty name. `None` if LVM does not list it, or was not asked.
+    pub group: Option<String>,
 }
 
 impl Disk {

@@ -1,11 +1,9 @@
 //! Volume groups. Drover adds disks to one, and takes retired ones out; it never removes a group.
 
-use std::collections::HashSet;
 use std::path::Path;
 
-use drover_spec::{ChosenDisk, DiskId, DiskRole, NodeConfig, VolumeGroup};
+use drover_spec::{ChosenDisk, NodeConfig, VolumeGroup};
 
-use crate::sys::device::{Device, find_device};
 use crate::sys::error::HostError;
 use crate::sys::lvm::{self, PhysicalVolume};
 
@@ -46,7 +44,7 @@ pub async fn fill(config: &NodeConfig, new: &[&ChosenDisk]) -> Result<(), HostEr
                 }
                 _ => {
                     return Err(HostError::Refused(format!(
-                        "LVM does not offer {} for the group {}; see `pvs`, and the filters in lvm.conf",
+                        "LVM does not offer {} for the group {}; see `lvmdevices`, and the filters in lvm.conf",
                         disk.name(),
                         group.name
                     )));
@@ -62,42 +60,50 @@ pub async fn fill(config: &NodeConfig, new: &[&ChosenDisk]) -> Result<(), HostEr
     Ok(())
 }
 
-pub async fn check_present(disk: &ChosenDisk, devices: &[Device]) -> Result<(), HostError> {
-    let is_there = match &disk.id {
-        DiskId::Hardware(_) => devices.iter().any(|it| it.ids.contains(&disk.id)),
-        DiskId::KernelName(_) => {
-            !find_device(&format!("UUID={}", lvm::spelling_of(&disk.uuid))).await?.is_empty()
+/// Takes retired disks out of their groups, and returns what is wrong with any of them.
+pub async fn tend(config: &NodeConfig) -> Result<Vec<String>, HostError> {
+    let volumes = lvm::physical_volumes().await?;
+    let mut troubles = Vec::new();
+    for group in &config.volume_groups {
+        let name = &group.name;
+        let records = || config.disks.iter().filter(|it| it.mount == group.path());
+        let in_group =
+            |disk: &ChosenDisk| volumes.iter().find(|it| it.uuid == disk.uuid && it.group == *name);
+        let lost =
+            records().filter(|it| !it.retired && in_group(it).is_none_or(|it| it.path.is_none()));
+        troubles.extend(lost.map(|disk| {
+            format!("the disk {} of the volume group {name} is missing or has left it; if it is dead, run `drover disk replace`", disk.name())
+        }));
+        // LVM drops either all missing disks or none.
+        let is_retired =
+            |volume: &PhysicalVolume| records().any(|it| it.retired && it.uuid == volume.uuid);
+        let misses_others =
+            volumes.iter().any(|it| it.group == *name && it.path.is_none() && !is_retired(it));
+        for (disk, volume) in
+            records().filter(|it| it.retired).filter_map(|it| Some((it, in_group(it)?)))
+        {
+            let why = if volume.path.is_none() && misses_others {
+                "another disk of the group is missing too".into()
+            } else if let Err(error) = lvm::leave_group(volume).await {
+                format!("move (`pvmove`) or delete the volumes on it ({error})")
+            } else {
+                continue;
+            };
+            troubles.push(format!(
+                "the retired disk {} is still in the volume group {name}: {why}",
+                disk.name()
+            ));
         }
-    };
-    is_there.then_some(()).ok_or_else(|| {
-        HostError::Refused(format!("the disk {} of the volume group {} is missing; if it is dead, run `drover disk replace`", disk.name(), disk.mount))
-    })
+    }
+    Ok(troubles)
 }
 
-/// LVM makes no volume in a group that lacks a disk. `gone` has the UUIDs that need no second look.
-pub async fn drop_retired(
-    config: &NodeConfig,
-    gone: &mut HashSet<String>,
-) -> Result<(), HostError> {
-    let retired =
-        config.disks.iter().filter(|it| it.retired && it.role == DiskRole::PhysicalVolume);
-    for disk in Vec::from_iter(retired.filter(|it| !gone.contains(&it.uuid))) {
-        let volumes = lvm::physical_volumes().await?;
-        let is_it = |it: &&PhysicalVolume| {
-            it.uuid == disk.uuid
-                && Path::new(&disk.mount).ends_with(&it.group)
-                && !it.group.is_empty()
-        };
-        if let Some(volume) = volumes.iter().find(is_it) {
-            lvm::leave_group(volume).await.map_err(|cause| {
-                log::debug!("{cause}");
-                HostError::Refused(format!(
-                    "the retired disk {} is still in the volume group {}; give the group another disk, and move (`pvmove`) or delete the volumes on this one",
-                    disk.name(), volume.group
-                ))
-            })?;
-        }
-        gone.insert(disk.uuid.clone());
+/// A group that lacks a disk may have no active volume, so nothing else shows that this one is in use.
+pub async fn with_volumes_on(config: &NodeConfig, uuid: &str) -> Result<Option<String>, HostError> {
+    if config.volume_groups.is_empty() {
+        return Ok(None);
     }
-    Ok(())
+    let mut volumes = lvm::physical_volumes().await?.into_iter();
+    let group = volumes.find(|it| it.uuid == uuid && it.holds_volumes).map(|it| it.group);
+    Ok(group.filter(|name| config.volume_groups.iter().any(|it| it.name == *name)))
 }

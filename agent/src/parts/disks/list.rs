@@ -6,6 +6,7 @@ use drover_spec::{ChosenDisk, NodeConfig, RaidLevel};
 use super::choose;
 use super::disk::Disk;
 use super::survey::survey;
+use crate::sys::disk_identity;
 use crate::sys::error::HostError;
 use crate::sys::raid::Health;
 
@@ -40,6 +41,10 @@ fn describe(config: &NodeConfig, disk: &Disk, disks: &[Disk]) -> DiskStatus {
     let chosen = records.min_by_key(|it| it.id != disk.device.id);
     let array = disk.array_among(disks).and_then(|it| it.array.as_ref());
     let health = array.and_then(|it| it.health_of(&disk.device.name));
+    let mirror = config.disks.iter().find(|it| {
+        it.role.level() == Some(RaidLevel::Mirror)
+            && array.is_some_and(|array| it.role.array() == Some(&array.uuid))
+    });
     let reason = match (chosen, disk.obstacle()) {
         (Some(chosen), _) if chosen.retired => Some("is retired until it is wiped".to_owned()),
         (Some(chosen), None) => {
@@ -76,9 +81,8 @@ fn describe(config: &NodeConfig, disk: &Disk, disks: &[Disk]) -> DiskStatus {
             }
             None => "is blank".into(),
         }),
-        mount: chosen.map(|it| place(config, it)).unwrap_or_default(),
-        is_last_copy: array.is_some_and(|it| {
-            it.level == Some(RaidLevel::Mirror) && it.is_last_copy(&disk.device.name)
-        }),
+        mount: chosen.or(mirror).map(|it| place(config, it)).unwrap_or_default(),
+        has_whole_copy: health == Some(Health::InSync)
+            && mirror.is_some_and(|it| !disk_identity::is_outdated(&it.uuid, disk.identity())),
     }
 }

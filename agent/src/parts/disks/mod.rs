@@ -113,7 +113,7 @@ async fn choose_disks(
         let volumes = lvm::physical_volumes().await?;
         for disk in &mut disks {
             let volume = volumes.iter().find(|it| it.uuid == disk.contents.uuid());
-            disk.group = volume.map(|it| it.group.clone()).unwrap_or_default();
+            disk.group = volume.map(|it| it.group.clone());
         }
         let new = candidate.volume_groups.iter().filter(|it| !confirmed.volume_groups.contains(it));
         result.problems.extend(new.filter_map(|it| group::problem(it, &volumes, was_made_here)));

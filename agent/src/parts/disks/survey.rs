@@ -39,7 +39,7 @@ pub async fn survey(told: &Reservations) -> Result<Vec<Disk>, HostError> {
         // An array's members answer for it.
         let doubt = others.doubt_about(&device).filter(|_| array.is_none());
         let was_made_here = was_made_here(contents.array().unwrap_or(contents.uuid()));
-        Disk { device, contents, in_use, doubt, was_made_here, array, group: String::new() }
+        Disk { device, contents, in_use, doubt, was_made_here, array, group: None }
     };
     let is_of_disks = |array: &Array| {
         array.state != State::Inactive

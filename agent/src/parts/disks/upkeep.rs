@@ -1,66 +1,100 @@
 //! Between changes: watches arrays and volume groups, and makes an ephemeral filesystem anew.
 
-use std::collections::HashSet;
-
 use drover_proto::v1::Reservations;
-use drover_spec::{ChosenDisk, DiskOrigin, DiskRole, NodeConfig};
+use drover_spec::{ChosenDisk, DiskId, DiskOrigin, DiskRole, NodeConfig, RaidLevel};
 use tokio::sync::Mutex;
 
 use super::choose::renew::{Knowledge, Renewal, renewal};
-use super::choose::{Preparation, titles};
+use super::choose::{Preparation, is_the_disk, titles};
 use super::survey::survey;
 use super::{array, group, prepare};
 use crate::host::{Repair, Repairs};
 use crate::sys::device::{self, Device};
 use crate::sys::error::HostError;
-use crate::sys::luks;
 use crate::sys::mount_table::Table;
-use crate::sys::raid::{self, Array, State};
+use crate::sys::raid::{self, Array, Health, State};
+use crate::sys::{disk_identity, json_file, luks};
+
+/// The disks that the node has beside those of its ephemeral mounts. None of them can be what one comes back as.
+const BYSTANDERS: &str = "/etc/drover/bystanders.json";
 
 #[derive(Default)]
 pub struct Upkeep {
-    left_their_groups: Mutex<HashSet<String>>,
+    /// The disks and the config as they were when [`BYSTANDERS`] was written.
+    noted: Mutex<(Vec<DiskId>, Vec<ChosenDisk>)>,
 }
 
 impl Upkeep {
     pub async fn run(&self, config: &NodeConfig, told: &Reservations, repairs: &mut Repairs) {
         let in_use = || config.disks.iter().filter(|it| !it.retired);
-        let devices =
-            if in_use().all(|it| it.role.is_whole()) { Vec::new() } else { Device::all() };
-        for disk in in_use() {
-            repairs.note_error(match disk.role {
-                DiskRole::Array { .. } => watch_array(config, disk, &devices).await,
-                DiskRole::PhysicalVolume => group::check_present(disk, &devices).await,
-                DiskRole::Whole | DiskRole::Member { .. } => Ok(()),
-            });
+        for record in in_use().filter(|it| it.role.level().is_some()) {
+            repairs.note_error(watch_array(config, record).await);
         }
-        repairs.note_error(
-            group::drop_retired(config, &mut *self.left_their_groups.lock().await).await,
-        );
-        if in_use().any(|it| it.ephemeral) {
-            for point in config.mount_points() {
-                let Some(disk) = point.disk.as_ref().filter(|it| it.ephemeral) else { continue };
+        if config.disks.iter().any(|it| it.role == DiskRole::PhysicalVolume) {
+            let tended = group::tend(config).await.map(|found| repairs.errors.extend(found));
+            repairs.note_error(tended);
+        }
+        if !in_use().any(|it| it.ephemeral) {
+            return;
+        }
+        let mut are_all_mounted = true;
+        for point in config.mount_points() {
+            let Some(disk) = point.disk.as_ref().filter(|it| it.ephemeral) else { continue };
+            if !is_mounted(&point.path) {
+                are_all_mounted = false;
                 let renewed = renew(config, &point.path, disk, told).await;
                 let noted = renewed.map(|deed| repairs.done.extend(deed.map(Repair::Other)));
                 repairs.note_error(noted);
             }
         }
+        if are_all_mounted {
+            repairs.note_error(self.note_bystanders(config).await);
+        }
+    }
+
+    async fn note_bystanders(&self, config: &NodeConfig) -> Result<(), HostError> {
+        let now = (Vec::from_iter(Device::all().into_iter().map(|it| it.id)), config.disks.clone());
+        let mut noted = self.noted.lock().await;
+        if *noted != now {
+            let _alone = device::EXCLUSIVE.lock().await;
+            let mut disks = survey(&Reservations::default()).await?;
+            disks.retain(|disk| {
+                !config.disks.iter().any(|it| it.ephemeral && is_the_disk(it, disk))
+            });
+            json_file::write(
+                BYSTANDERS,
+                &Vec::from_iter(disks.iter().flat_map(|it| &it.device.ids)),
+            )?;
+            *noted = now;
+        }
+        Ok(())
     }
 }
 
-/// One that does not start shows as a mount that is missing.
-async fn watch_array(
-    config: &NodeConfig,
-    record: &ChosenDisk,
-    devices: &[Device],
-) -> Result<(), HostError> {
+fn is_mounted(path: &str) -> bool {
+    Table::read().is_ok_and(|it| it.has(path))
+}
+
+/// One that does not start, or has only old files, shows as a mount that is missing.
+async fn watch_array(config: &NodeConfig, record: &ChosenDisk) -> Result<(), HostError> {
     let uuid = record.role.array().unwrap_or_default();
     let Some(running) = Array::find(uuid).await?.filter(|it| it.state != State::Inactive) else {
         let _alone = device::EXCLUSIVE.lock().await;
         return raid::start(uuid).await;
     };
+    if !is_mounted(&record.mount) {
+        return Ok(());
+    }
+    let devices = Device::all();
+    if running.level == Some(RaidLevel::Mirror) {
+        let whole = devices.iter().filter(|it| running.health_of(&it.name) == Some(Health::InSync));
+        disk_identity::note_up_to_date(
+            &record.uuid,
+            &Vec::from_iter(whole.map(|it| it.id.name(""))),
+        )?;
+    }
     let dropped = array::drop_retired(config, record, &running).await;
-    array::trouble(config, record, &running, devices)
+    array::trouble(config, record, &running, &devices)
         .map_or(dropped, |it| Err(HostError::Refused(it)))
 }
 
@@ -71,15 +105,14 @@ async fn renew(
     record: &ChosenDisk,
     told: &Reservations,
 ) -> Result<Option<String>, HostError> {
-    if Table::read()?.has(path) {
-        return Ok(None);
-    }
     let _alone = device::EXCLUSIVE.lock().await;
     luks::close_unfinished(std::slice::from_ref(record)).await?;
     // A node must come back while the coordinator or the API server is down, which may be for lack of this mount.
     let knowledge = if told.unknown.is_empty() { Knowledge::OfCluster } else { Knowledge::OfNode };
     let told = &Reservations { unknown: String::new(), ..told.clone() };
-    let disks = survey(told).await?;
+    let mut disks = survey(told).await?;
+    let bystanders: Vec<DiskId> = json_file::read(BYSTANDERS)?.unwrap_or_default();
+    disks.retain(|it| !bystanders.contains(&it.device.id));
     let record = &ChosenDisk { origin: DiskOrigin::Blank, ..record.clone() };
     let refused =
         |why| HostError::Refused(format!("{path} is ephemeral, and cannot be made anew: {why}"));

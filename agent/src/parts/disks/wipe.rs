@@ -11,7 +11,7 @@ use tokio::process::Command;
 use super::contents::Contents;
 use super::disk::Disk;
 use super::mark::{self, END, tail_of};
-use super::{choose, survey};
+use super::{choose, group, survey};
 use crate::sys::device::{self, find_device};
 use crate::sys::error::HostError;
 use crate::sys::program;
@@ -27,6 +27,11 @@ pub async fn wipe(
 ) -> Result<(), HostError> {
     let disks = survey(told).await?;
     let disk = target(config, identity, &disks).map_err(HostError::Refused)?;
+    if let Some(name) = group::with_volumes_on(config, disk.contents.uuid()).await? {
+        return Err(HostError::Refused(format!(
+            "{identity} holds volumes of the group {name}; move or delete those first"
+        )));
+    }
     let device = &disk.device;
     let array = Array::all().await?.into_iter().find(|it| it.health_of(&device.name).is_some());
     // Partitions first, or their signatures would be back with the next table of the same shape.

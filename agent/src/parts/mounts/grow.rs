@@ -27,7 +27,8 @@ impl Growth {
             return Ok(None);
         };
         let size = size_under(entry, disk);
-        if size == 0 {
+        // An array says what is wrong with it by itself.
+        if size == 0 && disk.role.is_whole() {
             let cause = Box::new(HostError::Refused("the kernel has lost it".into()));
             return Err(HostError::DiskLost {
                 disk: disk.name().into(),

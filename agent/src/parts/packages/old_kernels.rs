@@ -1,9 +1,10 @@
 //! Each patch's kernel stays beside the others until `/boot` is full. So Drover removes those that its own
 //! patches have brought, once a later one of them runs. Any other kernel is someone else's.
 
+use drover_proto::durable;
 use serde::{Deserialize, Serialize};
 
-use super::transaction::Transaction;
+use super::transaction::{LAST_PATCH, Transaction};
 use crate::sys::error::HostError;
 use crate::sys::packages::manager::{Installed, Manager, Request, Step};
 use crate::sys::packages::store;
@@ -86,6 +87,12 @@ pub async fn remove(manager: &dyn Manager, kernel: &Kernel) -> Result<(), HostEr
     // A person may have booted it since the plan.
     if kernel.release == boot_trial::running() {
         return Ok(());
+    }
+    // A rollback of the last patch would boot it.
+    if json_file::read::<Transaction>(LAST_PATCH)?
+        .is_some_and(|it| it.kernel_before.as_ref() == Some(&kernel.release))
+    {
+        durable::remove(LAST_PATCH.as_ref())?;
     }
     let step = |(name, version)| Step { name, old: Some(version), ..Step::default() };
     let steps = kernel.removals(&manager.installed().await?).into_iter().map(step);

@@ -81,6 +81,14 @@ impl Chooser<'_> {
         running.sort_by_key(|it| &it.device.name);
         running.dedup_by_key(|it| &it.device.name);
         match running[..] {
+            [] if let Some(disk) =
+                free.iter().find(|it| it.contents.array().is_some() && !established) =>
+            {
+                vec![format!(
+                    "{} is a member of an array that does not run; start that with `mdadm --assemble --scan --run` to keep its files",
+                    disk.title()
+                )]
+            }
             [] => self.new_array(mount, request, level, free, established),
             [array] => Vec::from_iter(self.adopt_array(mount, request, array, free).err()),
             _ => vec![format!(

@@ -42,8 +42,8 @@ impl Chooser<'_> {
         disk: &Disk,
     ) -> Result<Option<ChosenDisk>, String> {
         let blank = blank_record(&group.path(), disk, "lvm", DiskRole::PhysicalVolume);
-        let is_in_it = disk.group == group.name;
-        let is_in_none = disk.group.is_empty() && disk.in_use.is_none();
+        let is_in_it = disk.group.as_ref() == Some(&group.name);
+        let is_in_none = disk.group.as_deref() == Some("") && disk.in_use.is_none();
         match (&disk.contents, disk.obstacle()) {
             (Contents::PhysicalVolume { uuid }, _)
                 if disk.was_made_here && (is_in_it || is_in_none) =>
@@ -60,6 +60,14 @@ impl Chooser<'_> {
                 })))
             }
             _ if is_in_it => Ok(None),
+            (Contents::PhysicalVolume { .. }, _)
+                if disk.group.is_none() && disk.in_use.is_none() =>
+            {
+                Err(format!(
+                    "{} is a physical volume that LVM does not list; run `vgimportdevices`, or see the filters in lvm.conf",
+                    disk.title()
+                ))
+            }
             (_, Some(obstacle)) => Err(left(disk, &obstacle)),
             _ if blank.size < LEAST_SIZE => {
                 Err(format!("{} is too small: LVM needs {}", disk.title(), format_size(LEAST_SIZE)))

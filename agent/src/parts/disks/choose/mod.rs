@@ -144,6 +144,7 @@ pub fn choose(confirmed: &NodeConfig, candidate: &NodeConfig, disks: &[Disk]) ->
             }
         }
     }
+    chooser.choice.problems.extend(renew::no_longer_ephemeral(confirmed, &records, disks));
     candidate.volume_groups.iter().for_each(|group| chooser.keep_group(group, &records.disks));
     // A selector that names its disk gets it before one that would take any.
     mounts.sort_by_key(|(_, it)| (it.each, it.raid.is_some()));

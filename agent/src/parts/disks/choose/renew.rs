@@ -2,7 +2,7 @@
 
 use drover_spec::{ChosenDisk, DiskId, DiskRole, DiskSelector, Mount, NodeConfig};
 
-use super::{carries, is_the_disk, left};
+use super::{carries, has_uuid, is_the_disk, left};
 use crate::parts::disks::contents::Contents;
 use crate::parts::disks::disk::Disk;
 
@@ -88,12 +88,35 @@ fn successors<'a>(
     let mut alike: Vec<_> = disks.iter().filter(is_alike).collect();
     if alike.len() < missing {
         return Err(format!(
-            "it lacks {missing} disk(s), and {} blank one(s) of that size match; see `drover disks`",
+            "it lacks {missing} disk(s), and {} new blank one(s) of that size match; see `drover disks`",
             alike.len()
         ));
-    } else if missing > 0 && knowledge == Knowledge::OfNode && selector.model.is_none() {
+    } else if missing > 0
+        && knowledge == Knowledge::OfNode
+        && (selector.model.is_none() || alike.iter().any(|it| it.device.ids.is_empty()))
+    {
         return Err("it would take other disks than it had, and waits for the coordinator to say that they are nobody's".into());
     }
     alike.truncate(missing);
     Ok(alike)
+}
+
+/// Its records name the disks that it had at first, and would take those that it has now for copies.
+pub fn no_longer_ephemeral(
+    confirmed: &NodeConfig,
+    candidate: &NodeConfig,
+    disks: &[Disk],
+) -> Option<String> {
+    let was_ephemeral = |record: &&ChosenDisk| {
+        !record.ephemeral
+            && !record.retired
+            && confirmed.disks.iter().any(|it| it.ephemeral && it.uuid == record.uuid)
+    };
+    let has_moved = |record: &&ChosenDisk| {
+        disks.iter().any(|it| has_uuid(it, record)) && !disks.iter().any(|it| carries(it, record))
+    };
+    let path = &candidate.disks.iter().filter(was_ephemeral).find(has_moved)?.mount;
+    Some(format!(
+        "mount {path}: it has come back on other disks; to end `ephemeral`, take the mount out of the spec, apply, and add it again"
+    ))
 }

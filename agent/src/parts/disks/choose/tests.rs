@@ -28,7 +28,7 @@ fn disk(serial: &str, contents: Contents) -> Disk {
         doubt: None,
         was_made_here: true,
         array: None,
-        group: String::new(),
+        group: None,
     }
 }
 
