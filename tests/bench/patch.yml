@@ -42,7 +42,7 @@
       ansible.builtin.command: kubectl get lease --namespace kube-node-lease {{ inventory_hostname }} --output jsonpath={.spec.renewTime}
       register: before
     - name: Start a new containerd and a new kubelet
-      ansible.builtin.shell: systemctl daemon-reload && systemctl restart containerd kubelet
+      ansible.builtin.command: systemctl restart containerd kubelet
     - name: Ask /healthz until it answers
       ansible.builtin.command:
         argv: [curl, --fail, --silent, "http://127.0.0.1:10248/healthz"]

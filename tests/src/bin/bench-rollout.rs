@@ -136,20 +136,15 @@ fn patches(cluster: &Cluster, inventory: &str) {
     }
 }
 
-fn main() {
-    let cluster = Cluster::with(&NODES);
-    let inventory = lab(&["ssh"]).line();
-    let first_label = label(&cluster, &cluster.spec("labels: {round: r0}", "maxUnavailable: 1"), 0);
-    // Opens the SSH connections that the timed runs keep.
-    ansible(&inventory, "kubelet-flag", 100, "never");
+fn flags(cluster: &Cluster, inventory: &str) {
     let mut samples: [Vec<f64>; 4] = Default::default();
     for round in 1..=ROUNDS {
         let pods = 100 + round;
         let times = [
             floor(round),
-            flag(&cluster, &spec(&cluster, pods, round - 1), pods),
-            ansible(&inventory, "kubelet-flag", pods as usize, "never"),
-            label(&cluster, &spec(&cluster, pods, round), round),
+            flag(cluster, &spec(cluster, pods, round - 1), pods),
+            ansible(inventory, "kubelet-flag", pods as usize, "never"),
+            label(cluster, &spec(cluster, pods, round), round),
         ];
         samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
     }
@@ -167,6 +162,18 @@ fn main() {
         let (least, most, ratio) =
             (times[0], times[times.len() - 1], median(times) / median(&samples[0]));
         println!("{name:32} {:6.2} ({least:.2} to {most:.2}) {ratio:6.2}x", median(times));
+    }
+}
+
+/// With the argument `patch`, it leaves the flags out.
+fn main() {
+    let cluster = Cluster::with(&NODES);
+    let inventory = lab(&["ssh"]).line();
+    let first_label = label(&cluster, &cluster.spec("labels: {round: r0}", "maxUnavailable: 1"), 0);
+    // Opens the SSH connections that the timed runs keep.
+    ansible(&inventory, "kubelet-flag", 100, "never");
+    if std::env::args().all(|it| it != "patch") {
+        flags(&cluster, &inventory);
     }
     println!("{:32} {first_label:6.2}", "Drover: the very first label");
     patches(&cluster, &inventory);

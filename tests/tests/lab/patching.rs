@@ -288,3 +288,35 @@ fn a_patch_after_whose_reboot_the_devices_are_gone_is_taken_back() {
     patched.ok();
     assert_eq!(version_on("n1", "lab-driver"), "3");
 }
+
+/// The lab's machines have neither DKMS nor an initramfs, so scripts answer in place of those two tools.
+#[test]
+fn a_kernel_that_cannot_work_is_never_booted() {
+    let cluster = Cluster::with(&["n1"]);
+    let repository = Repository::serve(Format::Deb, &["n1"]);
+    repository.publish("lab-newest", "1", &[]);
+    repository.install(&["n1"], "lab-newest");
+    let image = ("SCRIPT", "cp /run/lab-image /boot/initrd.img-99");
+    repository.publish("lab-kernel", "1", &[("FILE", "/boot/vmlinuz-99"), ("TEXT", "x"), image]);
+    repository.publish("lab-newest", "2", &[KEEP, ("NEEDS", "lab-kernel")]);
+    cluster.apply(&cluster.spec("host: {bootWithoutFallback: true}", "")).ok();
+    on(
+        "n1",
+        r#"mount -t tmpfs -o size=8M lab /boot; head -c 6M /dev/zero >/boot/initrd.img-$(uname -r)
+           mount -t tmpfs lab /usr/local/sbin; cd /usr/local/sbin
+           printf '#!/bin/sh\ngzip --test "$1"\n' | install /dev/stdin lsinitramfs
+           printf '#!/bin/sh\necho "nvidia/550, $(uname -r), x86_64: installed"\n' | install /dev/stdin dkms
+           seq 999 | gzip | head -c 200 >/run/lab-image"#,
+    );
+    let boot = lab::boot_id("n1");
+    let full = patch(&cluster, &[]);
+    on("n1", "truncate --size 1K /boot/initrd.img-*");
+    let damaged = patch(&cluster, &[]);
+    on("n1", "seq 999 | gzip >/run/lab-image");
+    let without_module = patch(&cluster, &["--retry"]);
+    on("n1", "umount /boot /usr/local/sbin");
+    full.exits(1).says(&["/boot needs"]);
+    damaged.exits(1).says(&["rolled back", "damaged initramfs"]);
+    without_module.exits(1).says(&["rolled back", "lacks the module nvidia"]);
+    assert_eq!((lab::boot_id("n1"), version_on("n1", "lab-kernel")), (boot, String::new()));
+}

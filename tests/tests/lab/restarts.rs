@@ -275,3 +275,19 @@ fn without_kubernetes_access_a_lower_limit_ends_no_pod() {
     cluster.apply(&cluster.spec(&crate::max_pods(2), "")).exits(1).says(&["would admit 2"]);
     assert_eq!((kube::pods(), lab::invocation("n1")), (pods, started));
 }
+
+/// The lab's kubelets do not use systemd's cgroups, so a scope like a container's stands in for a pod.
+#[test]
+fn a_reload_of_systemd_that_would_cost_a_pod_its_device_needs_a_drain() {
+    let cluster = Cluster::with(&["n1"]);
+    let spec = cluster.spec("mounts: [{path: /mnt/a, tmpfs: {}}]", "");
+    cluster.plan(&spec).ok().says(&["1 live"]);
+    lab::on(
+        "n1",
+        "mknod /dev/lab-gpu c 195 0
+         systemd-run --scope --unit lab-pod --slice kubepods-lab --property DevicePolicy=strict setsid --fork sleep 300 &>/dev/null",
+    );
+    let planned = cluster.plan(&spec);
+    lab::on("n1", "systemctl stop lab-pod.scope; rm /dev/lab-gpu");
+    planned.ok().says(&["1 drain", "when systemd reloads"]);
+}

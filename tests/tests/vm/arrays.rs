@@ -85,6 +85,7 @@ fn a_mirror_outlives_a_pulled_disk_and_a_boot_without_it_and_is_rebuilt() {
     }
     await_status(&machine, "has only old files");
     boot_with("M3", "M2");
+    machine.await_connected();
     wait_until("mountpoint -q /mnt/data");
     assert_eq!(on("cat /mnt/data/newer"), "newer");
     assert_marker("/mnt/data");

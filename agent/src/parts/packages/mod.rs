@@ -9,6 +9,7 @@ mod prepare;
 mod routes;
 mod transaction;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -109,6 +110,19 @@ impl Packages {
     }
 }
 
+/// Of each file and folder that systemd makes its units from.
+fn unit_files_changed_at() -> Vec<(i64, i64)> {
+    let folders = [
+        "/etc/systemd",
+        "/etc/init.d",
+        "/lib/systemd",
+        "/usr/lib/systemd",
+        "/usr/local/lib/systemd",
+    ];
+    let entries = folders.into_iter().flat_map(walkdir::WalkDir::new).flatten();
+    entries.filter_map(|it| it.metadata().ok()).map(|it| (it.ctime(), it.ctime_nsec())).collect()
+}
+
 fn state_of(step: &Step) -> String {
     step.new.as_ref().map_or("stays removed".into(), |it| format!("stays at {it}"))
 }
@@ -193,6 +207,7 @@ impl Part for Packages {
             let manager = &*find::manager(candidate).await?;
             let (routes, was_pending) =
                 (Routes::read(&self.systemd).await, updates::is_reboot_pending());
+            let units = unit_files_changed_at();
             if prepared.is_way_back {
                 transaction::as_far_as_possible(manager, &prepared.steps).await;
                 let installed = manager.installed().await?;
@@ -211,8 +226,10 @@ impl Part for Packages {
                 store::carry_out(manager, &prepared.steps).await?;
             }
             // Not every package's script does it, and a changed unit must be on trial too.
-            self.systemd.reload().await?;
-            if let Some(lost) = routes.lost_by(&Routes::read(&self.systemd).await) {
+            if units != unit_files_changed_at() {
+                self.systemd.reload().await?;
+            }
+            if let Some(lost) = routes.lost_since(&self.systemd).await {
                 self.pending
                     .tell(format!("needs a reboot, since an update has deleted `{}`", lost.trim()));
                 wants_reboot = true;

@@ -18,23 +18,37 @@ pub struct Routes {
 
 impl Routes {
     pub async fn read(systemd: &Systemd) -> Routes {
-        let mut routes = Routes { runs: Vec::new(), lines: BTreeSet::new() };
-        for manager in MANAGERS {
-            routes.runs.extend(systemd.unit(manager).await.ok().flatten().map(|it| it.invocation));
-        }
-        for family in ["-4", "-6"] {
-            for what in [&["rule"][..], &["route", "show", "table", "all"]] {
-                let listing = program::stdout(Command::new("ip").arg(family).args(what)).await;
-                // A route that a router has announced counts its time down.
-                let lasting = |line: &str| line.split(" expires ").next().map(String::from);
-                routes.lines.extend(listing.unwrap_or_default().lines().filter_map(lasting));
-            }
-        }
-        routes
+        let runs = runs(systemd).await;
+        Routes { lines: if runs.is_empty() { BTreeSet::new() } else { lines().await }, runs }
     }
 
     /// Routes also go with their pods, so only a restart of a manager makes that a loss.
-    pub fn lost_by(&self, after: &Routes) -> Option<&String> {
-        self.lines.iter().find(|it| !after.lines.contains(*it)).filter(|_| self.runs != after.runs)
+    pub async fn lost_since(&self, systemd: &Systemd) -> Option<&String> {
+        if self.runs == runs(systemd).await {
+            return None;
+        }
+        let now = lines().await;
+        self.lines.iter().find(|it| !now.contains(*it))
     }
+}
+
+async fn runs(systemd: &Systemd) -> Vec<String> {
+    let mut runs = Vec::new();
+    for manager in MANAGERS {
+        runs.extend(systemd.unit(manager).await.ok().flatten().map(|it| it.invocation));
+    }
+    runs
+}
+
+async fn lines() -> BTreeSet<String> {
+    let mut lines = BTreeSet::new();
+    for family in ["-4", "-6"] {
+        for what in [&["rule"][..], &["route", "show", "table", "all"]] {
+            let listing = program::stdout(Command::new("ip").arg(family).args(what)).await;
+            // A route that a router has announced counts its time down.
+            let lasting = |line: &str| line.split(" expires ").next().map(String::from);
+            lines.extend(listing.unwrap_or_default().lines().filter_map(lasting));
+        }
+    }
+    lines
 }

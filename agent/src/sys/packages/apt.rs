@@ -156,6 +156,10 @@ impl Manager for Apt {
         Ok((listing.lines().filter_map(path).collect(), script))
     }
 
+    fn was_interrupted(&self) -> bool {
+        super::has_dpkg_journal()
+    }
+
     async fn mend(&self, files: &[PathBuf]) {
         let mut install = command(&self.tools, "dpkg");
         install.args(["--force-confold", "--force-depends", "--install"]).args(files);

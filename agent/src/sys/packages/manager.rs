@@ -65,6 +65,10 @@ pub trait Manager: Send + Sync {
     async fn identify(&self, file: &Path) -> Result<(String, String), HostError>;
     /// The paths that it installs, and its scripts.
     async fn contents(&self, file: &Path) -> Result<(Vec<String>, String), HostError>;
+    /// Whether an install was cut short, or is under way, in a way that no package shows.
+    fn was_interrupted(&self) -> bool {
+        false
+    }
     /// Clears up after an install that was cut short. `files` replace the packages that it left in part.
     async fn mend(&self, files: &[PathBuf]);
     async fn carry_out(&self, request: &Request, automatic: &[&str]) -> Result<(), HostError>;
@@ -83,6 +87,10 @@ impl Installed {
 
     pub fn version(&self, name: &str) -> Option<&String> {
         self.0.get(name)?.keys().next_back()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.values().flat_map(BTreeMap::values).all(|it| *it)
     }
 
     /// Whether the machine is as the step leaves it.

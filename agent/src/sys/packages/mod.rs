@@ -133,11 +133,15 @@ async fn prepare_apt(tools: &Tools) -> Result<(), HostError> {
     program::lasting_work(&apt(tools, "update")).await
 }
 
+fn has_dpkg_journal() -> bool {
+    durable::children(Path::new(DPKG_JOURNAL)).next().is_some()
+}
+
 /// Clears up after an install that was cut short, since apt does nothing until then.
 async fn mend_dpkg(tools: &Tools) -> Result<(), HostError> {
     program::await_lasting().await;
     durable::remove(Path::new(APT_SOURCE))?;
-    if std::fs::read_dir(DPKG_JOURNAL).is_ok_and(|mut entries| entries.next().is_some()) {
+    if has_dpkg_journal() {
         let mut configure = tools.command("dpkg");
         configure.args(["--force-confold", "--configure", "--pending"]);
         // It also fails while another dpkg is at work, and apt waits for that one.

@@ -80,11 +80,13 @@ pub fn keep_only(
 /// Does those of `steps` that are not done, from the files here, and removes no other package.
 pub async fn carry_out(manager: &dyn Manager, steps: &[Step]) -> Result<(), HostError> {
     let file = |step: &Step| step.new.as_ref().map(|it| path(manager, &step.name, it));
-    let installed = manager.installed().await?;
-    let in_part = steps.iter().filter(|it| installed.is_within(it)).filter_map(file);
-    manager.mend(&Vec::from_iter(in_part.filter(|it| it.exists()))).await;
-
-    let installed = manager.installed().await?;
+    let mut installed = manager.installed().await?;
+    let in_part =
+        Vec::from_iter(steps.iter().filter(|it| installed.is_within(it)).filter_map(file));
+    if !in_part.is_empty() || !installed.is_whole() || manager.was_interrupted() {
+        manager.mend(&Vec::from_iter(in_part.into_iter().filter(|it| it.exists()))).await;
+        installed = manager.installed().await?;
+    }
     let due = Vec::from_iter(steps.iter().filter(|it| !installed.is_after(it)));
     if due.is_empty() {
         return Ok(());
