@@ -36,7 +36,7 @@ pub fn all(
     pending: &Arc<packages::pending::Pending>,
 ) -> Parts {
     Parts(vec![
-        Box::new(disks::Disks::new(reserved.clone())),
+        Box::new(disks::Disks::new(systemd.clone(), reserved.clone())),
         Box::new(mounts::Mounts::new(systemd.clone())),
         Box::new(volumes::Volumes::new(offers.clone())),
         Box::new(files::Repositories),

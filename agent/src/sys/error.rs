@@ -39,7 +39,7 @@ pub enum HostError {
     )]
     DiskLost { disk: String, path: String, cause: Box<HostError> },
     #[error(
-        "the array of {path} is not mounted ({cause}); `drover disks` shows which of its disks is missing"
+        "the array of {path} is not mounted ({cause}); a mirror waits 30 s for a late disk, and `drover disks` shows which is missing"
     )]
     ArrayDown { path: String, cause: Box<HostError> },
     #[error("{path} is not mounted: {doubt}")]

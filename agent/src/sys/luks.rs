@@ -17,6 +17,12 @@ const QUICK_DERIVATION: [&str; 4] = ["--pbkdf", "pbkdf2", "--pbkdf-force-iterati
 /// The header's 16 MiB.
 pub const OVERHEAD: u64 = 16 << 20;
 
+pub const UNIT_PREFIX: &str = "drover-unlock-";
+
+pub fn unit_name(uuid: &str) -> String {
+    format!("{UNIT_PREFIX}{uuid}.service")
+}
+
 pub fn key_file(uuid: &str) -> PathBuf {
     Path::new(KEYS).join(format!("{uuid}.key"))
 }

@@ -14,6 +14,7 @@ use super::reading::value;
 pub const DATA_OFFSET: u64 = 16 << 20;
 const SCRIPT: &str = "/etc/drover/start-array";
 const SCRIPT_TEXT: &str = include_str!("start-array.sh");
+pub const UNIT_PREFIX: &str = "drover-array-";
 /// In seconds. The distributions' own rules wait as long for a late disk.
 const BOOT_PATIENCE: &str = "30";
 
@@ -110,6 +111,14 @@ impl Array {
         Array { name: name.into(), uuid, level, state, slots, is_rebuilding, members }
     }
 
+    pub fn read_again(&self) -> Array {
+        Array::read(
+            &self.name,
+            self.uuid.clone(),
+            &Path::new("/sys/block").join(&self.name).join("md"),
+        )
+    }
+
     pub fn path(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
     }
@@ -169,7 +178,11 @@ pub async fn start(uuid: &str) -> Result<(), HostError> {
     program::output(Command::new("sh").args(["-c", SCRIPT_TEXT, SCRIPT, uuid])).await.map(drop)
 }
 
-/// For a unit. It starts a mirror that still lacks a disk after a while.
+pub fn unit_name(uuid: &str) -> String {
+    format!("{UNIT_PREFIX}{uuid}.service")
+}
+
+/// For that unit. It starts a mirror that still lacks a disk after a while.
 pub fn boot_command(uuid: &str) -> String {
     format!("/bin/sh {SCRIPT} {uuid} {BOOT_PATIENCE}")
 }

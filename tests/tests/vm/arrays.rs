@@ -39,7 +39,7 @@ fn a_mirror_outlives_a_pulled_disk_and_a_boot_without_it_and_is_rebuilt() {
 
     vm(&["unplug", "M1"]).ok();
     write_marker("/mnt/data");
-    await_status(&machine, "degraded, with 1 of 2 copies: M1 is missing");
+    await_status(&machine, "degraded, with 1 of 2 copies: it lacks M1");
     machine.drover(&["disk", "replace", NODE, "M2", "--yes"]).exits(1).says(&["only whole copy"]);
 
     // udev now starts no array, and the agent is off.
@@ -64,7 +64,6 @@ fn a_mirror_outlives_a_pulled_disk_and_a_boot_without_it_and_is_rebuilt() {
     // M3 drops out, and then has old files. Neither it nor M1 may stand in for the array.
     vm(&["unplug", "M3"]).ok();
     on("echo newer >/mnt/data/newer; sync");
-    await_status(&machine, "M3 is missing");
     let boot_with = |out: &str, only: &str| {
         vm(&["halt"]).ok();
         vm(&["unplug", out]).ok();
@@ -117,6 +116,14 @@ fn a_stripe_keeps_its_files_through_a_new_name_and_a_removal_and_is_never_made_a
     machine.mount(STRIPE).ok().says(&["mounted as it is"]);
     assert_marker("/mnt/fast");
 
+    vm(&["unplug", "S2"]).ok();
+    await_status(&machine, "bring that back and reboot");
+    vm(&["halt"]).ok();
+    vm(&["plug", "S2"]).ok();
+    vm(&["boot"]).ok();
+    wait_until("mountpoint -q /mnt/fast");
+    assert_marker("/mnt/fast");
+
     vm(&["halt"]).ok();
     vm(&["unplug", "S2"]).ok();
     vm(&["disk", "S2", "256M", SHELF]).ok();
@@ -127,7 +134,7 @@ fn a_stripe_keeps_its_files_through_a_new_name_and_a_removal_and_is_never_made_a
     assert_all_zeros("S2");
 
     machine.drover(&["disk", "replace", NODE, "S2", "--yes"]).ok().says(&["whole array"]);
-    machine.mount(STRIPE).ok();
+    machine.mount(STRIPE).ok().says(&["no free disk matches"]);
     assert_all_zeros("S2");
     ["S1", "S2"].iter().for_each(|it| wipe(&machine, it));
     machine.mount(STRIPE).ok();

@@ -130,6 +130,12 @@ pub fn trouble(
     let lost: Vec<_> =
         config.members_of(record).filter(|it| !works(it)).map(|it| it.name()).collect();
     let copies = array.count(Health::InSync);
+    let is_back = |name: &&str| devices.iter().any(|it| it.id.name("") == *name);
+    let remedy = if lost.iter().any(is_back) {
+        "run `mdadm --re-add` for a disk that is sound, and else `drover disk replace`"
+    } else {
+        "run `drover disk replace` for a disk that is dead"
+    };
     let lost = lost.join(", ");
     let next = match (array.state, array.level) {
         (State::Broken, Some(RaidLevel::Mirror)) => {
@@ -153,7 +159,7 @@ pub fn trouble(
             "its rebuild has stopped; see `dmesg` for a disk's errors".to_owned()
         }
         _ if lost.is_empty() => "put a blank disk in, and run `drover apply`".to_owned(),
-        _ => format!("{lost} is missing or has failed; run `drover disk replace` for it"),
+        _ => format!("it lacks {lost}; {remedy}"),
     };
     Some(format!(
         "the array of {path} is degraded, with {copies} of {} copies: {next}",

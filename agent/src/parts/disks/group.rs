@@ -82,12 +82,18 @@ pub async fn tend(config: &NodeConfig) -> Result<Vec<String>, HostError> {
         for (disk, volume) in
             records().filter(|it| it.retired).filter_map(|it| Some((it, in_group(it)?)))
         {
-            let why = if volume.path.is_none() && misses_others {
-                "another disk of the group is missing too".into()
-            } else if let Err(error) = lvm::leave_group(volume).await {
-                format!("move (`pvmove`) or delete the volumes on it ({error})")
-            } else {
-                continue;
+            let why = match volume.path {
+                None if misses_others => "another disk of the group is missing too".into(),
+                _ => match (lvm::leave_group(volume).await, &volume.path) {
+                    (Ok(()), _) => continue,
+                    (Err(_), None) if volume.holds_volumes => {
+                        "delete the claims whose volumes were on it".into()
+                    }
+                    (Err(_), _) if volume.holds_volumes => {
+                        "move (`pvmove`) or delete the volumes on it".into()
+                    }
+                    (Err(error), _) => error.to_string(),
+                },
             };
             troubles.push(format!(
                 "the retired disk {} is still in the volume group {name}: {why}",

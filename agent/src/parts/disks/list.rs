@@ -62,7 +62,10 @@ fn describe(config: &NodeConfig, disk: &Disk, disks: &[Disk]) -> DiskStatus {
     DiskStatus {
         node: String::new(),
         name: disk.device.name.clone(),
-        identity: disk.identity().to_owned(),
+        identity: chosen
+            .filter(|_| disk.array.is_some())
+            .map_or(disk.identity(), ChosenDisk::name)
+            .to_owned(),
         uuid: disk.contents.uuid().to_owned(),
         size_bytes: hardware.size,
         serial: hardware.serial,

@@ -11,6 +11,7 @@ mod format;
 mod group;
 mod list;
 mod mark;
+mod mirrors;
 mod others;
 mod prepare;
 mod survey;
@@ -33,6 +34,7 @@ pub use self::wipe::wipe;
 use super::part::{Applied, Check, Layer, Part};
 use crate::host::{Repairs, Transition};
 use crate::sys::error::HostError;
+use crate::sys::systemd::Systemd;
 use crate::sys::{device, luks, lvm, program, raid};
 
 /// What the coordinator has said about disks that are someone else's.
@@ -60,8 +62,8 @@ pub struct Disks {
 }
 
 impl Disks {
-    pub fn new(reserved: Arc<Reserved>) -> Disks {
-        Disks { reserved, upkeep: Upkeep::default() }
+    pub fn new(systemd: Systemd, reserved: Arc<Reserved>) -> Disks {
+        Disks { reserved, upkeep: Upkeep::new(systemd) }
     }
 }
 

@@ -6,29 +6,37 @@ use tokio::sync::Mutex;
 
 use super::choose::renew::{Knowledge, Renewal, renewal};
 use super::choose::{Preparation, is_the_disk, titles};
+use super::mirrors::Mirrors;
 use super::survey::survey;
 use super::{array, group, prepare};
 use crate::host::{Repair, Repairs};
 use crate::sys::device::{self, Device};
 use crate::sys::error::HostError;
 use crate::sys::mount_table::Table;
-use crate::sys::raid::{self, Array, Health, State};
-use crate::sys::{disk_identity, json_file, luks};
+use crate::sys::raid::{self, Array, State};
+use crate::sys::systemd::syntax::mount_unit_name;
+use crate::sys::systemd::{Action, Systemd};
+use crate::sys::{json_file, luks};
 
 /// The disks that the node has beside those of its ephemeral mounts. None of them can be what one comes back as.
 const BYSTANDERS: &str = "/etc/drover/bystanders.json";
 
-#[derive(Default)]
 pub struct Upkeep {
+    systemd: Systemd,
+    mirrors: Mirrors,
     /// The disks and the config as they were when [`BYSTANDERS`] was written.
     noted: Mutex<(Vec<DiskId>, Vec<ChosenDisk>)>,
 }
 
 impl Upkeep {
+    pub fn new(systemd: Systemd) -> Upkeep {
+        Upkeep { systemd, mirrors: Mirrors::default(), noted: Mutex::default() }
+    }
+
     pub async fn run(&self, config: &NodeConfig, told: &Reservations, repairs: &mut Repairs) {
         let in_use = || config.disks.iter().filter(|it| !it.retired);
         for record in in_use().filter(|it| it.role.level().is_some()) {
-            repairs.note_error(watch_array(config, record).await);
+            repairs.note_error(watch_array(&self.mirrors, config, record).await);
         }
         if config.disks.iter().any(|it| it.role == DiskRole::PhysicalVolume) {
             let tended = group::tend(config).await.map(|found| repairs.errors.extend(found));
@@ -42,7 +50,7 @@ impl Upkeep {
             let Some(disk) = point.disk.as_ref().filter(|it| it.ephemeral) else { continue };
             if !is_mounted(&point.path) {
                 are_all_mounted = false;
-                let renewed = renew(config, &point.path, disk, told).await;
+                let renewed = renew(&self.systemd, config, &point.path, disk, told).await;
                 let noted = renewed.map(|deed| repairs.done.extend(deed.map(Repair::Other)));
                 repairs.note_error(noted);
             }
@@ -76,30 +84,29 @@ fn is_mounted(path: &str) -> bool {
 }
 
 /// One that does not start, or has only old files, shows as a mount that is missing.
-async fn watch_array(config: &NodeConfig, record: &ChosenDisk) -> Result<(), HostError> {
+async fn watch_array(
+    mirrors: &Mirrors,
+    config: &NodeConfig,
+    record: &ChosenDisk,
+) -> Result<(), HostError> {
     let uuid = record.role.array().unwrap_or_default();
     let Some(running) = Array::find(uuid).await?.filter(|it| it.state != State::Inactive) else {
         let _alone = device::EXCLUSIVE.lock().await;
         return raid::start(uuid).await;
     };
-    if !is_mounted(&record.mount) {
+    if running.state != State::Broken && !is_mounted(&record.mount) {
         return Ok(());
-    }
-    let devices = Device::all();
-    if running.level == Some(RaidLevel::Mirror) {
-        let whole = devices.iter().filter(|it| running.health_of(&it.name) == Some(Health::InSync));
-        disk_identity::note_up_to_date(
-            &record.uuid,
-            &Vec::from_iter(whole.map(|it| it.id.name(""))),
-        )?;
+    } else if running.level == Some(RaidLevel::Mirror) {
+        mirrors.watch(record, &running)?;
     }
     let dropped = array::drop_retired(config, record, &running).await;
-    array::trouble(config, record, &running, &devices)
+    array::trouble(config, record, &running, &Device::all())
         .map_or(dropped, |it| Err(HostError::Refused(it)))
 }
 
 /// Says what it did, if anything.
 async fn renew(
+    systemd: &Systemd,
     config: &NodeConfig,
     path: &str,
     record: &ChosenDisk,
@@ -116,7 +123,19 @@ async fn renew(
     let record = &ChosenDisk { origin: DiskOrigin::Blank, ..record.clone() };
     let refused =
         |why| HostError::Refused(format!("{path} is ephemeral, and cannot be made anew: {why}"));
-    let on = match renewal(config, record, &disks, knowledge).map_err(refused)? {
+    let renewal = renewal(config, record, &disks, knowledge).map_err(refused)?;
+    if !matches!(renewal, Renewal::NotNeeded) {
+        // They wait for the disk since the boot, and would take it in the middle of the format.
+        let unlock = record.encrypted.then(|| luks::unit_name(&record.uuid));
+        for unit in [mount_unit_name(path)]
+            .into_iter()
+            .chain(unlock)
+            .chain(record.role.array().map(raid::unit_name))
+        {
+            systemd.run(Action::Stop, &unit).await?;
+        }
+    }
+    let on = match renewal {
         Renewal::NotNeeded => return Ok(None),
         Renewal::Format(disk) => {
             prepare::take_step(record, Preparation::Format(disk)).await?;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use drover_proto::durable::{self, PUBLIC};
 use drover_spec::MountPoint;
 
-use super::unit::{self, ARRAY_PREFIX, CANDIDATE, CHECK_PREFIX, CONFIRMED, TARGETS, UNLOCK_PREFIX};
+use super::unit::{self, CANDIDATE, CHECK_PREFIX, CONFIRMED, TARGETS};
 use crate::sys::error::HostError;
 use crate::sys::names::MARK;
 use crate::sys::reading::has_udev;
 use crate::sys::systemd::syntax::mount_unit_name;
-use crate::sys::{disk_identity, raid};
+use crate::sys::{disk_identity, luks, raid};
 
 pub fn is_candidate(point: &MountPoint) -> bool {
     Path::new(CANDIDATE).join(mount_unit_name(&point.path)).exists()
@@ -121,7 +121,9 @@ fn our_units(folder: &'static str) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(move |name| {
         (name.ends_with(".mount")
-            || [UNLOCK_PREFIX, CHECK_PREFIX, ARRAY_PREFIX].iter().any(|it| name.starts_with(it)))
+            || [luks::UNIT_PREFIX, CHECK_PREFIX, raid::UNIT_PREFIX]
+                .iter()
+                .any(|it| name.starts_with(it)))
             && is_ours(&Path::new(folder).join(name))
     })
 }

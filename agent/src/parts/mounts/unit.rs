@@ -8,9 +8,7 @@ use crate::sys::names::MARK;
 use crate::sys::systemd::syntax::{join_words, literal, mount_unit_name, path_unit_name};
 use crate::sys::{disk_identity, luks, raid};
 
-pub const UNLOCK_PREFIX: &str = "drover-unlock-";
 pub const CHECK_PREFIX: &str = "drover-check-";
-pub const ARRAY_PREFIX: &str = "drover-array-";
 /// What pulls mounts in at boot: local ones, and those that need the network.
 pub const TARGETS: [&str; 2] = ["local-fs.target", "remote-fs.target"];
 
@@ -65,7 +63,7 @@ fn start_array(point: &MountPoint, uuid: &str) -> (String, String) {
         literal(&point.path),
         raid::boot_command(uuid)
     );
-    (format!("{ARRAY_PREFIX}{uuid}.service"), text)
+    (raid::unit_name(uuid), text)
 }
 
 /// Hides a mount's unit for the time of a trial. A mount below it would otherwise bring it back.
@@ -134,7 +132,7 @@ fn unlock(disk: &ChosenDisk, check: Option<&str>, udev: bool) -> (String, String
         disk.name(),
         luks::key_file(&disk.uuid).display()
     );
-    (format!("{UNLOCK_PREFIX}{}.service", disk.uuid), text)
+    (luks::unit_name(&disk.uuid), text)
 }
 
 pub fn device_path(device: &str, udev: bool) -> String {

@@ -40,7 +40,10 @@ impl<'a> Preparation<'a> {
 
 /// Also true for a disk that has lost what was on it, or can no longer be read.
 pub fn is_the_disk(chosen: &ChosenDisk, disk: &Disk) -> bool {
+    let is_the_array =
+        |it: &Array| chosen.role.level().is_some() && chosen.role.array() == Some(&it.uuid);
     carries(disk, chosen)
+        || disk.array.as_ref().is_some_and(is_the_array)
         || (matches!(chosen.id, DiskId::Hardware(_)) && chosen.id == disk.device.id)
 }
 

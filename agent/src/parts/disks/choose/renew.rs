@@ -29,9 +29,10 @@ pub fn renewal<'a>(
     let Some(request) = mount.and_then(Mount::disk_request).filter(|it| it.ephemeral) else {
         return Ok(Renewal::NotNeeded);
     };
-    let is_its_array =
-        |disk: &Disk| disk.array.as_ref().is_some_and(|it| record.role.array() == Some(&it.uuid));
-    if let Some(disk) = disks.iter().find(|it| carries(it, record) || is_its_array(it)) {
+    if let Some(disk) = disks
+        .iter()
+        .find(|it| carries(it, record) || (it.array.is_some() && is_the_disk(record, it)))
+    {
         return match disk.obstacle() {
             _ if carries(disk, record) && !matches!(disk.contents, Contents::Unfinished { .. }) => {
                 Ok(Renewal::NotNeeded)
