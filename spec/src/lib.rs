@@ -21,6 +21,7 @@
 //! assert_eq!(diff(&NodeConfig::default(), &want)[0].rule.class(), Disruption::Restart);
 //! ```
 
+mod chosen_disk;
 mod cluster;
 mod config;
 mod diff;
@@ -63,13 +64,13 @@ mod value;
 mod volume;
 mod window;
 
+pub use self::chosen_disk::{ChosenDisk, DiskId, DiskOrigin, DiskRole, name_blank_disks};
 pub use self::cluster::{Cluster, ListedNode, Maintenance, Origin, Pool, Role};
 pub use self::config::{KubeletSettings, NodeConfig};
 pub use self::diff::{Change, diff};
 pub use self::digest::{Digest, DigestError};
 pub use self::disk::{
-    ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskRole, DiskSelector, Filesystem, Hardware,
-    MAX_DISKS, RaidLevel, VolumeGroup, name_blank_disks,
+    DiskRequest, DiskSelector, Filesystem, Hardware, MAX_DISKS, RaidLevel, VolumeGroup,
 };
 pub use self::disruption::{Disruption, Rule};
 pub use self::hardware::{HardwareError, Mac, Serial, check_install_disk};

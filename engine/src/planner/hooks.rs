@@ -111,12 +111,16 @@ impl Pass<'_> {
         let (state, seen) = (&self.states[index], self.node(index).seen);
         let Some(since) = state.hooks.as_ref().map(Hooks::since) else { return };
         let is_due = match state.mode {
+            // No job starts until it has ended.
+            Mode::Idle if state.hook_run().is_some_and(|it| it.hook == Hook::AfterReturn) => true,
             // A healthy node is about to lose its cordon, or to start its next job under it.
             Mode::Idle => seen.cordon() != Cordon::Ours || !seen.health().is_available(),
             Mode::Parking { .. } | Mode::Parked { .. } => self.claim_on(index).is_some(),
             Mode::Working { .. } => false,
         };
-        if is_due && let Err(unpassed) = self.run_hook(index, Hook::AfterReturn) {
+        if !is_due && state.mode == Mode::Idle && !state.cordon {
+            self.wait(index, Reason::Uncordon, since, None);
+        } else if is_due && let Err(unpassed) = self.run_hook(index, Hook::AfterReturn) {
             let reason = if seen.report().is_some() {
                 unpassed.reason(Hook::AfterReturn)
             } else {

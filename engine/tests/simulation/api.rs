@@ -39,6 +39,7 @@ pub enum ApiEvent {
     Drain(u64),
     Gate(u64),
     Proof(u64),
+    Hook(u64),
 }
 
 impl NodeObject {
@@ -77,6 +78,7 @@ impl Sim {
                 self.sync(node)
             }
             ApiEvent::Drain(task) if watched.is_some_and(|it| it.drain == Some(task)) => {
+                self.check_flag_before_evicting(node);
                 self.drain(node, task);
             }
             ApiEvent::Gate(task)
@@ -88,6 +90,12 @@ impl Sim {
                 if watched.and_then(|it| it.proof).is_some_and(|it| it.1 == task) =>
             {
                 self.run_proof(node, task);
+            }
+            ApiEvent::Hook(task)
+                if let Some((run, _)) =
+                    watched.and_then(|it| it.hook).filter(|it| it.1 == task) =>
+            {
+                self.run_hook(node, run, task);
             }
             _ => {}
         }

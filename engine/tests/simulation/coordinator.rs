@@ -5,8 +5,8 @@ use std::fmt::Write;
 use drover_engine::Time;
 use drover_engine::message::{Generation, Order, Report, Version};
 use drover_engine::planner::{
-    self, Agent, Cordon, Decision, Drain, GateRun, Goal, KubeView, Management, NodeState, NodeView,
-    Observed, PoolView, ProofRun, Rollout, RolloutState, World,
+    self, Agent, Cordon, Decision, Drain, GateRun, Goal, HookRun, KubeView, Management, NodeState,
+    NodeView, Observed, PoolView, ProofRun, Rollout, RolloutState, World,
 };
 use drover_spec::Digest;
 
@@ -48,6 +48,7 @@ pub struct Watched {
     pub drain: Option<u64>,
     pub gate: Option<(GateRun, u64)>,
     pub proof: Option<(ProofRun, u64)>,
+    pub hook: Option<(HookRun, u64)>,
     session: Option<Session>,
 }
 
@@ -90,6 +91,7 @@ impl Sim {
             drain: None,
             gate: None,
             proof: None,
+            hook: None,
             session: None,
         };
         self.coordinator = Some(Coordinator {
@@ -325,6 +327,7 @@ impl Sim {
                 watched.proof = run.map(|run| (run, task));
                 self.after(20..=3_000, Event::Api(node, ApiEvent::Proof(task)));
             }
+            self.steer_hook(node);
         }
     }
 

@@ -10,6 +10,7 @@ use drover_engine::trial::{Duty, Phase};
 use drover_spec::Digest;
 
 use crate::api::WATCH_LAG;
+use crate::hooks::Flag;
 use crate::host::Power;
 use crate::network::KEEPALIVE;
 use crate::scenario::Flaw;
@@ -25,6 +26,7 @@ pub struct Audit {
 
 #[derive(Clone, Default)]
 pub struct NodeAudit {
+    pub flag: Flag,
     pub admin_cordon: bool,
     pub taken_since: Option<Time>,
     serving_since: Option<Time>,
@@ -339,6 +341,7 @@ impl Sim {
             return matches!(state.mode, Mode::Parked { .. });
         }
         (state.mode == Mode::Idle && !state.reboot_due && state.skip.is_none())
+            && self.audit.nodes[node].flag == Flag::Clear
             && self.want(node).is_some_and(|want| want.config == host.disk.digest)
             && (host.disk.flaw.is_none() && host.candidate.is_none() && host.ledger.is_settled())
             && (host.invocation().is_some() && !host.needs_restart() && object.ready)

@@ -7,6 +7,7 @@ mod beside;
 mod coordinator;
 mod examples;
 mod faults;
+mod hooks;
 mod host;
 mod impact;
 mod invariants;
@@ -50,6 +51,8 @@ const MUST_HAPPEN: &[&str] = &[
     "coordinator crash",
     "crash between storing and acting",
     "drain",
+    "failed hook",
+    "afterReturn",
     "late order",
     "lost message",
     "maintenance",
@@ -81,7 +84,11 @@ type Counts = BTreeMap<&'static str, u64>;
 
 fn run(seed: u64, trace: bool) -> Counts {
     let mut rng = Rng::with_seed(seed);
-    let mut sim = Sim::new(Scenario::random(&mut rng), rng, trace);
+    let mut scenario = Scenario::random(&mut rng);
+    if seed.is_multiple_of(3) {
+        scenario.add_hooks();
+    }
+    let mut sim = Sim::new(scenario, rng, trace);
     sim.storm();
     sim.calm();
     sim.counts

@@ -1,4 +1,4 @@
-use drover_spec::{Hardware, Placement, Source};
+use drover_spec::{DiskId, Hardware, Placement, Source};
 
 use super::*;
 use crate::sys::device::Device;
