@@ -306,10 +306,13 @@ impl Pass<'_> {
             return Next::Stay(Reason::Uncordon);
         }
         // Before the gates, which may fail for what the first hook has set.
-        if let Err(unpassed) = self.run_hook(index, Hook::AfterReturn)
-            && !self.goes_on_without_hook(index)
-        {
-            return Next::Stay(unpassed.reason(Hook::AfterReturn));
+        match self.run_hook(index, Hook::AfterReturn) {
+            Err(unpassed) if !self.goes_on_without_hook(index) => {
+                return Next::Stay(unpassed.reason(Hook::AfterReturn));
+            }
+            // The gates' time starts only now.
+            Ok(Some(_)) => return Next::Go(Stage::Returning),
+            Ok(None) | Err(_) => {}
         }
         // A rollback must not be held up by the very gate that the bad change broke.
         if job.purpose != Purpose::Rollback && self.has_cluster_gates(index) {

@@ -158,9 +158,10 @@ impl Sim {
                 Purpose::SameSettings => self.count("repair or reboot"),
                 _ => {}
             }
+            let starts_no_pod = self.hosts[*node].disk.flaw == Some(Flaw::BreaksPods);
             self.audit.nodes[*node]
                 .taken_broken
-                .extend((!job.before.healthy).then_some(job.to.config));
+                .extend((!job.before.healthy || starts_no_pod).then_some(job.to.config));
             assert!(
                 !self.has_lasted(self.audit.nodes[*node].taken_since, WATCH_LAG)
                     && state.hold.is_none(),

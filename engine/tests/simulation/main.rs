@@ -99,6 +99,12 @@ fn every_seed_keeps_the_invariants() {
     seeds::run_all(SEEDS, MUST_HAPPEN, run);
 }
 
+/// A slow `afterReturn` used up the time of the gates behind it.
+#[test]
+fn a_hook_that_passes_late_is_not_blamed_on_the_change() {
+    assert!(run(11_187, false).contains_key("failed hook"));
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     assert_eq!(run(7, false), run(7, false));
