@@ -58,7 +58,7 @@ fn make_dormant(machine: &mut Machine) {
 }
 
 #[test]
-fn s3_the_kubelet_waits_for_a_late_disk() {
+fn the_kubelet_waits_for_a_late_disk() {
     let mut machine = Machine::enrolled();
     boot_without_disks(&mut machine);
     vm(&["plug", "KUBELET"]).ok();
@@ -69,7 +69,7 @@ fn s3_the_kubelet_waits_for_a_late_disk() {
 }
 
 #[test]
-fn s3_without_its_disk_the_machine_boots_and_the_kubelet_stays_down() {
+fn without_its_disk_the_machine_boots_and_the_kubelet_stays_down() {
     const IMPATIENT: &str = "/etc/systemd/system.conf.d/impatient.conf";
     let mut machine = Machine::enrolled();
     write(IMPATIENT, "[Manager]\nDefaultDeviceTimeoutSec=15\n");
@@ -84,5 +84,27 @@ fn s3_without_its_disk_the_machine_boots_and_the_kubelet_stays_down() {
     vm(&["plug", "DATA"]).ok();
     kubelet_runs_on_the_mounts();
     on(&format!("rm {IMPATIENT}"));
+    make_dormant(&mut machine);
+}
+
+#[test]
+fn the_kubelet_starts_by_itself_when_the_runtimes_ephemeral_disk_comes_back_blank() {
+    const LOCAL: &str = "scsi-hd,product=Local";
+    let mut machine = Machine::enrolled();
+    machine.add_disks("64M", &[("FIRST", LOCAL)]);
+    write("/var/lib/kubelet/config.yaml", CONFIG);
+    machine
+        .mount("{path: /var/lib/containerd, disk: {model: Local}, format: ext4, ephemeral: true}")
+        .ok();
+    machine.kill();
+    on("systemctl stop drover-agent; systemctl enable --quiet --no-reload kubelet");
+    write(DROP_IN, STANDALONE);
+    vm(&["halt"]).ok();
+    vm(&["unplug", "FIRST"]).ok();
+    machine.plug_blank_disks("64M", &[("SECOND", LOCAL)]);
+    vm(&["boot"]).ok();
+    wait_until("curl --silent --fail http://127.0.0.1:10248/healthz");
+    assert_eq!(mounted("/var/lib/containerd"), "ext4 on SECOND");
+    on("test -d /var/lib/containerd/io.containerd.metadata.v1.bolt");
     make_dormant(&mut machine);
 }
