@@ -7,7 +7,6 @@ use drover_spec::{Disruption, Gate, Hook, ProofSteps};
 use super::heartbeat::{self, Heartbeat};
 use super::observed::{Cordon, Drain, GateKind, GateRun, Health, KubeView, Labels};
 use super::pass::Pass;
-use super::reboot::has_fallen_back;
 use super::state::{Job, Mode, Purpose, RolloutState, Setback, Stage};
 use super::wait::Reason;
 use crate::backoff::Backoff;
@@ -271,8 +270,8 @@ impl Pass<'_> {
     }
 
     fn probe(&mut self, index: usize, job: &Job, since: Time) -> Next {
-        if has_fallen_back(self.node(index).seen, job) {
-            return self.fell_back(index, job);
+        if let Some(next) = self.after_fallback(index, job) {
+            return next;
         }
         let health = self.node(index).seen.health();
         if !health.is_available() && (job.before.healthy || job.class > Disruption::Live) {

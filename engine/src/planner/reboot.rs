@@ -10,7 +10,7 @@ use super::wait::Reason;
 use crate::time::Time;
 
 /// A reboot that someone asked for tries nothing, on a machine that had fallen back before.
-pub(super) fn has_fallen_back(seen: &Observed, job: &Job) -> bool {
+fn has_fallen_back(seen: &Observed, job: &Job) -> bool {
     seen.boot_trial == Some(BootTrial::FellBack)
         && job.class == Disruption::Reboot
         && job.purpose != Purpose::SameSettings
@@ -77,14 +77,18 @@ impl Pass<'_> {
         self.hold(index, job, reason, since, self.policy(index).reboot_timeout)
     }
 
-    pub(super) fn fell_back(&mut self, index: usize, job: &Job) -> Next {
+    /// `None` unless the machine has returned to its old kernel and arguments.
+    pub(super) fn after_fallback(&mut self, index: usize, job: &Job) -> Option<Next> {
+        if !has_fallen_back(self.node(index).seen, job) {
+            return None;
+        }
         let why = "the boot with the new kernel or arguments failed, and the machine has returned to the old ones";
         if !self.is_in_rollout(index, job) {
             self.set_back(index, job, why, false);
-            return Next::Leave;
+            return Some(Next::Leave);
         }
         self.fail(index, why);
-        Next::Stay(Reason::Setback(why.into()))
+        Some(Next::Stay(Reason::Setback(why.into())))
     }
 
     /// What the trial showed may not have lasted through the boot. `None` once it has.

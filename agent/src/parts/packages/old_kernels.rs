@@ -2,9 +2,8 @@
 //! patches have brought, once a later one of them runs. Any other kernel is someone else's.
 
 use drover_proto::durable;
-use serde::{Deserialize, Serialize};
 
-use super::transaction::{LAST_PATCH, Transaction};
+use super::transaction::{Kernel, LAST_PATCH, Transaction};
 use crate::sys::error::HostError;
 use crate::sys::packages::manager::{Installed, Manager, Request, Step};
 use crate::sys::packages::store;
@@ -12,13 +11,6 @@ use crate::sys::{boot_trial, json_file};
 
 /// In the order in which they came.
 const BROUGHT: &str = "/etc/drover/kernels.json";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kernel {
-    pub release: String,
-    /// With their versions. Its modules and headers are among them.
-    packages: Vec<(String, String)>,
-}
 
 /// Debian's packages have the release in their names, and Red Hat's share a version.
 fn brought_by(patch: &Transaction) -> Vec<Kernel> {

@@ -10,8 +10,8 @@ use drover_spec::{Digest, NodeConfig};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::old_kernels::{self, Kernel};
-use super::transaction::{self, BROUGHT, Brought, LAST_PATCH, PREPARED, Transaction};
+use super::old_kernels;
+use super::transaction::{self, BROUGHT, Brought, Kernel, LAST_PATCH, PREPARED, Transaction};
 use crate::sys::error::HostError;
 use crate::sys::packages::find;
 use crate::sys::packages::manager::{Installed, Manager, Request, Step};

@@ -9,7 +9,6 @@ use drover_spec::Digest;
 use drover_spec::patch::{Guard, guard_of};
 use serde::{Deserialize, Serialize};
 
-use super::old_kernels::Kernel;
 use crate::sys::error::HostError;
 use crate::sys::json_file;
 use crate::sys::packages::effects::Effects;
@@ -29,6 +28,13 @@ const MOST_PREPARED: usize = 4;
 
 /// By an entry of `host.packages`, the packages that were installed for it.
 pub type Brought = BTreeMap<String, BTreeSet<String>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    pub release: String,
+    /// With their versions. Its modules and headers are among them.
+    pub packages: Vec<(String, String)>,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

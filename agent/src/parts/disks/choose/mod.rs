@@ -12,7 +12,7 @@ use drover_spec::{
 };
 
 pub use self::recognise::{Preparation, is_the_disk, preparation, titles};
-use self::recognise::{carries, has_uuid};
+use self::recognise::{carries, left};
 use super::contents::Contents;
 use super::disk::Disk;
 use super::format;
@@ -300,10 +300,6 @@ impl<'a> Chooser<'a> {
             .or(unasked)
             .map_or(Ok(chosen), |it| Err(format!("{title} {it}")))
     }
-}
-
-fn left(disk: &Disk, what: &str) -> String {
-    format!("{} {what}, so it is left as it is", disk.title())
 }
 
 fn least_size(fs_type: &str, request: &DiskRequest) -> u64 {

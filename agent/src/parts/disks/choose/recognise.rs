@@ -98,3 +98,7 @@ pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Prepara
 pub fn titles(disks: &[&Disk]) -> String {
     disks.iter().map(|disk| disk.title()).collect::<Vec<_>>().join(", ")
 }
+
+pub fn left(disk: &Disk, what: &str) -> String {
+    format!("{} {what}, so it is left as it is", disk.title())
+}

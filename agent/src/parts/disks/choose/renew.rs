@@ -2,7 +2,7 @@
 
 use drover_spec::{ChosenDisk, DiskId, DiskRole, DiskSelector, Mount, NodeConfig};
 
-use super::{carries, has_uuid, is_the_disk, left};
+use super::recognise::{carries, has_uuid, is_the_disk, left};
 use crate::parts::disks::contents::Contents;
 use crate::parts::disks::disk::Disk;
 
