@@ -15,22 +15,10 @@ if [ -f "$noted" ]; then
   objection="has only old files; bring back $(paste -sd ' ' "$noted") and reboot, or delete $noted to go on with those"
 fi
 
-# As Drover spells a serial or a WWID.
-spell() {
-  LC_ALL=C tr -cs 'A-Za-z0-9._-' ' ' | sed 's/^ //; s/ $//; s/ /_/g' | tail -c 48 | sed 's/^[.-]*//'
-}
+# shellcheck source-path=SCRIPTDIR source=disk-names.sh
+. /etc/drover/disk-names
 
-names() {
-  for folder in "$1" "$1"/slaves/*; do
-    for file in serial device/serial wwid device/wwid; do
-      spell <"$folder/$file"
-      echo
-    done
-    tail -c +5 "$folder/device/vpd_pg80" | spell
-    echo
-    printf 'loop-%.12s\n' "$(printf %s "$(cat "$folder/loop/backing_file")" | sha256sum)"
-  done
-}
+names() { for folder in "$1" "$1"/slaves/*; do names_of "$folder"; done; }
 
 [ ! -e /run/udev/control ] || udevadm settle --timeout 10
 for device in $(blkid --cache-file /dev/null --output device --match-token "$tag"); do

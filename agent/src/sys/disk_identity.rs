@@ -11,7 +11,8 @@ use super::program;
 use super::reading::value;
 
 const SCRIPT: &str = "/etc/drover/check-disk";
-/// By a mirror's filesystem, the members that had all of its data when it was last mounted. The script reads it.
+const NAMES: &str = "/etc/drover/disk-names";
+/// By a mirror's filesystem, the members that had all of its data when it last ran. `follow-mirror` writes it.
 const UP_TO_DATE: &str = "/etc/drover/up-to-date";
 
 /// `None` for a mount whose source no copy can stand in for.
@@ -40,28 +41,18 @@ pub fn command(point: &MountPoint) -> Option<Vec<String>> {
     )
 }
 
-pub fn note_up_to_date(uuid: &str, identities: &[&str]) -> Result<(), FileError> {
-    if !identities.is_empty() {
-        durable::write(
-            &Path::new(UP_TO_DATE).join(uuid),
-            identities.join("\n").as_bytes(),
-            PUBLIC,
-        )?;
-    }
-    Ok(())
-}
-
 pub fn is_outdated(uuid: &str, identity: &str) -> bool {
     let noted = value(Path::new(UP_TO_DATE).join(uuid));
     !noted.is_empty() && noted.lines().all(|it| it != identity)
 }
 
 pub fn install() -> Result<(), FileError> {
+    durable::write(Path::new(NAMES), include_bytes!("disk-names.sh"), PUBLIC)?;
     durable::write(Path::new(SCRIPT), include_bytes!("check-disk.sh"), PUBLIC).map(drop)
 }
 
 pub fn uninstall() -> Result<(), FileError> {
-    durable::remove(Path::new(SCRIPT)).map(drop)
+    [SCRIPT, NAMES].iter().try_for_each(|it| durable::remove(Path::new(it)).map(drop))
 }
 
 /// In the script's words.

@@ -14,6 +14,7 @@ use super::reading::value;
 pub const DATA_OFFSET: u64 = 16 << 20;
 const SCRIPT: &str = "/etc/drover/start-array";
 const SCRIPT_TEXT: &str = include_str!("start-array.sh");
+const FOLLOWER: &str = "/etc/drover/follow-mirror";
 pub const UNIT_PREFIX: &str = "drover-array-";
 /// In seconds. The distributions' own rules wait as long for a late disk.
 const BOOT_PATIENCE: &str = "30";
@@ -111,14 +112,6 @@ impl Array {
         Array { name: name.into(), uuid, level, state, slots, is_rebuilding, members }
     }
 
-    pub fn read_again(&self) -> Array {
-        Array::read(
-            &self.name,
-            self.uuid.clone(),
-            &Path::new("/sys/block").join(&self.name).join("md"),
-        )
-    }
-
     pub fn path(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
     }
@@ -187,12 +180,21 @@ pub fn boot_command(uuid: &str) -> String {
     format!("/bin/sh {SCRIPT} {uuid} {BOOT_PATIENCE}")
 }
 
-pub fn install_script() -> Result<(), FileError> {
+pub fn follower_unit_name(uuid: &str) -> String {
+    format!("{UNIT_PREFIX}{uuid}-members.service")
+}
+
+pub fn follower_command(array: &str, filesystem: &str) -> String {
+    format!("/bin/sh {FOLLOWER} {array} {filesystem}")
+}
+
+pub fn install_scripts() -> Result<(), FileError> {
+    durable::write(Path::new(FOLLOWER), include_bytes!("follow-mirror.sh"), PUBLIC)?;
     durable::write(Path::new(SCRIPT), SCRIPT_TEXT.as_bytes(), PUBLIC).map(drop)
 }
 
-pub fn uninstall_script() -> Result<(), FileError> {
-    durable::remove(Path::new(SCRIPT)).map(drop)
+pub fn uninstall_scripts() -> Result<(), FileError> {
+    [SCRIPT, FOLLOWER].iter().try_for_each(|it| durable::remove(Path::new(it)).map(drop))
 }
 
 pub async fn is_in_kernel(level: RaidLevel) -> bool {

@@ -61,16 +61,25 @@ fn a_mirror_outlives_a_pulled_disk_and_a_boot_without_it_and_is_rebuilt() {
     eventually("it is rebuilt", 60, || array_at("/mnt/data") == "raid1 M2 M3");
     eventually("all is well", 60, || !machine.drover(&["status"]).text().contains("degraded"));
 
-    // M3 drops out, and then has old files. Neither it nor M1 may stand in for the array.
+    // M3 drops out with no agent to see it, and then has old files. Neither it nor M1 may stand in for the array.
+    machine.stop_drover();
+    assert!(holds("systemctl is-active 'drover-array-*-members.service'"));
     vm(&["unplug", "M3"]).ok();
     on("echo newer >/mnt/data/newer; sync");
+    vm(&["halt"]).ok();
+    vm(&["unplug", "M2"]).ok();
+    vm(&["plug", "M3"]).ok();
+    vm(&["boot"]).ok();
+    wait_until("journalctl --boot --quiet --grep 'has only old files; bring back M2'");
+    assert!(!holds("mountpoint -q /mnt/data"));
+    machine.start_drover();
     let boot_with = |out: &str, only: &str| {
         vm(&["halt"]).ok();
         vm(&["unplug", out]).ok();
         vm(&["plug", only]).ok();
         vm(&["boot"]).ok();
     };
-    for (out, outdated) in [("M2", "M1"), ("M1", "M3")] {
+    for (out, outdated) in [("M3", "M1"), ("M1", "M3")] {
         boot_with(out, outdated);
         machine.await_connected();
         wait_until(

@@ -77,7 +77,7 @@ async fn has_no_data(device: &Device) -> Result<bool, HostError> {
 }
 
 /// The kernel then copies the data to it.
-pub async fn add(record: &ChosenDisk, disk: &Disk) -> Result<(), HostError> {
+pub async fn add(config: &NodeConfig, record: &ChosenDisk, disk: &Disk) -> Result<(), HostError> {
     let found = Array::find(record.role.array().unwrap_or_default()).await?;
     let array = found.filter(|it| it.state == State::Running).ok_or_else(|| {
         HostError::Refused(format!(
@@ -85,6 +85,7 @@ pub async fn add(record: &ChosenDisk, disk: &Disk) -> Result<(), HostError> {
             record.mount
         ))
     })?;
+    drop_retired(config, record, &array, &Device::all()).await?;
     log::info!("adding {} to the array of {}", disk.title(), record.mount);
     let size = disk.device.hardware.size;
     mark::clear_blank(&disk.device, ends(size, size)).await?;
@@ -96,9 +97,9 @@ pub async fn drop_retired(
     config: &NodeConfig,
     record: &ChosenDisk,
     array: &Array,
+    devices: &[Device],
 ) -> Result<(), HostError> {
     let mut copies = array.count(Health::InSync);
-    let devices = Device::all();
     for member in array.members.iter().filter(|_| array.level == Some(RaidLevel::Mirror)) {
         let is_retired = |device: &Device| {
             let mut retired =

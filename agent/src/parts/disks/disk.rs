@@ -1,5 +1,6 @@
 //! One disk, with all that a survey found out about it.
 
+use drover_spec::ChosenDisk;
 use drover_spec::quantity::format_size;
 
 use super::contents::Contents;
@@ -30,6 +31,11 @@ impl Disk {
     pub fn title(&self) -> String {
         let size = format_size(self.device.hardware.size);
         format!("{} ({}, {size})", self.identity(), self.device.path().display())
+    }
+
+    pub fn is_the_array(&self, record: &ChosenDisk) -> bool {
+        let uuid = record.role.level().and(record.role.array());
+        self.array.as_ref().is_some_and(|it| Some(&*it.uuid) == uuid)
     }
 
     /// The running array that has it for a member.

@@ -11,7 +11,6 @@ mod format;
 mod group;
 mod list;
 mod mark;
-mod mirrors;
 mod others;
 mod prepare;
 mod survey;

@@ -9,7 +9,6 @@ use super::disk::Disk;
 use super::survey::{note_as_made, survey};
 use super::{array, format, group, mark};
 use crate::sys::error::HostError;
-use crate::sys::raid::Array;
 
 /// If one of the disks is in doubt, it writes to none.
 pub async fn prepare(
@@ -39,10 +38,7 @@ pub async fn prepare(
         }
         for step in own {
             let Preparation::Format(disk) = step else { continue };
-            if let Some(running) = Array::find(record.role.array().unwrap_or_default()).await? {
-                array::drop_retired(candidate, record, &running).await?;
-            }
-            array::add(record, disk).await?;
+            array::add(candidate, record, disk).await?;
         }
     }
     format_arrays(&arrays, told).await

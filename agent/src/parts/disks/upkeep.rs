@@ -1,12 +1,11 @@
 //! Between changes: watches arrays and volume groups, and makes an ephemeral filesystem anew.
 
 use drover_proto::v1::Reservations;
-use drover_spec::{ChosenDisk, DiskId, DiskOrigin, DiskRole, NodeConfig, RaidLevel};
+use drover_spec::{ChosenDisk, DiskId, DiskOrigin, DiskRole, NodeConfig};
 use tokio::sync::Mutex;
 
 use super::choose::renew::{Knowledge, Renewal, renewal};
 use super::choose::{Preparation, is_the_disk, titles};
-use super::mirrors::Mirrors;
 use super::survey::survey;
 use super::{array, group, prepare};
 use crate::host::{Repair, Repairs};
@@ -23,20 +22,19 @@ const BYSTANDERS: &str = "/etc/drover/bystanders.json";
 
 pub struct Upkeep {
     systemd: Systemd,
-    mirrors: Mirrors,
     /// The disks and the config as they were when [`BYSTANDERS`] was written.
     noted: Mutex<(Vec<DiskId>, Vec<ChosenDisk>)>,
 }
 
 impl Upkeep {
     pub fn new(systemd: Systemd) -> Upkeep {
-        Upkeep { systemd, mirrors: Mirrors::default(), noted: Mutex::default() }
+        Upkeep { systemd, noted: Mutex::default() }
     }
 
     pub async fn run(&self, config: &NodeConfig, told: &Reservations, repairs: &mut Repairs) {
         let in_use = || config.disks.iter().filter(|it| !it.retired);
         for record in in_use().filter(|it| it.role.level().is_some()) {
-            repairs.note_error(watch_array(&self.mirrors, config, record).await);
+            repairs.note_error(watch_array(config, record).await);
         }
         if config.disks.iter().any(|it| it.role == DiskRole::PhysicalVolume) {
             let tended = group::tend(config).await.map(|found| repairs.errors.extend(found));
@@ -84,11 +82,7 @@ fn is_mounted(path: &str) -> bool {
 }
 
 /// One that does not start, or has only old files, shows as a mount that is missing.
-async fn watch_array(
-    mirrors: &Mirrors,
-    config: &NodeConfig,
-    record: &ChosenDisk,
-) -> Result<(), HostError> {
+async fn watch_array(config: &NodeConfig, record: &ChosenDisk) -> Result<(), HostError> {
     let uuid = record.role.array().unwrap_or_default();
     let Some(running) = Array::find(uuid).await?.filter(|it| it.state != State::Inactive) else {
         let _alone = device::EXCLUSIVE.lock().await;
@@ -96,11 +90,10 @@ async fn watch_array(
     };
     if running.state != State::Broken && !is_mounted(&record.mount) {
         return Ok(());
-    } else if running.level == Some(RaidLevel::Mirror) {
-        mirrors.watch(record, &running)?;
     }
-    let dropped = array::drop_retired(config, record, &running).await;
-    array::trouble(config, record, &running, &Device::all())
+    let devices = Device::all();
+    let dropped = array::drop_retired(config, record, &running, &devices).await;
+    array::trouble(config, record, &running, &devices)
         .map_or(dropped, |it| Err(HostError::Refused(it)))
 }
 

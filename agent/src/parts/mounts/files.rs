@@ -76,7 +76,7 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
     }
     let has_arrays = points.iter().any(|it| unit::array_of(it).is_some());
     if has_arrays {
-        raid::install_script()?;
+        raid::install_scripts()?;
     }
     for point in points {
         let written = write(CONFIRMED, point)?.into_iter();
@@ -104,7 +104,7 @@ pub fn settle(points: &[MountPoint]) -> Result<Settled, HostError> {
         disk_identity::uninstall()?;
     }
     if !has_arrays {
-        raid::uninstall_script()?;
+        raid::uninstall_scripts()?;
     }
     Ok(settled)
 }

@@ -225,6 +225,15 @@ impl MountManager {
         if required::settle(points)? || settled.removed || !settled.rewritten.is_empty() {
             self.systemd.reload().await?;
         }
+        // A new mirror was mounted before it had this unit.
+        for point in points {
+            if let Some((follower, _)) = unit::follow_mirror(point)
+                && Table::read()?.has(&point.path)
+                && self.systemd.unit(&follower).await?.is_none_or(|it| it.active_state != "active")
+            {
+                self.systemd.run(Action::Start, &follower).await?;
+            }
+        }
         Ok(settled.rewritten)
     }
 

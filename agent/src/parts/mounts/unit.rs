@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use drover_spec::{ChosenDisk, Digest, MountPoint, MountSource};
+use drover_spec::{ChosenDisk, Digest, MountPoint, MountSource, RaidLevel};
 
 use crate::sys::names::MARK;
 use crate::sys::systemd::syntax::{join_words, literal, mount_unit_name, path_unit_name};
@@ -46,9 +46,12 @@ pub fn files(point: &MountPoint, udev: bool, for_boot: bool) -> Vec<(String, Str
         }
         None => (name, text),
     });
-    needs.extend(array.iter().map(|(name, _)| format!("Wants={name}\n")));
+    // A trial wants it too, or the one that is running would stop.
+    let mut beside: Vec<_> = array.into_iter().chain(follow_mirror(point)).collect();
+    needs.extend(beside.iter().map(|(name, _)| format!("Wants={name}\n")));
+    beside.retain(|_| for_boot);
     let mount = (mount_unit_name(&point.path), text(point, &needs, udev));
-    array.into_iter().chain(first).chain([mount]).collect()
+    beside.into_iter().chain(first).chain([mount]).collect()
 }
 
 /// Its UUID.
@@ -64,6 +67,21 @@ fn start_array(point: &MountPoint, uuid: &str) -> (String, String) {
         raid::boot_command(uuid)
     );
     (raid::unit_name(uuid), text)
+}
+
+/// No agent need be running when a disk drops out. It stops after the mount, whose last write may be what fails.
+pub fn follow_mirror(point: &MountPoint) -> Option<(String, String)> {
+    let disk = point.disk.as_ref().filter(|it| it.role.level() == Some(RaidLevel::Mirror))?;
+    let array = disk.role.array()?;
+    let text = format!(
+        "{MARK}\n[Unit]\nDescription=Drover's watch on the mirror for {}\nDefaultDependencies=no\n\
+         StopWhenUnneeded=yes\nConflicts=umount.target\nBefore=umount.target {}\n\n\
+         [Service]\nExecStart={}\nKillMode=mixed\nRestart=on-failure\n",
+        literal(&point.path),
+        mount_unit_name(&point.path),
+        raid::follower_command(array, &disk.uuid)
+    );
+    Some((raid::follower_unit_name(array), text))
 }
 
 /// Hides a mount's unit for the time of a trial. A mount below it would otherwise bring it back.

@@ -60,10 +60,7 @@ impl Chooser<'_> {
             Ok(step) => step.disk().in_use.is_none(),
             Err(_) => {
                 array.origin == DiskOrigin::Blank
-                    && !self
-                        .disks
-                        .iter()
-                        .any(|it| it.array.as_ref().map(|it| &*it.uuid) == array.role.array())
+                    && !self.disks.iter().any(|it| it.is_the_array(array))
             }
         }
     }
@@ -247,8 +244,14 @@ fn fit<'a>(free: &[&'a Disk], level: RaidLevel, least: u64) -> (Vec<&'a Disk>, V
             .or_else(too_small)
             .or_else(|| nameless(disk, Some(level)))
     };
-    let fitting = free.iter().copied().filter(|it| objection(it).is_none());
-    (fitting.collect(), free.iter().filter_map(|it| objection(it)).collect())
+    let (mut fitting, mut objections) = (Vec::new(), Vec::new());
+    for disk in free {
+        match objection(disk) {
+            Some(why) => objections.push(why),
+            None => fitting.push(*disk),
+        }
+    }
+    (fitting, objections)
 }
 
 fn nameless(disk: &Disk, level: Option<RaidLevel>) -> Option<String> {

@@ -5,7 +5,6 @@ use drover_spec::{ChosenDisk, DiskId, DiskOrigin, DiskRole};
 use crate::parts::disks::contents::Contents;
 use crate::parts::disks::disk::Disk;
 use crate::sys::luks;
-use crate::sys::raid::Array;
 
 #[derive(Clone, Copy)]
 pub enum Preparation<'a> {
@@ -22,10 +21,8 @@ impl<'a> Preparation<'a> {
 
 /// Also true for a disk that has lost what was on it, or can no longer be read.
 pub fn is_the_disk(chosen: &ChosenDisk, disk: &Disk) -> bool {
-    let is_the_array =
-        |it: &Array| chosen.role.level().is_some() && chosen.role.array() == Some(&it.uuid);
     carries(disk, chosen)
-        || disk.array.as_ref().is_some_and(is_the_array)
+        || disk.is_the_array(chosen)
         || (matches!(chosen.id, DiskId::Hardware(_)) && chosen.id == disk.device.id)
 }
 
@@ -59,7 +56,7 @@ pub fn preparation<'a>(chosen: &ChosenDisk, disks: &'a [Disk]) -> Result<Prepara
         return Err(format!("the disk {name:?} has no UUID that it could be found by"));
     }
     let is_at_its_place = |disk: &&Disk| match (&chosen.role, &disk.array) {
-        (DiskRole::Array { array, .. }, Some(found)) => found.uuid == *array,
+        (DiskRole::Array { .. }, Some(_)) => disk.is_the_array(chosen),
         _ => disk.device.id == chosen.id && disk.device.hardware.size == chosen.size,
     };
     // An array's members all have its UUID.
