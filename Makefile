@@ -7,7 +7,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build packages test test-harms test-recovery test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages test test-harms test-machines test-recovery test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -22,7 +22,7 @@ lint:
 	tests/install-tools build test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test lab --test lifecycle --test recovery --test vm --locked -- --deny warnings
+	cargo clippy --workspace --test lab --test lifecycle --test machines --test recovery --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
 	shellcheck packaging/deb/*/p* agent/src/sys/*.sh agent/src/parts/control_plane/vip/announce.sh
@@ -37,6 +37,13 @@ test-harms:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked --test lab \
 		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_HARMS=all $(CURDIR)/tests/run-in-lab"' -- --test-threads 1 --nocapture harms::
+
+test-machines:
+	tests/install-tools build machines
+	$(SUDO) tests/lab/lab clouds
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked --test machines \
+		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab"' -- --test-threads 1
 
 # Each needs a blank lab of its own. The agent is the one that ships, since a debug build is too slow for a large snapshot.
 test-recovery:
@@ -73,6 +80,7 @@ bench:
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-rollout
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-disks
 	$(SUDO) env DROVER_LAB=bench $(TARGET)/release/bench-create
+	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-pool
 
 bench-fleet:
 	tests/install-tools build lab

@@ -295,6 +295,7 @@ async fn run_errand(
             return upgrade::run(async move { upgrade::try_out(&credentials, offer).await }).await;
         }
         Task::KeepAgent(_) => return upgrade::run(upgrade::keep()).await,
+        Task::Reboot(boot) if boot != host.boot() => return Ok(v1::ErrandResult::default()),
         _ => return host.errand(&confirmed, task).await,
     }
     let dial = Box::pin(channel::dial(&credentials, Patience::COMMAND));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use drover_proto::credentials::{self, Credentials};
+use drover_proto::durable;
 use drover_proto::text::some_of;
 use drover_proto::v1;
 use serde_json::json;
@@ -36,7 +37,10 @@ pub async fn user(command: User, global: &Global) -> Outcome {
                 })
                 .await?;
             let server = client::credentials(global)?.server;
-            save(&path, server, issued.into_inner(), key)?;
+            match &*role {
+                "autoscaler" => save_as_secret(&path, &server, issued.into_inner(), &key)?,
+                _ => save(&path, server, issued.into_inner(), key)?,
+            }
             global.output.print(&json!({"name": name, "role": role, "file": path.to_string_lossy()}), || {
                 format!("Wrote the credentials of the {role} {name} to {}. Hand the file over privately.", path.display())
             })
@@ -100,4 +104,21 @@ pub async fn ca(command: Ca, global: &Global) -> Outcome {
             })
         }
     }
+}
+
+/// cluster-autoscaler reads its config and each PEM from a file, which a pod gets from a Secret.
+fn save_as_secret(path: &Path, servers: &str, issued: v1::RenewResponse, key: &str) -> Outcome<()> {
+    let file = |name: &str| format!("/etc/drover/{name}");
+    // It dials one address, and checks the certificate against that. Every coordinator's has this name.
+    let port = servers.rsplit_once(':').map_or("7443", |it| it.1);
+    let address = format!("{}:{port}", drover_proto::SERVER_NAME);
+    let config = json!({"address": address, "cacert": file("ca.crt"), "cert": file("tls.crt"), "key": file("tls.key")});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "drover-autoscaler", "namespace": "kube-system"},
+        "stringData": {"cloud-config": config.to_string(), "ca.crt": issued.ca, "tls.crt": issued.certificate, "tls.key": key},
+    });
+    let text = serde_saphyr::to_string(&secret).map_err(std::io::Error::other)?;
+    Ok(durable::write(path, text.as_bytes(), durable::PRIVATE).map(drop)?)
 }

@@ -81,8 +81,11 @@ pub async fn apply(global: &Global, mut proposal: v1::Proposal, options: &ApplyO
     }
     let expect = match options.expect {
         Some(digest) => digest.to_string(),
-        // Only the disks that were just shown may be formatted.
-        None if options.consent.yes && plan.nodes.iter().any(|node| !node.formats.is_empty()) => {
+        // Only the disks and the machines that were just shown may be erased.
+        None if options.consent.yes
+            && (plan.nodes.iter().any(|node| !node.formats.is_empty())
+                || !plan.destroys.is_empty()) =>
+        {
             plan.digest.clone()
         }
         None if options.consent.yes || !plan.has_changes => String::new(),
@@ -125,6 +128,7 @@ pub async fn apply(global: &Global, mut proposal: v1::Proposal, options: &ApplyO
             after: Some(applied.last_event),
             revision: Some(applied.revision),
             rolling_back,
+            pools: plan.supplied_pools,
         },
     )
     .await

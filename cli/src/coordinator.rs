@@ -30,6 +30,7 @@ pub async fn serve(
         boot_listen,
         boot_dir,
         agent_dir,
+        drivers,
         metrics_listen,
     }: Serve,
 ) -> Outcome {
@@ -45,6 +46,7 @@ pub async fn serve(
         etcd,
         node_certificate_life,
         boot: BootOptions { listen: boot_listen, images: boot_dir, agents: agent_dir },
+        drivers,
         metrics_listen,
     })
     .await?;

@@ -32,6 +32,8 @@ pub struct Start {
     pub revision: Option<u64>,
     /// The operator asked for the rollback, so its end is a success.
     pub rolling_back: bool,
+    /// Their machines are waited for too.
+    pub pools: Vec<String>,
 }
 
 /// The nodes have their settings, and the cluster as a whole is still being worked on.
@@ -111,7 +113,9 @@ pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outco
             let superseded = status.revision != *followed;
             // A person's pause is waited out. A fault's needs a person, who is told by the exit.
             let moving = (phase.is_open() && !(phase == RolloutPhase::Paused && status.fault))
-                || is_finishing(status);
+                || is_finishing(status)
+                || (phase == RolloutPhase::Completed
+                    && pools_among(status, &start.pools).any(|it| it.busy));
             stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
             let at_rest = status.quiet || phase == RolloutPhase::Completed;
             let ended = superseded
@@ -130,6 +134,11 @@ pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outco
         RolloutPhase::Completed if !failure.is_empty() => Err(format!(
             "the nodes have revision {revision}, but {failure}. Drover keeps trying; see `drover status`"
         )),
+        RolloutPhase::Completed
+            if let Some(why) = pools_among(&status, &start.pools).find_map(failure_of) =>
+        {
+            Err(format!("the nodes have revision {revision}, but {why}"))
+        }
         RolloutPhase::Completed => Ok(format!("Revision {revision} is complete.")),
         RolloutPhase::RolledBack
             if start.rolling_back || (start.after.is_none() && !status.fault) =>
@@ -148,6 +157,37 @@ pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outco
     }
     let summary = verdict.map_err(Failure::Failed)?;
     global.output.print(&status, || summary)
+}
+
+fn pools_among<'a>(
+    status: &'a v1::Status,
+    names: &'a [String],
+) -> impl Iterator<Item = &'a v1::PoolStatus> {
+    status.pools.iter().filter(|it| names.contains(&it.name))
+}
+
+fn failure_of(pool: &v1::PoolStatus) -> Option<String> {
+    (!pool.failure.is_empty())
+        .then(|| format!("pool {} is not as it should be: {}", pool.name, pool.failure))
+}
+
+/// Follows a pool until no machine of it is being made or destroyed.
+pub async fn pool(global: &Global, client: Client, name: &str, after: u64) -> Outcome {
+    let request = v1::WatchRequest { after: Some(after), ..Default::default() };
+    let watcher = Watcher::open(global, client, request).await?;
+    let last = progress(watcher, "the scaling goes on. See it with `drover machines`", |update| {
+        match update.status.iter().flat_map(|it| &it.pools).find(|it| it.name == name) {
+            Some(pool) if pool.busy => ControlFlow::Continue(()),
+            other => ControlFlow::Break(other.cloned()),
+        }
+    });
+    let pool = last
+        .await?
+        .ok_or_else(|| Failure::Failed(format!("pool {name} has no `machines` any more")))?;
+    failure_of(&pool).map_or(Ok(()), |why| Err(Failure::Failed(why)))?;
+    global
+        .output
+        .print(&pool, || format!("Pool {name} has {}.", count(pool.nodes as usize, "node")))
 }
 
 /// Follows some nodes until they have nothing left to do, or one of them fails.

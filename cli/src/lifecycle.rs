@@ -87,7 +87,7 @@ pub async fn certs(command: Certs, global: &Global) -> Outcome {
     let start = follow::Start {
         after: Some(started.last_event),
         revision: Some(started.revision),
-        rolling_back: false,
+        ..Default::default()
     };
     follow::rollout(global, client, start).await
 }

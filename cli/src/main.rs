@@ -17,6 +17,7 @@ mod helm;
 mod help;
 mod import;
 mod lifecycle;
+mod machines;
 mod node;
 mod operations;
 mod output;
@@ -42,6 +43,12 @@ use self::output::print_done;
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // Only the coordinator calls this, so it is in no help.
+    if let [_, word, driver, action] = &Vec::from_iter(std::env::args_os())[..]
+        && word == "driver"
+    {
+        return drover_drivers::run(&driver.to_string_lossy(), &action.to_string_lossy());
+    }
     let Cli { command, global } =
         Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     drover_proto::channel::install_crypto();
@@ -123,6 +130,8 @@ async fn run(command: Command, global: &Global) -> Outcome {
         Command::History { revision: Some(number) } => show::revision(global, number).await,
         Command::Events { follow, node, tail } => show::events(global, follow, node, tail).await,
         Command::Node(command) => node::run(command, global).await,
+        Command::Machines => machines::list(global).await,
+        Command::Pool(command) => machines::scale(command, global).await,
         Command::Disks { node } => storage::disks(global, node).await,
         Command::Disk(command) => storage::disk(command, global).await,
         Command::Volumes { node } => storage::volumes(global, node).await,

@@ -62,6 +62,20 @@ pub async fn run(command: args::Node, global: &Global) -> Outcome {
                 .await?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
         }
+        args::Node::Destroy { node, consent } => {
+            let question = format!("Destroy {node}, with all that is on its disks?");
+            agree(global, &mut client, Action::Destroy(node.clone()), &consent, &question).await?;
+            operations::run(global, client, Work::Destroy(node)).await
+        }
+        args::Node::Power { node, switch, consent } => {
+            let question = format!("Power {node} {switch}?");
+            let request = v1::PowerRequest { node, switch };
+            if request.switch != "on" {
+                agree(global, &mut client, Action::Power(request.clone()), &consent, &question)
+                    .await?;
+            }
+            operations::run(global, client, Work::Power(request)).await
+        }
         args::Node::Approve { machine: Some(mac), pool: Some(pool), name, disk, .. } => {
             let done = client.approve_node(v1::ApproveRequest { mac, pool, name, disk }).await?;
             print_done(global, done.into_inner())

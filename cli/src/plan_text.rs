@@ -57,6 +57,12 @@ fn totals(plan: &Plan) -> String {
     let mut totals = vec![format!("{} to change", count(plan.nodes.len(), "node"))];
     let entering = plan.entering_maintenance.len();
     totals.extend((entering > 0).then(|| format!("{entering} to drain for maintenance")));
+    for (machines, fate) in [(&plan.makes, "make"), (&plan.destroys, "destroy")] {
+        totals.extend(
+            (!machines.is_empty())
+                .then(|| format!("{} to {fate}", count(machines.len(), "machine"))),
+        );
+    }
     totals.push(format!("{} to format", count(sum(|it| &it.formats), "disk")));
     totals.push(format!("{} to evict", count(sum(|it| &it.evictions), "pod")));
     let awaited = sum(|it| &it.awaited_pods);

@@ -89,6 +89,11 @@ pub fn remark(node: &v1::Node) -> String {
     }
 }
 
+fn pool_line(v1::PoolStatus { name, target, nodes, failure, .. }: &v1::PoolStatus) -> String {
+    let why = if failure.is_empty() { String::new() } else { format!("; {failure}") };
+    format!("{name} has {nodes} of {target} nodes{why}")
+}
+
 pub async fn status(global: &Global) -> Outcome {
     let status = client::connect(global).await?.get_status(v1::Query {}).await?.into_inner();
     global.output.print(&status, || {
@@ -110,6 +115,7 @@ pub async fn status(global: &Global) -> Outcome {
         facts_table(
             rows.into_iter()
                 .chain(status.kubernetes.iter().flat_map(cluster_rows))
+                .chain(status.pools.iter().map(|it| ("Pool", pool_line(it))))
                 .chain(status.operations.iter().map(|it| ("Operation", crate::show::line(it))))
                 .chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))),
         )

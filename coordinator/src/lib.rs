@@ -8,11 +8,12 @@
 //! - `executor` runs the engine, stores its decisions, and then acts. It starts every task of a term.
 //! - `term` is one term of leadership, with the ways to ask its agents.
 //! - `state` is the fleet: what is stored, observed and derived.
-//! - `boot`, `kubernetes`, `trust` and [`store`] are formats, clients and pure rules, and know no fleet.
+//! - `boot`, `drivers`, `kubernetes`, `trust` and [`store`] are formats, clients and pure rules, and know no fleet.
 
 mod api;
 mod boot;
 mod commands;
+mod drivers;
 mod error;
 mod executor;
 mod kubernetes;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use drover_proto::autoscaler::cloud_provider_server::CloudProviderServer;
 use drover_proto::text::error_chain;
 use drover_proto::v1::admin_server::AdminServer;
 use drover_proto::v1::agent_server::AgentServer;
@@ -20,6 +21,7 @@ use tonic::transport::Server;
 use crate::api::access::Guard;
 use crate::api::{self, Api, Leadership, listener, metrics};
 use crate::boot;
+use crate::drivers::Drivers;
 use crate::error::Error;
 use crate::executor::{self, roll};
 use crate::kubernetes::{self, Kubernetes};
@@ -51,6 +53,7 @@ pub struct Options {
     pub etcd: Option<EtcdOptions>,
     pub node_certificate_life: Duration,
     pub boot: boot::BootOptions,
+    pub drivers: Option<PathBuf>,
     pub metrics_listen: Option<String>,
 }
 
@@ -66,6 +69,7 @@ struct Process {
     authority: watch::Sender<Arc<Authority>>,
     leadership: watch::Sender<Leadership>,
     site: Arc<boot::Site>,
+    drivers: Arc<Drivers>,
 }
 
 /// Runs until it is told to stop. No work has to be waited for then: every decision is already stored.
@@ -103,6 +107,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
         )?)
         .0,
         leadership: watch::channel(Leadership::Elsewhere(String::new())).0,
+        drivers: Arc::new(Drivers::new(options.drivers.as_deref(), folder)),
         site: Arc::new(boot::Site::new(&options.boot, folder, joined_at)),
     };
     let local = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string();
@@ -174,6 +179,7 @@ impl Process {
             .add_routes(api::boot::agent_routes(self.site.clone()).into())
             .add_service(LeadershipServer::new(api.clone()))
             .add_service(EnrollmentServer::new(api.clone()))
+            .add_service(CloudProviderServer::new(api.clone()))
             .add_service(AgentServer::new(api.clone()))
             .add_service(AdminServer::new(api).max_decoding_message_size(MAX_SPEC_MESSAGE))
             .serve_with_incoming(listener::accept(socket, self.authority.subscribe()));
@@ -304,6 +310,7 @@ impl Process {
             ),
             enrollment_failures: Mutex::default(),
             site: self.site.clone(),
+            drivers: self.drivers.clone(),
         });
         self.adopt(trust)?;
         self.leadership.send_replace(Leadership::Here(coordinator.clone()));

@@ -2,6 +2,7 @@
 //!
 //! - [`planner`] runs in the coordinator and decides which node changes next.
 //! - [`operation`] runs in the coordinator and decides the next step of all other work.
+//! - [`machines`] runs there too, and decides which machines are made, destroyed or repaired, from the [`estate`].
 //! - [`trial`] runs in the agent and decides whether a change is kept or taken back.
 //! - [`impact`] says what a change would do to one node.
 //! - [`message`] is what the planner and the trial say to each other.
@@ -11,7 +12,9 @@
 //! killed at any point. The tests drive them through faults.
 
 mod backoff;
+pub mod estate;
 pub mod impact;
+pub mod machines;
 pub mod message;
 pub mod operation;
 pub mod planner;

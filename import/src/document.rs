@@ -7,7 +7,7 @@ use serde_saphyr::FlowSeq;
 /// Maps whose keys are the user's own.
 pub const FREE_MAPS: [&str; 5] = ["labels", "args", "config", "sysctl", "env"];
 /// The keys that are not here come between `labels` and `nodes`, by name.
-pub const ORDER: [&str; 22] = [
+pub const ORDER: [&str; 25] = [
     "apiVersion",
     "kind",
     "name",
@@ -21,6 +21,9 @@ pub const ORDER: [&str; 22] = [
     "kubernetes",
     "roles",
     "size",
+    "machines",
+    "driver",
+    "module",
     "requires",
     "defaults",
     "pools",

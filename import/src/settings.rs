@@ -23,6 +23,7 @@ pub enum Section {
     Registries,
     PreInstallScript,
     Programs,
+    Firewall,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +33,7 @@ enum Shape {
     Whole,
 }
 
-const SECTIONS: [(Section, &[&str], Shape); 15] = [
+const SECTIONS: [(Section, &[&str], Shape); 16] = [
     (Section::Labels, &["labels"], Shape::Map),
     (Section::Taints, &["taints"], Shape::List),
     (Section::Args, &["kubelet", "args"], Shape::Map),
@@ -48,6 +49,7 @@ const SECTIONS: [(Section, &[&str], Shape); 15] = [
     (Section::Registries, &["host", "registries"], Shape::List),
     (Section::PreInstallScript, &["host", "preInstallScript"], Shape::Whole),
     (Section::Programs, &["host", "programs"], Shape::Whole),
+    (Section::Firewall, &["host", "firewall"], Shape::Whole),
 ];
 
 /// By section, and by what an entry of that section merges by.

@@ -45,12 +45,20 @@ pub enum Role {
     Operator,
     Planner,
     Viewer,
+    Autoscaler,
     Node,
 }
 
 impl Role {
     pub fn named(name: &str) -> Option<Role> {
-        let all = [Role::Admin, Role::Operator, Role::Planner, Role::Viewer, Role::Node];
+        let all = [
+            Role::Admin,
+            Role::Operator,
+            Role::Planner,
+            Role::Viewer,
+            Role::Autoscaler,
+            Role::Node,
+        ];
         all.into_iter().find(|role| role.as_str() == name)
     }
 
@@ -61,6 +69,7 @@ impl Role {
             Role::Operator => "operator",
             Role::Planner => "planner",
             Role::Viewer => "viewer",
+            Role::Autoscaler => "autoscaler",
             Role::Node => "node",
         }
     }

@@ -25,6 +25,10 @@ pub mod v1 {
     tonic::include_proto!("drover.v1");
 }
 
+pub mod autoscaler {
+    tonic::include_proto!("clusterautoscaler.cloudprovider.v1.externalgrpc");
+}
+
 /// The protos, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

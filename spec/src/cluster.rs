@@ -11,12 +11,15 @@ use serde_json::json;
 use crate::kubernetes::authority::Authority;
 use crate::kubernetes::{ApiService, Kubernetes, Membership, Runs};
 use crate::layer::{Layer, Merged};
+use crate::machines::{Bmc, Machines};
 use crate::matcher::{Index, Matcher};
 use crate::names::KEYRING;
 use crate::patch::{Patches, Patching};
 use crate::provision::{Provision, Requirements};
 use crate::setting::Entry;
-use crate::{Digest, Location, Mac, NodeConfig, NodeIdentity, Placement, RolloutPolicy, Serial};
+use crate::{
+    Digest, Location, Mac, NodeConfig, NodeIdentity, Placement, RepairPolicy, RolloutPolicy, Serial,
+};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -48,6 +51,8 @@ pub struct Pool {
     pub ephemeral: bool,
     /// How many nodes it is expected to have.
     pub size: Option<usize>,
+    pub machines: Option<Machines>,
+    pub repair: Option<RepairPolicy>,
     /// The cluster's policy with this pool's on top.
     pub rollout: RolloutPolicy,
     pub nodes: Vec<ListedNode>,
@@ -68,6 +73,7 @@ pub struct ListedNode {
     pub mac: Option<crate::Mac>,
     pub serial: Option<crate::Serial>,
     pub install_disk: Option<String>,
+    pub power: Option<Box<Bmc>>,
     pub(crate) layer: Layer,
 }
 
@@ -256,7 +262,11 @@ impl Cluster {
             let is_plain = pool.provision.is_none() && pool.requires == Requirements::default();
             let meaning =
                 if is_plain { meaning } else { json!([meaning, pool.provision, pool.requires]) };
-            if pool.patching.is_none() { meaning } else { json!([meaning, pool.patching]) }
+            let meaning =
+                if pool.patching.is_none() { meaning } else { json!([meaning, pool.patching]) };
+            let power: BTreeMap<_, _> = pool.bmcs().collect();
+            let is_plain = pool.machines.is_none() && pool.repair.is_none() && power.is_empty();
+            if is_plain { meaning } else { json!([meaning, pool.machines, pool.repair, power]) }
         });
         let is_about_nodes = self.kubernetes.is_none() && self.api_services.is_empty();
         let whole = (!is_about_nodes).then(|| json!([self.kubernetes, self.api_services]));
@@ -280,6 +290,17 @@ impl Pool {
     /// Whether its nodes run the control plane or etcd.
     pub fn is_control_plane(&self) -> bool {
         self.roles.iter().any(|role| *role != Role::Worker)
+    }
+
+    /// By the node's name.
+    pub fn bmcs(&self) -> impl Iterator<Item = (&str, &Bmc)> {
+        self.nodes.iter().filter_map(|it| it.name.as_deref().zip(it.power.as_deref()))
+    }
+
+    /// The names of those that can be switched on and installed with nobody there.
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        let usable = self.nodes.iter().filter(|it| it.mac.is_some() && it.power.is_some());
+        usable.filter_map(|it| it.name.as_deref())
     }
 
     fn is_etcd_apart(&self) -> bool {
@@ -334,6 +355,20 @@ impl Cluster {
     pub fn install_disk(&self, name: &str) -> Option<&str> {
         let mut listed = self.pools.iter().flat_map(|pool| &pool.nodes);
         listed.find(|it| it.name.as_deref() == Some(name))?.install_disk.as_deref()
+    }
+
+    pub fn bmc(&self, name: &str) -> Option<&Bmc> {
+        let at = self.index.names.get(name)?;
+        self.pools.get(at.pool)?.nodes.get(at.listed?)?.power.as_deref()
+    }
+
+    /// Those that only the coordinator uses, in their newest version.
+    pub fn secrets_of_drivers(&self) -> BTreeSet<&str> {
+        let of_pools =
+            self.pools.iter().filter_map(|it| it.machines.as_ref()?.credentials.as_deref());
+        of_pools
+            .chain(self.pools.iter().flat_map(Pool::bmcs).map(|(_, it)| &*it.credentials))
+            .collect()
     }
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {

@@ -5,8 +5,11 @@ use std::fmt::Display;
 
 use humantime::format_duration;
 
+use crate::machines::{Bmc, Machines};
 use crate::quantity::format_size;
-use crate::{Cluster, Gate, Maintenance, OnFailure, Pool, RolloutPolicy, Window};
+use crate::{
+    Cluster, Digest, Gate, Maintenance, OnFailure, Pool, RepairPolicy, RolloutPolicy, Window,
+};
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
@@ -102,12 +105,16 @@ fn keys(spec: &Cluster) -> Keys {
     for pool in &spec.pools {
         let own = pool_keys(pool).map(|(key, value)| (format!("pools.{}{key}", pool.name), value));
         keys.extend(keys_of(own));
+        let own = [pool.machines.as_ref().map(machine_keys), pool.repair.as_ref().map(repair_keys)];
+        let own = own.into_iter().flatten().flatten();
+        keys.extend(own.map(|(key, value)| (format!("pools.{}.{key}", pool.name), value)));
         for node in &pool.nodes {
             let own = [
                 ("address", list(node.address.filter(|_| node.name.is_some()))),
                 ("mac", list(node.mac)),
                 ("serial", list(&node.serial)),
                 ("installDisk", list(&node.install_disk)),
+                ("power", list(node.power.as_deref().map(bmc))),
             ];
             keys.extend(keys_of(
                 own.map(|(key, value)| (format!("nodes.{}.{key}", node.id()), value)),
@@ -133,6 +140,45 @@ fn pool_keys(pool: &Pool) -> [(&'static str, String); 11] {
         (".requires.memory", size(pool.requires.memory)),
         (".requires.disk", size(pool.requires.disk)),
     ]
+}
+
+fn machine_keys(machines: &Machines) -> Keys {
+    let Machines { recipe, credentials, min, max, join_timeout, old_first, capacity, autoscaler } =
+        machines;
+    let own = [
+        ("driver", recipe.driver.clone()),
+        ("credentials", list(credentials)),
+        ("min", min.to_string()),
+        ("max", list(max)),
+        ("joinTimeout", format_duration(*join_timeout).to_string()),
+        ("replace", list(old_first.then_some("oldFirst"))),
+        ("capacity", list(capacity.iter().map(|(name, amount)| format!("{name}: {amount}")))),
+        ("autoscaler.unneededTime", list(autoscaler.unneeded_time.map(format_duration))),
+        ("autoscaler.unreadyTime", list(autoscaler.unready_time.map(format_duration))),
+        ("autoscaler.utilizationThreshold", list(autoscaler.utilization_threshold)),
+    ];
+    let options = recipe.options.as_object().into_iter().flatten().map(|(key, value)| {
+        (format!("machines.options.{key}"), value.as_str().map_or(value.to_string(), Into::into))
+    });
+    keys_of(own.into_iter().map(|(key, value)| (format!("machines.{key}"), value)).chain(options))
+}
+
+fn repair_keys(repair: &RepairPolicy) -> Keys {
+    let RepairPolicy { after, steps, max_unhealthy, conditions } = repair;
+    keys_of([
+        ("repair.after", format_duration(*after).to_string()),
+        ("repair.steps", list(steps)),
+        ("repair.maxUnhealthy", max_unhealthy.to_string()),
+        ("repair.conditions", list(conditions)),
+    ])
+}
+
+fn bmc(Bmc { address, credentials, ca, skip_verify, legacy_boot }: &Bmc) -> String {
+    let ca = ca.as_ref().map(|it| format!("the CA {}", Digest::of(it.as_bytes()).short()));
+    let login = [address.to_string(), format!("the secret {credentials}")];
+    let switches =
+        [skip_verify.then(|| "unverified".into()), legacy_boot.then(|| "legacy boot".into())];
+    list(login.into_iter().chain(ca).chain(switches.into_iter().flatten()))
 }
 
 fn policy_keys(policy: &RolloutPolicy) -> Keys {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Hooks, ProofStep, ProofSteps, Window};
+use crate::value::{ValueError, invalid, parse_int};
+use crate::{Hooks, MAX_NODES, ProofStep, ProofSteps, Window};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RolloutPolicy {
@@ -73,6 +74,19 @@ pub enum MaxUnavailable {
 }
 
 impl MaxUnavailable {
+    pub(crate) fn parse(text: &str) -> Result<MaxUnavailable, ValueError> {
+        let budget =
+            match text.strip_suffix('%') {
+                Some(percent) => parse_int(percent.trim_end(), 1, 100)
+                    .map(|it| MaxUnavailable::Percent(it as u8)),
+                None => parse_int(text, 1, MAX_NODES as i64)
+                    .map(|it| MaxUnavailable::Count(it as usize)),
+            };
+        budget.map_err(|_| {
+            invalid(text, "a number of nodes", format!("write 1 to {MAX_NODES}, or 1% to 100%"))
+        })
+    }
+
     /// The number of nodes out of `size`: rounded down, but at least 1.
     pub fn of(self, size: usize) -> usize {
         match self {

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::machines::Recipe;
 use crate::quantity::format_bytes;
 use crate::value::without_defaults;
 use crate::{
@@ -25,6 +26,12 @@ impl Cluster {
             }
             let mut settings = resolved(None);
             pool.size.inspect(|size| settings["size"] = json!(size));
+            if let Some(it) = &pool.machines {
+                let Recipe { driver, options } = &it.recipe;
+                let machines =
+                    json!({"driver": driver, "options": options, "min": it.min, "max": it.max});
+                settings["machines"] = without_defaults(machines);
+            }
             pools.insert(pool.name.clone(), settings);
         }
         let mut rendered = Value::from_iter([("nodes", nodes), ("pools", pools)]);

@@ -94,6 +94,8 @@ fn membership(pool: &Pool) -> Value {
         roles,
         ephemeral,
         size,
+        machines,
+        repair,
         nodes,
         provision,
         requires,
@@ -103,6 +105,18 @@ fn membership(pool: &Pool) -> Value {
         patching: _,
         layer: _,
     } = pool;
-    let nodes = nodes.iter().map(|it| (&it.name, it.address, it.mac, &it.serial, &it.install_disk));
-    json!([roles, ephemeral, size, provision, requires, matcher, BTreeSet::from_iter(nodes)])
+    let nodes = nodes
+        .iter()
+        .map(|it| (&it.name, it.address, it.mac, &it.serial, &it.install_disk, &it.power));
+    json!([
+        roles,
+        ephemeral,
+        size,
+        machines,
+        repair,
+        provision,
+        requires,
+        matcher,
+        BTreeSet::from_iter(nodes)
+    ])
 }

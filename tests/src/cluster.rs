@@ -8,11 +8,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use serde_json::{Map, Value, json};
 
 use crate::kube::{self, NAMESPACE, kubectl};
-use crate::lab::{self, lab, repository};
+use crate::lab::{self, MACHINES, lab, repository};
 use crate::network::Proxy;
 use crate::{Coordinator, Ran, eventually, run};
 
-const MACHINES: [&str; 6] = ["cp", "n1", "n2", "n3", "n4", "n5"];
 const BUILT_IN_LABELS: [&str; 4] = [
     "kubernetes.io/",
     "beta.kubernetes.io/",
@@ -81,9 +80,9 @@ impl Cluster {
     pub fn kubeconfig() -> &'static PathBuf {
         static KUBECONFIG: OnceLock<PathBuf> = OnceLock::new();
         KUBECONFIG.get_or_init(|| {
-            let folder = PathBuf::from(lab(&["dir"]).line());
+            let folder = lab::folder();
             let in_lab = std::env::var_os("KUBECONFIG")
-                .is_some_and(|path| PathBuf::from(path).starts_with(&folder));
+                .is_some_and(|path| PathBuf::from(path).starts_with(folder));
             assert!(
                 in_lab,
                 "these tests need the lab; run them with `make test` or tests/run-in-lab"
@@ -177,9 +176,7 @@ fn switch_on() {
 /// Runs before a test rather than after, so that a failed one cannot spoil the next.
 fn reset() {
     switch_on();
-    for machine in ["new1", "new2"].iter().filter(|machine| !lab::boot_id(machine).is_empty()) {
-        lab(&["delete", machine]).ok();
-    }
+    lab::remove_added_machines();
     let resets = MACHINES.map(|machine| lab::spawn(machine, include_str!("reset-machine.sh")));
     kubectl(&["delete", "deployments,statefulsets,daemonsets,jobs,pdb", "--all"]).ok();
     resets.into_iter().for_each(|reset| drop(reset.wait().ok()));

@@ -2,8 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::{Background, Ran, binary, run};
+
+/// Those that a lab starts with.
+pub const MACHINES: [&str; 6] = ["cp", "n1", "n2", "n3", "n4", "n5"];
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -12,6 +16,37 @@ pub fn repository(path: &str) -> PathBuf {
 #[track_caller]
 pub fn lab(arguments: &[&str]) -> Ran {
     run(Command::new(repository("tests/lab/lab")).args(arguments), "")
+}
+
+/// Of the lab's state.
+pub fn folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| lab(&["dir"]).line().into());
+    &FOLDER
+}
+
+/// Those that the lab did not start with, on or off, sorted.
+pub fn added_machines() -> Vec<String> {
+    let entries = std::fs::read_dir(folder().join("machines")).unwrap().flatten();
+    let mut names = Vec::from_iter(entries.map(|it| it.file_name().into_string().unwrap()));
+    names.retain(|it| !MACHINES.contains(&it.as_str()));
+    names.sort();
+    names
+}
+
+pub fn remove_added_machines() {
+    added_machines().iter().for_each(|it| drop(lab(&["scrap", it]).ok()));
+    drop(std::fs::remove_dir_all(folder().join("made")));
+    let others = format!("kubernetes.io/hostname notin ({})", MACHINES.join(","));
+    run(Command::new("kubectl").args(["delete", "nodes", "--selector", &others]), "").ok();
+}
+
+/// Boots a new machine, which cloud-init sets up.
+#[track_caller]
+pub fn launch(machine: &str, octet: &str, user_data: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, user_data).unwrap();
+    let mut lab = Command::new(repository("tests/lab/lab"));
+    run(lab.args(["launch", machine, octet]).env("DROVER_LAB_USER_DATA", file.path()), "").ok();
 }
 
 pub fn add_with_containerd_1_6(machine: &str, octet: &str) {

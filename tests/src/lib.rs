@@ -22,6 +22,7 @@ pub mod fleet;
 pub mod kube;
 pub mod lab;
 pub mod network;
+pub mod pools;
 mod process;
 pub mod repository;
 pub mod vm;

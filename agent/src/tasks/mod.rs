@@ -32,8 +32,9 @@ use crate::parts::kubelet::manager::KubeletManager;
 use crate::parts::{kernel, volumes};
 use crate::sys::error::HostError;
 use crate::sys::kubeadm::as_spec;
+use crate::sys::names::{CONTAINERD, KUBELET};
 use crate::sys::packages::updates;
-use crate::sys::systemd::Systemd;
+use crate::sys::systemd::{Action, Systemd, Unit};
 use crate::sys::tools::Tools;
 use crate::sys::{device, facts, http, kubelet, program, script};
 
@@ -77,6 +78,16 @@ impl Tasks {
             Task::RunHook(order) => self.run_hook(confirmed, &order).await?,
             Task::TryAgent(_) | Task::KeepAgent(_) => {
                 return Err(HostError::Refused("only the connection replaces the agent".into()));
+            }
+            Task::Reboot(_) => systemd.reboot().await?,
+            Task::RestartServices(_) => {
+                for unit in [CONTAINERD, "crio.service", KUBELET] {
+                    // A runtime that is installed and switched off is not the node's.
+                    let is_used = |it: Unit| it.enabled || it.active_state != "inactive";
+                    if systemd.unit(unit).await?.is_some_and(|it| unit == KUBELET || is_used(it)) {
+                        systemd.run(Action::Restart, unit).await?;
+                    }
+                }
             }
             Task::TellTime(_) => result.clock = drover_proto::now().0,
             Task::Describe(_) => {

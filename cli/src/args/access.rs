@@ -32,8 +32,8 @@ pub enum User {
     /// Make credentials for a user, and write them to a file
     Add {
         name: String,
-        /// A viewer reads state, a planner also plans, and an operator also changes the workers of some pools
-        #[arg(long, value_parser = ["viewer", "planner", "operator", "admin"])]
+        /// A viewer reads state, a planner also plans, and an operator also changes the workers of some pools. An autoscaler gets a Secret for cluster-autoscaler
+        #[arg(long, value_parser = ["viewer", "planner", "operator", "admin", "autoscaler"])]
         role: String,
         /// A worker pool of an operator's; may be repeated
         #[arg(long, visible_alias = "pools", value_delimiter = ',')]

@@ -37,6 +37,10 @@ drover explain worker-7
 drover history
 drover history 12
 drover events --follow --node worker-7
+drover machines
+drover pool scale workers 5
+drover node destroy workers-3fa9c1
+drover node power db-1 cycle
 drover ui
 drover ui --listen 127.0.0.1:8080
 drover doctor
@@ -81,6 +85,7 @@ drover certs retire-ca
 drover user add on-call --role viewer
 drover user add ci --role planner --ttl 1y
 drover user add ml-team --role operator --pool gpu
+drover user add autoscaler --role autoscaler
 drover user allow on-call
 drover user list
 drover user renew

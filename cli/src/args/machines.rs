@@ -85,3 +85,17 @@ pub enum Token {
         id: String,
     },
 }
+
+#[derive(Subcommand)]
+pub enum Pool {
+    /// Make or destroy machines until the pool has this many nodes; it stays so until the spec's `size` changes
+    Scale {
+        pool: String,
+        count: u32,
+        #[command(flatten)]
+        consent: Consent,
+        /// Return once it has been asked for
+        #[arg(long)]
+        no_wait: bool,
+    },
+}

@@ -19,7 +19,7 @@ pub use self::access::{Ca, Context, Force, User};
 pub use self::consent::Consent;
 pub use self::import::Import;
 pub use self::lifecycle::{Certs, Etcd, Kubeconfig};
-pub use self::machines::{CloudInit, Secret, Token, TokenLimits};
+pub use self::machines::{CloudInit, Pool, Secret, Token, TokenLimits};
 pub use self::node::Node;
 pub use self::serve::{Serve, StoreOptions};
 pub use self::storage::{Disk, DiskName, Volume};
@@ -120,7 +120,7 @@ pub enum Command {
     /// Steer the rollout and the operations under way
     #[command(subcommand)]
     Rollout(Rollout),
-    /// List the joins, resets, reboots, releases, snapshots and restores under way, and what each waits for
+    /// List the joins, reboots, repairs, snapshots and other work under way, and what each waits for
     Operations {
         /// Also list the last hundred that have ended
         #[arg(long)]
@@ -167,6 +167,11 @@ pub enum Command {
     /// Act on one node
     #[command(subcommand)]
     Node(Node),
+    /// List the machines that Drover has made
+    Machines,
+    /// Act on a pool that has `machines`
+    #[command(subcommand)]
+    Pool(Pool),
     /// List disks, what is on each, and whether it may be formatted
     Disks { node: Option<String> },
     /// Act on one disk

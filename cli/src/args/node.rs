@@ -27,7 +27,7 @@ pub enum Node {
         #[arg(long)]
         no_wait: bool,
     },
-    /// End a node's hold and its drain
+    /// End a node's hold and its drain, and let a node or a server that was given up have another try
     Resume { node: String },
     /// Show the end of a unit's journal on a node
     Logs {
@@ -47,6 +47,20 @@ pub enum Node {
         /// First drain it, take it out of etcd and the cluster, and run `kubeadm reset` on it
         #[arg(long)]
         reset: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Drain a machine that Drover made and destroy it; its pool makes another
+    Destroy {
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Switch a machine through its BMC or its driver; a node that works is drained first
+    Power {
+        node: String,
+        #[arg(value_parser = ["on", "off", "cycle"])]
+        switch: String,
         #[command(flatten)]
         consent: Consent,
     },

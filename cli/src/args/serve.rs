@@ -61,6 +61,9 @@ pub struct Serve {
     /// Holds the agent that new machines install [default: /usr/lib/drover/agent, else the one beside this program]
     #[arg(long, value_name = "DIR", env = "DROVER_AGENT_DIR")]
     pub agent_dir: Option<PathBuf>,
+    /// Holds your own machine drivers, and OpenTofu modules under modules/ [default: /usr/lib/drover/drivers]
+    #[arg(long, value_name = "DIR")]
+    pub drivers: Option<PathBuf>,
     /// Serve Prometheus metrics, /healthz and /readyz here, over plain HTTP and to anyone
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_listen: Option<String>,

@@ -18,7 +18,8 @@ enum Access {
     /// The call carries a token instead, or gives nothing away.
     Anyone,
     Node,
-    /// Any user.
+    Autoscaler,
+    /// Any user but the autoscaler.
     Reader,
     /// Any user but a viewer.
     Planner,
@@ -26,6 +27,8 @@ enum Access {
     Operator,
     Admin,
 }
+
+const AUTOSCALER: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/";
 
 const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Leadership/Locate", Access::Anyone),
@@ -35,6 +38,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Agent/Session", Access::Node),
     ("/drover.v1.Agent/Renew", Access::Node),
     ("/drover.v1.Agent/FetchAgent", Access::Node),
+    (AUTOSCALER, Access::Autoscaler),
+    ("/drover.v1.Admin/ListMachines", Access::Reader),
     ("/drover.v1.Admin/ListNodes", Access::Reader),
     ("/drover.v1.Admin/SelectNodes", Access::Reader),
     ("/drover.v1.Admin/DiffRevision", Access::Reader),
@@ -75,6 +80,7 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Admin/RequestInstall", Access::Admin),
     ("/drover.v1.Admin/ConfirmBackup", Access::Admin),
     ("/drover.v1.Admin/AllowUser", Access::Admin),
+    ("/drover.v1.Admin/ScalePool", Access::Admin),
     ("/drover.v1.Admin/RemoveNode", Access::Admin),
     ("/drover.v1.Admin/StartOperation", Access::Admin),
     ("/drover.v1.Admin/Backup", Access::Admin),
@@ -96,7 +102,7 @@ const ACCESS: &[(&str, Access)] = &[
 ];
 
 fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), Status> {
-    let path = if path.starts_with(AGENT_PATH) { AGENT_PATH } else { path };
+    let path = [AGENT_PATH, AUTOSCALER].into_iter().find(|it| path.starts_with(it)).unwrap_or(path);
     let (_, access) = ACCESS.iter().find(|(known, _)| *known == path).ok_or_else(|| {
         Status::unimplemented(
             "this coordinator does not have that call; give it and the `drover` command the same version",
@@ -110,6 +116,7 @@ fn authorize(path: &str, holder: Option<&Holder>, trust: &Trust) -> Result<(), S
     trust.check(holder).map_err(Status::unauthenticated)?;
     match (access, holder.role) {
         (Access::Node, Role::Node)
+        | (Access::Autoscaler, Role::Autoscaler)
         | (Access::Reader, Role::Viewer | Role::Planner | Role::Operator | Role::Admin)
         | (Access::Planner, Role::Planner | Role::Operator | Role::Admin)
         | (Access::Operator, Role::Operator | Role::Admin)

@@ -311,6 +311,17 @@ impl admin_server::Admin for Api {
         Ok(Response::new(self.leader()?.list_secrets().await))
     }
 
+    async fn list_machines(&self, _: Request<v1::Query>) -> Reply<v1::MachineList> {
+        Ok(Response::new(v1::MachineList {
+            machines: self.leader()?.fleet.read().await.machine_list(),
+        }))
+    }
+
+    async fn scale_pool(&self, request: Request<v1::ScaleRequest>) -> Reply<v1::Scaled> {
+        let (actor, request) = open(request)?;
+        self.change(|it| async move { it.scale_pool(&actor, request).await }).await
+    }
+
     async fn list_disks(&self, request: Request<v1::NodeRequest>) -> Reply<v1::DiskList> {
         Ok(Response::new(self.leader()?.list_disks(&request.get_ref().node).await?))
     }

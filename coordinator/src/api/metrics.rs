@@ -1,4 +1,4 @@
-//! `serve --metrics-listen`: Prometheus' metrics, `/healthz` and `/readyz`.
+//! `serve --metrics-listen`: Prometheus' metrics, `/healthz`, `/readyz` and `/leader`.
 //!
 //! Every figure is read from the fleet at the scrape, so a new leader reports what the old one did. A node
 //! has series of its own only while something is wrong with it.
@@ -46,7 +46,8 @@ pub async fn serve(address: Option<&str>, api: Api) -> Result<Infallible, Error>
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
-        .route("/readyz", get(readiness));
+        .route("/readyz", get(readiness))
+        .route("/leader", get(leadership));
     Ok(listener::serve_http(socket, routes.with_state(api)).await)
 }
 
@@ -70,6 +71,11 @@ async fn readiness(State(api): State<Api>) -> (StatusCode, &'static str) {
         Err(_) if knows_leader => (StatusCode::OK, "standing by\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "no coordinator leads\n"),
     }
+}
+
+/// For a load balancer whose clients cannot be sent on.
+async fn leadership(State(api): State<Api>) -> StatusCode {
+    api.leader().map_or(StatusCode::SERVICE_UNAVAILABLE, |_| StatusCode::OK)
 }
 
 async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, StatusCode> {

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod admin;
 pub mod agent;
+mod autoscaler;
 pub mod boot;
 pub mod listener;
 pub mod metrics;

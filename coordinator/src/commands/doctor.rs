@@ -109,7 +109,11 @@ impl Coordinator {
             .iter()
             .filter(|it| it.1)
         {
-            findings.push(match kubernetes.lacks(roles).await {
+            let mut lacks = kubernetes.lacks(roles).await;
+            if !spec.is_some_and(|it| it.pools.iter().any(|pool| pool.machines.is_some())) {
+                lacks.iter_mut().for_each(|it| it.retain(|it| it != "delete nodes"));
+            }
+            findings.push(match lacks {
                 Err(why) => return unusable(why),
                 Ok(lacks) if lacks.is_empty() => {
                     Finding::ok("Permissions", format!("the coordinator has all of {}", roles.file))

@@ -1,5 +1,6 @@
 //! What operators and enrolling machines ask for. Each command checks, and stores its decision.
 
+pub mod autoscaler;
 pub mod backup;
 pub mod boot_answers;
 pub mod cluster_ca;
@@ -9,6 +10,7 @@ pub mod doctor;
 pub mod enroll;
 pub mod history;
 pub mod install_requests;
+mod machines;
 pub mod node_actions;
 pub mod on_call;
 pub mod operations;

@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use drover_engine::operation::Switch;
 use drover_engine::planner::Management;
 use drover_proto::v1::node_action::Action;
 use drover_proto::v1::{self};
 use drover_spec::{Disruption, NodeConfig, Placement};
 
+use super::machines;
 use super::operations::{nodes_to_reboot, reset};
 use super::plan::aims::Aim;
 use super::plan::rows::{self, Departures};
 use super::plan::{CHECK_PATIENCE, forecast};
 use crate::error::Error;
 use crate::state::Fleet;
+use crate::state::batch::Batch;
 use crate::state::goal::policy_of;
 use crate::state::reach::beyond;
 use crate::state::session::Answer;
@@ -34,7 +37,8 @@ impl Coordinator {
         let action = request.action.ok_or_else(unknown)?;
         let mut answers = HashMap::new();
         match (&action, caller.pools()) {
-            (Action::Release(_) | Action::Reset(_), Some(pools)) => {
+            (Action::Power(_), Some(pools)) => return Err(beyond(pools, "it switches a machine")),
+            (Action::Release(_) | Action::Reset(_) | Action::Destroy(_), Some(pools)) => {
                 return Err(beyond(pools, "it changes a pool's membership"));
             }
             (Action::UpgradeAgents(_), Some(pools)) => {
@@ -44,7 +48,9 @@ impl Coordinator {
             (Action::Release(name), None) => {
                 answers.extend(self.check_release(name).await.map(|it| (name.clone(), it)))
             }
-            (Action::Reset(_), None) => self.await_view(VIEW_PATIENCE).await,
+            (Action::Reset(_) | Action::Destroy(_) | Action::Power(_), None) => {
+                self.await_view(VIEW_PATIENCE).await
+            }
             (Action::Reboot(_) | Action::Drain(_), _) => {}
         }
         let fleet = self.fleet.lock().await;
@@ -55,6 +61,31 @@ impl Coordinator {
             Action::Release(name) => of_release(&fleet, &name, &answers)?,
             Action::Reset(name) => of_reset(&fleet, &name)?,
             Action::UpgradeAgents(asked) => of_agents(&fleet, &asked.names)?,
+            Action::Destroy(name) => {
+                machines::destroy(&fleet, &mut Batch::default(), &name)?;
+                let step = format!(
+                    "destroy {name} with its disks, and delete its Node; its pool then makes up for it"
+                );
+                with_step(&fleet, &name, fleet.nodes().contains_key(&name), step)
+            }
+            Action::Power(request) => {
+                machines::power(&fleet, &request)?;
+                let name = &request.node;
+                let is_live = fleet
+                    .nodes()
+                    .get(name)
+                    .and_then(|it| it.seen().node())
+                    .is_some_and(|it| it.ready);
+                let step = match machines::switch_named(&request.switch)? {
+                    Switch::On => format!("switch {name} on"),
+                    Switch::Cycle => format!("cut the power of {name}, and switch it on again"),
+                    Switch::Off if is_live => format!("cut the power of {name}"),
+                    Switch::Off => format!(
+                        "cut the power of {name}, and mark its Node as out of service, which deletes its pods"
+                    ),
+                };
+                with_step(&fleet, name, is_live && request.switch != "on", step)
+            }
             Action::Drain(name) => {
                 fleet.node_for(caller, &name)?;
                 drained(
@@ -108,6 +139,12 @@ fn drained(fleet: &Fleet, names: &[String], class: Disruption, why: &str) -> Dra
         evictions.push(departures.evicted);
     }
     (plan, evictions)
+}
+
+fn with_step(fleet: &Fleet, name: &str, drains: bool, step: String) -> Draft {
+    let names = Vec::from_iter(drains.then(|| name.into()));
+    let (plan, evictions) = drained(fleet, &names, Disruption::Drain, "its machine goes down");
+    (v1::Plan { steps: vec![step], ..plan }, evictions)
 }
 
 fn of_reboot(fleet: &Fleet, names: &[String]) -> Draft {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use drover_engine::estate::Life;
 use drover_engine::planner::Hold;
 use drover_proto::text::{one_line, timestamp};
 use drover_proto::v1::errand::Task;
@@ -71,6 +72,17 @@ impl Coordinator {
 
     pub async fn resume_node(&self, caller: &Caller, name: &str) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
+        if let Some(made) = fleet
+            .made()
+            .get(name)
+            .filter(|it| it.life == Life::SetAside && caller.pools().is_none())
+        {
+            let mut batch = Batch::default();
+            batch.made.push((name.into(), Some(made.with(Life::Spare))));
+            batch.note(&caller.name, name, "is a spare again");
+            fleet.commit(batch).await?;
+            return Ok(format!("{name} is a spare again, and its pool may install it"));
+        }
         let node = fleet.node_for(caller, name)?;
         let is_listed = fleet
             .specs()
@@ -82,7 +94,9 @@ impl Coordinator {
             is_listed.then_some("the spec lists it for maintenance; take it off that list")
         };
         let mut batch = Batch::default();
-        fleet.edit_record(&mut batch, name, |it| (it.drain, it.state.hold) = (None, None));
+        fleet.edit_record(&mut batch, name, |it| {
+            (it.drain, it.state.hold, it.treated) = (None, None, None)
+        });
         if batch.nodes.is_empty() {
             return match remains {
                 Some(why) => Err(Error::Refused(format!("{name} is not resumed: {why}"))),

@@ -11,6 +11,7 @@ use drover_proto::v1::operation_request::Work as Asked;
 use drover_proto::{now, v1};
 use drover_spec::names::check_object_name;
 
+use super::machines;
 use crate::error::Error;
 use crate::kubernetes::CONTROL_PLANE_LABEL;
 use crate::state::batch::Batch;
@@ -32,7 +33,7 @@ impl Coordinator {
     ) -> Result<v1::OperationStarted, Error> {
         let unknown = || Error::Invalid("the coordinator does not know this operation".into());
         let mut asked = request.work.ok_or_else(unknown)?;
-        if matches!(asked, Asked::Reset(_)) {
+        if matches!(asked, Asked::Reset(_) | Asked::Destroy(_)) {
             self.await_view(VIEW_PATIENCE).await;
         }
         if asked == Asked::Verify(String::new()) {
@@ -50,6 +51,8 @@ impl Coordinator {
             let work = match asked {
                 Asked::Reset(node) => reset(&fleet, &node)?,
                 Asked::Release(node) => release(&fleet, &mut batch, actor, &node)?,
+                Asked::Destroy(name) => machines::destroy(&fleet, &mut batch, &name)?,
+                Asked::Power(request) => machines::power(&fleet, &request)?,
                 Asked::Snapshot(name) => snapshot(&fleet, name)?,
                 Asked::Restore(name) => restore(&fleet, &name)?,
                 Asked::Rebuild(name) => rebuild(&fleet, &name)?,
@@ -133,6 +136,8 @@ impl Coordinator {
                 message +=
                     "; if it is still due, it starts again in an hour or with the next revision";
             }
+            Work::Make(_) => message += "; the machine is destroyed",
+            Work::Destroy(_) => message += "; the machine stays, and may be switched off",
             Work::Reset(_) if operation.is_resting() => {
                 message += "; the node may be half erased, so reset it again before you rely on it";
             }
@@ -201,6 +206,7 @@ fn is_same(work: &Work, asked: &Asked) -> bool {
     match (work, asked) {
         (Work::Reset(it), Asked::Reset(node)) => it.node == *node,
         (Work::Release(it), Asked::Release(node)) => it.node == *node,
+        (Work::Destroy(it), Asked::Destroy(name)) => it.name == *name,
         (Work::Snapshot(it), Asked::Snapshot(name)) => it.name == *name,
         (Work::Restore(it), Asked::Restore(name)) => it.name == *name,
         (Work::UpgradeAgents(it), Asked::UpgradeAgents(asked)) => it.nodes == asked.names,

@@ -64,7 +64,9 @@ impl Coordinator {
         let names_it = |spec: &Cluster| {
             let of_snapshots = spec.kubernetes.as_ref().and_then(|it| it.snapshot_key.as_deref());
             let of_webhook = spec.notify.as_ref().and_then(|it| it.webhook.secret());
-            spec.secrets().contains_key(name) || [of_snapshots, of_webhook].contains(&Some(name))
+            spec.secrets().contains_key(name)
+                || spec.secrets_of_drivers().contains(name)
+                || [of_snapshots, of_webhook].contains(&Some(name))
         };
         let needs = |revision| fleet.specs().get(&revision).is_some_and(|it| names_it(it));
         if !fleet.secrets().contains_key(name) {
@@ -80,6 +82,12 @@ impl Coordinator {
         if is_drovers_own(name) && self.vault.check(fleet.secrets()).is_ok() {
             return Err(Error::Refused(format!(
                 "{name} stays: it may be the only key to a disk or a snapshot"
+            )));
+        }
+        let user = fleet.made().iter().find(|(_, it)| it.credentials.as_deref() == Some(name));
+        if let Some((machine, _)) = user.filter(|_| self.vault.check(fleet.secrets()).is_ok()) {
+            return Err(Error::Refused(format!(
+                "{name} stays: it is needed to destroy the machine {machine}"
             )));
         }
         // Without the key it is lost already, and removing it is the way to start again.

@@ -125,7 +125,21 @@ impl Coordinator {
     pub async fn remove_node(&self, actor: &str, name: &str) -> Result<String, Error> {
         let mut fleet = self.fleet.lock().await;
         let mut batch = Batch::default();
+        if let Some(work) = fleet.operations().open().find(|it| it.work.machine() == Some(name)) {
+            return Err(Error::Refused(format!(
+                "{} is under way; see `drover operations`",
+                work.title()
+            )));
+        }
         fleet.disown_machine(name, &mut batch);
+        if fleet.made().contains_key(name) && !fleet.nodes().contains_key(name) {
+            let message = format!("forgot the machine {name}; it is yours to delete");
+            fleet.forget_secrets_of(name, &mut batch);
+            batch.made.push((name.into(), None));
+            batch.note(actor, "", &message);
+            fleet.commit(batch).await?;
+            return Ok(message);
+        }
         let is_approved = fleet
             .machines()
             .get(name)

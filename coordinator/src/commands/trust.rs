@@ -37,15 +37,18 @@ impl Coordinator {
                 "a user's name is up to 64 letters, digits and . _ - @ +".into(),
             ));
         }
-        let unknown =
-            || Error::Invalid("a user's role is admin, operator, planner or viewer".into());
+        let unknown = || {
+            Error::Invalid("a user's role is admin, operator, planner, viewer or autoscaler".into())
+        };
         let role = Role::named(&request.role).filter(|it| *it != Role::Node).ok_or_else(unknown)?;
         if (role == Role::Operator) == request.pools.is_empty() {
             return Err(Error::Invalid(
                 "an operator needs --pool, and no other role has it".into(),
             ));
         }
-        let ttl = request.ttl_millis.map(Duration::from_millis);
+        // cluster-autoscaler cannot renew its certificate.
+        let usual = (role == Role::Autoscaler).then_some(LONGEST_TTL);
+        let ttl = request.ttl_millis.map(Duration::from_millis).or(usual);
         if ttl.is_some_and(|it| it.is_zero() || it > LONGEST_TTL) {
             return Err(Error::Invalid("--ttl is more than nothing, and at most 5 years".into()));
         }

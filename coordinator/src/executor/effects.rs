@@ -105,6 +105,9 @@ pub async fn perform(
         Effect::ForgetControlPlanes { but } => {
             recovery::forget_control_planes(coordinator, &but).await?;
         }
+        Effect::Machine(name, effect) => {
+            return super::machine_effects::perform(coordinator, key, &name, effect).await;
+        }
         Effect::Cluster(step) => return cluster::perform(coordinator, step).await,
         Effect::WipeDisk { node, disk } => {
             // The request may have waited for long, and someone may have taken the disk since.

@@ -65,7 +65,10 @@ pub async fn run(coordinator: Arc<Coordinator>) {
         let mut batch = Batch::default();
         let pools = fleet.governing_spec().map_or(&[][..], |spec| &spec.pools);
         for (name, node) in fleet.nodes() {
-            if !node.goal().pool.and_then(|pool| pools.get(pool)).is_some_and(|it| it.ephemeral) {
+            let is_ephemeral =
+                node.goal().pool.and_then(|pool| pools.get(pool)).is_some_and(|it| it.ephemeral);
+            // One that Drover made must be destroyed, not forgotten.
+            if !is_ephemeral || fleet.made().contains_key(name) {
                 continue;
             }
             let trail = before.get(&node.record().key).copied().unwrap_or_default();

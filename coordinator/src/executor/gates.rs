@@ -7,10 +7,10 @@ use std::time::Duration;
 use drover_engine::planner::{GateKind, GateResult, GateRun};
 use drover_proto::now;
 use drover_proto::text::one_line;
-use drover_spec::{Gate, WorkloadKind};
+use drover_spec::{Gate, RolloutPolicy, WorkloadKind};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use kube::{Api, Client};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{http, prometheus};
 use crate::kubernetes::probe::Probe;
@@ -60,6 +60,92 @@ pub(crate) async fn run(
             }
         }
         sleep(if run.kind == GateKind::Start { INTERVAL_OF_QUERIES } else { INTERVAL }).await;
+    }
+}
+
+impl Subject {
+    async fn of(coordinator: &Coordinator, name: &str) -> (Subject, RolloutPolicy, bool) {
+        let fleet = coordinator.fleet.read().await;
+        let node = fleet.nodes().get(name);
+        let spec = fleet.governing_spec();
+        let pool = node
+            .and_then(|it| fleet.pool_of(it))
+            .or_else(|| spec?.pool(&fleet.made().get(name)?.pool));
+        let address = node.and_then(|it| it.record().addresses.first().copied());
+        let is_ready = node.and_then(|it| it.seen().node()).is_some_and(|it| it.ready);
+        (
+            Subject { node: name.into(), address },
+            pool.map(|it| it.rollout.clone()).unwrap_or_default(),
+            is_ready,
+        )
+    }
+}
+
+fn is_about_one_node(gate: &Gate) -> bool {
+    match gate {
+        Gate::Http { url } => url.contains("{node}") || url.contains("{address}"),
+        gate => matches!(gate, Gate::ProbePod { .. }),
+    }
+}
+
+async fn first_failure(
+    coordinator: &Coordinator,
+    subject: &Subject,
+    gates: &mut [(Gate, Probe)],
+) -> Option<String> {
+    let client = coordinator.kubernetes.get().map(|it| &it.client);
+    for (gate, probe) in gates {
+        match check(client, subject, gate, probe).await {
+            Ok(()) => {}
+            Err(Miss::Fails(why)) => return Some(one_line(&format!("{gate}: {why}"))),
+            Err(Miss::Unknown) => {
+                return Some(format!("{gate}: the Kubernetes API does not answer"));
+            }
+        }
+    }
+    None
+}
+
+/// Those that are about a new machine itself. `None` once they pass, and else why they have not in time.
+pub async fn of_new_node(coordinator: &Coordinator, name: &str) -> Option<String> {
+    let (subject, policy, _) = Subject::of(coordinator, name).await;
+    let own = policy.gates.into_iter().filter(is_about_one_node);
+    let mut gates: Vec<_> = own.map(|it| (it, Probe::default())).collect();
+    let began = Instant::now();
+    loop {
+        let failure = first_failure(coordinator, &subject, &mut gates).await;
+        if failure.is_none() || began.elapsed() > policy.health_timeout {
+            return failure;
+        }
+        sleep(INTERVAL).await;
+    }
+}
+
+/// Returns `None` once the cluster's gates have passed for a whole soak, since an alert about the last deletion takes
+/// time to fire. Returns a failure as soon as there is another than `known`.
+pub async fn before_deletion(
+    coordinator: &Coordinator,
+    name: &str,
+    known: Option<String>,
+) -> Option<String> {
+    let mut passing_since = None;
+    loop {
+        let (subject, policy, is_ready) = Subject::of(coordinator, name).await;
+        // It counts a dead node's pod as missing for as long as the Node is there.
+        let is_moot = |it: &Gate| {
+            !is_ready && matches!(it, Gate::Workload { kind: WorkloadKind::DaemonSet, .. })
+        };
+        let asked = policy.gates.into_iter().filter(|it| !is_about_one_node(it) && !is_moot(it));
+        let mut gates: Vec<_> = asked.map(|it| (it, Probe::default())).collect();
+        let failure = first_failure(coordinator, &subject, &mut gates).await;
+        passing_since = failure.is_none().then(|| passing_since.unwrap_or_else(Instant::now));
+        if gates.is_empty() || passing_since.is_some_and(|it| it.elapsed() >= policy.soak) {
+            return None;
+        }
+        sleep(INTERVAL_OF_QUERIES).await;
+        if failure.is_some() && failure != known {
+            return failure;
+        }
     }
 }
 

@@ -17,6 +17,8 @@ pub mod gates;
 mod hooks;
 pub mod http;
 pub mod joining;
+mod machine_effects;
+mod machine_watch;
 mod members;
 pub mod notify;
 pub mod objects;
@@ -86,6 +88,7 @@ pub fn start(
     tasks.spawn(api_services::run(coordinator.clone()));
     tasks.spawn(ephemeral::run(coordinator.clone()));
     tasks.spawn(events::run(coordinator.clone()));
+    tasks.spawn(machine_watch::run(coordinator.clone()));
     tasks.spawn(notify::run(coordinator.clone()));
     tasks.spawn(patching::run(coordinator.clone()));
     tasks.spawn(presence::run(coordinator.clone()));
@@ -191,8 +194,15 @@ async fn settle(
         let cluster_step = cluster::due_step(coordinator, fleet);
         let mut batch = operations::start_due(fleet, cluster_step.as_ref());
         if batch.operations.is_empty() {
-            let of_operations = operations::decide(fleet, &decision.waits, cluster_step.as_ref());
+            let (of_machines, wake_at) = fleet.machine_work();
+            let mut of_operations =
+                operations::decide(fleet, &decision.waits, cluster_step.as_ref());
+            of_operations.wake_at = of_operations.wake_at.into_iter().chain(wake_at).min();
             clock.check()?;
+            if let Some(batch) = of_machines {
+                fleet.commit_in_pass(batch).await?;
+                continue;
+            }
             if of_operations.operations.is_empty() {
                 return Ok(Settled { rollout: decision, operations: of_operations, cluster_step });
             }

@@ -103,6 +103,7 @@ pub fn decide(
                 has_bucket: fleet.section().is_some_and(|it| it.control_plane.s3.is_some()),
                 has_schedule: fleet.section().is_some_and(|it| it.snapshots.is_some()),
                 cluster_step,
+                estate: &fleet.estate(),
             },
             &operations,
         )
@@ -130,7 +131,7 @@ pub fn batch_of(fleet: &Fleet, decision: Decision) -> Batch {
     let mut batch = Batch::default();
     for note in decision.notes {
         let Some(operation) = fleet.operations().get(note.operation) else { continue };
-        let node = operation.work.node().unwrap_or_default();
+        let node = operation.work.node().or(operation.work.machine()).unwrap_or_default();
         if note.warning {
             batch.warn(&operation.author, node, &note.text);
         } else {

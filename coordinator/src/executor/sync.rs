@@ -66,7 +66,7 @@ pub async fn uncordon(kubernetes: &Kubernetes, name: &str) -> Result<(), String>
         .await
         .map_err(|error| describe(&error))?;
     for _ in 0..UNCORDON_TRIES {
-        let wanted = Wanted { config: None, publishing: false, cordon: false };
+        let wanted = Wanted::default();
         let Some(body) = node.and_then(|node| ownership::patch(&NodeInfo::of(node), &wanted).body)
         else {
             return Ok(());

@@ -10,6 +10,7 @@ use kube::Api;
 use kube::runtime::watcher::{self, Event};
 
 use super::watch::short_watches;
+use crate::kubernetes::anchors::Anchors;
 use crate::kubernetes::volumes::{NOT_LISTED_YET, Volume};
 use crate::kubernetes::{Kubernetes, describe};
 use crate::term::Coordinator;
@@ -47,14 +48,17 @@ async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
     let api = Api::all(kubernetes.watcher.clone());
     let mut events = watcher::watcher(api, short_watches()).boxed();
     let mut listed: Vec<Volume> = Vec::new();
+    let mut anchors = Anchors::default();
     loop {
         let (source, exists) = match events.next().await {
             Some(Ok(Event::Init)) => continue,
             Some(Ok(Event::InitApply(source))) => {
+                anchors.see(&source, true);
                 listed.extend(Volume::of(source));
                 continue;
             }
             Some(Ok(Event::InitDone)) => {
+                coordinator.fleet.lock().await.see_anchors(std::mem::take(&mut anchors));
                 show(coordinator, Ok(std::mem::take(&mut listed))).await;
                 continue;
             }
@@ -64,6 +68,9 @@ async fn follow(coordinator: &Coordinator, kubernetes: &Kubernetes) -> String {
             Some(Err(error)) => return one_line(&error_chain(&error)),
             None => return "the watch ended".into(),
         };
+        if coordinator.fleet.lock().await.see_anchor(&source, exists) {
+            coordinator.wake.notify_one();
+        }
         if let Some(volume) = Volume::of(source) {
             coordinator.fleet.lock().await.see_volume(volume, exists);
             coordinator.wake.notify_one();

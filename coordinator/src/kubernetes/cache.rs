@@ -18,6 +18,7 @@ use super::pods::Pod;
 pub const CORDON_ANNOTATION: &str = "drover/cordoned";
 /// The shields that Drover has put up, with the values that they had.
 pub const SHIELD_ANNOTATION: &str = "drover/shielded";
+pub const NOT_READY: &str = "NotReady";
 pub const OWNED_ANNOTATION: &str = "drover/owned";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +50,9 @@ pub struct NodeInfo {
     devices: usize,
     /// The handles of the volumes that CSI drivers have attached.
     pub attached: Vec<String>,
+    pub provider_id: String,
+    /// `NotReady` and the types of its other conditions that are true, each with when this coordinator first saw it.
+    pub complaints: Vec<(String, Time)>,
 }
 
 impl NodeInfo {
@@ -73,7 +77,12 @@ impl NodeInfo {
             |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
         let heartbeat = condition("Ready").and_then(|ready| ready.last_heartbeat_time.as_ref());
         let changed = condition("Ready").and_then(|ready| ready.last_transition_time.as_ref());
+        let others = conditions.iter().filter(|it| it.type_ != "Ready" && it.status == "True");
+        let complaints =
+            (!holds("Ready")).then_some(NOT_READY).into_iter().chain(others.map(|it| &*it.type_));
         NodeInfo {
+            provider_id: spec.provider_id.unwrap_or_default(),
+            complaints: complaints.map(|it| (it.into(), now())).collect(),
             resource_version: node.metadata.resource_version.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
@@ -155,6 +164,7 @@ pub struct Cache {
     pub pods: HashMap<String, BTreeMap<String, Arc<Pod>>>,
     pub surroundings: super::surroundings::Surroundings,
     pub volumes: super::volumes::View,
+    pub anchors: super::anchors::Anchors,
 }
 
 impl Default for Cache {
@@ -168,6 +178,7 @@ impl Default for Cache {
             leases: HashMap::new(),
             pods: HashMap::new(),
             surroundings: Default::default(),
+            anchors: Default::default(),
             volumes: Err(super::volumes::NOT_LISTED_YET.into()),
         }
     }
@@ -229,11 +240,15 @@ impl Cache {
 
     /// The answer to a write often overtakes the watch, whose older copy must not undo it.
     /// Returns whether this one was news.
-    pub fn put_node(&mut self, name: &str, node: NodeInfo) -> bool {
+    pub fn put_node(&mut self, name: &str, mut node: NodeInfo) -> bool {
         let version = |node: &NodeInfo| node.resource_version.parse::<u64>().ok();
         let known = self.nodes.get(name).and_then(version);
         let is_news = known.zip(version(&node)).is_none_or(|(known, new)| new > known);
         if is_news {
+            for (what, since) in &mut node.complaints {
+                let mut earlier = self.nodes.get(name).into_iter().flat_map(|it| &it.complaints);
+                *since = earlier.find(|it| it.0 == *what).map_or(*since, |it| it.1);
+            }
             self.nodes.insert(name.to_owned(), node);
         }
         is_news

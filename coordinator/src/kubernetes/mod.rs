@@ -2,6 +2,7 @@
 //!
 //! The executor fills the [`cache`], and acts on those judgements.
 
+pub mod anchors;
 pub mod bootstrap;
 pub mod budgets;
 pub mod cache;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use drover_engine::planner::CLOUD_SHUTDOWN;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 
@@ -10,10 +11,10 @@ const TAINTS: [(&str, &str); 7] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
     ("karpenter.sh/disrupted", "Karpenter"),
     ("karpenter.sh/disruption", "Karpenter"),
-    ("node.cloudprovider.kubernetes.io/shutdown", "its cloud"),
     ("cloud.google.com/impending-node-termination", "its cloud"),
     ("aws-node-termination-handler/spot-itn", "its cloud"),
     ("node.kubernetes.io/out-of-service", "an out-of-service taint"),
+    ("node.cloudprovider.kubernetes.io/shutdown", CLOUD_SHUTDOWN),
 ];
 const KURED: [&str; 2] =
     ["weave.works/kured-reboot-in-progress", "kured.dev/kured-reboot-in-progress"];

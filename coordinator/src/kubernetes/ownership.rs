@@ -27,12 +27,17 @@ struct Owned {
     taints: Claims,
 }
 
+#[derive(Default)]
 pub struct Wanted<'a> {
     /// `None` leaves labels and taints alone.
     pub config: Option<&'a NodeConfig>,
     /// A job is making this change, as against a repair.
     pub publishing: bool,
     pub cordon: bool,
+    /// Autoscalers are to leave it alone, also with no cordon.
+    pub shield: bool,
+    /// For a Node that has none.
+    pub provider_id: Option<&'a str>,
 }
 
 #[derive(Debug, Default)]
@@ -173,7 +178,10 @@ pub fn patch(node: &NodeInfo, wanted: &Wanted<'_>) -> Patch {
     } else if node.has_our_mark && (node.cordoned_by_others || !node.unschedulable) {
         annotations.insert(CORDON_ANNOTATION.into(), Value::Null);
     }
-    annotations.extend(shield(node, wanted.cordon));
+    annotations.extend(shield(node, wanted.cordon || wanted.shield));
+    if let Some(id) = wanted.provider_id.filter(|_| node.provider_id.is_empty()) {
+        spec.insert("providerID".into(), json!(id));
+    }
     if !(labels.is_empty() && annotations.is_empty() && spec.is_empty()) {
         let metadata = json!({"resourceVersion": node.resource_version, "labels": labels, "annotations": annotations});
         patch.body = Some(json!({"metadata": metadata, "spec": spec}));
@@ -237,20 +245,18 @@ mod tests {
     fn a_value_that_was_taken_over_comes_back() {
         let theirs = node(json!({"labels": {"tier": "theirs"}}), json!({}));
         let ours = config("ours", "a:NoSchedule");
-        let body = patch(&theirs, &Wanted { config: Some(&ours), publishing: true, cordon: false })
-            .body
-            .unwrap();
-        let taken = node(body["metadata"].clone(), body["spec"].clone());
-        assert!(
-            patch(&taken, &Wanted { config: Some(&ours), publishing: false, cordon: false })
+        let body =
+            patch(&theirs, &Wanted { config: Some(&ours), publishing: true, ..Wanted::default() })
                 .body
-                .is_none()
-        );
+                .unwrap();
+        let taken = node(body["metadata"].clone(), body["spec"].clone());
+        assert!(patch(&taken, &Wanted { config: Some(&ours), ..Wanted::default() }).body.is_none());
 
         let empty = NodeConfig::default();
-        let body = patch(&taken, &Wanted { config: Some(&empty), publishing: true, cordon: false })
-            .body
-            .unwrap();
+        let body =
+            patch(&taken, &Wanted { config: Some(&empty), publishing: true, ..Wanted::default() })
+                .body
+                .unwrap();
         assert_eq!(body["metadata"]["labels"], json!({"tier": "theirs"}));
         assert_eq!(body["metadata"]["annotations"], json!({OWNED_ANNOTATION: null}));
         assert_eq!(body["spec"], json!({"taints": null}));
@@ -261,7 +267,7 @@ mod tests {
         let ours = config("a", "db:NoExecute");
         let repair = patch(
             &node(json!({}), json!({})),
-            &Wanted { config: Some(&ours), publishing: false, cordon: false },
+            &Wanted { config: Some(&ours), ..Wanted::default() },
         );
         assert!(repair.needs_drain);
         assert_eq!(repair.body.unwrap()["spec"], json!({}));
@@ -270,8 +276,7 @@ mod tests {
     #[test]
     fn someone_elses_cordon_is_neither_claimed_nor_lifted() {
         let theirs = node(json!({}), json!({"unschedulable": true}));
-        let body =
-            |cordon| patch(&theirs, &Wanted { config: None, publishing: false, cordon }).body;
+        let body = |cordon| patch(&theirs, &Wanted { cordon, ..Wanted::default() }).body;
         let claimed = body(true).unwrap();
         assert!(claimed["metadata"]["annotations"][CORDON_ANNOTATION].is_null());
         assert_eq!((&claimed["spec"], body(false)), (&json!({}), None));

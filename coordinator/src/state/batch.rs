@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_engine::estate::Made;
 use drover_engine::operation::Operation;
 use drover_engine::planner::Rollout;
 use drover_proto::text::{one_line, timestamp};
 use drover_proto::{now, v1};
 use drover_spec::{Cluster, Digest, Source};
 
-use super::records::{ClusterRecord, FormerNode, NodeRecord, Revision, SecretRecord, TokenRecord};
+use super::records::{
+    ClusterRecord, FormerNode, NodeRecord, PoolRecord, Revision, SecretRecord, TokenRecord,
+};
 use crate::boot::decide::Machine;
 use crate::trust::pki::Trust;
 
@@ -21,6 +24,8 @@ pub struct Batch {
     pub operations: Vec<(u64, Option<Operation>)>,
     pub former: Vec<(String, Option<FormerNode>)>,
     pub machines: Vec<(String, Option<Machine>)>,
+    pub made: Vec<(String, Option<Made>)>,
+    pub pools: Vec<(String, Option<PoolRecord>)>,
     pub tokens: Vec<(Digest, Option<TokenRecord>)>,
     pub revisions: BTreeMap<u64, Revision>,
     pub spec: Option<(u64, Vec<Source>, Arc<Cluster>)>,

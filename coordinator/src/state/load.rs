@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use super::batch::Batch;
 use super::node::Node;
 use super::persist::{
-    AUTHORITY, CONFIGS, EVENTS, FORMER, LIFECYCLE, MACHINES, META, NODES, OPERATIONS, REVISIONS,
-    ROLLOUT, SECRETS, SPECS, TOKENS, damaged, entry, numbered,
+    AUTHORITY, CONFIGS, EVENTS, FORMER, LIFECYCLE, MACHINES, MADE, META, NODES, OPERATIONS, POOLS,
+    REVISIONS, ROLLOUT, SECRETS, SPECS, TOKENS, damaged, entry, numbered,
 };
 use super::records::{FORMAT, Meta, NodeRecord, Revision, configs_of, refuse_newer};
 use super::{DROVER, Derived, Fleet, Observed, Stored};
@@ -74,6 +74,8 @@ impl Fleet {
             former: all(&*store, FORMER).await?.collect(),
             tokens: tokens.collect(),
             machines: all(&*store, MACHINES).await?.collect(),
+            made: all(&*store, MADE).await?.collect(),
+            pools: all(&*store, POOLS).await?.collect(),
             events: all(&*store, EVENTS).await?.map(|(_, event)| event).collect(),
             secrets: all(&*store, SECRETS).await?.collect(),
             cluster_record: all(&*store, LIFECYCLE)
@@ -215,6 +217,7 @@ impl Fleet {
         let mut batch = Batch::default();
         batch.warn(DROVER, "", "restored from a backup; every node is held until the next apply");
         self.keep_all_hardware(&mut batch);
+        self.keep_all_machines(&mut batch);
         for operation in self.operations.open() {
             let outcome = Outcome::CalledOff("it was under way when the backup was taken".into());
             batch.operations.push((operation.id, Some(operation.ended(outcome, now()))));

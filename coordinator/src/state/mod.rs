@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod disk_history;
 pub mod disk_keys;
 pub mod due;
+pub mod estate;
 pub mod etcd_nodes;
 pub mod facts;
 pub mod goal;
@@ -39,6 +40,8 @@ pub mod session;
 mod sightings;
 pub mod steering;
 mod storage_work;
+pub mod supply;
+pub mod supply_views;
 pub mod views;
 pub mod volumes;
 pub mod world;
@@ -47,6 +50,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use drover_engine::Time;
+use drover_engine::estate::Made;
 use drover_engine::operation::ClusterStep;
 use drover_engine::planner::{self, Labels, Management, Rollout, Wait};
 use drover_proto::{now, v1};
@@ -56,7 +60,9 @@ use self::batch::Batch;
 use self::node::Node;
 use self::node_storage::Standing;
 use self::operations::Operations;
-use self::records::{ClusterRecord, FormerNode, Meta, NodeRecord, Revision, Secrets, TokenRecord};
+use self::records::{
+    ClusterRecord, FormerNode, Meta, NodeRecord, PoolRecord, Revision, Secrets, TokenRecord,
+};
 use self::session::Session;
 use crate::boot::decide::Machine;
 use crate::boot::lobby::Lobby;
@@ -89,6 +95,8 @@ struct Stored {
     former: BTreeMap<String, FormerNode>,
     tokens: HashMap<Digest, TokenRecord>,
     machines: BTreeMap<String, Machine>,
+    made: BTreeMap<String, Made>,
+    pools: BTreeMap<String, PoolRecord>,
     events: VecDeque<v1::Event>,
     secrets: Secrets,
     cluster_record: ClusterRecord,
@@ -113,6 +121,8 @@ struct Observed {
     last_check: Arc<v1::CheckResult>,
     /// Whom the firewalls were last told to admit.
     peers: Option<Arc<v1::Peers>>,
+    /// By pool, the machines that its driver lists and Drover does not know, or why there is no list.
+    strangers: BTreeMap<String, Result<Vec<String>, String>>,
 }
 
 /// What follows from the other two.
@@ -124,6 +134,8 @@ struct Derived {
     pass: Pass,
     /// Why the executor cannot store its decisions.
     trouble: Option<String>,
+    /// Why ill nodes are not being repaired.
+    unrepaired: Vec<String>,
 }
 
 /// What the executor's last pass found.
@@ -164,6 +176,14 @@ impl Fleet {
 
     pub fn machines(&self) -> &BTreeMap<String, Machine> {
         &self.stored.machines
+    }
+
+    pub fn made(&self) -> &BTreeMap<String, Made> {
+        &self.stored.made
+    }
+
+    pub fn pool_record(&self, name: &str) -> Option<&PoolRecord> {
+        self.stored.pools.get(name)
     }
 
     pub fn events(&self) -> &VecDeque<v1::Event> {

@@ -72,6 +72,9 @@ impl Fleet {
                     self.edit_record(batch, name, |it| _ = it.state.call_off_reboot(why, now()));
                 }
             }
+            (work, Some(outcome)) => {
+                self.end_work_on_machine(batch, &operation.author, work, outcome)
+            }
             _ => {}
         }
         batch.operations.push((operation.id, Some(operation)));

@@ -101,8 +101,8 @@ impl Operations {
         let mut drained = HashSet::new();
         let mut paused = HashSet::new();
         for operation in self.open() {
+            drained.extend(operation.work.keeps_drained().map(Into::into));
             match &operation.work {
-                Work::Reset(it) if it.keeps_drained() => drop(drained.insert(it.node.clone())),
                 Work::Reboot(it) if operation.paused => paused.extend(it.nodes.iter().cloned()),
                 Work::Release(it) if operation.paused => drop(paused.insert(it.node.clone())),
                 _ => {}

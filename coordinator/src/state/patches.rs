@@ -35,7 +35,18 @@ impl Fleet {
             || node.sync.conflict.is_some();
         let config = self.config(state.have.config);
         let config = Some(&*config).filter(|_| publishing || !hands_off);
-        Some(ownership::patch(info, &Wanted { config, publishing, cordon: state.cordon }))
+        let provider_id = self.provider_id(name);
+        let shield = self.must_outlast_the_autoscaler(name);
+        Some(ownership::patch(
+            info,
+            &Wanted {
+                config,
+                publishing,
+                cordon: state.cordon,
+                shield,
+                provider_id: provider_id.as_deref(),
+            },
+        ))
     }
 
     /// For the task that writes the Node. If the patch has no body, that task counts as ended.

@@ -22,6 +22,8 @@ pub const LIFECYCLE: &str = "lifecycle";
 pub(super) const NODES: &str = "node/";
 pub(super) const OPERATIONS: &str = "operation/";
 pub(super) const MACHINES: &str = "machine/";
+pub(super) const MADE: &str = "made/";
+pub(super) const POOLS: &str = "pool/";
 pub(super) const FORMER: &str = "former/";
 pub const TOKENS: &str = "token/";
 pub(super) const CONFIGS: &str = "config/";
@@ -142,6 +144,8 @@ impl Fleet {
             .chain(keyed(OPERATIONS, &batch.operations))
             .chain(keyed(FORMER, &batch.former))
             .chain(keyed(MACHINES, &batch.machines))
+            .chain(keyed(MADE, &batch.made))
+            .chain(keyed(POOLS, &batch.pools))
             .chain(keyed(TOKENS, &batch.tokens))
             .chain(keyed(SECRETS, &batch.secrets));
         for (key, change) in changes {
@@ -189,6 +193,10 @@ impl Fleet {
         }
         update(&mut self.stored.secrets, batch.secrets);
         update(&mut self.stored.machines, batch.machines);
+        let made: Vec<_> = batch.made.iter().map(|(name, _)| name.clone()).collect();
+        update(&mut self.stored.made, batch.made);
+        update(&mut self.stored.pools, batch.pools);
+        made.iter().for_each(|name| self.refresh(name));
         update(&mut self.stored.former, batch.former);
         let aim = |rollout: &Rollout| (rollout.revision, rollout.goal(), rollout.is_open());
         let new_aim =

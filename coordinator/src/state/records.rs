@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use drover_engine::Time;
+use drover_engine::estate::Treated;
+use drover_engine::machines::supply::Supply;
 use drover_engine::planner::{Direction, Management, NodeState, Rollout, RolloutState};
 use drover_proto::phase::RolloutPhase;
 use drover_proto::v1::{self, Facts};
@@ -76,6 +78,26 @@ pub struct NodeRecord {
     /// The secrets of the settings that it kept when an apply left its pool out. A rollback may need them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kept_secrets: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub treated: Option<Treated>,
+}
+
+/// Of a pool that has, or had, `machines`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolRecord {
+    pub supply: Supply,
+    /// By the digest of a recipe, as a Node of it has been seen or its driver has said.
+    pub shapes: BTreeMap<String, Shape>,
+}
+
+/// What the autoscaler must know of a machine that does not exist yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub capacity: BTreeMap<String, String>,
+    pub allocatable: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
 }
 
 /// From `drover node drain`. It keeps the node in maintenance until someone resumes it.
@@ -293,6 +315,12 @@ pub struct ClusterRecord {
     /// The numbers of the events that tell of a refused enrollment, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<u64>,
+    /// The last restore from a backup. Machines get other names from then on, since some of the next ones may exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Time>,
+    /// From that restore to the next apply, no machine is made or destroyed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub machines_wait: bool,
 }
 
 /// Of a cluster whose etcd has nodes of its own.

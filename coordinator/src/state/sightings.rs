@@ -14,6 +14,7 @@ use kube::ResourceExt;
 
 use super::Fleet;
 use super::due::restarts_control_plane;
+use crate::kubernetes::anchors::Anchors;
 use crate::kubernetes::cache::{self, NodeInfo};
 use crate::kubernetes::pods::{Harm, Pod};
 use crate::kubernetes::probe::is_probe;
@@ -147,6 +148,19 @@ impl Fleet {
         cache.volumes = view;
         self.refresh_all();
         true
+    }
+
+    pub fn see_anchors(&mut self, anchors: Anchors) {
+        self.observed.cluster.iter_mut().for_each(|it| it.anchors.clone_from(&anchors));
+        self.stored.made.keys().cloned().collect::<Vec<_>>().iter().for_each(|it| self.refresh(it));
+    }
+
+    pub fn see_anchor(&mut self, volume: &core::PersistentVolume, exists: bool) -> bool {
+        let Some(cache) = &mut self.observed.cluster else { return false };
+        let mut names = cache.anchors.see(volume, exists);
+        names.retain(|it| self.made().contains_key(it));
+        names.iter().for_each(|it| self.refresh(it));
+        !names.is_empty()
     }
 
     pub fn see_volume(&mut self, volume: Volume, exists: bool) {

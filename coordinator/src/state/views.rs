@@ -204,6 +204,7 @@ impl Fleet {
                 .take(MAX_OPERATIONS)
                 .map(|it| self.operations.view(it))
                 .collect(),
+            pools: self.pool_statuses(),
             api_is_out: self.outage().is_some(),
             quiet: self.nodes.values().all(is_quiet),
         }
@@ -247,6 +248,7 @@ impl Fleet {
             faults.map(|it| format!("the spec stays in force, and would be refused now: {it}")),
         );
         warnings.extend(self.short_pools());
+        warnings.extend(self.warnings_of_machines());
         let routine = self.operations.open().filter(|it| it.work.is_routine());
         warnings.extend(routine.filter_map(|it| it.reported_failure().map(Into::into)));
         let expiry = certificates::first_expiry(self).filter(|it| certificates::is_near(*it));
@@ -456,7 +458,7 @@ impl Fleet {
         }
         let short = pools.iter().zip(counts).filter_map(|(pool, (enrolled, connected))| {
             let name = &pool.name;
-            let size = pool.size.filter(|size| connected < *size)?;
+            let size = pool.size.filter(|size| connected < *size && pool.machines.is_none())?;
             Some(format!(
                 "pool {name} is short of its size of {size}: {enrolled} enrolled, {connected} connected"
             ))

@@ -5,6 +5,7 @@ pub mod cluster_ca;
 pub mod cluster_work;
 pub mod control_planes;
 pub mod disks;
+pub mod driver_calls;
 pub mod errand;
 pub mod failures;
 pub mod refusals;
@@ -24,7 +25,7 @@ use crate::state::lock::FleetLock;
 use crate::state::{self, Fleet};
 use crate::store::Store;
 use crate::trust::{pki, vault};
-use crate::{boot, kubernetes};
+use crate::{boot, drivers, kubernetes};
 
 /// For a command's effect to show, so that the next command meets it.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(15);
@@ -53,6 +54,7 @@ pub struct Coordinator {
     pub enrollment_failures: Mutex<Failures>,
     pub refusals: Mutex<refusals::Refusals>,
     pub site: Arc<boot::Site>,
+    pub drivers: Arc<drivers::Drivers>,
 }
 
 impl Coordinator {

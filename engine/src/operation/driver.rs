@@ -156,7 +156,11 @@ fn advance(
 fn what_all_must_know<'a>(open: &[Open<'a>]) -> Others<'a> {
     let mut others = Others::default();
     for &(other, _) in open {
+        if let (Work::Join(join), Some(why)) = (&other.work, &other.last_failure) {
+            others.failed_joins.insert(&join.node, why);
+        }
         match &other.work {
+            Work::Destroy(it) => others.destructions.push((other.id, &it.name, it.has_begun())),
             Work::Join(it) if it.is_control_plane && other.failures == 0 => {
                 others.has_control_plane_joining = true
             }

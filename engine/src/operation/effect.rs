@@ -111,6 +111,60 @@ pub enum Effect {
         path: String,
         key: String,
     },
+    /// With the name of the machine.
+    Machine(String, MachineEffect),
+}
+
+/// None waits for an agent, since it may be dead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MachineEffect {
+    /// Answered with [`Answer::Refused`] if the provider has no such machine to give.
+    Create,
+    /// Answered with [`Answer::Refused`] if the node is at fault.
+    Prove,
+    /// Ends when they pass, or with [`Answer::Refused`] when they fail in other words than these.
+    AskGates {
+        failing: Option<String>,
+    },
+    /// Ends once that is confirmed, or with [`Answer::NotDue`] if nothing can switch it.
+    Power {
+        on: bool,
+    },
+    SetOutOfService(bool),
+    /// Answered with [`Answer::NotDue`] unless the volumes that are attached would outlive the machine.
+    AskOfVolumes,
+    /// Unless it spares them, it first waits until no volume is attached.
+    Delete {
+        spares_volumes: bool,
+    },
+    DeleteNode,
+    Restart,
+    /// Naming the boot to leave makes it harmless afterwards.
+    Reboot {
+        boot: String,
+    },
+}
+
+impl fmt::Display for MachineEffect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            MachineEffect::Create => "has the driver make it",
+            MachineEffect::Prove => "runs the proof",
+            MachineEffect::AskGates { failing: None } => "asks the gates",
+            MachineEffect::AskGates { failing: Some(why) } => {
+                return write!(f, "waits for the gate {why}");
+            }
+            MachineEffect::Power { on: true } => "switches it on",
+            MachineEffect::Power { on: false } => "switches it off",
+            MachineEffect::SetOutOfService(true) => "marks its Node as out of service",
+            MachineEffect::SetOutOfService(false) => "puts its Node back in service",
+            MachineEffect::AskOfVolumes => "asks its driver about its volumes",
+            MachineEffect::Delete { .. } => "has the driver destroy it",
+            MachineEffect::DeleteNode => "deletes its Node",
+            MachineEffect::Restart => "restarts its runtime and its kubelet",
+            MachineEffect::Reboot { .. } => "reboots it",
+        })
+    }
 }
 
 /// Something for the cluster as a whole that is done in one go.
@@ -200,9 +254,10 @@ impl Effect {
             | Effect::Admit { seed: node, .. }
             | Effect::Rejoin { node, .. } => Agents::All(slice::from_ref(node)),
             Effect::Stop { nodes } | Effect::Resume { nodes } => Agents::All(nodes),
-            Effect::Cluster(_) | Effect::DeleteVolume { .. } | Effect::ReplaceAgents { .. } => {
-                Agents::All(&[])
-            }
+            Effect::Cluster(_)
+            | Effect::Machine(..)
+            | Effect::DeleteVolume { .. }
+            | Effect::ReplaceAgents { .. } => Agents::All(&[]),
             Effect::ListMembers { except } => Agents::AnyControlPlane { except: except.as_ref() },
             Effect::CheckApi { without: node, .. }
             | Effect::RemoveMembers { of: node, .. }
@@ -233,6 +288,7 @@ impl fmt::Display for Effect {
             Effect::Install { .. } => {
                 f.write_str("runs its pre-install script, and installs what it lacks")
             }
+            Effect::Machine(_, effect) => effect.fmt(f),
             Effect::Found { .. } => f.write_str("runs kubeadm init"),
             Effect::Join { .. } => f.write_str("runs kubeadm join"),
             Effect::ListMembers { .. } => f.write_str("looks at etcd's members"),

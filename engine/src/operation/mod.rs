@@ -6,14 +6,19 @@
 //! Claims, retries, pauses and offline nodes are handled in [`driver`], for all kinds alike.
 
 mod cluster;
+mod destroy;
 mod driver;
 mod effect;
+mod emptying;
 mod join;
+mod make;
+mod power;
 mod procedure;
 mod reboot;
 mod rebuild;
 mod recycle;
 mod release;
+mod repair;
 mod reset;
 mod restore;
 mod snapshot;
@@ -25,14 +30,18 @@ mod wipe;
 mod world;
 
 pub use self::cluster::ClusterWork;
+pub use self::destroy::Destroy;
 pub use self::driver::{Activity, Decision, Note, Open, decide};
-pub use self::effect::{Answer, ClusterStep, Effect, Member};
+pub use self::effect::{Answer, ClusterStep, Effect, MachineEffect, Member};
 pub use self::join::Join;
+pub use self::make::Make;
+pub use self::power::{Power, Switch};
 pub use self::procedure::Outcome;
 pub use self::reboot::Reboot;
 pub use self::rebuild::Rebuild;
 pub use self::recycle::Recycle;
 pub use self::release::Release;
+pub use self::repair::Repair;
 pub use self::reset::Reset;
 pub use self::restore::Restore;
 pub use self::snapshot::{Schedule, Snapshot};

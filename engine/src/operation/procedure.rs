@@ -8,7 +8,7 @@ use super::effect::Effect;
 use super::wait::Reason;
 use super::world::Context;
 use crate::Backoff;
-use crate::planner::Scope;
+use crate::planner::{HookUse, Scope};
 
 /// Each holds a sentence for the operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,10 @@ pub trait Procedure {
 
     fn scope(&self) -> Option<Scope> {
         None
+    }
+
+    fn hook_use(&self) -> HookUse {
+        HookUse::Ended
     }
 
     /// Between two tries of this step a restore may go first. Against all else it keeps its claim.

@@ -215,8 +215,7 @@ impl Procedure for Reset {
     }
 
     fn scope(&self) -> Option<Scope> {
-        let node = self.node.clone();
-        Some(if self.is_control_plane { Scope::ControlPlane(node) } else { Scope::Worker(node) })
+        Some(Scope::of(&self.node, self.is_control_plane))
     }
 
     /// Nothing is erased yet, and it may be failing because etcd needs that restore.

@@ -3,8 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::cluster::ClusterWork;
+use super::destroy::Destroy;
 use super::effect::ClusterStep;
 use super::join::Join;
+use super::make::Make;
+use super::power::Power;
+use super::repair::Repair;
+
 use super::procedure::{Outcome, Procedure, Step};
 use super::reboot::Reboot;
 use super::rebuild::Rebuild;
@@ -78,7 +83,8 @@ impl Operation {
     pub fn can_be_called_off(&self) -> bool {
         // Back at work, that node would be counted as a member of etcd, which it may have left.
         let resets_a_member = matches!(&self.work, Work::Reset(it) if it.is_control_plane);
-        self.work.procedure().can_stop() || (self.is_resting() && !resets_a_member)
+        let is_gone = matches!(&self.work, Work::Destroy(it) if it.has_deleted());
+        self.work.procedure().can_stop() || (self.is_resting() && !resets_a_member && !is_gone)
     }
 
     /// It has left nothing half done, and may be failing for want of a reset.
@@ -91,7 +97,12 @@ impl Operation {
         if !self.is_open() || (self.paused && !self.granted) || self.rests_without_claim() {
             return None;
         }
-        Some(Claim { scope: self.work.procedure().scope()?, holder: self.title().into() })
+        let procedure = self.work.procedure();
+        Some(Claim {
+            scope: procedure.scope()?,
+            holder: self.title().into(),
+            hooks: procedure.hook_use(),
+        })
     }
 
     pub fn title(&self) -> String {
@@ -150,6 +161,10 @@ pub enum Work {
     Rebuild(Rebuild),
     Verify(Verify),
     UpgradeAgents(UpgradeAgents),
+    Make(Make),
+    Destroy(Destroy),
+    Repair(Repair),
+    Power(Power),
 }
 
 impl Work {
@@ -167,6 +182,10 @@ impl Work {
             Work::Rebuild(it) => it,
             Work::Verify(it) => it,
             Work::UpgradeAgents(it) => it,
+            Work::Make(it) => it,
+            Work::Destroy(it) => it,
+            Work::Repair(it) => it,
+            Work::Power(it) => it,
         }
     }
 
@@ -184,6 +203,10 @@ impl Work {
             Work::Rebuild(it) => it.step(context).map(Work::Rebuild),
             Work::Verify(it) => it.step(context).map(Work::Verify),
             Work::UpgradeAgents(it) => it.step(context).map(Work::UpgradeAgents),
+            Work::Make(it) => it.step(context).map(Work::Make),
+            Work::Destroy(it) => it.step(context).map(Work::Destroy),
+            Work::Repair(it) => it.step(context).map(Work::Repair),
+            Work::Power(it) => it.step(context).map(Work::Power),
         }
     }
 
@@ -204,13 +227,38 @@ impl Work {
             Work::Wipe(it) => Some(&it.node),
             Work::Recycle(it) => Some(&it.node),
             Work::Rebuild(it) => Some(&it.node),
-            Work::Restore(_)
+            Work::Repair(it) => Some(&it.node),
+            Work::Power(it) => Some(&it.node),
+            Work::Make(_)
+            | Work::Destroy(_)
+            | Work::Restore(_)
             | Work::Verify(_)
             | Work::UpgradeAgents(_)
             | Work::Snapshot(_)
             | Work::Reboot(_)
             | Work::Cluster(_) => None,
         }
+    }
+
+    /// The one that it makes or destroys. It outlasts that machine's node.
+    pub fn machine(&self) -> Option<&str> {
+        match self {
+            Work::Make(it) => Some(&it.name),
+            Work::Destroy(it) => Some(&it.name),
+            _ => None,
+        }
+    }
+
+    /// The node that the planner keeps drained for it, as in maintenance.
+    pub fn keeps_drained(&self) -> Option<&str> {
+        let is_kept = match self {
+            Work::Reset(it) => it.keeps_drained(),
+            Work::Destroy(it) => it.keeps_drained(),
+            Work::Repair(it) => it.keeps_drained(),
+            Work::Power(it) => it.keeps_drained(),
+            _ => false,
+        };
+        self.node().or(self.machine()).filter(|_| is_kept)
     }
 
     /// It recurs by itself, so no one waits for it or pauses it.

@@ -14,6 +14,8 @@ pub enum Reason {
     NoControlPlane,
     /// Names something that ends with no help.
     For(&'static str),
+    /// Says what must stop being so.
+    While(String),
     /// The planner does this part, and that node waits.
     Node(String, planner::Reason),
     /// It goes on, but has failed so far. Holds why.
@@ -29,8 +31,11 @@ impl Reason {
                 Some(format!("bring it back, or `drover node remove {node}` and keep it off"))
             }
             Reason::NoControlPlane => Some("bring one back".into()),
+            Reason::Node(_, planner::Reason::Drain(_)) => {
+                Some("let the pod move, or `drover operation cancel` this".into())
+            }
             Reason::Node(node, reason) => reason.advice(node),
-            Reason::For(_) | Reason::Failing(_) => None,
+            Reason::For(_) | Reason::While(_) | Reason::Failing(_) => None,
         }
     }
 }
@@ -43,6 +48,7 @@ impl fmt::Display for Reason {
             Reason::Offline(node) => write!(f, "waits for the agent on {node} to connect"),
             Reason::NoControlPlane => f.write_str("waits for a control plane's agent to connect"),
             Reason::For(what) => write!(f, "waits for {what}"),
+            Reason::While(what) => write!(f, "waits, since {what}"),
             Reason::Node(node, reason) => write!(f, "{node}: {reason}"),
             Reason::Failing(why) => f.write_str(why),
         }

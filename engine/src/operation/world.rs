@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::effect::{Answer, ClusterStep};
-use crate::planner::{self, Agent, NodeView, Wait};
+use crate::estate::{Estate, MachineView};
+use crate::planner::{self, Agent, Mode, NodeView, Wait};
 use crate::time::Time;
 
 /// An agent that has been away for less may only be looking for a new coordinator.
@@ -25,6 +26,7 @@ pub struct World<'a> {
     pub has_schedule: bool,
     /// What is due for the cluster as a whole.
     pub cluster_step: Option<&'a ClusterStep>,
+    pub estate: &'a Estate<'a>,
 }
 
 /// A node's part in the cluster.
@@ -111,8 +113,24 @@ impl<'a> Context<'a> {
 
     /// What the planner says that this node waits for.
     pub fn wait_of(&self, name: &str) -> Option<&'a planner::Reason> {
-        let position = self.positions.get(name)?;
-        self.world.waits.iter().find(|(it, _)| it == position).map(|(_, wait)| &wait.reason)
+        self.waits_of(name).next()
+    }
+
+    pub fn waits_of(&self, name: &str) -> impl Iterator<Item = &'a planner::Reason> + use<'a> {
+        let position = self.positions.get(name).copied();
+        self.world
+            .waits
+            .iter()
+            .filter(move |(it, _)| Some(*it) == position)
+            .map(|(_, wait)| &wait.reason)
+    }
+
+    pub fn machine(&self, name: &str) -> Option<&'a MachineView<'a>> {
+        self.world.estate.machines.get(name)
+    }
+
+    pub fn is_parked(&self, name: &str) -> bool {
+        self.node(name).is_some_and(|it| matches!(it.state.mode, Mode::Parked { .. }))
     }
 
     /// When a timeout for this step starts to run. Time that nobody watched does not count.
@@ -149,6 +167,10 @@ pub(super) struct Others<'a> {
     pub has_control_plane_joining: bool,
     /// The nodes whose reset is not paused.
     pub resets: HashSet<&'a str>,
+    /// Each with its operation's id, its machine, and whether it has begun.
+    pub destructions: Vec<(u64, &'a str, bool)>,
+    /// Why, by node.
+    pub failed_joins: HashMap<&'a str, &'a str>,
     /// The oldest one that is running.
     pub first_snapshot: Option<u64>,
 }

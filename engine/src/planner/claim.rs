@@ -130,7 +130,10 @@ impl<'a> Pass<'a> {
 
     fn lack_of_slot(&self, index: usize) -> Option<Arc<str>> {
         let node = self.node(index);
-        if node.maintenance || node.seen.health() == Health::Dormant || self.is_out(index) {
+        // An autoscaler empties several at once, and each would wait for the others' slots.
+        let is_emptied = node.seen.node().is_some_and(|it| it.taken_by.is_some() && it.is_empty);
+        let is_idle = node.seen.health() == Health::Dormant || is_emptied;
+        if node.maintenance || is_idle || self.is_out(index) {
             return None;
         }
         let mut others: Vec<_> =

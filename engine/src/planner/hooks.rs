@@ -8,6 +8,7 @@ use super::observed::{Cordon, HookRun};
 use super::pass::Pass;
 use super::state::{Hooks, Mode};
 use super::wait::Reason;
+use super::world::HookUse;
 use crate::time::Time;
 
 /// Between tries of one that nobody could resume.
@@ -76,6 +77,10 @@ impl Pass<'_> {
             )
     }
 
+    pub(super) fn hook_use(&self, index: usize) -> HookUse {
+        self.claim_on(index).map_or(HookUse::AsInMaintenance, |it| it.hooks)
+    }
+
     fn pass_hook(&mut self, index: usize, hook: Hook) -> Option<Time> {
         let at = self.world.now;
         self.edit(index).hooks = (hook != Hook::AfterReturn).then_some(Hooks::Passed { hook, at });
@@ -115,7 +120,8 @@ impl Pass<'_> {
             Mode::Idle if state.hook_run().is_some_and(|it| it.hook == Hook::AfterReturn) => true,
             // A healthy node is about to lose its cordon, or to start its next job under it.
             Mode::Idle => seen.cordon() != Cordon::Ours || !seen.health().is_available(),
-            Mode::Parking { .. } | Mode::Parked { .. } => self.claim_on(index).is_some(),
+            Mode::Parking { .. } => self.hook_use(index) == HookUse::Ended,
+            Mode::Parked { .. } => self.hook_use(index) != HookUse::AsInMaintenance,
             Mode::Working { .. } => false,
         };
         if !is_due && state.mode == Mode::Idle && !state.cordon {

@@ -4,6 +4,7 @@ use super::observed::{Cordon, Drain, KubeView};
 use super::pass::Pass;
 use super::state::Mode;
 use super::wait::Reason;
+use super::world::HookUse;
 
 impl Pass<'_> {
     pub(super) fn maintain(&mut self, index: usize) {
@@ -21,11 +22,10 @@ impl Pass<'_> {
                 self.note(Some(index), "leaves maintenance".into());
             }
             (Mode::Parking { since }, true) => {
-                // A node that is being removed never returns, and its hooks are ended instead.
                 // One that is dead must still be drained.
                 let has_begun = self.states[index].hooks.is_some();
-                let has_hooks =
-                    self.claim_on(index).is_none() && (has_begun || node.seen.report().is_some());
+                let has_hooks = self.hook_use(index) != HookUse::Ended
+                    && (has_begun || node.seen.report().is_some());
                 let obstacle = match has_hooks {
                     true => self
                         .with_hooks(index, since, |pass, _| pass.still_parking(index))

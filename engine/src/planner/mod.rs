@@ -32,9 +32,9 @@ pub use self::clock::{latest_moment, set_back};
 pub use self::foresight::{Foreseen, foresee};
 pub use self::management::{Goal, Management};
 pub use self::observed::{
-    Agent, Assessment, Baseline, BootTrial, Cordon, Drain, EtcdPod, GateKind, GateResult, GateRun,
-    Health, HookRun, KubeNode, KubeView, Labels, Observed, Pressure, ProofResult, ProofRun,
-    Verdict,
+    Agent, Assessment, Baseline, BootTrial, CLOUD_SHUTDOWN, Cordon, Drain, EtcdPod, GateKind,
+    GateResult, GateRun, Health, HookRun, KubeNode, KubeView, Labels, Observed, Pressure,
+    ProofResult, ProofRun, Verdict,
 };
 use self::pass::Pass;
 pub use self::state::{
@@ -43,7 +43,7 @@ pub use self::state::{
 };
 pub use self::wait::{Reason, Wait};
 pub use self::watch::RECOVERY_FROM_OUTAGE;
-pub use self::world::{Claim, Decision, NodeView, Note, PoolView, Scope, World};
+pub use self::world::{Claim, Decision, HookUse, NodeView, Note, PoolView, Scope, World};
 
 pub fn plan(world: &World<'_>) -> Decision {
     let mut pass = Pass::new(world);

@@ -12,6 +12,9 @@ use crate::time::Time;
 /// Two workloads that crash this close together on one node have something in common.
 const TOGETHER: Duration = Duration::from_secs(60);
 
+/// As a Node's `taken_by`. It only says that the machine is off, or was when it was last Ready.
+pub const CLOUD_SHUTDOWN: &str = "its cloud's shutdown taint";
+
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub agent: Agent,
@@ -380,6 +383,11 @@ impl Observed {
 
     pub fn taken_by(&self) -> Option<&'static str> {
         self.node()?.taken_by
+    }
+
+    /// Someone else has cordoned it, or is about to remove or reboot it.
+    pub fn is_with_others(&self) -> bool {
+        self.cordon() == Cordon::Theirs || self.taken_by().is_some_and(|it| it != CLOUD_SHUTDOWN)
     }
 
     pub(super) fn boot(&self) -> Option<Digest> {

@@ -24,6 +24,10 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn of(node: &str, is_control_plane: bool) -> Scope {
+        if is_control_plane { Scope::ControlPlane(node.into()) } else { Scope::Worker(node.into()) }
+    }
+
     pub(super) fn node(&self) -> Option<&str> {
         match self {
             Scope::Power(name) | Scope::Worker(name) | Scope::ControlPlane(name) => Some(name),
@@ -37,6 +41,17 @@ pub struct Claim {
     pub scope: Scope,
     /// Names the operation.
     pub holder: Arc<str>,
+    pub hooks: HookUse,
+}
+
+/// What becomes of a node's hooks when an operation drains it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookUse {
+    /// None begins, and what has begun is ended with `afterReturn`.
+    Ended,
+    /// All run, and `afterReturn` as soon as it is drained, since it will never return.
+    BeforeDeletion,
+    AsInMaintenance,
 }
 
 pub struct World<'a> {
@@ -46,9 +61,16 @@ pub struct World<'a> {
     pub rollout: &'a Rollout,
     /// In rollout order.
     pub pools: &'a [PoolView<'a>],
+    /// In the order of their names.
     pub nodes: &'a [NodeView<'a>],
     /// What operations hold or wait for.
     pub claims: &'a [Claim],
+}
+
+impl<'a> World<'a> {
+    pub fn node(&self, name: &str) -> Option<&'a NodeView<'a>> {
+        self.nodes.get(self.nodes.binary_search_by_key(&name, |it| it.name).ok()?)
+    }
 }
 
 pub struct PoolView<'a> {

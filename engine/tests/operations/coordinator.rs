@@ -259,6 +259,7 @@ impl Sim {
                 has_bucket: false,
                 has_schedule: true,
                 cluster_step: self.store.due_step.as_ref(),
+                estate: &Default::default(),
             },
             &answered.collect::<Vec<_>>(),
         );

@@ -224,6 +224,7 @@ impl Sim {
             return Some(Err("etcd has no quorum".into()));
         }
         let (nodes, answer) = match effect.clone() {
+            Effect::Machine(..) => panic!("no pool here has `machines`"),
             Effect::ListMembers { .. } => (vec![], members(self)),
             Effect::CheckApi { .. } | Effect::CheckName { .. } => (vec![], Answer::Done),
             Effect::RemoveMembers { of, .. } => {

@@ -16,7 +16,6 @@ use crate::view::View;
 
 pub const NO_LOGIN: &str = "the agent calls the coordinator, so Drover logs in to no node";
 pub const AN_ADD_ON: &str = "it is an add-on; list its manifests under `kubernetes.addons`";
-pub const THE_CLOUDS: &str = "Drover starts once a machine exists";
 pub const NO_PLACE: &str = "a spec has no such setting";
 
 pub fn labels(owner: &View, settings: &mut Settings) {

@@ -8,6 +8,7 @@ mod gkeonprem;
 mod google;
 pub mod kubelet;
 mod load_balancer;
+mod machines;
 mod rke;
 mod rke_control_plane;
 mod rke_nodes;
@@ -24,6 +25,8 @@ use crate::view::View;
 
 pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: &Report) -> Draft {
     let mut draft = Draft::new(name);
+    let upcloud = resources.iter().find(|it| it.of == Type::UpcloudCluster);
+    let upcloud = upcloud.map(|it| View::root(&it.body, it.spelling, report));
     for resource in resources {
         let view = View::root(&resource.body, resource.spelling, report);
         view.ignore("id apiVersion kind timeouts");
@@ -31,8 +34,10 @@ pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: 
             Type::Rke => rke::cluster(&view, open, &mut draft),
             Type::GkeCluster => gkeonprem::cluster(&view, &mut draft),
             Type::GkePool => gkeonprem::pool(&view, &mut draft),
-            Type::UpcloudCluster => upcloud::cluster(&view),
-            Type::UpcloudGroup => upcloud::group(&view, &resource.label, &mut draft),
+            Type::UpcloudCluster => upcloud::cluster(&view, &mut draft),
+            Type::UpcloudGroup => {
+                upcloud::group(&view, upcloud.as_ref(), &resource.label, &mut draft)
+            }
             Type::Mk8s => cpln::cluster(&view, &mut draft),
             Type::BmctlCluster => bmctl::cluster(&view, &mut draft),
             Type::BmctlPool => bmctl::pool(&view, &mut draft),

@@ -5,18 +5,22 @@ use std::collections::BTreeMap;
 use drover_spec::Role;
 use serde_json::json;
 
-use super::common::{self, THE_CLOUDS, put};
+use super::common::{self, put};
 use super::kubelet;
+use super::machines::{Options, firewall};
 use crate::draft::{Draft, Pool};
 use crate::settings::{Section, check_pool};
 use crate::view::View;
 
-pub fn cluster(cluster: &View) {
-    cluster.ignore("name state node_groups");
+pub fn cluster(cluster: &View, draft: &mut Draft) {
+    // Each group takes the last three.
+    cluster.ignore("name state node_groups zone network storage_encryption");
+    let sources = cluster.list("control_plane_ip_filter");
+    firewall(sources.into_iter().map(|it| (it, None)).collect(), draft);
     cluster.leave_the_rest("UpCloud runs the control plane");
 }
 
-pub fn group(group: &View, label: &str, draft: &mut Draft) {
+pub fn group(group: &View, cluster: Option<&View>, label: &str, draft: &mut Draft) {
     group.ignore("cluster");
     let name = match (group.get("name"), group.get("name_prefix")) {
         (Some(name), _) => common::pool_name(&name),
@@ -34,7 +38,8 @@ pub fn group(group: &View, label: &str, draft: &mut Draft) {
         put(&view, &mut pool.more, check_pool, "size", json!(count));
     }
     kubelet_flags(group, &mut pool);
-    machine(group, &mut pool);
+    requirements(group, &mut pool);
+    machines(group, cluster, &mut pool);
     for view in group.list("ssh_keys") {
         let Some(key) = view.raw_text().map(str::trim) else { continue };
         // The spec's own message would quote it, and it may be a private key.
@@ -45,7 +50,6 @@ pub fn group(group: &View, label: &str, draft: &mut Draft) {
             Err(_) => view.skip("it is no public SSH key"),
         }
     }
-    group.leave("anti_affinity utility_network_access storage_encryption", THE_CLOUDS);
     common::add_pool(group, pool, draft);
 }
 
@@ -61,21 +65,39 @@ fn kubelet_flags(group: &View, pool: &mut Pool) {
     flags.iter().for_each(|(flag, values)| kubelet::set(flag, values, &mut pool.settings));
 }
 
-fn machine(group: &View, pool: &mut Pool) {
+fn machines(group: &View, cluster: Option<&View>, pool: &mut Pool) {
+    let Some(plan) = group.get("plan") else { return };
+    if pool.more.get("size").is_none() {
+        return plan.skip("with no `node_count`, Drover makes no machines");
+    }
+    let of_cluster = |key| cluster?.get(key);
+    let mut options = Options::of("upcloud");
+    options.text("plan", Some(plan.clone()));
+    options.text("zone", of_cluster("zone"));
+    options.text("network", of_cluster("network"));
+    options.number("cores", group.get("custom_plan.cores"));
+    options.number("memory", group.get("custom_plan.memory"));
+    for block in ["custom_plan", "cloud_native_plan", "gpu_plan"] {
+        options.number("diskSize", group.get(&format!("{block}.storage_size")));
+    }
+    options.switch("utilityNetwork", group.get("utility_network_access"));
+    let encryption = group.get("storage_encryption").or_else(|| of_cluster("storage_encryption"));
+    encryption.and_then(|it| it.name()).inspect(|it| options.set("encrypt", *it != "none"));
+    let advice =
+        "make a server group with anti-affinity, and name it in `machines.options.placementGroup`";
+    common::only_as(group, "anti_affinity", "false", advice);
+    options.finish(&plan, &["plan", "zone"], json!({}), pool);
+}
+
+fn requirements(group: &View, pool: &mut Pool) {
     let mut require = |view: &View, key: &str, value| {
         put(view, &mut pool.more, check_pool, &format!("requires.{key}"), value)
     };
     if let Some(plan) = group.get("plan")
-        && let Some(name) = plan.text()
+        && let Some((cores, memory)) = plan.value.text().and_then(size_of_plan)
     {
-        match size_of_plan(name) {
-            Some((cores, memory)) => {
-                require(&plan, "cores", json!(cores));
-                require(&plan, "memory", json!(format!("{memory}Gi")));
-                plan.note("its cores and memory became `requires`; Drover orders no machines");
-            }
-            None => plan.skip(THE_CLOUDS),
-        }
+        require(&plan, "cores", json!(cores));
+        require(&plan, "memory", json!(format!("{memory}Gi")));
     }
     for (path, key, unit) in [
         ("custom_plan.cores", "cores", ""),
@@ -92,7 +114,6 @@ fn machine(group: &View, pool: &mut Pool) {
                 key,
                 if unit.is_empty() { json!(size) } else { json!(format!("{size}{unit}")) },
             );
-            view.note(format!("it became `requires.{key}`; Drover orders no machines"));
         }
     }
 }

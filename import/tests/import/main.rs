@@ -6,6 +6,7 @@ mod control_plane;
 mod google;
 mod limits;
 mod live;
+mod machines;
 mod properties;
 mod rke;
 mod state;

@@ -186,7 +186,8 @@ fn several_clusters_are_listed_and_each_can_be_chosen() {
     let forge = only("forge").unwrap();
     assert_eq!(
         forge.spec["pools"][1],
-        json!({"name": "forge-1", "size": 4, "requires": {"cores": 4, "memory": "32Gi"}})
+        json!({"name": "forge-1", "size": 4, "requires": {"cores": 4, "memory": "32Gi"},
+               "machines": {"driver": "opentofu", "credentials": "upcloud", "options": {"module": "upcloud", "plan": "HIMEM-4xCPU-32GB"}}})
     );
     assert_eq!(
         forge.says(&["`plan`", "no public SSH key"]).spec["defaults"],

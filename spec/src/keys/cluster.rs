@@ -1,7 +1,7 @@
 //! The top level, pools and rollouts.
 
-use crate::shape::{DURATION, NUMBER, SIZE, Section, TEXT, TEXTS, section};
-use crate::shape::Shape::{Choice, Either, List, Map, Of, Switch};
+use crate::shape::{DURATION, NUMBER, SECRET, SIZE, Section, TEXT, TEXTS, section};
+use crate::shape::Shape::{Choice, Either, Foreign, List, Map, Of, Switch};
 use super::kubernetes::{API_SERVICE, KUBERNETES};
 use super::settings::{DEFAULTS, HOST_KEY, KUBELET_KEY, LABELS, MOUNTS, TAINTS, VOLUME_GROUPS, VOLUMES};
 
@@ -30,7 +30,36 @@ pub const POOL: Section = section("Pool", &["name"], &[
     ("rollout", Of(&ROLLOUT), "Overrides keys of the cluster's `rollout`."),
     ("patching", Of(&crate::patch::PATCHING), "Runs `drover patch` on a schedule, and switches the distribution's automatic updates off."),
     ("ephemeral", Switch, "Its tokens last long, and a disconnected node whose Node is gone is removed."),
-    ("size", NUMBER, "How many nodes to expect. The status warns when there are fewer."),
+    ("size", NUMBER, "How many nodes it should have. Without `machines`, the status only warns when there are fewer."),
+    ("machines", Of(&MACHINES), "Has a driver make, replace and destroy the pool's machines. It implies `provision`."),
+    ("repair", Either(&Switch, &Of(&crate::repair::REPAIR)), "Restarts, reboots or replaces a node that stays ill."),
+]);
+
+pub const MACHINES: Section = section("Machines", &["driver"], &[
+    ("driver", TEXT, "`opentofu`, `metal`, or a program in the coordinator's `--drivers` folder."),
+    ("options", Foreign, "For the driver. A change replaces every machine. Whoever may read the spec sees them."),
+    ("credentials", SECRET, "For the driver. A change replaces nothing."),
+    ("min", NUMBER, "The fewest nodes that the pool may be scaled to. Default: 0."),
+    ("max", NUMBER, "The most. With it, cluster-autoscaler may scale the pool."),
+    ("joinTimeout", DURATION, "A new machine that is not Ready by then is destroyed. Default: 15m, and 1h for `metal`."),
+    ("replace", Choice(&["newFirst", "oldFirst"]), "Default: `newFirst`, which needs room for one more machine."),
+    ("capacity", Map(&TEXT), "One machine's `cpu`, `memory` and other resources, so that the autoscaler can start from none."),
+    ("autoscaler", Of(&AUTOSCALER), "Overrides cluster-autoscaler's flags for this pool."),
+]);
+
+pub const AUTOSCALER: Section = section("Autoscaler", &[], &[
+    ("unneededTime", DURATION, "For `--scale-down-unneeded-time`."),
+    ("unreadyTime", DURATION, "For `--scale-down-unready-time`."),
+    ("utilizationThreshold", NUMBER, "For `--scale-down-utilization-threshold`."),
+]);
+
+pub const POWER: Section = section("Power", &["credentials"], &[
+    ("redfish", TEXT, "The URL of the server's BMC, or of one system on it."),
+    ("ipmi", TEXT, "In place of that, the BMC's host, with a port if that is not 623."),
+    ("credentials", SECRET, "It holds `user:password`."),
+    ("ca", TEXT, "In PEM, the CA of the Redfish certificate. Default: the system's."),
+    ("skipVerify", Switch, "Sends the password to whoever answers at the Redfish URL."),
+    ("legacyBoot", Switch, "The server boots through a BIOS, not UEFI. IPMI must be told which."),
 ]);
 
 pub const NODE: Section = section("Node", &[], &[
@@ -39,6 +68,7 @@ pub const NODE: Section = section("Node", &[], &[
     ("mac", TEXT, "Gives this name and pool to the machine that boots from the network with it."),
     ("serial", TEXT, "The same, by the machine's serial number."),
     ("installDisk", TEXT, "The serial of the disk that an installer erases. It stands for `{disk}` in the image's config."),
+    ("power", Of(&POWER), "Lets Drover switch the server on and off."),
     LABELS, TAINTS, KUBELET_KEY, MOUNTS, VOLUMES, VOLUME_GROUPS, HOST_KEY,
 ]);
 

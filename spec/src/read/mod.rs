@@ -4,6 +4,7 @@ mod args;
 mod fields;
 mod gates;
 mod kubernetes;
+mod machines;
 mod mounts;
 mod pools;
 mod provision;

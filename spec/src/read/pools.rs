@@ -97,10 +97,12 @@ impl Reader<'_> {
             }
             nodes.extend(self.listed_node(entry, claims));
         }
-        let pool = Pool {
+        let mut pool = Pool {
             name: name.unwrap_or_default(),
             ephemeral: self.ephemeral(&record, roles.iter()).unwrap_or_default(),
             size: self.pool_size(&record),
+            machines: None,
+            repair: record.get("repair").and_then(|node| self.repair(node)),
             roles: if roles.is_empty() { vec![Role::Worker] } else { roles.into_iter().collect() },
             rollout: self.rollout(record.get("rollout"), rollout),
             nodes,
@@ -113,6 +115,10 @@ impl Reader<'_> {
                 .and_then(|it| self.requirements(it))
                 .unwrap_or_default(),
         };
+        pool.machines = record.get("machines").and_then(|node| self.machines(node, &pool));
+        if pool.machines.is_some() {
+            pool.provision.get_or_insert_default();
+        }
         let budget = record.get("rollout").and_then(|rollout| rollout.get("maxUnavailable"));
         if let Some(budget) =
             budget.filter(|budget| pool.is_control_plane() && budget.as_str() != Some("1"))
@@ -127,7 +133,7 @@ impl Reader<'_> {
     }
 
     fn listed_node(&mut self, node: &Node, claims: &mut Claims) -> Option<ListedNode> {
-        let (mut mac, mut serial, mut install_disk) = (None, None, None);
+        let (mut mac, mut serial, mut install_disk, mut power) = (None, None, None, None);
         let (name, address, layer) = if node.as_map().is_some() {
             let record = self.record(node, "a node", &keys::NODE)?;
             if ["name", "address"]
@@ -138,6 +144,7 @@ impl Reader<'_> {
             }
             mac = self.hardware(&record, "mac", &mut claims.hardware);
             serial = self.serial(&record, &mut claims.hardware);
+            power = self.bmc(&record).map(Box::new);
             install_disk = record
                 .get("installDisk")
                 .and_then(|it| self.checked(it, "`installDisk`", crate::check_install_disk));
@@ -164,7 +171,7 @@ impl Reader<'_> {
             }
             Some(address)
         });
-        Some(ListedNode { name, address, host_name, mac, serial, install_disk, layer })
+        Some(ListedNode { name, address, host_name, mac, serial, install_disk, power, layer })
     }
 
     fn claim(&mut self, claimed: &mut HashMap<String, Span>, what: &str, name: &str, span: Span) {

@@ -27,7 +27,7 @@ impl Reader<'_> {
             "maxUnavailable",
             &mut policy.max_unavailable,
             default.max_unavailable,
-            parse_budget,
+            MaxUnavailable::parse,
         );
         self.set(
             &record,
@@ -130,17 +130,6 @@ impl Reader<'_> {
 
 fn parse_count(text: &str, min: i64) -> Result<usize, ValueError> {
     parse_int(text, min, MAX_NODES as i64).map(|count| count as usize)
-}
-
-fn parse_budget(text: &str) -> Result<MaxUnavailable, ValueError> {
-    let budget = match text.strip_suffix('%') {
-        Some(percent) => parse_int(percent.trim_end(), 1, 100)
-            .map(|percent| MaxUnavailable::Percent(percent as u8)),
-        None => parse_count(text, 1).map(MaxUnavailable::Count),
-    };
-    budget.map_err(|_| {
-        invalid(text, "a number of nodes", format!("write 1 to {MAX_NODES}, or 1% to 100%"))
-    })
 }
 
 fn parse_on_failure(text: &str) -> Result<OnFailure, ValueError> {

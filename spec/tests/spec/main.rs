@@ -10,6 +10,7 @@ mod host;
 mod kubelet;
 mod kubernetes;
 mod limits;
+mod machines;
 mod placement;
 mod properties;
 mod resolve;

@@ -56,6 +56,13 @@ machine_create() (
   sed -i "s/@OCTET@/$octet/; s/@NAME@/$name/" "$etc"/{hosts,hostname} "$etc"/cni/net.d/*
   random_uuid | tr -d - >"$etc/machine-id"
   if [[ ${DROVER_LAB_CONTAINERD:-2} == 1.6 ]]; then mkdir "$folder/runtime"; else ln -s ../../containerd "$folder/runtime"; fi
+  if [[ -n ${DROVER_LAB_USER_DATA:-} ]]; then
+    install -D -m 600 "$DROVER_LAB_USER_DATA" "$folder/var/lib/cloud/seed/nocloud/user-data"
+    echo "instance-id: $name" >"$folder/var/lib/cloud/seed/nocloud/meta-data"
+    # This hides the shared root's file.
+    mkdir -p "$etc/cloud"
+    mknod "$etc/cloud/cloud-init.disabled" c 0 0
+  fi
   echo "$octet" >"$folder/octet"
 )
 
@@ -75,6 +82,27 @@ machine_add() {
   machine_load_image "$name" pause
   # Here, since Drover may be the one that joins it. A blank lab's machines get theirs with `stock`.
   [[ -e $state/releases ]] || machine_import "$name" "$state/kube-proxy.tar"
+}
+
+# machine_once NAME COMMAND...: a caller that was killed may have left the last one running.
+machine_once() {
+  check_name "$1"
+  flock --close "$state/$1.lock" "$self" "${@:2}"
+}
+
+machine_launch() { [[ -e $state/machines/$1/launched ]] || machine_once "$1" _launch "$1" "$2"; }
+
+machine_launch_alone() {
+  [[ ! -e $state/machines/$1/launched ]] || return 0
+  machine_scrap_alone "$1"
+  machine_add "$1" "$2"
+  touch "$state/machines/$1/launched"
+}
+
+machine_scrap() { machine_once "$1" _scrap "$1"; }
+
+machine_scrap_alone() {
+  if [[ -e $state/machines/$1/octet ]]; then machine_remove "$1"; else rm -rf --one-file-system "$state/machines/$1"; fi
 }
 
 machine_load_image() { machine_import "$1" "$state/images/$2.tar"; }

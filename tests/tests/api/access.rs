@@ -13,8 +13,9 @@ use crate::{connect, coordinator, enroll, hello};
 fn allowed(service: &str, method: &str) -> &'static [&'static str] {
     match (service, method) {
         ("Leadership", "Locate") | ("Enrollment", "Enroll") => {
-            &["nobody", "node", "viewer", "planner", "operator", "admin"]
+            &["nobody", "node", "viewer", "planner", "operator", "admin", "autoscaler"]
         }
+        ("CloudProvider", _) => &["autoscaler"],
         (
             "Admin",
             "ListTokens" | "RevokeToken" | "MakeUserData" | "ApproveNode" | "ReinstallNode"
@@ -26,7 +27,7 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             "ListNodes" | "GetStatus" | "Explain" | "ListRevisions" | "Watch" | "GetCa"
             | "RenewUser" | "ListDisks" | "ListVolumes" | "ListSecrets" | "ListSnapshots"
             | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify"
-            | "ListOperations",
+            | "ListOperations" | "ListMachines",
         ) => &["viewer", "planner", "operator", "admin"],
         ("Admin", "MakePlan") => &["planner", "operator", "admin"],
         (
@@ -40,7 +41,7 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             | "RotateClusterCa" | "RetireClusterCa" | "RenewCertificates" | "RemoveNode" | "Backup"
             | "AddUser" | "RevokeUser" | "ListUsers" | "RotateCa" | "RetireCa" | "ReplaceDisk"
             | "WipeDisk" | "AddRecoveryKey" | "RecycleVolume" | "SetSecret" | "RemoveSecret"
-            | "RenameCluster",
+            | "RenameCluster" | "ScalePool",
         ) => &["admin"],
         _ => panic!("decide who may call {service}/{method}"),
     }
@@ -68,6 +69,11 @@ fn every_call_is_open_to_exactly_its_roles() {
     coordinator.drover(&["user", "add", "ci", "--role", "planner"]).ok();
     coordinator.drover(&["user", "add", "team", "--role", "operator", "--pool", "all"]).ok();
     let admin = coordinator.credentials("data/admin.yaml");
+    coordinator.drover(&["user", "add", "scaler", "--role", "autoscaler"]).ok();
+    let secret = std::fs::read_to_string(coordinator.folder.path().join("scaler.yaml")).unwrap();
+    let secret: serde_json::Value = serde_saphyr::from_str(&secret).unwrap();
+    let [certificate, key] =
+        ["tls.crt", "tls.key"].map(|it| secret["stringData"][it].as_str().unwrap().into());
     let node = connect(&enroll(&coordinator, "w1"));
     let nobody = RUNTIME
         .block_on(dial_pinned(&admin.server, digests_of(&admin.ca).unwrap()[0], Patience::COMMAND))
@@ -79,22 +85,25 @@ fn every_call_is_open_to_exactly_its_roles() {
         ("planner", connect(&coordinator.credentials("ci.yaml"))),
         ("operator", connect(&coordinator.credentials("team.yaml"))),
         ("admin", connect(&admin)),
+        ("autoscaler", connect(&Credentials { certificate, key, ..admin })),
     ];
 
     let files = prost_types::FileDescriptorSet::decode(drover_proto::DESCRIPTORS).unwrap().file;
-    let services = files.iter().flat_map(|file| &file.service);
+    let services = files.iter().flat_map(|file| file.service.iter().map(|it| (file.package(), it)));
     let methods: Vec<_> = services
-        .flat_map(|service| service.method.iter().map(|method| (service.name(), method.name())))
+        .flat_map(|(package, service)| {
+            service.method.iter().map(move |method| (package, service.name(), method.name()))
+        })
         .collect();
-    assert!(methods.len() > 20);
+    assert!(methods.len() > 20 && methods.iter().any(|it| it.1 == "CloudProvider"));
     for (role, channel) in &callers {
-        for (service, method) in &methods {
-            let refusal = call(channel, &format!("/drover.v1.{service}/{method}")).err();
-            assert_ne!(
-                refusal.as_ref().map(tonic::Status::code),
-                Some(Code::Unimplemented),
-                "{service}/{method}"
-            );
+        for (package, service, method) in &methods {
+            let refusal = call(channel, &format!("/{package}.{service}/{method}")).err();
+            let is_unknown = |it: &tonic::Status| {
+                it.code() == Code::Unimplemented
+                    && (*service != "CloudProvider" || it.message().contains("that call"))
+            };
+            assert!(!refusal.as_ref().is_some_and(is_unknown), "{service}/{method}");
             let turned_away = refusal.is_some_and(|it| {
                 it.code() == Code::Unauthenticated
                     || it.message().contains("may not make this call")

@@ -29,6 +29,7 @@ mod order;
 mod ownership;
 mod packages;
 mod patching;
+mod pools;
 mod proof;
 mod recovery;
 mod recycling;

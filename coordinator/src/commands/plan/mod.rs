@@ -5,6 +5,7 @@ pub mod aims;
 mod file_diffs;
 pub mod forecast;
 pub mod intent;
+pub mod machines;
 mod order;
 mod outdated;
 mod patch;
@@ -138,13 +139,19 @@ impl Coordinator {
             }
         };
         tokio::join!(checks, view);
+        let checked = match &intent {
+            Intent::Spec { cluster, .. } if intent.brings_a_spec() => {
+                self.check_machines(cluster, caller.role != Role::Planner).await
+            }
+            _ => Default::default(),
+        };
         let no_proof = self.obstacle_to_proof(&answers).await;
         let mut fleet = self.fleet.lock().await;
         if fleet.rollout().revision != base {
             return Err(stale(base, fleet.rollout().revision));
         }
         scope::authorize(&fleet, caller, &intent)?;
-        let mut survey = survey::take(&mut fleet, &intent, &answers, proposal.retry);
+        let mut survey = survey::take(&mut fleet, &intent, &answers, checked, proposal.retry);
         if let Intent::Spec { cluster, copy_of, .. } = &intent {
             if survey.plan.has_changes
                 && copy_of.is_none()
@@ -335,6 +342,11 @@ fn check_acceptable(plan: &v1::Plan, request: &v1::ApplyRequest) -> Result<(), E
             "there is now a disk to format that the plan did not name; plan again".into(),
         ));
     }
+    if request.expect.is_empty() && !plan.destroys.is_empty() {
+        return Err(Error::Refused(
+            "there is now a machine to destroy that the plan did not name; plan again".into(),
+        ));
+    }
     let of_nodes = plan.nodes.iter().flat_map(|node| {
         node.problems
             .iter()
@@ -408,7 +420,11 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
         let name = crate::term::snapshots::named(&format!("before-{version}"));
         fleet.start_operation(&mut batch, &author, Work::Snapshot(Snapshot::before_upgrade(&name)));
     }
+    let spec = cluster.clone();
     fleet.add_revision(sources, cluster, meaning, author, &mut batch);
+    if patching.is_none() {
+        machines::store(fleet, &spec, &survey.machines, &survey.plan, &mut batch);
+    }
     if let Some(rollout) = &mut batch.rollout {
         rollout.ignores_windows = ignores_windows;
         rollout.confined_to = caller.pools().cloned();

@@ -19,7 +19,8 @@ pub fn describe_fleet(fleet: &Fleet, spec: &Cluster, aims: &[Aim], plan: &mut v1
         let absent = pool.nodes.iter().enumerate().filter(|(listed, _)| {
             !found.contains(&Placement { pool: index, listed: Some(*listed) })
         });
-        plan.never_enrolled.extend(absent.map(|(_, node)| node.id()));
+        let takes_servers = pool.machines.as_ref().is_some_and(|it| it.recipe.takes_servers());
+        plan.never_enrolled.extend(absent.filter(|_| !takes_servers).map(|(_, node)| node.id()));
     }
     for (aim, (name, node)) in aims.iter().zip(fleet.nodes()) {
         let identity = node.record().identity(name);

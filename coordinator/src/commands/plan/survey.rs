@@ -14,7 +14,7 @@ use super::aims::{
 use super::intent::Intent;
 use super::remarks::describe_fleet;
 use super::rows::{Pods, Row, outage, pool_plan, row};
-use super::{file_diffs, order, spec_changes};
+use super::{file_diffs, machines, order, spec_changes};
 use crate::state::Fleet;
 use crate::state::session::Answer;
 
@@ -26,6 +26,7 @@ pub struct Survey {
     pub evictions: Vec<Pods>,
     pub needs_proof_pod: bool,
     pub upgrades: bool,
+    pub machines: machines::Checked,
     /// Nodes that start to follow the spec with this revision.
     pub adopted: HashSet<String>,
     /// The nodes of pools that are left out, with what they keep where that is not what the spec says.
@@ -63,6 +64,7 @@ pub(super) fn take(
     fleet: &mut Fleet,
     intent: &Intent,
     answers: &HashMap<String, Answer>,
+    checked: machines::Checked,
     retry: bool,
 ) -> Survey {
     let mut aims = aims(fleet, intent);
@@ -117,6 +119,9 @@ pub(super) fn take(
         if let Intent::Spec { cluster, .. } = intent {
             spec_changes::describe(fleet, cluster, &aims, &mut plan);
         }
+        if intent.brings_a_spec() {
+            machines::describe(fleet, intent, &checked, &mut plan);
+        }
     }
     plan.digest = digest(intent, &plan, &rows).to_string();
     let stale = fleet.cluster().and_then(|it| it.surroundings.error.as_ref());
@@ -140,6 +145,7 @@ pub(super) fn take(
         evictions,
         needs_proof_pod,
         upgrades,
+        machines: checked,
         adopted,
         left_out,
         disks: disks_after(fleet, &aims),
@@ -182,8 +188,9 @@ fn digest(intent: &Intent, plan: &v1::Plan, rows: &[Row]) -> Digest {
         .iter()
         .map(|row| format!("{} {} {}\n", row.node.name, row.assessment.to, row.worst_class));
     let drained = plan.entering_maintenance.iter().map(|name| format!("{name} maintenance\n"));
+    let destroyed = plan.destroys.iter().map(|name| format!("{name} destroyed\n"));
     // By name, so that a node which goes offline between a plan and its apply makes no other plan of it.
-    let mut lines: Vec<_> = changed.chain(drained).collect();
+    let mut lines: Vec<_> = changed.chain(drained).chain(destroyed).collect();
     lines.sort();
     let nodes = lines.concat();
     Digest::of(format!("{} {what}\n{nodes}", plan.base_revision).as_bytes())
@@ -213,7 +220,7 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
         && rollout.is_forward()
         && rows.iter().all(is_aimed)
         && (rows.is_empty() || !(hurries || fleet.nodes().values().any(is_before)));
-    let on_hold = fleet.on_hold().next().is_some();
+    let on_hold = fleet.on_hold().next().is_some() || fleet.cluster_record().machines_wait;
     let at_rest =
         RolloutPhase::of(rollout) == RolloutPhase::Completed && rows.is_empty() && !on_hold;
     !(is_current && adopted.is_empty() && (under_way || at_rest))

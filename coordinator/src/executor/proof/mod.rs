@@ -3,6 +3,7 @@
 //! [`steps`] tries each once and tells the node's faults from the cluster's. [`pod`] is the pod that they
 //! use, and [`peer`] the one on another node. What a result means for the change is the planner's to say.
 
+mod new_node;
 mod peer;
 mod pod;
 mod steps;
@@ -18,6 +19,7 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+pub use self::new_node::of_new_node;
 pub use self::pod::obstacle;
 use self::steps::Tester;
 use crate::term::Coordinator;
@@ -33,10 +35,11 @@ pub(crate) fn run(
     name: &str,
     runs: watch::Receiver<Option<ProofRun>>,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(serve(Tester::new(coordinator, name), runs))
+    let name = name.to_owned();
+    Box::pin(async move { serve(Tester::new(&coordinator, &name), runs).await })
 }
 
-async fn serve(mut tester: Tester, mut runs: watch::Receiver<Option<ProofRun>>) {
+async fn serve(mut tester: Tester<'_>, mut runs: watch::Receiver<Option<ProofRun>>) {
     loop {
         let run = *runs.borrow_and_update();
         let work = async {
@@ -54,7 +57,7 @@ async fn serve(mut tester: Tester, mut runs: watch::Receiver<Option<ProofRun>>) 
     }
 }
 
-async fn execute(tester: &mut Tester, run: ProofRun) {
+async fn execute(tester: &mut Tester<'_>, run: ProofRun) {
     let mut remaining = run.steps;
     let mut failing_since = None;
     loop {
@@ -87,7 +90,7 @@ async fn execute(tester: &mut Tester, run: ProofRun) {
     }
 }
 
-async fn report(tester: &Tester, result: ProofResult) {
+async fn report(tester: &Tester<'_>, result: ProofResult) {
     let mut fleet = tester.coordinator.fleet.lock().await;
     if fleet.node_mut(&tester.node).is_some_and(|node| node.see_proof(result)) {
         tester.coordinator.wake.notify_one();

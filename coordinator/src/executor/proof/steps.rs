@@ -1,7 +1,6 @@
 //! One try at the proof's steps. A failure counts against the node only if the same thing works elsewhere.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use drover_proto::v1;
@@ -18,8 +17,8 @@ const START_PATIENCE: Duration = Duration::from_secs(45);
 /// `Err` is an obstacle that says nothing about the node.
 type Outcome = Result<Vec<(ProofStep, String)>, String>;
 
-pub(super) struct Tester {
-    pub coordinator: Arc<Coordinator>,
+pub(super) struct Tester<'a> {
+    pub coordinator: &'a Coordinator,
     pub node: String,
     pod: Option<ProofPod>,
     peer: Peer,
@@ -27,8 +26,8 @@ pub(super) struct Tester {
     had_peer: Option<bool>,
 }
 
-impl Tester {
-    pub fn new(coordinator: Arc<Coordinator>, node: &str) -> Tester {
+impl<'a> Tester<'a> {
+    pub fn new(coordinator: &'a Coordinator, node: &str) -> Tester<'a> {
         Tester { coordinator, node: node.into(), pod: None, peer: Peer::default(), had_peer: None }
     }
 
@@ -43,7 +42,7 @@ impl Tester {
     }
 
     pub async fn attempt(&mut self, steps: ProofSteps, after: bool) -> Outcome {
-        let coordinator = self.coordinator.clone();
+        let coordinator = self.coordinator;
         let kubernetes = coordinator.kubernetes.get();
         let mut failed = Vec::new();
         if steps.has(ProofStep::Connection) {
