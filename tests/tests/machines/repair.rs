@@ -38,7 +38,7 @@ fn a_listed_condition_gets_a_restart_and_a_relapse_gets_a_reboot_unless_someone_
     kubectl(&["cordon", name]).ok();
     report_deadlock(name, "True");
     stays("a node that someone drains is left alone", 8, || invocation(name) == kubelet);
-    cluster.drover(&["node", "hold", name, "--reason", "debugging"]).ok();
+    cluster.drover(&["node", "hold", name]).ok();
     kubectl(&["uncordon", name]).ok();
     stays("a held node is left alone", 8, || invocation(name) == kubelet);
     cluster.drover(&["node", "resume", name]).ok();
