@@ -43,5 +43,11 @@ pub fn import(sources: &[Source], options: &Options) -> Result<Imported, Vec<Rem
     report.verdict()?;
     let draft = map::draft(name, &chosen, options.open, &report);
     report.verdict()?;
+    if draft.pools.is_empty() && draft.api_services.is_empty() {
+        report.refuse(None, "there is nothing to import: it has no nodes, pools or APIServices");
+        // What was passed over may be the reason.
+        let notes = report.notes().into_iter().take(drover_spec::MAX_PROBLEMS);
+        report.verdict().map_err(|errors| notes.chain(errors).collect::<Vec<_>>())?;
+    }
     print::finish(draft, &report)
 }

@@ -15,6 +15,8 @@ pub struct Remark {
     pub location: Option<Location>,
     pub other_places: usize,
     pub text: String,
+    /// It is a reason why nothing was imported.
+    pub is_error: bool,
 }
 
 impl fmt::Display for Remark {
@@ -36,7 +38,7 @@ impl Remarks {
         self.0.borrow_mut().entry(text).or_default().extend(place.cloned());
     }
 
-    fn in_file_order(&self) -> Vec<Remark> {
+    fn in_file_order(&self, is_error: bool) -> Vec<Remark> {
         let all = self.0.borrow();
         let mut all: Vec<_> = all.iter().collect();
         all.sort_by_key(|(_, places)| (places.is_empty(), places.first()));
@@ -46,6 +48,7 @@ impl Remarks {
                 .map(|it| Location { file: it.file.to_string(), line: it.line }),
             other_places: places.len().saturating_sub(1),
             text: printable(text),
+            is_error,
         };
         all.into_iter().map(remark).collect()
     }
@@ -68,21 +71,15 @@ impl Report {
         }
     }
 
-    /// When nothing is left, what was passed over may be the reason.
-    pub fn refuse_for_what_was_left_out(&self) {
-        let notes = self.notes.0.take();
-        self.refusals.0.borrow_mut().extend(notes.into_iter().take(MAX_PROBLEMS));
-    }
-
     pub fn has_refused(&self) -> bool {
         !self.refusals.0.borrow().is_empty()
     }
 
     pub fn verdict(&self) -> Result<(), Vec<Remark>> {
-        if self.has_refused() { Err(self.refusals.in_file_order()) } else { Ok(()) }
+        if self.has_refused() { Err(self.refusals.in_file_order(true)) } else { Ok(()) }
     }
 
     pub fn notes(&self) -> Vec<Remark> {
-        self.notes.in_file_order()
+        self.notes.in_file_order(false)
     }
 }

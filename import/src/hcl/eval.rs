@@ -299,6 +299,10 @@ impl<'a> Evaluator<'a> {
     fn reference(&self, root: &'a str, name: &'a str) -> Data<'a> {
         match (root, name) {
             ("path", _) => ".".into(),
+            ("each", _) => Data::Unknown(Rc::new(Unknown::Failed(
+                "`each` exists only in a resource with `for_each`; in a `dynamic` block, write the block's name in its place".into(),
+            ))),
+            ("count", _) => Data::Unknown(Rc::new(Unknown::Failed("`count` exists only in a resource that has one".into()))),
             ("var", _) => self.once(root, name, || self.variable(name)),
             ("local", _) => self.once(root, name, || match self.module.locals.get(name) {
                 Some(expression) => self.known(expression, &Scope::default()),

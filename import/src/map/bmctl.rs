@@ -32,8 +32,7 @@ pub fn cluster(cluster: &View, draft: &mut Draft) {
         ("loadBalancer", LOAD_BALANCER, Role::Worker),
     ] {
         let config = spec.get(key).and_then(|it| it.get("nodePoolSpec"));
-        let pool = config.map(|it| nodes(name, role, &it, draft));
-        pool.filter(|it| !it.nodes.is_empty()).map(|it| draft.add(it));
+        config.inspect(|it| google::add_unless_empty(it, nodes(name, role, it, draft), draft));
     }
     let defaults = &mut draft.defaults;
     kubelet::typed(&spec, &[("nodeConfig.podDensity.maxPodsPerNode", "max-pods")], defaults);

@@ -32,8 +32,9 @@ pub fn cluster(cluster: &View, draft: &mut Draft) {
     cluster.ignore(SERVERS_OWN);
     for (path, name, role) in POOLS {
         let config = cluster.clone().vital().get(path).and_then(|it| it.get("node_pool_config"));
-        let pool = config.map(|it| nodes(name, role, &it.optional(), draft));
-        pool.filter(|it| !it.nodes.is_empty()).map(|it| draft.add(it));
+        config
+            .map(View::optional)
+            .inspect(|it| google::add_unless_empty(it, nodes(name, role, it, draft), draft));
     }
     let defaults = &mut draft.defaults;
     number(cluster, "node_config.max_pods_per_node", "max-pods", defaults);

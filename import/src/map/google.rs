@@ -31,6 +31,15 @@ pub fn node(entry: &View, key: &str, pool: &mut Pool, draft: &mut Draft) {
     pool.nodes.push(node);
 }
 
+/// The load balancer's pool has none where the control planes do its work.
+pub fn add_unless_empty(config: &View, pool: Pool, draft: &mut Draft) {
+    if pool.nodes.is_empty() {
+        config.skip("it has no nodes of its own");
+    } else {
+        common::add_pool(config, pool, draft);
+    }
+}
+
 pub fn at_once(view: Option<View>, pool: &mut Pool) {
     if let Some(view) = view
         && let Some(count) = view.number()
@@ -60,6 +69,9 @@ fn volumes(
     let (Some(path), Some(class)) = (config.text_at("path"), config.text_at(class_key)) else {
         return config.fail("it needs a path and a storage class");
     };
+    if all.get(Section::Volumes, path).is_some() {
+        return config.fail("other volumes have this path");
+    }
     (entry[kind], entry["storageClass"]) = (json!(path), json!(class));
     all.try_set(Section::Volumes, path, entry).map_or_else(|why| config.fail(why), Some)
 }

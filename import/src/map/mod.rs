@@ -46,9 +46,5 @@ pub fn draft(name: String, resources: &[&Resource], open: Option<Open>, report: 
         }
         view.leave_the_rest(NO_PLACE);
     }
-    if draft.pools.is_empty() && draft.api_services.is_empty() && !report.has_refused() {
-        report.refuse(None, "there is nothing to import: it has no nodes, pools or APIServices");
-        report.refuse_for_what_was_left_out();
-    }
     draft
 }

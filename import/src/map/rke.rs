@@ -23,7 +23,10 @@ const LEFT: [(&str, &str); 7] = [
         "it is about RKE's own containers",
     ),
     ("cloud_provider authorization", NO_PLACE),
-    ("restore rotate_certificates", "it asks RKE for an action, and is no setting"),
+    (
+        "restore rotate_certificates rotate_encryption_key",
+        "it asks RKE for an action, and is no setting",
+    ),
     ("nodes_conf services_kubelet", "the provider no longer reads it"),
     (
         "kube_config_yaml internal_kube_config_yaml rke_state rke_cluster_yaml client_key \

@@ -1,8 +1,10 @@
 //! What RKE says about the control plane.
 
+use drover_spec::text::quote;
 use serde_json::{Value as Json, json};
 
 use super::common::{self, only_as};
+use super::kubelet::flag_name;
 use super::{rke_services, section};
 use crate::draft::Draft;
 use crate::value::{Kind, Value};
@@ -15,12 +17,20 @@ const COMPONENTS: [(&str, &str); 5] = [
     ("etcd", "etcd"),
     ("kubeproxy", "kubeProxy"),
 ];
+/// Flags that a spec says in another way. RKE also has a key for each.
+const RANGES: [(&str, &str); 3] = [
+    ("kube_api", "service-cluster-ip-range"),
+    ("kube_controller", "service-cluster-ip-range"),
+    ("kube_controller", "cluster-cidr"),
+];
 const WEBHOOK_SECRET: &str = "authentication-webhook";
 
 pub fn services(services: &View, draft: &mut Draft) {
     for (key, component) in COMPONENTS {
         let Some(service) = services.get(key) else { continue };
-        section::flags(component, rke_services::extra_args(&service), draft);
+        let mut flags = rke_services::extra_args(&service);
+        flags.retain(|(flag, _)| !RANGES.contains(&(key, &flag_name(flag))));
+        section::flags(component, flags, draft);
         if component != "kubeProxy" {
             binds(&service, component, draft);
         } else {
@@ -29,8 +39,7 @@ pub fn services(services: &View, draft: &mut Draft) {
         rke_services::container(&service);
     }
     section::text(services.get("kubelet.cluster_domain"), "dnsDomain", draft);
-    let [of_controller, of_api] = ["kube_controller", "kube_api"]
-        .map(|key| services.list(&format!("{key}.service_cluster_ip_range")));
+    let [of_api, of_controller, of_pods] = RANGES.map(|(key, flag)| range(services.get(key), flag));
     if of_api.is_empty() {
         section::list(&of_controller, "serviceCIDRs", draft);
     } else {
@@ -41,13 +50,24 @@ pub fn services(services: &View, draft: &mut Draft) {
             .filter(differs)
             .for_each(|it| it.skip("the API server's range is taken"));
     }
-    section::list(&services.list("kube_controller.cluster_cidr"), "podCIDRs", draft);
+    section::list(&of_pods, "podCIDRs", draft);
     services.get("kube_api").inspect(|it| api_server(it, draft));
     if let Some(etcd) = services.get("etcd") {
         snapshots(&etcd, draft);
         etcd.leave("external_urls ca_cert cert key path", "Drover runs an etcd of its own");
         etcd.leave("uid gid", "it is about RKE's own containers");
     }
+}
+
+fn range<'a>(service: Option<View<'a>>, flag: &str) -> Vec<View<'a>> {
+    let (Some(service), key) = (service, flag.replace('-', "_")) else { return Vec::new() };
+    let flags = rke_services::extra_args(&service).into_iter();
+    let given = Vec::from_iter(flags.filter(|it| flag_name(it.0) == flag).map(|it| it.1));
+    if given.is_empty() {
+        return service.list(&key);
+    }
+    service.leave(&key, "the flag in `extra_args` takes its place");
+    given
 }
 
 fn binds(service: &View, component: &str, draft: &mut Draft) {
@@ -107,10 +127,15 @@ fn api_server(api: &View, draft: &mut Draft) {
         section::set(&view, "secretsEncryption", json!(true), draft);
     }
     if let Some(view) = enabled(api, "event_rate_limit", false) {
-        let limits = view
-            .get("configuration")
-            .and_then(|it| whole(&it))
-            .map(|it| json!({"limits": it["limits"]}));
+        let given = view.get("configuration");
+        let object = given.as_ref().and_then(whole);
+        let keys = object.iter().filter_map(Json::as_object).flat_map(|it| it.keys());
+        for key in keys.filter(|it| !["apiVersion", "kind", "limits"].contains(&it.as_str())) {
+            given
+                .iter()
+                .for_each(|it| it.note(format!("left out {}: only `limits` counts", quote(key))));
+        }
+        let limits = object.map(|it| json!({"limits": it["limits"]}));
         section::set(&view, "eventRateLimit", limits.unwrap_or(json!(true)), draft);
     }
     if let Some(view) = enabled(api, "audit_log", false) {
@@ -214,9 +239,9 @@ fn bucket(config: &View) -> Option<Json> {
         config.text_at(key).inspect(|it| bucket[key] = json!(it));
     }
     config.get("custom_ca").and_then(|it| it.raw_text()).inspect(|it| bucket["ca"] = json!(it));
-    config.leave(
-        "access_key secret_key",
-        "give `ACCESS_KEY:SECRET_KEY` to `drover secret set s3-login`",
+    config.leave("access_key secret_key", "a spec holds no secret");
+    config.note(
+        "give `ACCESS_KEY:SECRET_KEY` to `drover secret set s3-login`, or on EC2 put `instanceRole: true` in place of `credentials`",
     );
     Some(bucket)
 }

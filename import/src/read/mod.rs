@@ -26,6 +26,15 @@ const RKE_KEYS: [&str; 6] = [
     "private_registries",
     "upgrade_strategy",
 ];
+const KUBESPRAY_VARIABLES: [&str; 6] = [
+    "kube_network_plugin",
+    "container_manager",
+    "kube_version",
+    "kube_service_addresses",
+    "kube_pods_subnet",
+    "kube_proxy_mode",
+];
+const KUBESPRAY_GROUPS: [&str; 4] = ["kube_control_plane", "kube_node", "kube-master", "kube-node"];
 const HCL_BLOCKS: [&str; 8] =
     ["resource", "variable", "locals", "provider", "terraform", "module", "data", "output"];
 
@@ -39,6 +48,13 @@ pub fn resources(sources: &[Source], options: &Options, report: &Report) -> Vec<
         let parsed = yaml::parse(source);
         let recognised = parsed.as_ref().ok().and_then(|documents| recognise(documents));
         match (options.format.or(recognised), parsed) {
+            _ if options.format.is_none() && is_kubesprays(&source.text) => report.refuse(
+                None,
+                format!(
+                    "{} is Kubespray's, whose settings are spread over many files; enroll the nodes, and run `drover import --from-cluster`",
+                    source.name
+                ),
+            ),
             (None, _) if looks_like_hcl(&source.text) => module.push(source),
             (_, Err((place, why))) => report.refuse(place.as_ref(), why),
             (Some(format), Ok(documents)) => {
@@ -94,6 +110,23 @@ fn recognise(documents: &[Node]) -> Option<Format> {
 
 fn is_rkes(services: &Node) -> bool {
     ["kubelet", "kube-api", "kubeproxy"].iter().any(|it| services.get(it).is_some())
+}
+
+/// By its lines, since an inventory may be INI. Its variables have a `cluster_name`, as RKE's file does.
+fn is_kubesprays(text: &str) -> bool {
+    let has = |key: &str| {
+        text.lines().any(|it| it.strip_prefix(key).is_some_and(|it| it.starts_with(':')))
+    };
+    let is_inventory = text.contains("hosts:");
+    let is_group = |line: &str| {
+        let line = line.trim();
+        let name = line.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        name.or(line.strip_suffix(':').filter(|_| is_inventory))
+            .is_some_and(|it| KUBESPRAY_GROUPS.contains(&it))
+    };
+    !has("nodes")
+        && !has("apiVersion")
+        && (KUBESPRAY_VARIABLES.into_iter().any(has) || text.lines().any(is_group))
 }
 
 fn looks_like_hcl(text: &str) -> bool {

@@ -2,11 +2,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod accounting;
 mod control_plane;
 mod google;
 mod limits;
 mod live;
 mod machines;
+mod misreadings;
 mod properties;
 mod rke;
 mod state;
