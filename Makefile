@@ -1,5 +1,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+ARCH ?= $(shell dpkg --print-architecture)
+REPOSITORY ?= $(TARGET)/repository
 
 # Replaces the agent of a release build with a smaller one; see the profile in Cargo.toml.
 define shrink-agent
@@ -7,7 +9,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build packages test test-harms test-machines test-recovery test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages repository test test-harms test-installs test-machines test-recovery test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -15,14 +17,18 @@ build:
 	$(shrink-agent)
 
 packages:
-	tests/install-tools build packages
-	packaging/build
+	tests/install-tools build packages $(ARCH)
+	packaging/build --arch $(ARCH)
+
+repository:
+	tests/install-tools repository
+	packaging/repository '$(KEY)' $(TARGET)/packages '$(REPOSITORY)'
 
 lint:
 	tests/install-tools build test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test lab --test lifecycle --test machines --test recovery --test vm --locked -- --deny warnings
+	cargo clippy --workspace --test installs --test lab --test lifecycle --test machines --test recovery --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
 	shellcheck packaging/deb/*/p* agent/src/sys/*.sh agent/src/parts/control_plane/vip/announce.sh
@@ -37,6 +43,15 @@ test-harms:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked --test lab \
 		--config 'target."cfg(unix)".runner = "$(SUDO) env DROVER_HARMS=all $(CURDIR)/tests/run-in-lab"' -- --test-threads 1 --nocapture harms::
+
+# cargo installs what is committed.
+test-installs:
+	tests/install-tools build lab packages arm64
+	packaging/build --arch arm64
+	cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed --target-dir $(TARGET)/installing drover drover-agent
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked --test installs \
+		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab"' -- --test-threads 1
 
 test-machines:
 	tests/install-tools build machines
@@ -58,6 +73,7 @@ test-recovery:
 
 # Only the tests run as root and in the machine's network; the build does not.
 test-vm: packages
+	$(MAKE) packages ARCH=arm64
 	tests/install-tools build vm
 	cargo build --workspace --locked
 	cargo test --workspace --locked --test vm \

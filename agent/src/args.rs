@@ -42,6 +42,9 @@ pub struct Join {
     /// The coordinator's address, or several with commas between them
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_SERVER")]
     pub server: String,
+    /// Always reach it through this HTTP proxy [default: directly, or if that fails, through $HTTPS_PROXY]
+    #[arg(long, value_name = "URL", env = "DROVER_PROXY", hide_env_values = true)]
+    pub proxy: Option<String>,
     /// From `drover token create`
     #[arg(
         long,

@@ -6,6 +6,7 @@ use drover_engine::message::Generation;
 use drover_proto::channel::{self, DialError, Patience};
 use drover_proto::credentials::{self, CredentialError, Credentials, Holder};
 use drover_proto::token::Token;
+use drover_proto::tunnel::Proxy;
 use drover_proto::v1::agent_client::AgentClient;
 use drover_proto::v1::enrollment_client::EnrollmentClient;
 use drover_proto::v1::{EnrollRequest, Facts, RenewRequest, RenewResponse};
@@ -22,6 +23,10 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Request {
     pub server: String,
+    /// The only way to take.
+    pub proxy: Option<Proxy>,
+    /// The machine's own, for a coordinator that cannot be reached directly.
+    pub usual_proxy: Option<Proxy>,
     pub token: Token,
     pub node: String,
     pub facts: Facts,
@@ -55,7 +60,8 @@ pub enum JoinError {
 }
 
 pub async fn join(store: &StateFolder, request: Request) -> Result<Joined, JoinError> {
-    if let Some(identity) = working_identity(store, &request).await? {
+    let ways = ways(store, &request);
+    if let Some(identity) = working_identity(store, &request, &ways).await? {
         store.save_identity(&identity)?;
         return Ok(Joined::Already { node: identity.node });
     }
@@ -78,7 +84,8 @@ pub async fn join(store: &StateFolder, request: Request) -> Result<Joined, JoinE
             .to_json(),
         has_kubelet: request.has_kubelet,
     };
-    let mut client = EnrollmentClient::new(dial_patiently(&request).await?);
+    let (channel, proxy) = dial_patiently(&request, &ways).await?;
+    let mut client = EnrollmentClient::new(channel);
     let answer = client.enroll(enroll).await.map_err(JoinError::Refused)?.into_inner();
     if !credentials::digests_of(&answer.ca)?.contains(&request.token.ca) {
         return Err(JoinError::OtherCa);
@@ -93,10 +100,38 @@ pub async fn join(store: &StateFolder, request: Request) -> Result<Joined, JoinE
             ca: answer.ca,
             certificate: answer.certificate,
             key,
+            proxy,
         },
     })?;
     store.forget_pending_key()?;
     Ok(Joined::Enrolled)
+}
+
+/// Through a proxy, or directly.
+type Way = Option<Proxy>;
+
+fn ways(store: &StateFolder, request: &Request) -> Vec<Way> {
+    if request.proxy.is_some() {
+        return vec![request.proxy.clone()];
+    }
+    let earlier = store.identity().ok().and_then(|it| it.credentials.proxy);
+    let proxies = earlier.into_iter().chain(request.usual_proxy.clone());
+    [None].into_iter().chain(proxies.map(Some)).collect()
+}
+
+/// The first on which a coordinator answers.
+async fn first_way<F: Future<Output = Result<Channel, DialError>>>(
+    ways: &[Way],
+    dial: impl Fn(Way) -> F,
+) -> Result<(Channel, Way), DialError> {
+    let mut outcome = Err(DialError::NoLeader);
+    for way in ways {
+        outcome = dial(way.clone()).await.map(|channel| (channel, way.clone()));
+        if !matches!(outcome, Err(DialError::Unreachable { .. })) {
+            break;
+        }
+    }
+    outcome
 }
 
 /// The stored identity, if it is this machine's, in this cluster, and not known to be revoked.
@@ -104,6 +139,7 @@ pub async fn join(store: &StateFolder, request: Request) -> Result<Joined, JoinE
 async fn working_identity(
     store: &StateFolder,
     request: &Request,
+    ways: &[Way],
 ) -> Result<Option<Identity>, JoinError> {
     let mut identity = match store.identity() {
         Err(StateError::NotEnrolled) => return Ok(None),
@@ -118,11 +154,17 @@ async fn working_identity(
     }
     let moved = Credentials { server: request.server.clone(), ..identity.credentials.clone() };
     let expired = Holder::from_pem(&moved.certificate)?.not_after < jiff::Timestamp::now();
-    let channel = match channel::dial(&moved, Patience::COMMAND).await {
+    let dial = |proxy| {
+        let credentials = Credentials { proxy, ..moved.clone() };
+        async move { channel::dial(&credentials, Patience::COMMAND).await }
+    };
+    let is_moved = moved.server != identity.credentials.server
+        || (request.proxy.is_some() && request.proxy != identity.credentials.proxy);
+    let (channel, proxy) = match first_way(ways, dial).await {
         Err(DialError::Rejected(_)) => return Ok(None),
         Err(DialError::Unreachable { .. }) if expired => return Ok(None),
         Err(DialError::Unreachable { .. } | DialError::NoLeader | DialError::Clock { .. })
-            if moved.server == identity.credentials.server =>
+            if !is_moved =>
         {
             return Ok(Some(identity));
         }
@@ -133,7 +175,7 @@ async fn working_identity(
     {
         Ok(renewed) => {
             let RenewResponse { certificate, ca } = renewed.into_inner();
-            identity.credentials = Credentials { certificate, ca, ..moved };
+            identity.credentials = Credentials { certificate, ca, proxy, ..moved };
             Ok(Some(identity))
         }
         Err(status) if matches!(status.code(), Code::PermissionDenied | Code::Unauthenticated) => {
@@ -143,14 +185,14 @@ async fn working_identity(
     }
 }
 
-async fn dial_patiently(request: &Request) -> Result<Channel, DialError> {
+async fn dial_patiently(request: &Request, ways: &[Way]) -> Result<(Channel, Way), DialError> {
+    let dial =
+        |way| channel::dial_pinned(&request.server, way, request.token.ca, Patience::COMMAND);
     let began = Instant::now();
     let mut said = None;
     loop {
-        let error = match channel::dial_pinned(&request.server, request.token.ca, Patience::COMMAND)
-            .await
-        {
-            Ok(channel) => return Ok(channel),
+        let error = match first_way(ways, dial).await {
+            Ok(found) => return Ok(found),
             Err(error) => error,
         };
         let patience = match error {

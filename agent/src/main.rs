@@ -21,6 +21,7 @@ use drover_proto::channel::{self, DialError};
 use drover_proto::durable::FileError;
 use drover_proto::text::{error_chain, one_line, timestamp};
 use drover_proto::token::BadToken;
+use drover_proto::tunnel::{BadProxy, Proxy};
 use drover_proto::{BadHold, check_hold};
 use drover_spec::NodeConfig;
 use drover_spec::names::{NameError, check_node_name};
@@ -56,7 +57,11 @@ async fn main() -> ExitCode {
     let bad_address =
         matches!(error.downcast_ref(), Some(join::JoinError::Dial(DialError::Address(_))));
     ExitCode::from(
-        if bad_address || error.is::<BadHold>() || error.is::<BadToken>() || error.is::<NameError>()
+        if bad_address
+            || error.is::<BadProxy>()
+            || error.is::<BadHold>()
+            || error.is::<BadToken>()
+            || error.is::<NameError>()
         {
             2
         } else {
@@ -87,6 +92,8 @@ async fn enroll(store: &StateFolder, options: Join) -> Outcome {
         None => options.token.unwrap_or_default(),
     }
     .parse()?;
+    // Not by clap, whose error would quote the password.
+    let proxy = options.proxy.as_deref().map(str::parse::<Proxy>).transpose()?;
     let host = connect(store).await?;
     let facts = host.facts().await;
     let enrolled_as = store.identity().ok().filter(|identity| identity.hostname == facts.hostname);
@@ -97,7 +104,9 @@ async fn enroll(store: &StateFolder, options: Join) -> Outcome {
     check_node_name(&node)?;
     let has_kubelet = host.kubelet(&NodeConfig::default()).await?.state != Kubelet::Dormant;
     let request = join::Request {
+        usual_proxy: Proxy::of_environment(&options.server),
         server: options.server,
+        proxy,
         token,
         node: node.clone(),
         facts,

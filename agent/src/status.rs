@@ -30,6 +30,7 @@ struct Live {
 pub struct Status {
     node: String,
     server: String,
+    proxy: String,
     connected: bool,
     connection: String,
     certificate_expires: String,
@@ -109,6 +110,7 @@ pub async fn read(host: &impl Host, store: &StateFolder) -> Result<Status, State
             .to_string(),
         node: identity.node,
         server: identity.credentials.server,
+        proxy: identity.credentials.proxy.map(|it| it.to_string()).unwrap_or_default(),
         connected: live.fault.is_none(),
         connection: live.fault.unwrap_or_else(|| "connected".into()),
         revision: trial.ledger.confirmed.revision,
@@ -124,6 +126,7 @@ impl fmt::Display for Status {
         let rows = [
             ("Node", self.node.clone()),
             ("Coordinator", format!("{}: {}", self.server, self.connection)),
+            ("Proxy", self.proxy.clone()),
             ("Certificate", format!("valid until {}", self.certificate_expires)),
             ("Revision", self.revision.to_string()),
             ("Trial", self.trial.clone()),

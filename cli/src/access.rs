@@ -9,9 +9,9 @@ use drover_proto::v1;
 use serde_json::json;
 
 use crate::args::{Ca, Force, Global, User};
+use crate::client;
 use crate::failure::{Failure, Outcome};
 use crate::output::{print_done, table};
-use crate::{client, context};
 
 pub async fn user(command: User, global: &Global) -> Outcome {
     let mut client = client::connect(global).await?;
@@ -49,7 +49,7 @@ pub async fn user(command: User, global: &Global) -> Outcome {
             let issued =
                 client.renew_user(v1::RenewRequest { signing_request, in_passing: false }).await?;
             let path = client::config_path(global)?.canonicalize()?;
-            save(&path, context::read(&path)?.server, issued.into_inner(), key)?;
+            save(&path, drover_client::config::read(&path)?.server, issued.into_inner(), key)?;
             print_done(global, v1::Done { message: format!("Renewed {}.", path.display()) })
         }
         User::Revoke { name, consent } => {
@@ -79,7 +79,8 @@ pub async fn user(command: User, global: &Global) -> Outcome {
 }
 
 fn save(path: &Path, server: String, issued: v1::RenewResponse, key: String) -> Outcome<()> {
-    Ok(Credentials { server, ca: issued.ca, certificate: issued.certificate, key }.save(path)?)
+    Ok(Credentials { server, ca: issued.ca, certificate: issued.certificate, key, proxy: None }
+        .save(path)?)
 }
 
 pub async fn ca(command: Ca, global: &Global) -> Outcome {

@@ -109,7 +109,7 @@ pub async fn backup(global: &Global, path: &Path, given: &[String]) -> Outcome {
         plain.extend(chunk.bytes);
     }
     // An older backup at this path is replaced only by one that is whole.
-    let lacks_key = Backup::read(&plain)?.lacks_key();
+    let lacks_key = Backup::read(&plain).map_err(crate::coordinator::failure)?.lacks_key();
     let mut writer = encryptor.wrap_output(Vec::new())?;
     writer.write_all(&plain)?;
     durable::write(path, &writer.finish()?, durable::PRIVATE)?;
@@ -176,8 +176,12 @@ pub async fn restore(
     identity: Option<&Path>,
     store: StoreOptions,
 ) -> Outcome {
-    let backup = Backup::read(&decrypt(read(path)?, identity)?)?;
-    let restored = backup.restore(&store.data_dir, store.etcd().as_ref()).await?;
+    let backup =
+        Backup::read(&decrypt(read(path)?, identity)?).map_err(crate::coordinator::failure)?;
+    let restored = backup
+        .restore(&store.data_dir, store.etcd().as_ref())
+        .await
+        .map_err(crate::coordinator::failure)?;
     let mut message = format!(
         "Restored, with a new admin.yaml in {}; no older copy and no token works.",
         store.data_dir.display()

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
+use drover_client::planning::{faults, user, whole_plan};
 use drover_proto::v1;
 
 use crate::args::{ApplyOptions, Global, Output, Reach};
@@ -11,7 +11,6 @@ use crate::failure::{Failure, Outcome, say};
 use crate::{client, follow, git, plan_text, spec_files};
 
 const HAS_CHANGES: u8 = 3;
-const TIME_TO_FETCH: Duration = Duration::from_secs(15 * 60);
 
 pub fn proposal(path: &Path, retry: bool, reach: Reach) -> Outcome<v1::Proposal> {
     let files = spec_files::load(path)?
@@ -28,27 +27,6 @@ pub fn proposal(path: &Path, retry: bool, reach: Reach) -> Outcome<v1::Proposal>
         user: user(),
         ..v1::Proposal::default()
     })
-}
-
-fn user() -> String {
-    ["SUDO_USER", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()
-}
-
-/// Each try waits a little for the nodes that fetch what they would install. The first chooses a patch's versions.
-async fn whole_plan(client: &mut client::Client, proposal: &mut v1::Proposal) -> Outcome<v1::Plan> {
-    let (began, mut first_warnings) = (Instant::now(), None);
-    loop {
-        let mut plan = client.make_plan(proposal.clone()).await?.into_inner();
-        if let Some(patch) = &mut proposal.patch {
-            patch.chosen = std::mem::take(&mut plan.chosen);
-            plan.warnings = first_warnings.get_or_insert(plan.warnings).clone();
-        }
-        if plan.fetching.is_empty() || began.elapsed() > TIME_TO_FETCH {
-            return Ok(plan);
-        }
-        say(&format!("{} node(s) are fetching what they would install", plan.fetching.len()));
-        tokio::time::sleep(Duration::from_secs(3)).await;
-    }
 }
 
 pub async fn plan(
@@ -147,11 +125,4 @@ pub fn show(global: &Global, plan: &v1::Plan) -> Outcome<()> {
 /// Any other apply makes a new revision.
 fn plan_is_turn_back(plan: &v1::Plan, applied: &v1::ApplyResponse) -> bool {
     applied.revision == plan.base_revision
-}
-
-pub fn faults(plan: &v1::Plan) -> impl Iterator<Item = String> {
-    let of_nodes = plan.nodes.iter().flat_map(|node| {
-        node.problems.iter().chain(&node.blockers).map(|it| format!("{}: {it}", node.name))
-    });
-    plan.refusals.iter().cloned().chain(of_nodes)
 }

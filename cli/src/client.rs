@@ -1,96 +1,33 @@
-//! Finds the coordinator and connects to it.
+//! The coordinator that the command line names.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use drover_proto::channel::{DialError, Patience, dial};
-use drover_proto::credentials::{Credentials, Holder, USER_LIFE, signing_request};
-use drover_proto::v1::admin_client::AdminClient;
-use drover_proto::{MAX_ADMIN_MESSAGE, v1};
-use tonic::transport::Channel;
+use drover_client::connection::{self, Target};
+pub use drover_client::connection::{Client, reach};
+use drover_proto::credentials::Credentials;
+use drover_proto::v1;
 
 use crate::args::Global;
-use crate::context::{self, read};
-use crate::failure::{Failure, Outcome, say};
+use crate::failure::Outcome;
 
-const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
-const ELECTION_POLL: Duration = Duration::from_millis(250);
-const RENEW_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Longer than any `--ttl`.
-const FROM_EARLIER_RELEASE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-pub type Client = AdminClient<Channel>;
+fn target(Global { config, context, server, .. }: &Global) -> Target {
+    Target { config: config.clone(), context: context.clone(), server: server.clone() }
+}
 
 pub async fn connect(global: &Global) -> Outcome<Client> {
-    let credentials = credentials(global)?;
-    let mut client = reach(&credentials).await?;
-    if let Ok(holder) = Holder::from_pem(&credentials.certificate)
-        && is_due(&holder)
-        && let Err(failure) = renew(&mut client, &config_path(global)?).await
-        && (holder.renew_at() < jiff::Timestamp::now() || holder.life() > FROM_EARLIER_RELEASE)
-    {
-        let end = match holder.life() > FROM_EARLIER_RELEASE {
-            true => "90 days after the coordinator's upgrade".into(),
-            false => format!("on {}", holder.not_after),
-        };
-        say(&format!("warning: your certificate ends {end}, and was not renewed: {failure}"));
-    }
-    Ok(client)
+    connection::connect(&target(global)).await
+}
+
+pub fn config_path(global: &Global) -> Outcome<PathBuf> {
+    connection::config_path(&target(global))
+}
+
+pub fn credentials(global: &Global) -> Outcome<Credentials> {
+    connection::credentials(&target(global))
 }
 
 /// `None` until a spec has been applied.
 pub async fn cluster_name(global: &Global) -> Outcome<Option<String>> {
     let status = connect(global).await?.get_status(v1::Query {}).await?.into_inner();
     Ok(Some(status.cluster).filter(|it| !it.is_empty()))
-}
-
-/// One with another life is for a user who was added for a set time.
-fn is_due(holder: &Holder) -> bool {
-    let is_usual = holder.life().abs_diff(USER_LIFE) < Duration::from_secs(60);
-    (is_usual && holder.age() > RENEW_AFTER) || holder.life() > FROM_EARLIER_RELEASE
-}
-
-async fn renew(client: &mut Client, path: &Path) -> Outcome<()> {
-    let path = path.canonicalize()?;
-    // Replacing it would make it another user's, which the coordinator could not read.
-    if !path.is_file() || path.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
-        return Err(Failure::Failed(format!("{} is not a file of your own", path.display())));
-    }
-    let stored = read(&path)?;
-    let request =
-        v1::RenewRequest { signing_request: signing_request(&stored.key)?, in_passing: true };
-    let v1::RenewResponse { certificate, ca } = client.renew_user(request).await?.into_inner();
-    Ok(Credentials { certificate, ca, ..stored }.save(&path)?)
-}
-
-pub async fn reach(credentials: &Credentials) -> Result<Client, DialError> {
-    let began = Instant::now();
-    loop {
-        match dial(credentials, Patience::COMMAND).await {
-            Err(DialError::NoLeader) if began.elapsed() < ELECTION_PATIENCE => {
-                tokio::time::sleep(ELECTION_POLL).await
-            }
-            channel => {
-                return Ok(AdminClient::new(channel?).max_decoding_message_size(MAX_ADMIN_MESSAGE));
-            }
-        }
-    }
-}
-
-pub fn config_path(global: &Global) -> Outcome<PathBuf> {
-    let from_variable = std::env::var_os("DROVER_CONFIG").map(PathBuf::from);
-    match (&global.config, global.context.as_deref()) {
-        (Some(path), None) => Ok(path.clone()),
-        (Some(_), Some(_)) if global.config != from_variable => {
-            Err(Failure::BadInput("--config and --context each name a cluster; keep one".into()))
-        }
-        (_, name) => context::config(name),
-    }
-}
-
-/// With the address that `--server` gives.
-pub fn credentials(global: &Global) -> Outcome<Credentials> {
-    let stored = read(&config_path(global)?)?;
-    Ok(Credentials { server: global.server.clone().unwrap_or(stored.server), ..stored })
 }

@@ -6,7 +6,7 @@ use drover_coordinator::BootOptions;
 use drover_coordinator::store::EtcdOptions;
 
 use crate::args::{Serve, StoreOptions};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 impl StoreOptions {
     pub fn etcd(&self) -> Option<EtcdOptions> {
@@ -49,7 +49,8 @@ pub async fn serve(
         drivers,
         metrics_listen,
     })
-    .await?;
+    .await
+    .map_err(failure)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -60,4 +61,12 @@ pub async fn serve(
 fn map_write_buffers_afresh() {
     // SAFETY: it takes two integers, and sets a threshold under the allocator's own lock.
     unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 16 * 1024) };
+}
+
+pub fn failure(error: drover_coordinator::Error) -> Failure {
+    use drover_coordinator::Error::{Invalid, Kubeconfig};
+    match error {
+        Invalid(_) | Kubeconfig(_) => Failure::BadInput(drover_proto::text::error_chain(&error)),
+        _ => Failure::Failed(drover_proto::text::error_chain(&error)),
+    }
 }

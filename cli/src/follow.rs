@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+pub use drover_client::rollout::Start;
+use drover_client::rollout::{Follower, failure_of};
 use drover_proto::phase::{OperationPhase, RolloutPhase};
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1;
@@ -19,29 +21,9 @@ use crate::watcher::Watcher;
 
 /// Shorter waits are the normal course of things, and not worth a line.
 const NOTABLE_WAIT: Duration = Duration::from_secs(2);
-/// After a pause or an abort, how long to let nodes come to rest before returning.
-const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
 
 const ROLLOUT_GOES_ON: &str =
     "the rollout goes on. See it with `drover status`, or stop it with `drover rollout abort`";
-
-#[derive(Default)]
-pub struct Start {
-    pub after: Option<u64>,
-    /// `None`: whichever is current.
-    pub revision: Option<u64>,
-    /// The operator asked for the rollback, so its end is a success.
-    pub rolling_back: bool,
-    /// Their machines are waited for too.
-    pub pools: Vec<String>,
-}
-
-/// The nodes have their settings, and the cluster as a whole is still being worked on.
-pub fn is_finishing(status: &v1::Status) -> bool {
-    let is_busy = |it: &v1::ClusterStatus| !it.pending.is_empty() && it.failure.is_empty();
-    status.typed_phase() == RolloutPhase::Completed
-        && status.kubernetes.as_ref().is_some_and(is_busy)
-}
 
 /// Follows the operations that are under way, and then the rollout.
 pub async fn everything(global: &Global, client: Client) -> Outcome {
@@ -99,76 +81,25 @@ pub async fn operation(
     }
 }
 
-pub async fn rollout(global: &Global, client: Client, mut start: Start) -> Outcome {
+pub async fn rollout(global: &Global, client: Client, start: Start) -> Outcome {
     let request = v1::WatchRequest { after: start.after, ..Default::default() };
-    let mut stopped_at = None;
+    let mut follower = Follower::new(start);
     let status =
         progress(Watcher::open(global, client, request).await?, ROLLOUT_GOES_ON, |update| {
-            let status = &update.status.clone().unwrap_or_default();
-            let phase = status.typed_phase();
-            let followed = start.revision.get_or_insert(status.revision);
-            if status.continues != 0 && status.continues <= *followed {
-                *followed = status.revision;
+            let status = update.status.clone().unwrap_or_default();
+            if follower.has_ended(&status) {
+                ControlFlow::Break(status)
+            } else {
+                ControlFlow::Continue(())
             }
-            let superseded = status.revision != *followed;
-            // A person's pause is waited out. A fault's needs a person, who is told by the exit.
-            let moving = (phase.is_open() && !(phase == RolloutPhase::Paused && status.fault))
-                || is_finishing(status)
-                || (phase == RolloutPhase::Completed
-                    && pools_among(status, &start.pools).any(|it| it.busy));
-            stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
-            let at_rest = status.quiet || phase == RolloutPhase::Completed;
-            let ended = superseded
-                || stopped_at.is_some_and(|since| at_rest || since.elapsed() > SETTLE_PATIENCE);
-            if ended { ControlFlow::Break(status.clone()) } else { ControlFlow::Continue(()) }
         })
         .await?;
-    let v1::Status { revision, message, .. } = &status;
-    let followed = start.revision.unwrap_or(*revision);
-    let failure = status.kubernetes.as_ref().map_or("", |it| &it.failure);
-    let verdict = match status.typed_phase() {
-        _ if followed != *revision => {
-            Err(format!("revision {followed} was superseded by revision {revision}"))
-        }
-        RolloutPhase::None => Ok("Nothing has been applied yet.".to_owned()),
-        RolloutPhase::Completed if !failure.is_empty() => Err(format!(
-            "the nodes have revision {revision}, but {failure}. Drover keeps trying; see `drover status`"
-        )),
-        RolloutPhase::Completed
-            if let Some(why) = pools_among(&status, &start.pools).find_map(failure_of) =>
-        {
-            Err(format!("the nodes have revision {revision}, but {why}"))
-        }
-        RolloutPhase::Completed => Ok(format!("Revision {revision} is complete.")),
-        RolloutPhase::RolledBack
-            if start.rolling_back || (start.after.is_none() && !status.fault) =>
-        {
-            Ok(format!("Revision {revision} is rolled back."))
-        }
-        RolloutPhase::RolledBack => Err(format!("revision {revision} was rolled back: {message}")),
-        RolloutPhase::Paused => Err(format!(
-            "revision {revision} is paused: {message}. Go on with `drover rollout resume` or `drover rollout skip NODE`, \
-             or back with `drover rollback`"
-        )),
-        _ => Err(format!("revision {revision} was {}", status.phase)),
-    };
+    let verdict = follower.verdict(&status);
     if global.output == Output::Json && verdict.is_err() {
         global.output.print(&status, String::new)?;
     }
     let summary = verdict.map_err(Failure::Failed)?;
     global.output.print(&status, || summary)
-}
-
-fn pools_among<'a>(
-    status: &'a v1::Status,
-    names: &'a [String],
-) -> impl Iterator<Item = &'a v1::PoolStatus> {
-    status.pools.iter().filter(|it| names.contains(&it.name))
-}
-
-fn failure_of(pool: &v1::PoolStatus) -> Option<String> {
-    (!pool.failure.is_empty())
-        .then(|| format!("pool {} is not as it should be: {}", pool.name, pool.failure))
 }
 
 /// Follows a pool until no machine of it is being made or destroyed.

@@ -13,7 +13,7 @@ use crate::args::{Global, Import};
 use crate::client;
 use crate::failure::{Failure, Outcome, say};
 use crate::output::count;
-use crate::spec_files::{files, files_in, read_all, read_file};
+use drover_client::spec_files::{files, files_in, read_all, read_file};
 
 /// The files of values that Terraform reads unasked, in its order.
 const AUTOMATIC_VALUES: [&[&str]; 2] =
@@ -25,11 +25,13 @@ pub async fn run(options: Import, global: &Global) -> Outcome {
         Some(path) => from_files(path, &options).map_err(|it| Failure::BadInput(it.one_line()))?,
         None => from_cluster(options.cluster, global).await?,
     };
-    let imported = outcome.map_err(|reasons| {
-        reasons.iter().for_each(|reason| say(&format!("error: {reason}")));
-        Failure::BadInput(format!("nothing was imported, for {}", count(reasons.len(), "reason")))
+    let tell = |it: &Remark| say(&format!("{}: {it}", if it.is_error { "error" } else { "note" }));
+    let imported = outcome.map_err(|remarks| {
+        remarks.iter().for_each(tell);
+        let reasons = remarks.iter().filter(|it| it.is_error).count();
+        Failure::BadInput(format!("nothing was imported, for {}", count(reasons, "reason")))
     })?;
-    imported.remarks.iter().for_each(|remark| say(&format!("note: {remark}")));
+    imported.remarks.iter().for_each(tell);
     global.output.print(&imported.document, || imported.yaml)
 }
 

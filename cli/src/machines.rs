@@ -31,7 +31,7 @@ pub async fn scale(
         v1::ScaleRequest { pool: pool.clone(), count, dry_run: true, destroys: Vec::new() };
     let plan = client.scale_pool(request.clone()).await?.into_inner().plan.unwrap_or_default();
     change::show(global, &plan)?;
-    if let Some(why) = change::faults(&plan).next() {
+    if let Some(why) = drover_client::planning::faults(&plan).next() {
         return Err(Failure::Failed(format!("refused, and nothing was changed: {why}")));
     }
     consent.ask(&format!("Cluster {}: Scale pool {pool} to {count}?", plan.cluster))?;

@@ -10,10 +10,8 @@ mod context;
 mod coordinator;
 mod doctor;
 mod enrollment;
-mod failure;
 mod follow;
 mod git;
-mod helm;
 mod help;
 mod import;
 mod lifecycle;
@@ -21,7 +19,6 @@ mod machines;
 mod node;
 mod operations;
 mod output;
-mod plan_text;
 mod secret;
 mod show;
 mod spec_files;
@@ -34,6 +31,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
+use drover_client::{failure, plan_text};
 use drover_proto::v1;
 use drover_proto::v1::steer_request::Action;
 

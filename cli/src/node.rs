@@ -175,7 +175,7 @@ async fn agree(
 ) -> Outcome<()> {
     let plan = client.plan_node_action(v1::NodeAction { action: Some(action) }).await?.into_inner();
     change::show(global, &plan)?;
-    match change::faults(&plan).next() {
+    match drover_client::planning::faults(&plan).next() {
         // With --yes the coordinator judges, since it may have the same work under way already.
         Some(why) if !consent.yes => {
             Err(Failure::Failed(format!("refused, and nothing was changed: {why}")))

@@ -1,5 +1,6 @@
 //! Results go to standard output; progress, warnings and questions to standard error.
 
+pub use drover_client::plan_text::count;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -68,10 +69,6 @@ pub fn prompt(question: &str, flag: &str) -> Outcome<String> {
 
 pub fn yes_or_no(value: bool) -> String {
     if value { "yes" } else { "no" }.to_owned()
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn print_done(global: &Global, done: drover_proto::v1::Done) -> Outcome {

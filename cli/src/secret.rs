@@ -16,7 +16,10 @@ pub async fn run(command: Secret, global: &Global) -> Outcome {
     let done = match command {
         Secret::Set { name, file } => {
             let value = read(file.as_deref().filter(|path| *path != Path::new("-")))?;
-            client::connect(global).await?.set_secret(v1::SetSecretRequest { name, value }).await?
+            client::connect(global)
+                .await?
+                .set_secret(v1::SetSecretRequest { name, value, is_new: false })
+                .await?
         }
         Secret::Remove { name, consent } => {
             consent.ask_about(global, &format!("Delete the secret {name}?")).await?;

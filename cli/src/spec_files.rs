@@ -1,28 +1,17 @@
-//! Reads a spec from disk, and shows what is wrong with it.
+//! Shows what is wrong with a spec.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
-use drover_spec::kubernetes::FOR_UPGRADE;
-use drover_spec::{Cluster, MAX_SPEC_BYTES, Problem, Source};
+use drover_client::spec_files::{Spec, read};
+use drover_spec::Problem;
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde_json::json;
 
 use crate::args::Output;
 use crate::failure::{Failure, Outcome, say};
-use crate::helm;
 use crate::output::count;
-
-const ENDINGS: [&str; 3] = [".yaml", ".yml", ".json"];
-
-pub struct Spec {
-    pub sources: Vec<Source>,
-    pub cluster: Cluster,
-    warnings: Vec<Problem>,
-}
 
 /// Prints every problem; fails if one is an error.
 pub fn load(path: &Path) -> Outcome<Spec> {
@@ -72,126 +61,4 @@ fn show(problem: &Problem) {
         Ok(()) => say(&text),
         Err(_) => say(&problem.one_line()),
     }
-}
-
-fn read(path: &Path) -> Result<Spec, Vec<Problem>> {
-    let mut sources =
-        files(path).and_then(|files| read_all(&files)).map_err(|problem| vec![problem])?;
-    let mut loaded = drover_spec::load(&sources)?;
-    let of_addons =
-        loaded.cluster.kubernetes.as_ref().is_some_and(|it| it.unread().next().is_some());
-    if of_addons || !loaded.cluster.unread_sources.is_empty() {
-        sources.push(attachments(path, &loaded.cluster).map_err(|problem| vec![problem])?);
-        loaded = drover_spec::load(&sources)?;
-    }
-    Ok(Spec { sources, cluster: loaded.cluster, warnings: loaded.warnings })
-}
-
-/// The files that it names, and its charts, travel with the spec, so that a revision holds all that it means.
-fn attachments(spec: &Path, cluster: &Cluster) -> Result<Source, Problem> {
-    let folder = if spec.is_dir() { spec } else { spec.parent().unwrap_or(spec) };
-    let (mut contents, mut room) = (BTreeMap::new(), MAX_SPEC_BYTES);
-    for key in &cluster.unread_sources {
-        let text = read_source(folder, key, room)?;
-        room = room.saturating_sub(text.len());
-        contents.insert(key.clone(), text);
-    }
-    let section = cluster.kubernetes.as_ref();
-    for (addon, key) in section.iter().flat_map(|it| it.unread()) {
-        let text = match &addon.chart {
-            Some(chart) => {
-                let [install, upgrade] =
-                    helm::render(folder, addon, chart, section.and_then(|it| it.version))?;
-                if upgrade != install {
-                    contents.insert(format!("{key}{FOR_UPGRADE}"), upgrade);
-                }
-                install
-            }
-            None => read_file(&folder.join(key), room)?.text,
-        };
-        room = room.saturating_sub(text.len());
-        contents.insert(key.to_owned(), text);
-    }
-    Ok(Source {
-        name: "the add-ons' files".into(),
-        text: json!({"attachments": contents}).to_string(),
-    })
-}
-
-/// A link must not lead out of the folder, for the same reason as `..` may not.
-fn read_source(folder: &Path, name: &str, room: usize) -> Result<String, Problem> {
-    let folder = Path::new(".").join(folder);
-    let path = folder.join(name);
-    let real = path.canonicalize().map_err(unreadable(&path))?;
-    let below = real.strip_prefix(folder.canonicalize().map_err(unreadable(&folder))?).ok();
-    if below.is_none_or(drover_spec::is_hidden) {
-        let message =
-            format!("{} leads out of the spec's folder, or to a hidden file", path.display());
-        return Err(Problem::error(message).with_help("copy the file there"));
-    }
-    // As with `content`, a checkout on Windows gives the nodes the same file.
-    Ok(read_file(&path, room)?.text.replace("\r\n", "\n"))
-}
-
-/// They share one limit.
-pub fn read_all(files: &[PathBuf]) -> Result<Vec<Source>, Problem> {
-    let mut room = MAX_SPEC_BYTES;
-    let read = |file: &PathBuf| {
-        read_file(file, room).inspect(|source| room = room.saturating_sub(source.text.len()))
-    };
-    files.iter().map(read).collect()
-}
-
-fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Problem {
-    move |error| Problem::error(format!("cannot read {}: {error}", path.display()))
-}
-
-/// In name order. Hidden files are editors' and other tools' own.
-pub fn files_in(folder: &Path, endings: &[&str]) -> Result<Vec<PathBuf>, Problem> {
-    let entries =
-        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(unreadable(folder))?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending))
-    });
-    files.sort();
-    Ok(files)
-}
-
-pub fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let files = files_in(path, &ENDINGS)?;
-    if files.is_empty() {
-        return Err(Problem::error(format!(
-            "{} holds no .yaml, .yml or .json file",
-            path.display()
-        )));
-    }
-    Ok(files)
-}
-
-pub fn read_file(path: &Path, room: usize) -> Result<Source, Problem> {
-    let from_stdin = path == Path::new("-");
-    let reader: Box<dyn Read> = if from_stdin {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).map_err(unreadable(path))?)
-    };
-    let mut bytes = Vec::new();
-    // One byte too many shows that the limit is passed, without reading all of a huge file.
-    reader.take(room as u64 + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
-    if bytes.len() > room {
-        return Err(Problem::error(format!(
-            "{} takes the input past its limit of {} MiB",
-            path.display(),
-            MAX_SPEC_BYTES >> 20
-        )));
-    }
-    Source::from_bytes(
-        if from_stdin { "standard input".into() } else { path.display().to_string() },
-        &bytes,
-    )
 }

@@ -24,6 +24,7 @@ use crate::credentials::{CredentialError, Credentials, der_of, digests_of};
 use crate::pinning::PinnedCa;
 pub use crate::pinning::{DialError, crypto_provider, install_crypto};
 use crate::text::one_line;
+use crate::tunnel::Proxy;
 use crate::v1::LocateRequest;
 use crate::v1::leadership_client::LeadershipClient;
 
@@ -56,7 +57,7 @@ pub async fn dial(credentials: &Credentials, patience: Patience) -> Result<Chann
     let certificate = der_of(&credentials.certificate).map_err(unusable)?;
     let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes());
     let key = key.map_err(|_| DialError::Credentials("the private key cannot be read".into()))?;
-    Dialler { pins, identity: Some((certificate, key)), patience }
+    Dialler { pins, identity: Some((certificate, key)), proxy: credentials.proxy.clone(), patience }
         .find_leader(&credentials.server)
         .await
 }
@@ -64,15 +65,17 @@ pub async fn dial(credentials: &Credentials, patience: Patience) -> Result<Chann
 /// Without a client certificate, for enrollment. Nothing is sent before the pin has been checked.
 pub async fn dial_pinned(
     servers: &str,
+    proxy: Option<Proxy>,
     ca: Digest,
     patience: Patience,
 ) -> Result<Channel, DialError> {
-    Dialler { pins: vec![ca], identity: None, patience }.find_leader(servers).await
+    Dialler { pins: vec![ca], identity: None, proxy, patience }.find_leader(servers).await
 }
 
 struct Dialler {
     pins: Vec<Digest>,
     identity: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+    proxy: Option<Proxy>,
     patience: Patience,
 }
 
@@ -166,7 +169,10 @@ impl Dialler {
         config.alpn_protocols = vec![b"h2".to_vec()];
         config.resumption = Resumption::disabled();
         let connect = async {
-            let socket = TcpStream::connect(address).await?;
+            let socket = match &self.proxy {
+                Some(proxy) => Box::pin(proxy.connect(address)).await?,
+                None => TcpStream::connect(address).await?,
+            };
             socket.set_nodelay(true)?;
             let name = SERVER_NAME.try_into().map_err(io::Error::other)?;
             let mut stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;

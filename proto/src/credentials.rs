@@ -11,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, FileError};
+use crate::tunnel::Proxy;
 
 /// Certificates start this long before they are issued, as a new machine's clock is often behind.
 pub const BACKDATING: Duration = Duration::from_secs(10 * 60);
@@ -27,6 +28,8 @@ pub struct Credentials {
     pub ca: String,
     pub certificate: String,
     pub key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
 }
 
 impl Credentials {

@@ -15,6 +15,7 @@ mod pinning;
 pub mod succession;
 pub mod text;
 pub mod token;
+pub mod tunnel;
 
 use std::time::Duration;
 

@@ -42,6 +42,7 @@ mod mount;
 pub mod names;
 mod notify;
 pub mod outline;
+pub mod owners;
 pub mod patch;
 mod placement;
 mod point;
@@ -65,6 +66,7 @@ pub mod tree;
 mod value;
 mod volume;
 mod window;
+pub mod written;
 
 pub use self::chosen_disk::{ChosenDisk, DiskId, DiskOrigin, DiskRole, name_blank_disks};
 pub use self::cluster::{Cluster, ListedNode, Maintenance, Origin, Pool, Role};

@@ -234,6 +234,8 @@ impl Agent {
         join::join(
             &self.store,
             join::Request {
+                proxy: None,
+                usual_proxy: None,
                 server,
                 token,
                 node,

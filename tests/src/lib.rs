@@ -25,6 +25,7 @@ pub mod network;
 pub mod pools;
 mod process;
 pub mod repository;
+pub mod terraform;
 pub mod vm;
 pub mod web;
 

@@ -244,7 +244,7 @@ pub struct Reach {
     /// Do not wait for a rollout window
     #[arg(long)]
     pub now: bool,
-    /// Accept a spec that seems older than the revision in force, and undo that revision
+    /// Accept a spec that seems older than the revision in force, and undo that revision. Also take over pools that Terraform owns
     #[arg(long)]
     pub overwrite: bool,
 }

@@ -39,6 +39,8 @@ const ACCESS: &[(&str, Access)] = &[
     ("/drover.v1.Agent/Renew", Access::Node),
     ("/drover.v1.Agent/FetchAgent", Access::Node),
     (AUTOSCALER, Access::Autoscaler),
+    ("/drover.v1.Admin/GetSpec", Access::Planner),
+    ("/drover.v1.Admin/ReleasePools", Access::Operator),
     ("/drover.v1.Admin/ListMachines", Access::Reader),
     ("/drover.v1.Admin/ListNodes", Access::Reader),
     ("/drover.v1.Admin/SelectNodes", Access::Reader),

@@ -311,6 +311,18 @@ impl admin_server::Admin for Api {
         Ok(Response::new(self.leader()?.list_secrets().await))
     }
 
+    async fn get_spec(&self, request: Request<v1::Query>) -> Reply<v1::Spec> {
+        self.for_caller(request, |it, caller, _| async move { it.written_spec(&caller).await })
+            .await
+    }
+
+    async fn release_pools(&self, request: Request<v1::Claim>) -> Reply<v1::Done> {
+        self.for_caller(request, |it, caller, claim| async move {
+            it.release_pools(&caller, claim.id).await.map(done)
+        })
+        .await
+    }
+
     async fn list_machines(&self, _: Request<v1::Query>) -> Reply<v1::MachineList> {
         Ok(Response::new(v1::MachineList {
             machines: self.leader()?.fleet.read().await.machine_list(),

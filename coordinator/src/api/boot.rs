@@ -13,7 +13,7 @@ use drover_proto::text::error_chain;
 
 use super::{Api, listener};
 use crate::boot::agents::AGENT_PATH;
-use crate::boot::decide::Claim;
+use crate::boot::decide::{Claim, Cpu};
 use crate::boot::{Site, download, image, ipxe, is_address, user_data};
 use crate::error::Error;
 
@@ -68,10 +68,11 @@ async fn script(
     let mac = value("mac").and_then(|it| it.parse().ok()).ok_or(StatusCode::BAD_REQUEST)?;
     // Firmware leaves all sorts of things here, which must not keep a machine from booting.
     let serial = value("serial").and_then(|it| it.parse().ok());
+    let cpu = if value("arch").is_some_and(|it| it == "arm64") { Cpu::Arm64 } else { Cpu::X86 };
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.filter(|host| is_address(host)).ok_or(StatusCode::BAD_REQUEST)?;
     let coordinator = api.leader().map_err(status)?;
-    coordinator.boot_script(Claim { mac, serial }, peer, host).await.map_err(status)
+    coordinator.boot_script(Claim { mac, serial, cpu }, peer, host).await.map_err(status)
 }
 
 async fn seed(

@@ -30,6 +30,29 @@ pub struct Machine {
 pub struct Claim {
     pub mac: Mac,
     pub serial: Option<Serial>,
+    pub cpu: Cpu,
+}
+
+impl Claim {
+    pub fn of(mac: Mac) -> Claim {
+        Claim { mac, serial: None, cpu: Cpu::X86 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cpu {
+    X86,
+    Arm64,
+}
+
+impl Cpu {
+    /// As `uname -m` prints it.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Cpu::X86 => "x86_64",
+            Cpu::Arm64 => "aarch64",
+        }
+    }
 }
 
 /// No node's name has a colon.

@@ -1,5 +1,7 @@
-//! What a pool's machines boot: a folder named after the pool, or else `default`.
+//! What a pool's machines boot: a folder named after the pool, or else `default`. With `.arm64` added, it is for such machines.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable;
@@ -7,9 +9,11 @@ use drover_spec::names::check_pool_name;
 use serde_json::{Map, Value};
 
 use super::autoinstall::erased_disks;
+use super::decide::Cpu;
 use crate::error::Error;
 
 const DEFAULT: &str = "default";
+const ARM64: &str = ".arm64";
 const DISK: &str = "{disk}";
 const AUTOINSTALL: &str = "autoinstall.yaml";
 
@@ -23,13 +27,28 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn of(images: &Path, pool: &str) -> Result<Image, Error> {
-        let name = if images.join(pool).is_dir() { pool } else { DEFAULT };
+    /// For a check before the machine has said what it is.
+    pub fn for_any_cpu(images: &Path, pool: &str) -> Result<Image, Error> {
+        Image::of(images, pool, Cpu::X86)
+            .or_else(|error| Image::of(images, pool, Cpu::Arm64).or(Err(error)))
+    }
+
+    pub fn of(images: &Path, pool: &str, cpu: Cpu) -> Result<Image, Error> {
+        let exists = |name: &str| images.join(name).is_dir();
+        let plain = if exists(pool) || exists(&format!("{pool}{ARM64}")) { pool } else { DEFAULT };
+        let of_arm = format!("{plain}{ARM64}");
+        let name = if cpu == Cpu::Arm64 && exists(&of_arm) { &of_arm } else { plain };
         let folder = images.join(name);
         if !["kernel", "initrd"].iter().all(|file| folder.join(file).is_file()) {
             return Err(Error::Refused(format!(
                 "pool {pool} has nothing to boot; put `kernel` and `initrd` into {}",
                 folder.display()
+            )));
+        }
+        if cpu_of(&folder.join("kernel")).is_some_and(|it| it != cpu) {
+            return Err(Error::Refused(format!(
+                "the kernel of the image {name} is not for {}; keep the one for x86_64 in {plain}, and the one for arm64 in {of_arm}",
+                cpu.machine()
             )));
         }
         let arguments = durable::read(&folder.join("cmdline"))?.unwrap_or_default();
@@ -77,6 +96,18 @@ impl Image {
     }
 }
 
+/// A kernel that UEFI can start has a PE header, which names its CPU.
+fn cpu_of(kernel: &Path) -> Option<Cpu> {
+    let (file, mut offset, mut header) = (File::open(kernel).ok()?, [0; 4], [0; 6]);
+    file.read_exact_at(&mut offset, 0x3c).ok()?;
+    file.read_exact_at(&mut header, u32::from_le_bytes(offset).into()).ok()?;
+    match &header {
+        b"PE\0\0\x64\x86" => Some(Cpu::X86),
+        b"PE\0\0\x64\xaa" => Some(Cpu::Arm64),
+        _ => None,
+    }
+}
+
 /// Ubuntu takes the file with or without an `autoinstall` key around it.
 fn parse_autoinstall(text: &str) -> Option<Map<String, Value>> {
     let whole: Value = serde_saphyr::from_str(text).ok()?;
@@ -85,6 +116,8 @@ fn parse_autoinstall(text: &str) -> Option<Map<String, Value>> {
 
 /// The file, if anyone may fetch it. The rule for names leaves no room for a slash or a leading dot.
 pub fn public_file(images: &Path, image: &str, file: &str) -> Option<PathBuf> {
-    let is_plain = [image, file].iter().all(|name| check_pool_name(name).is_ok());
+    let is_plain = [image.strip_suffix(ARM64).unwrap_or(image), file]
+        .iter()
+        .all(|name| check_pool_name(name).is_ok());
     (is_plain && !file.starts_with(AUTOINSTALL)).then(|| images.join(image).join(file))
 }

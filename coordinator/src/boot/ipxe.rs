@@ -4,7 +4,7 @@ use super::image::Image;
 
 /// Leaving with an error makes the firmware try its next boot device, so a coordinator that is
 /// down keeps no installed machine from booting.
-const ASK: &str = "chain --replace --autofree /ipxe?mac=${netX/mac:hexhyp}&serial=${serial:uristring} || exit 1\n";
+const ASK: &str = "chain --replace --autofree /ipxe?mac=${netX/mac:hexhyp}&serial=${serial:uristring}&arch=${buildarch} || exit 1\n";
 const TRY_DISK: &str = "iseq ${platform} pcbios && sanboot --no-describe --drive 0x80 ||\n";
 
 pub fn entry() -> String {

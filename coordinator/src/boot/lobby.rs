@@ -80,7 +80,7 @@ impl Lobby {
 
     pub fn views(&self, now: Time) -> impl Iterator<Item = v1::Node> {
         let present = self.waiting.values().filter(move |it| now.since(it.seen) < FORGET_AFTER);
-        present.map(|Waiter { claim: Claim { mac, serial }, address, hold, since, .. }| {
+        present.map(|Waiter { claim: Claim { mac, serial, .. }, address, hold, since, .. }| {
             let serial = serial.as_ref().map(|it| format!(", serial {it}")).unwrap_or_default();
             let (phase, why) = match hold {
                 Hold::Unapproved => {
@@ -131,7 +131,7 @@ mod tests {
 
     fn claim(number: u16) -> Claim {
         let [high, low] = number.to_be_bytes();
-        Claim { mac: format!("02:00:00:00:{high:02x}:{low:02x}").parse().unwrap(), serial: None }
+        Claim::of(format!("02:00:00:00:{high:02x}:{low:02x}").parse().unwrap())
     }
 
     #[test]

@@ -31,12 +31,14 @@ pub fn cloud_config(
     token: &str,
     node: Option<&str>,
     agents: &[AgentFile],
+    proxy: Option<String>,
 ) -> Map<String, Value> {
     let agents: String =
         agents.iter().map(|it| format!("{} {} {}\n", it.format, it.machine, it.digest)).collect();
     let settings = format!(
-        "DROVER_SERVER='{server}'\nDROVER_TOKEN='{token}'\nNODE='{}'\nAGENTS='\n{agents}'\n",
-        node.unwrap_or_default()
+        "DROVER_SERVER='{server}'\nDROVER_TOKEN='{token}'\nNODE='{}'\nAGENTS='\n{agents}'\nPOOL_PROXY='{}'\n",
+        node.unwrap_or_default(),
+        proxy.unwrap_or_default().replace('\'', r"'\''")
     );
     let files = [("enroll.env", &*settings), ("enroll", SCRIPT), ("drover-agent.service", UNIT)];
     let files = files.map(|(name, content)| {

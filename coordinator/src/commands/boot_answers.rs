@@ -40,7 +40,7 @@ impl Coordinator {
                 return wait(format!("it matches both {first} and {second}; correct the spec"));
             }
         };
-        let image = Image::of(&self.site.images, pool);
+        let image = Image::of(&self.site.images, pool, claim.cpu);
         let diskless = image.as_ref().is_ok_and(|image| image.diskless);
         let mut machine = fleet.machine(name);
         machine.installed |= fleet.has_installed(claim);
@@ -74,7 +74,7 @@ impl Coordinator {
         peer: IpAddr,
         host: &str,
     ) -> Result<String, Error> {
-        let agents = self.site.agents.current().await;
+        let agents = self.site.agents.for_machine(claim.cpu.machine()).await;
         let mut fleet = self.fleet.lock().await;
         let (hold, try_disk) = match (self.answer(&fleet, &claim), agents) {
             (Answer::Wait { hold, try_disk }, _) => (hold, try_disk),
@@ -122,7 +122,7 @@ impl Coordinator {
         };
         let secret = hex::encode(pki::random::<SECRET_BYTES>()?);
         let digest = Digest::of(secret.as_bytes());
-        let before = fleet.machine(&name);
+        let (before, proxy) = (fleet.machine(&name), fleet.open_proxy(&pool));
         let token = Token { ca: self.authority().presented, secret };
         let node = Some(name.clone());
         let expires = now() + TOKEN_LIFE;
@@ -161,7 +161,7 @@ impl Coordinator {
         fleet.commit(batch).await?;
         fleet.lobby_mut().spend(&name);
         let config =
-            user_data::cloud_config(&self.site.server, &token.reveal(), Some(&name), agents);
+            user_data::cloud_config(&self.site.server, &token.reveal(), Some(&name), agents, proxy);
         let config = match image.autoinstall {
             Some(autoinstall) => user_data::within_autoinstall(autoinstall, config),
             None => config.into(),

@@ -33,11 +33,7 @@ impl Fleet {
     }
 
     fn name_of(&self, mac: Mac) -> Option<&str> {
-        match identify(
-            self.governing_spec().map(|it| &**it),
-            self.machines(),
-            &Claim { mac, serial: None },
-        ) {
+        match identify(self.governing_spec().map(|it| &**it), self.machines(), &Claim::of(mac)) {
             Identity::Known { name, .. } => Some(name),
             Identity::Unknown | Identity::Both(..) => None,
         }
@@ -83,6 +79,7 @@ impl Coordinator {
         (name, pool): (&str, &str),
         machine: &Machine,
     ) -> Result<(), Error> {
+        fleet.spare_coordinator(name)?;
         let lacking = fleet.keys_at_stake(name);
         if !lacking.is_empty() {
             return Err(Error::Refused(format!(
@@ -90,7 +87,7 @@ impl Coordinator {
                 some_of(&lacking, 3)
             )));
         }
-        let image = Image::of(&self.site.images, pool).ok();
+        let image = Image::for_any_cpu(&self.site.images, pool).ok();
         image.map_or(Ok(()), |image| fleet.image_for(image, name, machine).map(drop))
     }
 
@@ -181,7 +178,7 @@ impl Coordinator {
             disk: request.disk,
             ..Machine::default()
         };
-        let next = if fleet.has_installed(&Claim { mac, serial: None }) {
+        let next = if fleet.has_installed(&Claim::of(mac)) {
             format!(
                 "it was installed before, and keeps its disk until `drover node reinstall {name}`"
             )

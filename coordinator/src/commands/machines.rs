@@ -87,6 +87,7 @@ pub(super) fn switch_named(word: &str) -> Result<Switch, Error> {
 
 pub(super) fn power(fleet: &Fleet, request: &v1::PowerRequest) -> Result<Work, Error> {
     let name = &request.node;
+    fleet.spare_coordinator(name)?;
     if !fleet.made().contains_key(name)
         && fleet.governing_spec().is_none_or(|it| it.bmc(name).is_none())
     {

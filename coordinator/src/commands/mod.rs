@@ -14,6 +14,7 @@ mod machines;
 pub mod node_actions;
 pub mod on_call;
 pub mod operations;
+mod owners;
 pub mod plan;
 mod rename;
 pub mod secrets;

@@ -227,6 +227,7 @@ fn refuse_beside(fleet: &Fleet, is_rival: impl Fn(&Work) -> bool) -> Result<(), 
 
 pub(super) fn reset(fleet: &Fleet, name: &str) -> Result<Work, Error> {
     let node = fleet.node(name)?;
+    fleet.spare_coordinator(name)?;
     let (_, section) = fleet.require_section()?;
     let refuse = |why: &str| Err(Error::Refused(format!("{name} is not reset: {why}")));
     if section.prevents_deletion {

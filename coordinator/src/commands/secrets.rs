@@ -25,7 +25,7 @@ impl Coordinator {
         actor: &str,
         request: v1::SetSecretRequest,
     ) -> Result<String, Error> {
-        let v1::SetSecretRequest { name, value } = request;
+        let v1::SetSecretRequest { name, value, is_new } = request;
         check_secret_name(&name).map_err(|error| Error::Invalid(error.to_string()))?;
         if name == KEYRING {
             return Err(Error::Invalid(format!(
@@ -47,6 +47,10 @@ impl Coordinator {
         }
         if self.vault.open_newest(fleet.secrets(), &name).is_ok_and(|old| old == value) {
             return Ok(format!("the secret {name} has that value already"));
+        } else if is_new && fleet.secrets().contains_key(&name) {
+            return Err(Error::Refused(format!(
+                "the secret {name} exists already, with another value; import it"
+            )));
         }
         let record = self.vault.next_version(&fleet, &name, value)?;
         let version = record.newest();

@@ -16,6 +16,7 @@ impl Coordinator {
         let server = request.server.unwrap_or_else(|| self.site.server.clone());
         check_server(&server)?;
         let ephemeral = self.fleet.read().await.pool_named(&request.pool)?.ephemeral;
+        let proxy = self.fleet.read().await.open_proxy(&request.pool);
         let agents = self.site.agents.current().await?;
         let (ttl, uses) = if ephemeral { (YEAR, UNLIMITED) } else { (HOUR, 1) };
         let uses = request.uses.unwrap_or(uses);
@@ -28,8 +29,9 @@ impl Coordinator {
             limits: request.limits,
         };
         let created = self.create_token(actor, token).await?;
-        let yaml = serde_saphyr::to_string(&cloud_config(&server, &created.token, None, agents))
-            .map_err(|_| Error::Refused("the user data cannot be written as YAML".into()))?;
+        let yaml =
+            serde_saphyr::to_string(&cloud_config(&server, &created.token, None, agents, proxy))
+                .map_err(|_| Error::Refused("the user data cannot be written as YAML".into()))?;
         Ok(v1::UserData {
             user_data: format!("{HEADER}{yaml}"),
             server,

@@ -122,7 +122,11 @@ async fn prepare(coordinator: &Coordinator, name: &str) -> Result<String, Error>
             // The seed that its installer fetches has a token of its own.
             let machine =
                 Machine { reinstall_until: Some(now() + INSTALL_WINDOW), ..fleet.machine(name) };
-            fleet.image_for(Image::of(&coordinator.site.images, &made.pool)?, name, &machine)?;
+            fleet.image_for(
+                Image::for_any_cpu(&coordinator.site.images, &made.pool)?,
+                name,
+                &machine,
+            )?;
             batch.machines.push((name.into(), Some(machine)));
         } else {
             let (pool, node) = (Some(made.pool.clone()), Some(name.into()));
@@ -151,7 +155,13 @@ async fn prepare(coordinator: &Coordinator, name: &str) -> Result<String, Error>
     Ok(format!(
         "{}{}\n",
         user_data::HEADER,
-        json!(user_data::cloud_config(server, &token, Some(name), agents))
+        json!(user_data::cloud_config(
+            server,
+            &token,
+            Some(name),
+            agents,
+            fleet.open_proxy(&made.pool)
+        ))
     ))
 }
 

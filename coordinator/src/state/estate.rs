@@ -9,6 +9,7 @@ use super::Fleet;
 use super::batch::Batch;
 use super::node::Node;
 use super::records::DrainOrder;
+use crate::error::Error;
 use crate::kubernetes::cache::NOT_READY;
 use crate::kubernetes::selects::Selects;
 use crate::kubernetes::volumes::{ANYWHERE, Volume};
@@ -26,6 +27,8 @@ pub fn token_of(machine: &str) -> String {
 pub fn state_of(machine: &str) -> String {
     format!("machine/{machine}/state")
 }
+
+const HOME_LABEL: &str = "node-restriction.kubernetes.io/drover-coordinator";
 
 impl Fleet {
     pub fn estate(&self) -> Estate<'_> {
@@ -62,7 +65,26 @@ impl Fleet {
         }
     }
 
+    /// The shipped manifest runs the coordinator there, with its data on that node's disk.
+    pub fn hosts_coordinator(&self, name: &str) -> bool {
+        self.cluster()
+            .and_then(|it| it.node(name))
+            .is_some_and(|it| it.labels.contains_key(HOME_LABEL))
+    }
+
+    pub fn spare_coordinator(&self, name: &str) -> Result<(), Error> {
+        if !self.hosts_coordinator(name) {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "the coordinator runs on {name}, by the label {HOME_LABEL}; move it to another node first"
+        )))
+    }
+
     pub(super) fn data_on(&self, name: &str, has_served: bool) -> Data {
+        if self.hosts_coordinator(name) {
+            return Data::Volume("of the coordinator".into());
+        }
         let (Some(cache), Ok(volumes)) = (self.cluster(), self.volumes_reaching(name)) else {
             return Data::OutOfView;
         };

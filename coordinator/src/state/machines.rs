@@ -16,6 +16,17 @@ impl Fleet {
         })
     }
 
+    /// For user data, which others may read. So one that needs a password is left out.
+    pub fn open_proxy(&self, pool: &str) -> Option<String> {
+        let spec = self
+            .supplied_spec()
+            .filter(|it| it.pool(pool).is_some())
+            .or(self.governing_spec().map(|it| &**it))?;
+        let pool = spec.pools.iter().position(|it| it.name == pool)?;
+        let config = spec.config(drover_spec::Placement { pool, listed: None });
+        config.proxy().filter(|it| it.credentials.is_none()).map(|it| it.url.clone())
+    }
+
     pub fn machine(&self, name: &str) -> Machine {
         self.machines().get(name).cloned().unwrap_or_default()
     }
@@ -27,9 +38,7 @@ impl Fleet {
         self.nodes.contains_key(name)
             || self.machine(name).installed
             || self.hardware().any(is_marked)
-            || self
-                .listed_mac(name)
-                .is_some_and(|mac| self.has_installed(&Claim { mac, serial: None }))
+            || self.listed_mac(name).is_some_and(|mac| self.has_installed(&Claim::of(mac)))
     }
 
     fn listed_mac(&self, name: &str) -> Option<Mac> {

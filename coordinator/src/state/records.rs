@@ -321,6 +321,8 @@ pub struct ClusterRecord {
     /// From that restore to the next apply, no machine is made or destroyed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub machines_wait: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub owners: drover_spec::owners::Owners,
 }
 
 /// Of a cluster whose etcd has nodes of its own.

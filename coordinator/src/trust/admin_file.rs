@@ -38,5 +38,5 @@ pub fn write_admin_file(path: &Path, authority: &Authority, server: &str) -> Res
         };
     let server = server.to_owned();
     let ca = authority.bundle.clone();
-    Ok(Credentials { server, ca, certificate, key }.save(path)?)
+    Ok(Credentials { server, ca, certificate, key, proxy: None }.save(path)?)
 }

@@ -56,6 +56,10 @@ impl Reader<'_> {
         let ty = self.type_of(pair, parent, &above.join("."));
         let entry = match (&value.kind, ty) {
             (Kind::Null, _) => None,
+            // kubeadm writes this for "not set". Laid over the node's file, it would undo the installer's choice.
+            _ if name == "containerRuntimeEndpoint" && value.as_str() == Some("") => {
+                return Some(());
+            }
             (_, Some(Type::Record(_) | Type::Map(..))) | (Kind::Map(_), None) => {
                 for inner in self.map(value, &quote(&name))? {
                     self.field(inner, ty, &path, items);

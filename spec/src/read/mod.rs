@@ -93,8 +93,11 @@ impl Reader<'_> {
             }
         }
         let name = self.cluster_name(&parts);
+        let (kept, parts): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|it| sources.get(it.file()).is_some_and(Source::is_kept));
         let attachments = self.once(&parts, "attachments");
-        self.attachments = Attachments::of(attachments);
+        let of_kept = kept.iter().filter_map(|it| it.get("attachments"));
+        self.attachments = Attachments::of(attachments.into_iter().chain(of_kept));
         let defaults = self
             .once(&parts, "defaults")
             .and_then(|node| self.record(node, "`defaults`", &keys::DEFAULTS));
@@ -109,9 +112,16 @@ impl Reader<'_> {
 
         let section = self.once(&parts, "kubernetes");
         let kubernetes = section.and_then(|node| self.kubernetes(node, &name, attachments));
-        let [pools, services] = ["pools", "apiServices"].map(|key| -> Vec<&Node> {
+        let [mut pools, services] = ["pools", "apiServices"].map(|key| -> Vec<&Node> {
             parts.iter().flat_map(|part| self.list(part.get(key), &format!("`{key}`"))).collect()
         });
+        for pool in kept.iter().filter_map(|it| it.get("pools")?.as_list()).flatten() {
+            let name = pool.get("name").and_then(Node::as_str);
+            match pools.iter_mut().find(|it| it.get("name").and_then(Node::as_str) == name) {
+                Some(earlier) => *earlier = pool,
+                None => pools.push(pool),
+            }
+        }
         let api_services = self.api_services(&services);
         let notify = self.once(&parts, "notify").and_then(|node| self.notify(node));
         let mut pools = self.pools(&pools, &rollout, &defaults, section.is_some());

@@ -15,8 +15,8 @@ pub struct Attachments {
 }
 
 impl Attachments {
-    pub fn of(node: Option<&Node>) -> Attachments {
-        let pairs = node.and_then(Node::as_map).unwrap_or_default().iter();
+    pub fn of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Attachments {
+        let pairs = nodes.filter_map(Node::as_map).flatten();
         let texts = pairs.map(|it| (it.key.to_string(), it.value.clone())).collect();
         Attachments { texts, ..Attachments::default() }
     }

@@ -75,6 +75,10 @@ impl<'n> Record<'n> {
         self.node.as_map()?.iter().find(|pair| &*pair.key == key)
     }
 
+    pub fn file(&self) -> usize {
+        self.node.span.file
+    }
+
     pub fn is_excused(&self, key: &str) -> bool {
         self.excused.contains(&key)
     }

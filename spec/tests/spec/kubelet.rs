@@ -150,3 +150,11 @@ fn cpu_lists() {
         assert!(parse_cpu_list(bad).is_err(), "{bad}");
     }
 }
+
+#[test]
+fn the_empty_endpoint_that_kubeadm_writes_sets_nothing() {
+    assert_eq!(
+        config("kubelet: {config: {containerRuntimeEndpoint: '', maxPods: 9}}"),
+        config("kubelet: {config: {maxPods: 9}}")
+    );
+}

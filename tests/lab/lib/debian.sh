@@ -8,7 +8,7 @@ debian_packages=(
   containerd runc containernetworking-plugins iptables iproute2
   busybox-static ca-certificates curl e2fsprogs xfsprogs openssh-server python3
   cryptsetup-bin fdisk lvm2 rpm keepalived catatonit docker-registry bird2 frr
-  nftables sudo dnf createrepo-c
+  nftables sudo dnf createrepo-c tinyproxy-bin
 )
 
 # Units that would change the shared kernel, want hardware, or wake up mid-test.

@@ -19,6 +19,7 @@ vm_up() {
   build_vm
   # Now, since the machine's network has no way to a mirror.
   vm_live_image >/dev/null
+  vm_arm64_image >/dev/null
   mkdir -p "$state"
   ln -s "$vm_image" "$state/image"
   ln -s "$kernel" "$state/kernel"
@@ -103,7 +104,11 @@ vm_netboot() {
   case $1 in
   bios) start_qemu bootindex=0 ;;
   uefi) start_qemu bootindex=0,romfile= -bios /usr/share/ovmf/OVMF.fd ;;
-  *) die "the firmware is bios or uefi, not '$1'" ;;
+  arm64)
+    local qemu=(qemu-system-aarch64 -nodefaults -display none -machine virt -cpu cortex-a57)
+    start_qemu bootindex=0,romfile= -bios /usr/share/qemu-efi-aarch64/QEMU_EFI.fd
+    ;;
+  *) die "the firmware is bios, uefi or arm64, not '$1'" ;;
   esac
 }
 

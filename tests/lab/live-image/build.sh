@@ -32,3 +32,26 @@ vm_live_image() {
   cached "$entry" build_live_image
   echo "$entry"
 }
+
+# Only enough to see a kernel start. Debian 12 has no iPXE for arm64.
+build_arm64_image() {
+  local all=$1/unpacked image=$1/default.arm64
+  bootstrap trixie "$debian_root$debian_keyring" "$all" --variant=extract --architectures=arm64 --skip=check/qemu \
+    --include=ipxe,linux-image-cloud-arm64
+  mkdir "$image"
+  cp -L "$all/usr/lib/ipxe/ipxe-arm64.efi" "$1"
+  cp "$all"/boot/vmlinuz-* "$image/kernel"
+  rm -rf --one-file-system "$all"
+  echo console=ttyAMA0 >"$image/cmdline"
+  (cd "$image" && echo cmdline | "$debian_root/bin/busybox" cpio -o -H newc 2>/dev/null) >"$image/initrd"
+  truncate --size 64K "$image/initrd"
+  touch "$image/diskless"
+}
+
+vm_arm64_image() {
+  local entry
+  build_all
+  entry=$cache/arm64-$(digest "$here/live-image/build.sh")
+  cached "$entry" build_arm64_image
+  echo "$entry"
+}

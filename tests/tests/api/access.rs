@@ -29,11 +29,11 @@ fn allowed(service: &str, method: &str) -> &'static [&'static str] {
             | "SelectNodes" | "DiffRevision" | "ListEvents" | "Diagnose" | "Identify"
             | "ListOperations" | "ListMachines",
         ) => &["viewer", "planner", "operator", "admin"],
-        ("Admin", "MakePlan") => &["planner", "operator", "admin"],
+        ("Admin", "MakePlan" | "GetSpec") => &["planner", "operator", "admin"],
         (
             "Admin",
             "Apply" | "Steer" | "CancelOperation" | "RebootNodes" | "PlanNodeAction" | "HoldNode"
-            | "DrainNode" | "ResumeNode" | "ReadJournal",
+            | "DrainNode" | "ResumeNode" | "ReadJournal" | "ReleasePools",
         ) => &["operator", "admin"],
         (
             "Admin",
@@ -76,7 +76,12 @@ fn every_call_is_open_to_exactly_its_roles() {
         ["tls.crt", "tls.key"].map(|it| secret["stringData"][it].as_str().unwrap().into());
     let node = connect(&enroll(&coordinator, "w1"));
     let nobody = RUNTIME
-        .block_on(dial_pinned(&admin.server, digests_of(&admin.ca).unwrap()[0], Patience::COMMAND))
+        .block_on(dial_pinned(
+            &admin.server,
+            None,
+            digests_of(&admin.ca).unwrap()[0],
+            Patience::COMMAND,
+        ))
         .unwrap();
     let callers = [
         ("nobody", nobody),

@@ -346,3 +346,37 @@ fn whoever_takes_a_seed_gets_no_secret_before_an_apply() {
     coordinator.apply(&spec).ok().says(&["came by network boot, from 127.0.0.1"]);
     assert_eq!(agent.label("a").unwrap(), "b");
 }
+
+#[test]
+fn an_arm64_machine_is_installed_only_once_there_are_a_kernel_and_an_agent_for_it() {
+    let mut service = Service::start();
+    let (arm, root) = (format!("{M1}&arch=arm64"), service.files.path().to_owned());
+    let kernel = |cpu: &[u8]| [&[0; 0x3c][..], b"\x40\0\0\0PE\0\0", cpu].concat();
+    let waits_for = |service: &Service, why: &str| {
+        assert!(!service.script(&arm).contains("kernel"));
+        service.coordinator.drover(&["nodes"]).ok().says(&[why]);
+    };
+    std::fs::write(root.join("boot/default/kernel"), kernel(b"\x64\x86")).unwrap();
+    waits_for(&service, "default.arm64");
+
+    std::fs::create_dir(root.join("boot/default.arm64")).unwrap();
+    for (name, content) in [
+        ("kernel", kernel(b"\x64\xaa")),
+        ("initrd", "arm".into()),
+        ("autoinstall.yaml", AUTOINSTALL.into()),
+    ] {
+        std::fs::write(root.join("boot/default.arm64").join(name), content).unwrap();
+    }
+    waits_for(&service, "no agent for aarch64");
+
+    std::fs::write(root.join(format!("drover-agent_{}_arm64.deb", env!("CARGO_PKG_VERSION"))), "")
+        .unwrap();
+    service.coordinator.restart();
+    assert!(service.script(&arm).contains("/images/default.arm64/kernel"));
+    assert_eq!(service.get("/images/default.arm64/initrd"), (200, "arm".into()));
+    assert!(
+        service
+            .script("mac=02-00-00-00-00-09&serial=CZ+2%20B&arch=i386")
+            .contains("/images/default/kernel")
+    );
+}

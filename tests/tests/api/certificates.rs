@@ -49,7 +49,12 @@ fn a_rotation_waits_for_an_offline_node_and_then_ends_the_old_certificates() {
     let status = || coordinator.drover(&["ca", "status", "-o", "json"]).json();
     let presents = |ca: &str| {
         RUNTIME
-            .block_on(dial_pinned(&coordinator.address, ca.parse().unwrap(), Patience::COMMAND))
+            .block_on(dial_pinned(
+                &coordinator.address,
+                None,
+                ca.parse().unwrap(),
+                Patience::COMMAND,
+            ))
             .is_ok()
     };
     let trusted =

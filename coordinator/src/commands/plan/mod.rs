@@ -26,10 +26,11 @@ use drover_proto::credentials::Role;
 use drover_proto::phase::RolloutPhase;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
+use drover_spec::owners::{Joined, UNNAMED};
 use drover_spec::{Problem, Source};
 use tokio::time::{Instant, timeout_at};
 
-use self::intent::Intent;
+use self::intent::{Intent, Ownership};
 use self::survey::Survey;
 use crate::error::Error;
 use crate::state::Fleet;
@@ -81,13 +82,22 @@ impl Coordinator {
         let mut proposal = request.proposal.clone().unwrap_or_default();
         proposal.user.clone_from(&request.user);
         let author = author(&caller.name, &request.user);
+        proposal.claim.iter_mut().for_each(|it| it.after.clear());
         let (intent, survey, mut fleet) = self.survey(caller, &proposal, CHECK_REUSE).await?;
         check_acceptable(&survey.plan, &request)?;
+        let owners = intent.new_owners(&fleet)?;
+        let store_owners = |fleet: &Fleet, batch: &mut Batch| {
+            if let Some(owners) = &owners {
+                batch.lifecycle.get_or_insert_with(|| fleet.cluster_record().clone()).owners =
+                    owners.clone();
+            }
+        };
         let last_event = fleet.last_event();
         if survey.plan.has_changes {
             let commit = proposal.commit.as_ref().and_then(Commit::of);
             let origin = Origin { author, note: one_line(request.note.trim()), commit };
-            let batch = start(&fleet, caller, intent, &survey, origin);
+            let mut batch = start(&fleet, caller, intent, &survey, origin);
+            store_owners(&fleet, &mut batch);
             fleet.commit(batch).await?;
             fleet.forget_planned_configs();
             let unused = fleet.unused_configs();
@@ -96,6 +106,10 @@ impl Coordinator {
             {
                 log::warn!("cannot drop unused configs: {error}");
             }
+        } else if owners.is_some() {
+            let mut batch = Batch::default();
+            store_owners(&fleet, &mut batch);
+            fleet.commit(batch).await?;
         }
         Ok(v1::ApplyResponse {
             revision: fleet.rollout().revision,
@@ -152,11 +166,14 @@ impl Coordinator {
         }
         scope::authorize(&fleet, caller, &intent)?;
         let mut survey = survey::take(&mut fleet, &intent, &answers, checked, proposal.retry);
-        if let Intent::Spec { cluster, copy_of, .. } = &intent {
+        if let Intent::Spec { cluster, copy_of, ownership, .. } = &intent {
+            survey.plan.warnings.extend(ownership.iter().flat_map(|it| it.warnings.clone()));
             if survey.plan.has_changes
                 && copy_of.is_none()
                 && intent.brings_a_spec()
                 && !proposal.overwrite
+                // Terraform has just compared it with the spec in force.
+                && proposal.claim.is_none()
             {
                 let commit = proposal.commit.as_ref().and_then(Commit::of);
                 survey.plan.refusals.extend(outdated::refusal(
@@ -201,21 +218,21 @@ impl Coordinator {
         if let Some(request) = &proposal.patch {
             return self.intent_to_patch(caller, proposal, request).await;
         }
-        let (sources, copy_of) = if proposal.rollback {
+        let mut proposal = proposal.clone();
+        let (sources, copy_of, ownership) = if proposal.rollback {
             let fleet = self.fleet.lock().await;
             let Some(revision) = rollback_target(&fleet, proposal.revision)? else {
                 return Ok(Intent::TurnBack);
             };
-            (fleet.sources(revision).await?, Some(revision))
+            (fleet.sources(revision).await?, Some(revision), None)
         } else {
-            (
-                proposal
-                    .files
-                    .iter()
-                    .map(|file| Source { name: one_line(&file.name), text: file.text.clone() })
-                    .collect(),
-                None,
-            )
+            let before = self.fleet.read().await.cluster_record().owners.clone();
+            let Joined { sources, owners, own, warnings } =
+                self.join_parts(caller, &proposal).await?;
+            if proposal.claim.as_ref().is_some_and(|it| it.is_only_pools) {
+                proposal.pools = own;
+            }
+            (sources, None, Some(Box::new(Ownership { before, owners, warnings })))
         };
         let fleet = self.fleet.lock().await;
         let secrets = scope::secret_versions(&fleet, caller);
@@ -227,8 +244,11 @@ impl Coordinator {
         };
         let etcd_is_apart = fleet.etcd_is_apart();
         let mut patches = patch::pinned(&fleet, copy_of);
-        let own_name = fleet.cluster_name().filter(|_| copy_of.is_none()).map(str::to_owned);
-        let only = scope::pools(&fleet, caller, proposal)?;
+        let own_name = fleet
+            .cluster_name()
+            .filter(|it| copy_of.is_none() && *it != UNNAMED)
+            .map(str::to_owned);
+        let only = scope::pools(&fleet, caller, &proposal)?;
         drop(fleet);
         let asked_for = proposal.pools.clone();
         let ignores_windows = proposal.now;
@@ -264,6 +284,7 @@ impl Coordinator {
                     only,
                     ignores_windows,
                     patching: None,
+                    ownership,
                 })
             }
             Err(problems) => {
@@ -379,8 +400,9 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
     for operation in paused.filter(|it| super::operations::may_steer(fleet, caller, it)) {
         fleet.update_operation(&mut batch, operation.resumed(current.revision, now()));
     }
-    let Intent::Spec { sources, cluster, meaning, copy_of, only, ignores_windows, patching } =
-        intent
+    let Intent::Spec {
+        sources, cluster, meaning, copy_of, only, ignores_windows, patching, ..
+    } = intent
     else {
         let mut rollout = current.clone();
         rollout.turn_back(format!("rolled back by {author}{because}"), false, now());

@@ -55,6 +55,7 @@ impl Coordinator {
             only: Some(BTreeSet::from_iter(chosen.keys().cloned())),
             ignores_windows: proposal.now,
             patching: Some(Patching { chosen, warnings }),
+            ownership: None,
         })
     }
 }

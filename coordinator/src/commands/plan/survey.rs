@@ -109,6 +109,8 @@ pub(super) fn take(
     let adopted: HashSet<_> =
         aims.iter().filter(|aim| aim.adopted).map(|aim| aim.name.clone()).collect();
     plan.has_changes = other_disks || has_changes(fleet, intent, &rows, &adopted);
+    let in_force = fleet.revisions().get(&fleet.revision_in_force());
+    plan.is_in_force = matches!(intent, Intent::Spec { meaning, .. } if in_force.is_some_and(|it| it.meaning == *meaning));
     if let Some(patching) = intent.patching() {
         plan.has_changes = !patching.chosen.is_empty();
         plan.chosen = serde_json::json!(patching.chosen).to_string();

@@ -6,8 +6,6 @@ use std::hash::Hash;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1::{AddonPlan, Change, NodePlan, Plan, PoolPlan};
 
-use crate::output::count;
-
 const NAMES_SHOWN: usize = 6;
 const LINES_SHOWN: usize = 5;
 /// With more variants of one change than this, their differing values are only counted.
@@ -45,6 +43,10 @@ pub fn markdown(plan: &Plan, all: bool) -> String {
         plan.cluster,
         totals(plan)
     )
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn blockers(plan: &Plan) -> usize {

@@ -67,17 +67,6 @@ impl From<DialError> for Failure {
     }
 }
 
-impl From<drover_coordinator::Error> for Failure {
-    fn from(error: drover_coordinator::Error) -> Failure {
-        match error {
-            drover_coordinator::Error::Invalid(_) | drover_coordinator::Error::Kubeconfig(_) => {
-                Failure::BadInput(error_chain(&error))
-            }
-            _ => Failure::Failed(error_chain(&error)),
-        }
-    }
-}
-
 impl From<FileError> for Failure {
     fn from(error: FileError) -> Failure {
         Failure::Failed(error_chain(&error))
