@@ -104,3 +104,4 @@ bench-fleet:
 	$(shrink-agent)
 	$(TARGET)/release/bench-fleet loopback $(TARGET)/bench/fleet.json
 	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-fleet lab $(TARGET)/bench/fleet.json
+	$(SUDO) env DROVER_LAB=bench tests/run-in-lab $(TARGET)/release/bench-fleet pods $(TARGET)/bench/fleet.json

@@ -304,7 +304,6 @@ impl Process {
             wake,
             ticked: watch::channel(()).0,
             refusals: Mutex::default(),
-            api_outages: watch::channel(()).0,
             new_connections: tokio::sync::Semaphore::new(
                 crate::executor::proof::CONCURRENT_CONNECTIONS,
             ),

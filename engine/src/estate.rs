@@ -170,7 +170,7 @@ impl Estate<'_> {
     /// Why nothing is done about nodes of this pool that look dead: the fault may well lie elsewhere.
     pub fn doubt(&self, fleet: &World<'_>, pool: usize) -> Option<String> {
         if self.in_view_since.is_none() {
-            return Some("the Kubernetes API is out of reach".into());
+            return Some("the Kubernetes API is out of reach, or is still being read".into());
         }
         let in_service = || fleet.nodes.iter().filter(|it| !it.maintenance);
         let is_most = |count: usize| count > 1 && count * 2 > in_service().count();

@@ -73,7 +73,7 @@ fn rollout(status: &v1::Status) -> Markup {
                     @let is_in_doubt = status.api_is_out && state == State::Settled;
                     ((if is_in_doubt { State::Aside } else { state }).badge(phase))
                 }
-                @if status.api_is_out { " " (State::Trouble.badge("Kubernetes is out of reach")) }
+                @if status.api_is_out { " " (State::Trouble.badge("Kubernetes is not in view")) }
             }
             p.progress {
                 progress value=(in_sync) max=(nodes.max(&1)) aria-label="Nodes in sync" {}

@@ -152,16 +152,32 @@ pub struct Lease {
     pub seen: Time,
 }
 
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Nodes,
+    Leases,
+    Pods,
+}
+
+/// How well one kind of object is known.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sight {
+    Lost(String),
+    /// With how many have been listed so far.
+    Reading(usize),
+    Clear,
+}
+
 pub struct Cache {
-    /// Why the view cannot be trusted just now.
-    error: Option<String>,
+    /// By [`Kind`]. The view is trusted only while all are clear.
+    sights: [Sight; 3],
     pub watched_since: Time,
     /// How often the API has come into view.
     sightings: u32,
     pub nodes: HashMap<String, NodeInfo>,
     pub leases: HashMap<String, Lease>,
     /// By node, then by `namespace/name`.
-    pub pods: HashMap<String, BTreeMap<String, Arc<Pod>>>,
+    pub pods: HashMap<String, BTreeMap<Box<str>, Arc<Pod>>>,
     pub surroundings: super::surroundings::Surroundings,
     pub volumes: super::volumes::View,
     pub anchors: super::anchors::Anchors,
@@ -169,9 +185,8 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Cache {
-        let error = Some("it has not answered yet".into());
         Cache {
-            error,
+            sights: [(); 3].map(|()| Sight::Lost("it has not answered yet".into())),
             watched_since: now(),
             sightings: 0,
             nodes: HashMap::new(),
@@ -195,24 +210,50 @@ impl Cache {
         down.map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn outage(&self) -> Option<String> {
-        self.error.as_ref().map(|error| format!("the Kubernetes API is out of reach: {error}"))
+    pub fn is_clear(&self) -> bool {
+        self.sights.iter().all(|it| *it == Sight::Clear)
     }
 
-    pub fn set_error(&mut self, error: Option<String>) {
-        self.sightings = self.sightings.saturating_add(error.is_none().into());
-        self.error = error;
+    pub fn is_reading(&self) -> bool {
+        !self.is_clear() && self.loss().is_none()
+    }
+
+    pub fn loss(&self) -> Option<&String> {
+        self.sights.iter().find_map(|it| if let Sight::Lost(why) = it { Some(why) } else { None })
+    }
+
+    /// Why the view cannot be trusted just now.
+    pub fn outage(&self) -> Option<String> {
+        match (self.loss(), &self.sights[Kind::Pods as usize]) {
+            (Some(why), _) => Some(format!("the Kubernetes API is out of reach: {why}")),
+            _ if self.is_clear() => None,
+            (None, Sight::Reading(count)) => {
+                Some(format!("Drover is still reading the cluster, and has {count} pods so far"))
+            }
+            (None, _) => Some("Drover is still reading the cluster's Nodes".into()),
+        }
+    }
+
+    /// Returns whether the view as a whole has come or gone.
+    pub fn set_sight(&mut self, kind: Kind, sight: Sight) -> bool {
+        let was_clear = self.is_clear();
+        self.sights[kind as usize] = sight;
+        if was_clear == self.is_clear() {
+            return false;
+        }
+        self.sightings = self.sightings.saturating_add(self.is_clear().into());
         self.watched_since = now();
+        true
     }
 
     /// Controllers exit when they cannot renew their Lease, so an outage makes many pods crash together.
     pub fn is_near_outage(&self) -> bool {
-        self.error.is_some()
+        !self.is_clear()
             || (self.sightings > 1 && now() < self.watched_since + RECOVERY_FROM_OUTAGE)
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeInfo> {
-        self.nodes.get(name).filter(|_| self.error.is_none())
+        self.nodes.get(name).filter(|_| self.is_clear())
     }
 
     pub fn pods(&self, node: &str) -> Vec<Arc<Pod>> {
@@ -225,7 +266,7 @@ impl Cache {
 
     pub fn etcd_pod(&self, node: &str) -> EtcdPod {
         let id = format!("kube-system/etcd-{node}");
-        match self.pods.get(node).and_then(|pods| pods.get(&id)) {
+        match self.pods.get(node).and_then(|pods| pods.get(&*id)) {
             Some(pod) if pod.ready && pod.is_active() => EtcdPod::Ready,
             Some(_) => EtcdPod::NotReady,
             None => EtcdPod::Absent,
@@ -256,7 +297,7 @@ impl Cache {
 
     pub fn view(&self, name: &str, labels: Labels) -> KubeView {
         let Some(node) = self.node(name) else {
-            return if self.error.is_some() { KubeView::Unreachable } else { KubeView::Missing };
+            return if !self.is_clear() { KubeView::Unreachable } else { KubeView::Missing };
         };
         let lease = self.leases.get(name).copied().unwrap_or_default();
         let cordon = match (node.unschedulable, node.cordon_is_ours()) {

@@ -6,6 +6,7 @@ pub mod anchors;
 pub mod bootstrap;
 pub mod budgets;
 pub mod cache;
+pub mod feed;
 pub mod ledger;
 pub mod manifest;
 pub mod needs;
@@ -23,6 +24,7 @@ pub mod selector;
 pub mod selects;
 pub mod surroundings;
 pub mod volumes;
+pub mod wire;
 
 use std::path::Path;
 use std::time::Duration;

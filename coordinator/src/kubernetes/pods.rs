@@ -8,12 +8,11 @@ use drover_engine::Time;
 use drover_proto::text::one_line;
 use drover_spec::quantity::{parse_bytes, parse_milli};
 use drover_spec::{DrainPolicy, Taint};
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::needs::Needs;
 use super::others;
 use super::selects::Selects;
+use super::wire::{self, Amounts, time};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// A container that was restarting anyway says nothing about a change.
@@ -31,7 +30,7 @@ const KUBELET_REASONS: [&str; 6] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
     Static,
-    DaemonSet(String),
+    DaemonSet(Box<str>),
     Controller,
     Nobody,
 }
@@ -48,7 +47,7 @@ enum Life {
     Terminating,
     TornDown,
     /// With the kubelet's reason, if it gave one.
-    Finished(Option<String>),
+    Finished(Option<Box<str>>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -66,20 +65,52 @@ pub struct Requests {
     pub storage: u64,
 }
 
-#[derive(Debug)]
+/// A pod's labels as one line, which takes a fifth of the memory of a map. Neither part of a label can hold `=` or `,`.
+#[derive(Debug, PartialEq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    fn of(labels: &BTreeMap<String, String>) -> Labels {
+        Labels(
+            labels
+                .iter()
+                .flat_map(|(key, value)| [key, "=", value, ","])
+                .collect::<String>()
+                .into(),
+        )
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|it| it.split_once('='))
+    }
+}
+
+/// One that lasts for good. An empty key or effect stands for any.
+#[derive(Debug, PartialEq)]
+struct Toleration {
+    key: Box<str>,
+    effect: Box<str>,
+    /// `None` for any.
+    value: Option<Box<str>>,
+}
+
+/// There may be 150,000 of these.
+#[derive(Debug, PartialEq)]
 pub struct Pod {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
     pub created: Time,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     pub owner: Owner,
     /// Equal for the pods of one controller.
     pub workload: u64,
     pub requests: Requests,
     pub needs: Needs,
     pub selects: Selects,
-    pub host_paths: Vec<String>,
+    pub host_paths: Box<[Box<str>]>,
+    /// How many of its volumes are PersistentVolumes.
+    pub claims: usize,
     pub ready: bool,
     life: Life,
     has_run: bool,
@@ -95,14 +126,12 @@ pub struct Pod {
     last_exit: Option<Time>,
     /// The latest start among the containers that have ended.
     last_ended_start: Option<Time>,
-    tolerations: Vec<core::Toleration>,
+    tolerations: Box<[Toleration]>,
 }
 
 impl Requests {
-    fn of(amounts: Option<&BTreeMap<String, Quantity>>) -> Requests {
-        let amount = |name: &str| {
-            amounts.and_then(|amounts| amounts.get(name)).map_or("0", |it| it.0.as_str())
-        };
+    fn of(amounts: &Amounts) -> Requests {
+        let amount = |name: &str| amounts.get(name).map_or("0", |it| it.text.as_str());
         Requests {
             cpu_millis: parse_milli(amount("cpu"))
                 .ok()
@@ -127,109 +156,97 @@ impl Requests {
 
     /// As the kubelet counts: init containers run one at a time, beside the sidecars before them.
     /// After a resize it goes by what it has granted, whatever the spec asks for by now.
-    fn of_pod(spec: &core::PodSpec, status: &core::PodStatus) -> Requests {
-        let asked = |container: &core::Container| {
-            let mut statuses =
-                status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
-            let granted = statuses.find(|it| it.name == container.name);
-            let granted = granted.and_then(|it| it.allocated_resources.as_ref());
+    fn of_pod(spec: &wire::Spec, status: &wire::Status) -> Requests {
+        let asked = |container: &wire::Container| {
+            let granted = status.of_container(&container.name).map(|it| &it.allocated_resources);
             Requests::of(
-                granted.or(container.resources.as_ref().and_then(|it| it.requests.as_ref())),
+                granted.filter(|it| !it.is_empty()).unwrap_or(&container.resources.requests),
             )
         };
-        let whole = Requests::of(spec.resources.as_ref().and_then(|it| it.requests.as_ref()));
         let mut sidecars = Requests::default();
-        let mut peak = whole;
-        for init in spec.init_containers.iter().flatten() {
+        let mut peak = Requests::of(&spec.resources.requests);
+        for init in &spec.init_containers {
             let during = sidecars.plus(asked(init));
             peak = peak.combine(during, u64::max);
-            if init.restart_policy.as_deref() == Some("Always") {
+            if init.restart_policy == "Always" {
                 sidecars = during;
             }
         }
         let running = spec.containers.iter().fold(sidecars, |sum, it| sum.plus(asked(it)));
-        running.combine(peak, u64::max).plus(Requests::of(spec.overhead.as_ref()))
+        running.combine(peak, u64::max).plus(Requests::of(&spec.overhead))
     }
 }
 
 impl Pod {
-    pub fn of(pod: &core::Pod) -> Pod {
-        let (no_spec, no_status) = Default::default();
-        let meta = &pod.metadata;
-        let spec = pod.spec.as_ref().unwrap_or(&no_spec);
-        let status = pod.status.as_ref().unwrap_or(&no_status);
-        let controller =
-            meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    pub fn of(pod: &wire::Pod) -> Pod {
+        let wire::Pod { metadata: meta, spec, status } = pod;
+        let controller = meta.owner_references.iter().find(|owner| owner.controller);
         // A static pod's controller is its Node.
         let of_many = controller.filter(|it| it.kind != "Node").map(|it| &it.uid);
         let mut workload = DefaultHasher::new();
-        of_many.or(meta.uid.as_ref()).hash(&mut workload);
-        let holds = |kind: &str| {
-            status.conditions.iter().flatten().any(|it| it.type_ == kind && it.status == "True")
-        };
+        of_many.unwrap_or(&meta.uid).hash(&mut workload);
+        let holds =
+            |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
         let owner = match controller {
-            _ if meta
-                .annotations
-                .as_ref()
-                .is_some_and(|all| all.contains_key(MIRROR_ANNOTATION)) =>
-            {
-                Owner::Static
+            _ if meta.annotations.contains_key(MIRROR_ANNOTATION) => Owner::Static,
+            Some(owner) if owner.kind == "DaemonSet" => {
+                Owner::DaemonSet(owner.name.as_str().into())
             }
-            Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet(owner.name.clone()),
             Some(_) => Owner::Controller,
             None => Owner::Nobody,
         };
-        let containers = || status.container_statuses.iter().flatten();
-        let volumes = || spec.volumes.iter().flatten();
+        let containers = || status.container_statuses.iter();
+        let volumes = || spec.volumes.iter().map(|it| &it.source);
         // The kubelet's last act, once it has unmounted the volumes, is to delete it with no grace.
         let is_torn_down = meta.deletion_grace_period_seconds == Some(0)
-            && containers().all(|it| it.state.as_ref().is_none_or(|it| it.running.is_none()));
-        let life = match status.phase.as_deref() {
+            && containers().all(|it| it.state.running.is_none());
+        let life = match status.phase.as_str() {
             // Only a finalizer keeps the object.
             _ if is_torn_down => Life::TornDown,
             // Its containers end before its volumes are unmounted, so it counts until the object is gone.
             _ if meta.deletion_timestamp.is_some() => Life::Terminating,
-            Some("Succeeded" | "Failed") => Life::Finished(status.reason.clone()),
+            "Succeeded" | "Failed" => {
+                Life::Finished((!status.reason.is_empty()).then(|| status.reason.as_str().into()))
+            }
             _ => Life::Active,
         };
-        let ends = || containers().filter_map(|it| it.last_state.as_ref()?.terminated.as_ref());
-        let exits = ends().filter_map(|it| it.finished_at.as_ref());
+        let ends = || containers().filter_map(|it| it.last_state.terminated.as_ref());
+        let lasting = spec.tolerations.iter().filter(|it| it.toleration_seconds.is_none());
         Pod {
-            namespace: meta.namespace.clone().unwrap_or_default(),
-            name: meta.name.clone().unwrap_or_default(),
-            uid: meta.uid.clone().unwrap_or_default(),
-            created: Time(meta.creation_timestamp.as_ref().map_or(0, |at| at.0.as_millisecond())),
-            labels: meta.labels.clone().unwrap_or_default(),
+            namespace: meta.namespace.as_str().into(),
+            name: meta.name.as_str().into(),
+            uid: meta.uid.as_str().into(),
+            created: time(meta.creation_timestamp).unwrap_or(Time(0)),
+            labels: Labels::of(&meta.labels),
             owner,
             requests: Requests::of_pod(spec, status),
             needs: Needs::of(spec, status),
-            selects: Selects::of(spec),
+            selects: Selects::of_pod(spec),
             host_paths: volumes()
-                .filter_map(|volume| Some(volume.host_path.as_ref()?.path.clone()))
+                .filter_map(|volume| Some(volume.host_path.as_ref()?.path.as_str().into()))
                 .collect(),
+            claims: volumes()
+                .filter(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
+                .count(),
             ready: holds("Ready"),
             is_disruption_target: holds("DisruptionTarget"),
             workload: workload.finish(),
             life,
-            has_run: status.phase.as_deref() == Some("Running"),
-            runs_for_ever: spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always"),
+            has_run: status.phase == "Running",
+            runs_for_ever: matches!(spec.restart_policy.as_str(), "" | "Always"),
             has_empty_dir: volumes().any(|volume| volume.empty_dir.is_some()),
-            is_protected: meta.annotations.as_ref().is_some_and(others::is_protected),
-            was_lost: ends().any(|it| {
-                matches!(it.reason.as_deref(), Some("Unknown" | "ContainerStatusUnknown"))
-            }),
-            address: status.pod_ip.as_ref().and_then(|it| it.parse().ok()),
+            is_protected: others::is_protected(&meta.annotations),
+            was_lost: ends().any(|it| matches!(&*it.reason, "Unknown" | "ContainerStatusUnknown")),
+            address: status.pod_ip.parse().ok(),
             restarts: containers().fold(0, |sum, it| it.restart_count.saturating_add(sum)),
-            last_ended_start: ends()
-                .filter_map(|it| Some(Time(it.started_at.as_ref()?.0.as_millisecond())))
-                .max(),
-            last_exit: exits.map(|at| Time(at.0.as_millisecond())).max(),
-            tolerations: spec
-                .tolerations
-                .iter()
-                .flatten()
-                .filter(|it| it.toleration_seconds.is_none())
-                .cloned()
+            last_ended_start: ends().filter_map(|it| time(it.started_at)).max(),
+            last_exit: ends().filter_map(|it| time(it.finished_at)).max(),
+            tolerations: lasting
+                .map(|it| Toleration {
+                    key: it.key.as_str().into(),
+                    effect: it.effect.as_str().into(),
+                    value: (it.operator != "Exists").then(|| it.value.as_str().into()),
+                })
                 .collect(),
         }
     }
@@ -282,13 +299,9 @@ impl Pod {
     /// For good, not just for some seconds.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|it| {
-            let unset_or = |field: &Option<String>, value: &str| {
-                field.as_deref().is_none_or(|set| set.is_empty() || set == value)
-            };
-            unset_or(&it.key, &taint.key)
-                && unset_or(&it.effect, &taint.effect.to_string())
-                && (it.operator.as_deref() == Some("Exists")
-                    || it.value.as_deref().unwrap_or_default() == taint.value)
+            (it.key.is_empty() || *it.key == taint.key)
+                && (it.effect.is_empty() || *it.effect == taint.effect.to_string())
+                && it.value.as_deref().is_none_or(|value| value == taint.value)
         })
     }
 
@@ -303,7 +316,9 @@ impl Pod {
         let id = self.id();
         match &self.life {
             Life::Terminating | Life::TornDown => None,
-            Life::Finished(Some(reason)) if reason == "Evicted" && !self.is_disruption_target => {
+            Life::Finished(Some(reason))
+                if **reason == *"Evicted" && !self.is_disruption_target =>
+            {
                 Some(Harm::Crash(format!("pod {id} was evicted")))
             }
             Life::Finished(reason) => {

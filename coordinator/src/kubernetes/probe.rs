@@ -16,8 +16,16 @@ const DELETE_TRIES: u32 = 30;
 /// Ends the pod if the coordinator dies before it can.
 const LONGEST_LIFE_SECONDS: u32 = 3600;
 
+const PREFIX: &str = "drover-probe-";
+
 pub fn is_probe(pod: &Pod) -> bool {
-    pod.labels().contains_key(LABEL) && pod.name_any().starts_with("drover-probe-")
+    pod.labels().contains_key(LABEL) && pod.name_any().starts_with(PREFIX)
+}
+
+impl super::wire::Pod {
+    pub fn is_probe(&self) -> bool {
+        self.metadata.labels.contains_key(LABEL) && self.metadata.name.starts_with(PREFIX)
+    }
 }
 
 /// A pod that is deleted when this is dropped.

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
+use super::wire;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selects {
-    labels: BTreeMap<String, String>,
+    labels: Box<[(String, String)]>,
     /// One of them must hold.
     terms: Option<Vec<NodeSelectorTerm>>,
 }
@@ -17,13 +19,34 @@ impl Selects {
         let required =
             affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
         Selects {
-            labels: spec.node_selector.clone().unwrap_or_default(),
+            labels: spec.node_selector.clone().into_iter().flatten().collect(),
             terms: required.map(|it| it.node_selector_terms.clone()),
         }
     }
 
+    pub fn of_pod(spec: &wire::Spec) -> Selects {
+        let rules = |rules: &[wire::Requirement]| {
+            let rule = |it: &wire::Requirement| NodeSelectorRequirement {
+                key: it.key.clone(),
+                operator: it.operator.clone(),
+                values: Some(it.values.clone()),
+            };
+            Some(rules.iter().map(rule).collect())
+        };
+        let term = |it: &wire::Term| NodeSelectorTerm {
+            match_expressions: rules(&it.match_expressions),
+            match_fields: rules(&it.match_fields),
+        };
+        let required =
+            &spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        Selects {
+            labels: spec.node_selector.clone().into_iter().collect(),
+            terms: required.as_ref().map(|it| it.node_selector_terms.iter().map(term).collect()),
+        }
+    }
+
     pub fn by_terms(terms: Option<Vec<NodeSelectorTerm>>) -> Selects {
-        Selects { labels: BTreeMap::new(), terms }
+        Selects { labels: Box::default(), terms }
     }
 
     pub fn matches(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {

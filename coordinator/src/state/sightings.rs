@@ -15,21 +15,26 @@ use kube::ResourceExt;
 use super::Fleet;
 use super::due::restarts_control_plane;
 use crate::kubernetes::anchors::Anchors;
-use crate::kubernetes::cache::{self, NodeInfo};
+use crate::kubernetes::cache::{self, Kind, NodeInfo, Sight};
 use crate::kubernetes::pods::{Harm, Pod};
-use crate::kubernetes::probe::is_probe;
 use crate::kubernetes::surroundings::Surroundings;
 use crate::kubernetes::volumes::{ANYWHERE, HOSTNAME_LABEL, View, Volume};
+use crate::kubernetes::wire;
 
 type VolumesByHost = HashMap<String, BTreeMap<String, Arc<Volume>>>;
 
 impl Fleet {
-    /// `None` once every list is complete.
-    pub fn set_outage(&mut self, error: Option<String>) {
-        if let Some(cache) = &mut self.observed.cluster {
-            cache.set_error(error);
+    pub fn set_sight(&mut self, kind: Kind, sight: Sight) -> bool {
+        let Some(cache) = &mut self.observed.cluster else { return false };
+        let known_loss = cache.loss().cloned();
+        let has_turned = cache.set_sight(kind, sight);
+        if let Some(why) = cache.loss().filter(|it| known_loss.as_ref() != Some(it)) {
+            log::warn!("lost sight of the Kubernetes API: {why}");
+        }
+        if has_turned {
             self.refresh_all();
         }
+        has_turned
     }
 
     /// They are about to be listed again, and the outage lasts until they have been.
@@ -82,14 +87,19 @@ impl Fleet {
         }
     }
 
-    pub fn see_pod(&mut self, source: &core::Pod, exists: bool) -> bool {
+    pub fn see_pod(&mut self, source: &wire::Pod, exists: bool) -> bool {
         let Some(cache) = &mut self.observed.cluster else { return false };
-        let name = source.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-        let Some(name) = name.filter(|_| !is_probe(source)) else { return false };
+        let name = &source.spec.node_name;
+        if name.is_empty() || source.is_probe() {
+            return false;
+        }
         let pod = Arc::new(Pod::of(source));
         let pods = cache.pods.entry(name.clone()).or_default();
-        let before =
-            if exists { pods.insert(pod.id(), pod.clone()) } else { pods.remove(&pod.id()) };
+        let id = pod.id().into_boxed_str();
+        let before = if exists { pods.insert(id, pod.clone()) } else { pods.remove(&id) };
+        if pods.is_empty() {
+            cache.pods.remove(name);
+        }
         let is_empty = cache.is_empty(name);
         let etcd = cache.etcd_pod(name);
         let is_near_outage = cache.is_near_outage();
@@ -123,10 +133,12 @@ impl Fleet {
     }
 
     /// A pod whose UID is not `listed` was deleted while nobody watched.
-    pub fn keep_only_pods(&mut self, listed: &HashSet<String>) {
-        for pods in self.observed.cluster.iter_mut().flat_map(|it| it.pods.values_mut()) {
+    pub fn keep_only_pods(&mut self, listed: &HashSet<Box<str>>) {
+        let Some(cache) = &mut self.observed.cluster else { return };
+        cache.pods.retain(|_, pods| {
             pods.retain(|_, pod| listed.contains(&pod.uid));
-        }
+            !pods.is_empty()
+        });
     }
 
     /// No node's standing depends on them, so nothing is refreshed.

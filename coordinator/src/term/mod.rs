@@ -47,8 +47,6 @@ pub struct Coordinator {
     pub wake: Arc<Notify>,
     /// Tells watchers that it has.
     pub ticked: watch::Sender<()>,
-    /// Marks each time that the Kubernetes API is lost from sight.
-    pub api_outages: watch::Sender<()>,
     /// Bounds the handshakes that the proof asks for, so that it cannot fail by its own load.
     pub new_connections: Semaphore,
     pub enrollment_failures: Mutex<Failures>,

@@ -1,6 +1,6 @@
 //! The coordinator's view of the cluster.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drover_proto::v1;
 use drover_proto::v1::errand::Task;
@@ -16,6 +16,8 @@ use crate::state::reservations::LOOK_PATIENCE;
 
 /// For a request that comes just after the coordinator or an API server has started.
 pub const VIEW_PATIENCE: Duration = Duration::from_secs(15);
+/// While a list is under way. The API server lets none take longer.
+const READING_PATIENCE: Duration = Duration::from_secs(300);
 
 impl Coordinator {
     /// What cannot be read stays as it was last seen.
@@ -36,7 +38,13 @@ impl Coordinator {
             cache.outage().is_some()
                 || cache.volumes.as_ref().is_err_and(|why| why == NOT_LISTED_YET)
         };
-        self.until(patience, |fleet| !fleet.cluster().is_some_and(is_filling)).await;
+        let began = Instant::now();
+        while !self.until(patience, |fleet| !fleet.cluster().is_some_and(is_filling)).await {
+            let is_reading = self.fleet.read().await.cluster().is_some_and(Cache::is_reading);
+            if !is_reading || began.elapsed() > READING_PATIENCE {
+                return;
+            }
+        }
     }
 
     /// A disk that was attached a moment ago is not in any node's facts yet.

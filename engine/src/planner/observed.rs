@@ -287,7 +287,7 @@ impl fmt::Display for Health {
             Health::Healthy => "healthy",
             Health::Dormant => "not in a cluster yet",
             Health::AgentOffline => "its agent is offline",
-            Health::ApiUnreachable => "the Kubernetes API is out of reach",
+            Health::ApiUnreachable => "Drover has no current view of the cluster",
             Health::NoNode => "the cluster has no Node of this name",
             Health::KubeletDown => "its kubelet is down",
             Health::NotReady => "its Node is NotReady",

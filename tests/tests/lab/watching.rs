@@ -101,7 +101,7 @@ fn without_the_api_the_headline_says_so_and_no_healthy_node_is_red() {
     let (dashboard, browser) = (Dashboard::start(&cluster, &[]), Browser::start());
     browser.open(&dashboard.link());
     proxy.outage.set(true);
-    browser.await_text("#rollout h1 .trouble", &["Kubernetes is out of reach"]);
+    browser.await_text("#rollout h1 .trouble", &["Kubernetes is not in view"]);
     browser.await_text("#nodes", &["2 unknown", "0 trouble"]);
     assert_eq!(browser.text("h1 .settled"), "");
     browser.photograph("api-out");

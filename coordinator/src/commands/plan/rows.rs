@@ -131,7 +131,7 @@ pub fn removed_daemon_pods(case: &Case<'_>) -> Vec<String> {
         let Owner::DaemonSet(set) = &pod.owner else { return false };
         let selects = surroundings
             .daemon_sets
-            .get(&(pod.namespace.clone(), set.clone()))
+            .get(&(pod.namespace.to_string(), set.to_string()))
             .unwrap_or(&pod.selects);
         let mut evicting =
             case.want.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);

@@ -69,7 +69,7 @@ fn weigh_pods(case: &Case<'_>, node: &NodeInfo, impact: &mut Impact) {
         !new.is_runtime_folder() && !case.have.mounts.iter().any(|old| old.path == new.path)
     }) {
         let users = running.iter().filter(|pod| {
-            pod.host_paths.iter().any(|path| Path::new(path).starts_with(&mount.path))
+            pod.host_paths.iter().any(|path| Path::new(&**path).starts_with(&mount.path))
         });
         let (moving, staying): (Vec<&&Arc<Pod>>, Vec<_>) =
             users.partition(|pod| pod.is_evicted_by_drain());

@@ -1,7 +1,11 @@
 //! `make bench-fleet`: the real coordinator against thousands of agents on fake hosts.
-//! `loopback` needs nothing else; `lab` adds what needs a real API server and a real node.
+//! `loopback` needs nothing else. `lab` and `pods` each need a new lab.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod attached;
+mod objects;
+mod replay;
 
 use std::path::Path;
 use std::thread::sleep;
@@ -9,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use drover_tests::fleet::{self, RUNTIME};
 use drover_tests::kube::{kubectl, node_patches};
-use drover_tests::lab::on;
+use drover_tests::lab::{lab, on};
 use drover_tests::{Cluster, Coordinator, binary, eventually};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
@@ -42,6 +46,16 @@ fn cpu_seconds(stat: &str) -> f64 {
         / 100.0
 }
 
+fn median<const N: usize>(mut figures: [f64; N]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[N / 2]
+}
+
+fn stat_of(coordinator: &Coordinator) -> String {
+    std::fs::read_to_string(format!("/proc/{}/stat", coordinator.process.as_ref().unwrap().pid()))
+        .unwrap()
+}
+
 fn idle_percent(stat: impl Fn() -> String) -> f64 {
     let before = cpu_seconds(&stat());
     sleep(IDLE);
@@ -70,13 +84,7 @@ fn measure(size: usize) -> Value {
         timed(|| drop(coordinator.plan(&spec(1)).ok().says(&[&format!("passed on {size} nodes")])));
     let live_change = timed(|| drop(coordinator.apply(&spec(2)).ok()));
     assert!(agents.iter().all(|agent| agent.label("round").unwrap() == "r2"));
-    let stat = || {
-        std::fs::read_to_string(format!(
-            "/proc/{}/stat",
-            coordinator.process.as_ref().unwrap().pid()
-        ))
-        .unwrap()
-    };
+    let stat = || stat_of(&coordinator);
     let (memory, peak, cpu) =
         (coordinator.memory("VmRSS"), coordinator.memory("VmHWM"), cpu_seconds(&stat()));
     json!({
@@ -85,10 +93,9 @@ fn measure(size: usize) -> Value {
     })
 }
 
-fn loopback() -> Value {
-    let (small, large) = (measure(1000), measure(10_000));
-    let ratio = |name: &str| large[name].as_f64().unwrap() / small[name].as_f64().unwrap();
-    json!({"growth": {"memory": ratio("memory_mib"), "cpu": ratio("cpu_s")}, "1000": small, "10000": large})
+fn with_growth(small: (&str, Value), large: (&str, Value)) -> Value {
+    let ratio = |name: &str| large.1[name].as_f64().unwrap() / small.1[name].as_f64().unwrap();
+    json!({"growth": {"memory": ratio("memory_mib"), "cpu": ratio("cpu_s")}, small.0: small.1, large.0: large.1})
 }
 
 fn real_agent(cluster: &Cluster) -> Value {
@@ -120,12 +127,16 @@ fn for_every_node<F: Future<Output = kube::Result<Node>>>(call: impl Fn(String) 
     );
 }
 
-fn labels(cluster: &mut Cluster) -> Value {
-    // These Nodes have no kubelet, so the controllers would spend the run marking them dead.
+/// The fake Nodes have no kubelet, so the controllers would spend the run marking them dead.
+fn stop_controllers() {
     on(
         "cp",
         "mv /etc/kubernetes/manifests/kube-{controller-manager,scheduler}.yaml /root; while pidof kube-controller-manager; do sleep 1; done",
     );
+}
+
+fn labels(cluster: &mut Cluster) -> Value {
+    stop_controllers();
     let api = RUNTIME.block_on(async {
         let file = kube::config::Kubeconfig::read_from(Cluster::kubeconfig()).unwrap();
         let own_role =
@@ -198,20 +209,31 @@ fn labels(cluster: &mut Cluster) -> Value {
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [part, file] = &arguments[..] else { panic!("usage: bench-fleet loopback|lab FILE") };
+    let [part, file] = &arguments[..] else { panic!("usage: bench-fleet loopback|lab|pods FILE") };
     let (_, most) =
         nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE).unwrap();
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let figures = if part == "lab" {
-        let mut figures = std::fs::read(file)
-            .map_or(json!({}), |earlier| serde_json::from_slice(&earlier).unwrap());
-        let mut cluster = Cluster::with(&["n1"]);
-        figures["agent"] = real_agent(&cluster);
-        figures["labels"] = labels(&mut cluster);
-        figures
-    } else {
-        loopback()
-    };
+    let mut figures =
+        std::fs::read(file).map_or(json!({}), |earlier| serde_json::from_slice(&earlier).unwrap());
+    match part.as_str() {
+        "loopback" => {
+            figures["agents"] = with_growth(("1000", measure(1000)), ("10000", measure(10_000)));
+        }
+        "lab" => {
+            let mut cluster = Cluster::with(&["n1"]);
+            figures["agent"] = real_agent(&cluster);
+            figures["labels"] = labels(&mut cluster);
+        }
+        "pods" => {
+            let (real, samples) = attached::measure();
+            eprintln!("{real:#}");
+            figures["api_server"] = real;
+            // It would only take CPU time from the replay.
+            lab(&["cut", "cp"]).ok();
+            figures["replay"] = replay::measure(&samples);
+        }
+        other => panic!("there is no part named {other}"),
+    }
     std::fs::create_dir_all(Path::new(file).parent().unwrap()).unwrap();
     std::fs::write(file, format!("{figures:#}\n")).unwrap();
     println!("{figures:#}");
