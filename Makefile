@@ -9,7 +9,7 @@ cargo build --profile agent --package drover-agent --locked
 install $(TARGET)/agent/drover-agent $(TARGET)/release/drover-agent
 endef
 
-.PHONY: build packages repository test test-harms test-installs test-machines test-recovery test-vm lint demo demo-down bench bench-fleet
+.PHONY: build packages repository test test-harms test-installs test-machines test-manual test-recovery test-vm lint demo demo-down bench bench-fleet
 
 build:
 	tests/install-tools build
@@ -28,7 +28,7 @@ lint:
 	tests/install-tools build test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test installs --test lab --test lifecycle --test machines --test recovery --test vm --locked -- --deny warnings
+	cargo clippy --workspace --test installs --test lab --test lifecycle --test machines --test manual --test recovery --test vm --locked -- --deny warnings
 	grep --recursive --files-with-matches --exclude-dir=target --exclude-dir=.git '^#!/usr/bin/env bash' . | \
 		xargs shellcheck --external-sources --source-path=SCRIPTDIR --check-sourced
 	shellcheck packaging/deb/*/p* agent/src/sys/*.sh agent/src/parts/control_plane/vip/announce.sh
@@ -58,6 +58,12 @@ test-machines:
 	$(SUDO) tests/lab/lab clouds
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked --test machines \
+		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab"' -- --test-threads 1
+
+test-manual:
+	tests/install-tools build lab test
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked --test manual \
 		--config 'target."cfg(unix)".runner = "$(SUDO) $(CURDIR)/tests/run-in-lab"' -- --test-threads 1
 
 # Each needs a blank lab of its own. The agent is the one that ships, since a debug build is too slow for a large snapshot.

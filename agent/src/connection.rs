@@ -88,21 +88,42 @@ impl<H: Host> Connection<H> {
         }
     }
 
+    /// An agent whose proxy fails takes the one that the node's settings have by now, or none, if that works.
+    async fn dial(&mut self) -> Result<tonic::transport::Channel, DialError> {
+        let known = &self.identity.credentials;
+        let outcome = channel::dial(known, Patience::AGENT).await;
+        let proxy =
+            self.link.snapshots.borrow().confirmed.proxy().and_then(|it| it.url.parse().ok());
+        let is_cut_off = matches!(outcome, Err(DialError::Unreachable { .. }));
+        if !is_cut_off || known.proxy.is_none() || known.proxy == proxy {
+            return outcome;
+        }
+        let credentials = Credentials { proxy, ..known.clone() };
+        let Ok(channel) = channel::dial(&credentials, Patience::AGENT).await else {
+            return outcome;
+        };
+        log::info!("its proxy does not answer, so it follows `host.proxy` from now on");
+        self.identity.credentials = credentials;
+        if let Err(error) = self.store.save_identity(&self.identity) {
+            log::warn!("{}", error_chain(&error));
+        }
+        Ok(channel)
+    }
+
     /// Ends well only after a renewal, since a connection keeps the certificate that it began with.
     async fn session(&mut self, results: &Results) -> Result<(), ConnectionError> {
         let holder = Holder::from_pem(&self.identity.credentials.certificate)?;
-        let mut client =
-            match Box::pin(channel::dial(&self.identity.credentials, Patience::AGENT)).await {
-                Err(DialError::Rejected(_) | DialError::Unreachable { .. })
-                    if holder.not_after < Timestamp::now() =>
-                {
-                    return Err(ConnectionError::Expired {
-                        node: holder.name,
-                        expired: holder.not_after,
-                    });
-                }
-                channel => AgentClient::new(channel?),
-            };
+        let mut client = match Box::pin(self.dial()).await {
+            Err(DialError::Rejected(_) | DialError::Unreachable { .. })
+                if holder.not_after < Timestamp::now() =>
+            {
+                return Err(ConnectionError::Expired {
+                    node: holder.name,
+                    expired: holder.not_after,
+                });
+            }
+            channel => AgentClient::new(channel?),
+        };
         let trusted = credentials::digests_of(&self.identity.credentials.ca)?;
         let (sender, outgoing) = mpsc::channel(8);
         let send = async |message| sender.send(message).await.map_err(|_| ConnectionError::Closed);

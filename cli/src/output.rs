@@ -1,6 +1,6 @@
 //! Results go to standard output; progress, warnings and questions to standard error.
 
-pub use drover_client::plan_text::count;
+pub use drover_spec::text::count;
 use std::io::{self, Write};
 use std::process::ExitCode;
 

@@ -24,7 +24,7 @@ pub fn load(path: &Path) -> Outcome<Spec> {
 pub fn validate(path: &Path, output: Output) -> Outcome {
     if output == Output::Text {
         let spec = load(path)?;
-        let nodes = spec.cluster.pools.iter().map(|pool| pool.nodes.len()).sum();
+        let nodes = spec.cluster.pools.iter().map(|pool| pool.nodes.len()).sum::<usize>();
         let (pools, nodes) = (count(spec.cluster.pools.len(), "pool"), count(nodes, "listed node"));
         return output
             .print(&(), || format!("Cluster {} is valid: {pools}, {nodes}.", spec.cluster.name));

@@ -6,7 +6,7 @@ use drover_spec::Rule;
 
 #[test]
 fn the_table_of_classes_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/rollouts.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/rollouts.md");
     let page = std::fs::read_to_string(path).unwrap();
     let (before, rest) = page.split_once("<!-- classes -->\n").unwrap();
     let (_, after) = rest.split_once("<!-- /classes -->").unwrap();

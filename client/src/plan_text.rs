@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use drover_proto::text::{one_line, some_of};
 use drover_proto::v1::{AddonPlan, Change, NodePlan, Plan, PoolPlan};
+use drover_spec::text::count;
 
 const NAMES_SHOWN: usize = 6;
 const LINES_SHOWN: usize = 5;
@@ -45,17 +46,14 @@ pub fn markdown(plan: &Plan, all: bool) -> String {
     )
 }
 
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 fn blockers(plan: &Plan) -> usize {
     plan.refusals.len()
         + plan.nodes.iter().map(|it| it.problems.len() + it.blockers.len()).sum::<usize>()
 }
 
 fn totals(plan: &Plan) -> String {
-    let sum = |of: fn(&NodePlan) -> &Vec<String>| plan.nodes.iter().map(|it| of(it).len()).sum();
+    let sum =
+        |of: fn(&NodePlan) -> &Vec<String>| plan.nodes.iter().map(|it| of(it).len()).sum::<usize>();
     let mut totals = vec![format!("{} to change", count(plan.nodes.len(), "node"))];
     let entering = plan.entering_maintenance.len();
     totals.extend((entering > 0).then(|| format!("{entering} to drain for maintenance")));

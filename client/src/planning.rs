@@ -1,5 +1,6 @@
 //! Asks for a plan, and says what is wrong with it.
 
+use drover_spec::text::count;
 use std::time::{Duration, Instant};
 
 use drover_proto::v1;
@@ -26,7 +27,7 @@ pub async fn whole_plan(client: &mut Client, proposal: &mut v1::Proposal) -> Out
         if plan.fetching.is_empty() || began.elapsed() > TIME_TO_FETCH {
             return Ok(plan);
         }
-        say(&format!("{} node(s) are fetching what they would install", plan.fetching.len()));
+        say(&format!("waiting for the downloads of {}", count(plan.fetching.len(), "node")));
         tokio::time::sleep(Duration::from_secs(3)).await;
     }
 }

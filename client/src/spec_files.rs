@@ -39,12 +39,9 @@ pub fn complete(mut sources: Vec<Source>, folder: &Path) -> Result<Spec, Vec<Pro
 
 /// The files that it names, and its charts, travel with the spec, so that a revision holds all that it means.
 fn attachments(folder: &Path, cluster: &Cluster) -> Result<Source, Problem> {
-    let (mut contents, mut room) = (BTreeMap::new(), MAX_SPEC_BYTES);
-    for key in &cluster.unread_sources {
-        let text = read_source(folder, key, room)?;
-        room = room.saturating_sub(text.len());
-        contents.insert(key.clone(), text);
-    }
+    let mut room = MAX_SPEC_BYTES;
+    let mut contents =
+        read_sources(folder, cluster.unread_sources.iter().map(|it| &**it), &mut room)?;
     let section = cluster.kubernetes.as_ref();
     for (addon, key) in section.iter().flat_map(|it| it.unread()) {
         let text = match &addon.chart {
@@ -61,10 +58,34 @@ fn attachments(folder: &Path, cluster: &Cluster) -> Result<Source, Problem> {
         room = room.saturating_sub(text.len());
         contents.insert(key.to_owned(), text);
     }
-    Ok(Source {
-        name: "the add-ons' files".into(),
-        text: json!({"attachments": contents}).to_string(),
-    })
+    Ok(attached(&contents))
+}
+
+/// For a part of a spec that cannot be loaded alone.
+pub fn only_files<'a>(
+    folder: &Path,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<Option<Source>, Problem> {
+    let mut room = MAX_SPEC_BYTES;
+    let contents = read_sources(folder, names, &mut room)?;
+    Ok((!contents.is_empty()).then(|| attached(&contents)))
+}
+
+fn attached(contents: &BTreeMap<String, String>) -> Source {
+    Source { name: "the add-ons' files".into(), text: json!({"attachments": contents}).to_string() }
+}
+
+fn read_sources<'a>(
+    folder: &Path,
+    names: impl Iterator<Item = &'a str>,
+    room: &mut usize,
+) -> Result<BTreeMap<String, String>, Problem> {
+    let read = |name: &str| {
+        let text = read_source(folder, name, *room)?;
+        *room = room.saturating_sub(text.len());
+        Ok((name.to_owned(), text))
+    };
+    names.map(read).collect()
 }
 
 /// A link must not lead out of the folder, for the same reason as `..` may not.

@@ -1,4 +1,4 @@
-//! Runs a machine driver for one call. See `docs/drivers.md`.
+//! Runs a machine driver for one call. See `docs/reference/drivers.md`.
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
@@ -187,7 +187,8 @@ async fn converse<F: Future<Output = Result<(), Error>>>(
         }
         let mut reply: Reply = serde_json::from_str(&line).map_err(|_| {
             Error::Refused(
-                "the driver has printed a line that is no reply; see docs/drivers.md".into(),
+                "the driver has printed a line that is no reply; see docs/reference/drivers.md"
+                    .into(),
             )
         })?;
         if let Some(state) = reply.state.take() {

@@ -1,4 +1,4 @@
-//! What the coordinator and a driver say to each other. See `docs/drivers.md`.
+//! What the coordinator and a driver say to each other. See `docs/reference/drivers.md`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

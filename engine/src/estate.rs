@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_spec::machines::Recipe;
+use drover_spec::text::count;
 use drover_spec::{RepairPolicy, RepairStep};
 use serde::{Deserialize, Serialize};
 
@@ -216,6 +217,7 @@ pub fn obstacle_to_going_down(fleet: &World<'_>, name: &str) -> Option<String> {
         .iter()
         .filter(|it| it.seen.health().is_available() && it.seen.etcd != EtcdPod::NotReady);
     let (working, all) = (working.count(), others.len() + 1);
-    (!own.is_empty() && working <= all / 2)
-        .then(|| format!("without {name}, only {working} of etcd's {all} member(s) would work"))
+    (!own.is_empty() && working <= all / 2).then(|| {
+        format!("without {name}, only {working} of etcd's {} would work", count(all, "member"))
+    })
 }

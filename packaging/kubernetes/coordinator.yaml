@@ -1,4 +1,4 @@
-# The coordinator on one node of the cluster that it manages. See docs/coordinator.md.
+# The coordinator on one node of the cluster that it manages. See docs/guides/coordinator.md.
 # Replace the image with your registry's copy.
 apiVersion: v1
 kind: Namespace
@@ -44,7 +44,8 @@ spec:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            # A folder that the package's service has used belongs to the user drover.
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: data, mountPath: /var/lib/drover}

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::count;
 use crate::{Digest, RaidLevel};
 
 /// A disk that a plan has named for a mount. It is part of the node's config, so the agent touches
@@ -200,7 +201,11 @@ impl fmt::Display for ChosenDisk {
         match &self.role {
             DiskRole::Whole => write!(f, "{fs_type} for {mount} (UUID {uuid})"),
             DiskRole::Array { level, members, .. } => {
-                write!(f, "{fs_type} on {level} of {members} disk(s) for {mount} (UUID {uuid})")
+                write!(
+                    f,
+                    "{fs_type} on {level} of {} for {mount} (UUID {uuid})",
+                    count(members, "disk")
+                )
             }
             DiskRole::Member { .. } => write!(f, "member of the array for {mount}"),
             DiskRole::PhysicalVolume => write!(f, "physical volume of {mount}"),

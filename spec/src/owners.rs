@@ -63,7 +63,11 @@ pub fn join(base: &[Source], before: &Owners, part: &Part<'_>) -> Result<Joined,
         let owner = match before.get(name) {
             own if own != part.owner.as_ref() => own.cloned(),
             _ if part.is_only_pools => Some(Owner::Released),
-            _ => continue,
+            // A rollback may bring it back.
+            _ => {
+                owners.extend(part.owner.clone().map(|it| (name.clone(), it)));
+                continue;
+            }
         };
         let mut pool = pool.clone();
         let is_released = owner == Some(Owner::Released);

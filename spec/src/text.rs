@@ -62,3 +62,8 @@ pub fn some_of<T: AsRef<str>>(names: &[T], most: usize) -> String {
         more => format!("{shown} and {more} more"),
     }
 }
+
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}

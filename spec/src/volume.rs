@@ -58,7 +58,7 @@ impl VolumeSet {
 impl fmt::Display for VolumeSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            VolumeKind::Share { count } => write!(f, "{count} shared folder(s)"),
+            VolumeKind::Share { count } => f.write_str(&crate::text::count(count, "shared folder")),
             VolumeKind::Discover => f.write_str("the mounts found there"),
         }?;
         write!(f, " as {}{}", self.storage_class, if self.adopt { ", adopted" } else { "" })

@@ -1,6 +1,6 @@
 //! What `drover_cluster` and `drover_node_pool` have in common: each owns a part of the spec, and rolls it out.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_client::connection::Client;
@@ -86,6 +86,13 @@ fn refuse(reasons: &[String]) -> Outcome<()> {
     }
 }
 
+/// The `source` of each entry in the `host.files` of a pool and of its nodes.
+fn file_sources(pool: &Value) -> impl Iterator<Item = &str> {
+    let layers = pool["nodes"].as_array().into_iter().flatten().chain([pool]);
+    let files = layers.filter_map(|it| it["host"]["files"].as_array()).flatten();
+    files.filter_map(|it| it["source"].as_str())
+}
+
 fn pools_of(proposal: &v1::Proposal) -> Vec<(String, Value)> {
     Written::of(&Vec::from_iter(proposal.files.iter().map(|it| source(it.text.clone())))).pools
 }
@@ -112,14 +119,21 @@ impl Part {
         };
         let mut sources = vec![source(text)];
         // A pool may be valid only with the cluster's `defaults`, so the coordinator judges it.
-        match spec_files::complete(sources.clone(), Path::new(&values.text(BASE_DIR.0))) {
+        let folder = PathBuf::from(values.text(BASE_DIR.0));
+        match spec_files::complete(sources.clone(), &folder) {
             Ok(spec) => sources = spec.sources,
             Err(problems)
                 if !self.is_only_pools || problems.iter().any(|it| it.location().is_none()) =>
             {
                 return Err(invalid(problems));
             }
-            Err(_) => {}
+            Err(_) => {
+                let pools = Written::of(&sources).pools;
+                let names = pools.iter().flat_map(|it| file_sources(&it.1));
+                let files =
+                    spec_files::only_files(&folder, names).map_err(|it| invalid(vec![it]))?;
+                sources.extend(files);
+            }
         }
         let is_only_pools = self.is_only_pools;
         Ok(Some(v1::Proposal {
@@ -171,10 +185,17 @@ impl Part {
         match self.proposal(&next, claim, prior.is_some())? {
             Some(proposal) if run.is_configured().await => {
                 let (mut client, spec) = run.open(&next).await?;
+                let is_unclaimed = |name: &String| spec.pools.iter().any(|it| it.name == *name && it.claim.is_empty());
+                for (name, _) in pools_of(&proposal).iter().filter(|it| is_unclaimed(&it.0)) {
+                    is_due = true;
+                    said.warn(&format!("Terraform takes pool {name} over"), "Once this is applied, take the pool out of any spec file.");
+                }
                 let (plan, has_new_secret) = preview(run, &mut client, &spec, proposal).await?;
                 let status = client.get_status(v1::Query {}).await?.into_inner();
                 let is_unfinished = status.typed_phase().is_open() && next.json(REVISION.0) == status.revision;
-                let is_felt = !(self.is_only_pools || plan.is_in_force) || !plan.nodes.is_empty() || !plan.supplied_pools.is_empty();
+                // An offline node catches up by itself. A planner's plan checks no node.
+                let is_behind = plan.nodes.iter().any(|it| it.checked || !plan.left_to_apply.is_empty());
+                let is_felt = !(self.is_only_pools || plan.is_in_force) || is_behind || plan.adopts_nodes || !plan.supplied_pools.is_empty();
                 is_due |= is_unfinished || has_new_secret || (plan.has_changes && is_felt);
                 if is_due && plan.has_changes {
                     said.warn(&format!("Drover's plan for {title}"), indented(&plan_text::render(&plan, false)));
@@ -225,7 +246,15 @@ impl Part {
         let is_in_force =
             |spec: &v1::Spec| next.json(REVISION.0).as_u64().is_some_and(|it| it <= spec.revision);
         match run.open(&next).await {
-            Ok((_, spec)) if !is_in_force(&spec) => prior,
+            Ok((_, spec)) if !is_in_force(&spec) => {
+                // No state will hold its new claim.
+                if prior.is_none()
+                    && let Err(failure) = self.destroy(run, &next).await
+                {
+                    said.fail("Its claim on its pools has not ended", &failure);
+                }
+                prior
+            }
             _ => Some(next),
         }
     }
@@ -324,6 +353,17 @@ fn rival<'a>(spec: &'a v1::Spec, own: &[(String, Value)], claim: &str) -> Option
     claims.into_iter().find(|it| !it.is_empty() && *it != claim)
 }
 
+/// Terraform plans a resource again during the apply, when another may be making a revision.
+async fn current_plan(client: &mut Client, proposal: &mut v1::Proposal) -> Outcome<v1::Plan> {
+    loop {
+        let before = client.get_status(v1::Query {}).await?.get_ref().revision;
+        match whole_plan(client, proposal).await {
+            Err(_) if client.get_status(v1::Query {}).await?.get_ref().revision != before => {}
+            plan => return plan,
+        }
+    }
+}
+
 /// Also says whether it names a secret that this run sets.
 async fn preview(
     run: &Run,
@@ -339,13 +379,13 @@ async fn preview(
         }
         proposal.overwrite = run.seen.lock().await.claims.contains(rival);
     }
-    let mut plan = whole_plan(client, &mut proposal).await;
+    let mut plan = current_plan(client, &mut proposal).await;
     let mut earlier = run.seen.lock().await.parts.clone();
     earlier.retain(|it| it.files != proposal.files);
     if !earlier.is_empty() && plan.as_ref().map_or(true, |it| faults(it).next().is_some()) {
         let mut later =
             v1::Proposal { claim: Some(v1::Claim { after: earlier, ..claim }), ..proposal.clone() };
-        plan = whole_plan(client, &mut later).await.or(plan);
+        plan = current_plan(client, &mut later).await.or(plan);
     }
     let (mut plan, mut seen) = (plan?, run.seen.lock().await);
     plan.refusals.retain(|it| {

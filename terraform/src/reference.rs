@@ -35,7 +35,7 @@ fn rows(fields: &[Field], above: &str) -> String {
 
 #[test]
 fn the_reference_is_current() {
-    let mut page = "# The Terraform provider\n\nThis page is made from the provider's schema. [The guide](../terraform.md) says how to use it.\n".to_owned();
+    let mut page = "# The Terraform provider\n\nThis page is made from the provider's schema. [The guide](../guides/terraform.md) says how to use it.\n".to_owned();
     let kinds = [
         ("provider", &[&run::SCHEMA][..]),
         ("resource", RESOURCES),

@@ -46,6 +46,8 @@ pub struct Seen {
     pub parts: Vec<v1::Proposal>,
     pub pools: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
+    /// These have been applied.
+    pub set_secrets: BTreeSet<String>,
 }
 
 /// What Terraform is to tell its user.

@@ -61,6 +61,7 @@ pub async fn plan(run: &Run, prior: Option<&Values>, mut next: Values) -> Outcom
 
 pub async fn apply(run: &Run, is_new: bool, mut next: Values, config: &Values) -> Outcome<Values> {
     let ((mut client, spec), name) = (run.open(&next).await?, next.text("name"));
+    let mut seen = run.seen.lock().await;
     client
         .set_secret(v1::SetSecretRequest {
             name: name.clone(),
@@ -68,6 +69,8 @@ pub async fn apply(run: &Run, is_new: bool, mut next: Values, config: &Values) -
             is_new,
         })
         .await?;
+    seen.set_secrets.insert(name.clone());
+    drop(seen);
     next.set("version", Number, version(&mut client, &name).await?);
     next.set(CLUSTER_ID.0, Text, spec.cluster_id);
     Ok(next)
@@ -75,6 +78,11 @@ pub async fn apply(run: &Run, is_new: bool, mut next: Values, config: &Values) -
 
 pub async fn destroy(run: &Run, prior: &Values, said: &mut Said) -> Outcome<()> {
     let ((mut client, _), name) = (run.open(prior).await?, prior.text("name"));
+    // A resource that has got another label is created and destroyed at the same time.
+    let seen = run.seen.lock().await;
+    if seen.set_secrets.contains(&name) {
+        return Ok(());
+    }
     match client.remove_secret(v1::SecretRequest { name: name.clone() }).await {
         Err(refusal) if refusal.code() == tonic::Code::FailedPrecondition => {
             said.warn(

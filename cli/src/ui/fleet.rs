@@ -125,7 +125,7 @@ fn grid(nodes: &[&v1::Node]) -> Markup {
     html! {
         @for ((_, pool), zones) in &pools {
             @let pool = pool.unwrap_or("No pool");
-            h3 { (pool) " " span.quiet { (count(zones.values().map(Vec::len).sum(), "node")) } }
+            h3 { (pool) " " span.quiet { (count(zones.values().map(Vec::len).sum::<usize>(), "node")) } }
             div.zones data-key=(pool) {
                 @for ((is_nowhere, zone), nodes) in zones {
                     div data-key=(zone) {

@@ -5,6 +5,7 @@ use drover_engine::planner::{Cordon, RolloutState, Skip};
 use drover_proto::phase::RolloutPhase;
 use drover_proto::v1::steer_request::Action;
 use drover_proto::{now, v1};
+use drover_spec::text::count;
 
 use super::operations::may_steer;
 use crate::error::Error;
@@ -64,13 +65,16 @@ impl Coordinator {
                 format!("skipped {} until {until}", request.node)
             }
             Action::Abort if !rollout.is_open() && !batch.nodes.is_empty() => {
-                format!("called off {} reboot(s)", batch.nodes.len())
+                format!("called off {}", count(batch.nodes.len(), "reboot"))
             }
             Action::Pause if steered > 0 && (!rollout.is_open() || rollout.is_paused()) => {
-                format!("paused {steered} operation(s); a step that cannot be undone will finish")
+                format!(
+                    "paused {}; a step that cannot be undone will finish",
+                    count(steered, "operation")
+                )
             }
             Action::Resume if steered > 0 && !rollout.is_paused() => {
-                format!("resumed {steered} operation(s)")
+                format!("resumed {}", count(steered, "operation"))
             }
             Action::Pause
                 if !rollout.is_open() && fleet.operations().open().any(|it| it.paused) =>
@@ -115,7 +119,7 @@ impl Coordinator {
         };
         batch.rollout = Some(rollout).filter(|rollout| *rollout != *fleet.rollout());
         if batch.rollout.is_some() && steered > 0 {
-            message += &format!("; the same goes for {steered} operation(s)");
+            message += &format!("; the same goes for {}", count(steered, "operation"));
         }
         batch.note(actor, "", &message);
         fleet.commit(batch).await?;

@@ -8,6 +8,7 @@ use drover_proto::token::{SECRET_BYTES, Token};
 use drover_proto::{now, v1};
 use drover_spec::Digest;
 use drover_spec::names::{check_node_name, check_pool_name};
+use drover_spec::text::count;
 use ipnet::IpNet;
 
 use crate::error::Error;
@@ -107,8 +108,10 @@ impl Coordinator {
             UNLIMITED => "any number of".into(),
             uses => uses.to_string(),
         };
-        let message =
-            format!("created a token for {uses} enrollment(s){scope}, good until {expires}");
+        let message = format!(
+            "created a token for {}{scope}, good until {expires}",
+            count(uses, "enrollment")
+        );
         batch.note(actor, record.node.as_deref().unwrap_or_default(), &message);
         let forgotten =
             fleet.tokens().iter().filter(|(_, token)| token.expires + TOKEN_MEMORY < now());

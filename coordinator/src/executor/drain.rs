@@ -41,8 +41,7 @@ struct Progress {
 enum Stage {
     #[default]
     Evicting,
-    /// With how many volumes the pods that stay have claimed.
-    Detaching(usize),
+    Detaching,
     Empty,
 }
 
@@ -145,21 +144,21 @@ async fn round(
             listed.iter().filter(|it| !it.is_probe()).map(Pod::of).map(Arc::new).collect();
         pods = progress.must_go(&listed, is_broken);
         if pods.is_empty() {
-            let staying = listed.iter().filter(|it| it.takes_room());
-            progress.stage = Stage::Detaching(staying.map(|it| it.claims).sum());
+            progress.stage = Stage::Detaching;
         }
     }
     match progress.stage {
         Stage::Evicting => {}
         // A kubelet that is down will never confirm that a volume is unmounted.
-        Stage::Detaching(claims) if !is_broken => {
+        Stage::Detaching if !is_broken => {
+            let claims = watched.iter().filter(|it| it.takes_room()).map(|it| it.claims).sum();
             let drain = await_volumes(kubernetes, node, claims).await?;
             if drain == Drain::Empty {
                 progress.stage = Stage::Empty;
             }
             return Ok(drain);
         }
-        Stage::Detaching(_) | Stage::Empty => return Ok(Drain::Empty),
+        Stage::Detaching | Stage::Empty => return Ok(Drain::Empty),
     }
     let blockers: Vec<_> = pods.iter().filter_map(|pod| pod.blocks_drain(policy)).collect();
     if !blockers.is_empty() {
@@ -225,9 +224,8 @@ async fn evict(
     let Err(error) = api.evict(&pod.name, &params).await else { return Ok(None) };
     let said = describe(&error);
     match code(&error) {
-        Some(404) => Ok(None),
-        // Another pod has its name by now, or the budget was being written. The watch tells which.
-        Some(409) => Ok(Some("which is tried again".into())),
+        // The pod is gone or replaced, or else its budget was being changed or deleted. The watch tells which.
+        Some(404 | 409) => Ok(Some("which is tried again".into())),
         Some(429) if has_cause(&error, "DisruptionBudget") => {
             let names = progress.budgets_over(kubernetes, pod).await;
             Ok(Some(format!("held by disruption budget {}", names.join(" and "))))

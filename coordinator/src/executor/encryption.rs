@@ -3,6 +3,7 @@
 use drover_proto::text::some_of;
 use drover_spec::Cluster;
 use drover_spec::kubernetes::{KEYRING, Keyring};
+use drover_spec::text::count;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use kube::api::{Api, ListParams, Patch, PatchParams, ResourceExt};
@@ -109,7 +110,7 @@ impl Coordinator {
         let mut batch = Batch::default();
         let written = all.len() - left.len();
         if written > 0 {
-            batch.note(DROVER, "", &format!("wrote {written} Secret(s) again"));
+            batch.note(DROVER, "", &format!("rewrote {}", count(written, "Secret")));
         }
         let are_refused = interruption.is_none();
         let note = |record: &mut ClusterRecord| {

@@ -8,6 +8,7 @@ use drover_proto::now;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
+use tokio::sync::Notify;
 
 use crate::kubernetes::cache::{Kind, Sight};
 use crate::kubernetes::feed::{Change, Followed, News, follow};
@@ -17,10 +18,18 @@ use crate::term::Coordinator;
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>) {
     let kubernetes = coordinator.kubernetes.wait().await;
+    let in_reach = Notify::new();
+    let look_around = async {
+        loop {
+            in_reach.notified().await;
+            coordinator.look_around().await;
+        }
+    };
     tokio::join!(
-        keep(&coordinator, kubernetes, Nodes),
-        keep(&coordinator, kubernetes, Leases),
-        keep(&coordinator, kubernetes, Pods::default()),
+        look_around,
+        keep(&coordinator, kubernetes, &in_reach, Nodes),
+        keep(&coordinator, kubernetes, &in_reach, Leases),
+        keep(&coordinator, kubernetes, &in_reach, Pods::default()),
     );
 }
 
@@ -33,18 +42,22 @@ trait Keeper {
 
     fn end_list(&mut self, _: &mut Fleet) {}
 
-    /// `is_fresh` unless the change is from a list, or from a time when nobody watched. Returns whether the planner
-    /// should look.
-    fn see(&mut self, fleet: &mut Fleet, change: Change<Self::Object>, is_fresh: bool) -> bool;
+    /// Returns whether the planner should look.
+    fn see(&mut self, fleet: &mut Fleet, change: Change<Self::Object>) -> bool;
 }
 
-async fn keep<K: Keeper>(coordinator: &Coordinator, kubernetes: &Kubernetes, mut keeper: K) {
+async fn keep<K: Keeper>(
+    coordinator: &Coordinator,
+    kubernetes: &Kubernetes,
+    in_reach: &Notify,
+    mut keeper: K,
+) {
     let listen = async |mut all: tokio::sync::mpsc::Receiver<_>| {
         let mut listed = 0;
-        let mut is_fresh = false;
         while let Some(news) = all.recv().await {
-            if matches!((K::KIND, &news), (Kind::Nodes, News::CaughtUp)) {
-                coordinator.look_around().await;
+            // A watch that resumes sends no `Listing`.
+            if matches!((K::KIND, &news), (Kind::Nodes, News::Listing | News::CaughtUp)) {
+                in_reach.notify_one();
             }
             let fleet = &mut *coordinator.fleet.lock().await;
             let mut matters = false;
@@ -57,7 +70,7 @@ async fn keep<K: Keeper>(coordinator: &Coordinator, kubernetes: &Kubernetes, mut
                 News::Listed(objects) => {
                     listed += objects.len();
                     for object in objects {
-                        keeper.see(fleet, Change { object, exists: true }, false);
+                        keeper.see(fleet, Change { object, exists: true, is_fresh: false });
                     }
                     Some(Sight::Reading(listed))
                 }
@@ -67,7 +80,7 @@ async fn keep<K: Keeper>(coordinator: &Coordinator, kubernetes: &Kubernetes, mut
                 }
                 News::Changed(changes) => {
                     for change in changes {
-                        matters |= keeper.see(fleet, change, is_fresh);
+                        matters |= keeper.see(fleet, change);
                     }
                     None
                 }
@@ -75,7 +88,6 @@ async fn keep<K: Keeper>(coordinator: &Coordinator, kubernetes: &Kubernetes, mut
                 News::Lost(loss) => Some(Sight::Lost(loss.why)),
             };
             if let Some(sight) = sight {
-                is_fresh = sight == Sight::Clear;
                 matters |= fleet.set_sight(K::KIND, sight);
             }
             if matters {
@@ -96,7 +108,7 @@ impl Keeper for Nodes {
         fleet.forget_kube_nodes();
     }
 
-    fn see(&mut self, fleet: &mut Fleet, change: Change<core::Node>, _: bool) -> bool {
+    fn see(&mut self, fleet: &mut Fleet, change: Change<core::Node>) -> bool {
         if change.exists {
             return fleet.see_node(change.object);
         }
@@ -111,10 +123,10 @@ impl Keeper for Leases {
     type Object = Lease;
     const KIND: Kind = Kind::Leases;
 
-    fn see(&mut self, fleet: &mut Fleet, change: Change<Lease>, is_fresh: bool) -> bool {
+    fn see(&mut self, fleet: &mut Fleet, change: Change<Lease>) -> bool {
         if change.exists {
             // Only a fresh change tells how long ago the Lease was renewed.
-            return fleet.see_lease(&change.object, if is_fresh { now() } else { Time(0) });
+            return fleet.see_lease(&change.object, if change.is_fresh { now() } else { Time(0) });
         }
         fleet.see_lease_deleted(&change.object.name_any());
         false
@@ -140,7 +152,7 @@ impl Keeper for Pods {
         fleet.keep_only_pods(&self.listed.take().unwrap_or_default());
     }
 
-    fn see(&mut self, fleet: &mut Fleet, change: Change<wire::Pod>, _: bool) -> bool {
+    fn see(&mut self, fleet: &mut Fleet, change: Change<wire::Pod>) -> bool {
         if let Some(listed) = &mut self.listed {
             listed.insert(change.object.metadata.uid.as_str().into());
         }

@@ -88,6 +88,8 @@ pub struct Page<K> {
 pub struct Change<K> {
     pub object: K,
     pub exists: bool,
+    /// It has just happened. One from a list, or from a time when nobody watched, may be of any age.
+    pub is_fresh: bool,
 }
 
 /// What is known can be trusted from `CaughtUp` until the next `Listing` or `Lost`.
@@ -141,12 +143,18 @@ pub async fn list<K: Followed>(client: &Client, params: &ListParams) -> kube::Re
     };
     let from_json = |body: &[u8]| serde_json::from_slice(body).map_err(kube::Error::SerdeError);
     if let Some(from_protobuf) = K::FROM_PROTOBUF {
-        let body = ask("application/vnd.kubernetes.protobuf, application/json").await?;
-        // A proxy may speak only JSON.
-        let Some(binary) = body.strip_prefix(wire::MAGIC) else { return from_json(&body) };
-        // Any user can store an annotation that is not UTF-8, which the server mends only in JSON.
-        if let Some(page) = from_protobuf(binary) {
-            return Ok(page);
+        match ask("application/vnd.kubernetes.protobuf, application/json").await {
+            // A refusal is in protobuf too, which the client cannot read.
+            Err(kube::Error::FromUtf8(_)) => {}
+            Err(error) => return Err(error),
+            // A proxy may speak only JSON.
+            Ok(body) if !body.starts_with(wire::MAGIC) => return from_json(&body),
+            // Any user can store an annotation that is not UTF-8, which the server mends only in JSON.
+            Ok(body) => {
+                if let Some(page) = from_protobuf(&body[wire::MAGIC.len()..]) {
+                    return Ok(page);
+                }
+            }
         }
     }
     from_json(&ask("application/json").await?)
@@ -166,9 +174,11 @@ async fn open<K: Followed>(client: &Client, version: &str) -> kube::Result<Watch
     let events = client.request_events::<K>(request.map_err(kube::Error::BuildRequest)?).await?;
     let steps = events.map(|event| match event? {
         WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-            Ok(Step::Change(Change { object, exists: true }))
+            Ok(Step::Change(Change { object, exists: true, is_fresh: false }))
         }
-        WatchEvent::Deleted(object) => Ok(Step::Change(Change { object, exists: false })),
+        WatchEvent::Deleted(object) => {
+            Ok(Step::Change(Change { object, exists: false, is_fresh: false }))
+        }
         WatchEvent::Bookmark(mark) => Ok(Step::Bookmark(mark.metadata.resource_version)),
         WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
     });
@@ -218,6 +228,8 @@ struct Feed<K> {
     /// Of the last change that was passed on. `None` until a list is complete.
     version: Option<String>,
     last_heard: Instant,
+    /// Later changes are fresh. `None` while it is catching up.
+    fresh_after: Option<String>,
 }
 
 /// Runs `listen` on the news of one kind, for ever.
@@ -226,7 +238,8 @@ pub async fn follow<K: Followed, F: Future<Output = ()>>(
     listen: impl FnOnce(mpsc::Receiver<News<K>>) -> F,
 ) {
     let (news, receiver) = mpsc::channel(1);
-    let mut feed = Feed { client, news, version: None, last_heard: Instant::now() };
+    let mut feed =
+        Feed { client, news, version: None, last_heard: Instant::now(), fresh_after: None };
     let run = async {
         let mut failures = 0;
         loop {
@@ -265,16 +278,19 @@ impl<K: Followed> Feed<K> {
         let current = probe.metadata.resource_version;
         let is_recent = self.last_heard.elapsed() < LONGEST_BREAK;
         self.version.take_if(|known| !is_recent || !has_reached(&current, known));
-        let mut watch = match self.version.clone() {
-            Some(version) => watch(self.client.clone(), version),
+        self.fresh_after = None;
+        let (mut watch, last_held) = match self.version.clone() {
+            Some(version) => (watch(self.client.clone(), version), None),
             None => self.list().await?,
         };
+        let current = last_held.unwrap_or(current);
         // The first step opens it.
         self.pass_on(watch.next().await, &mut watch).await?;
         while !self.version.as_ref().is_some_and(|it| has_reached(it, &current)) {
             let Ok(next) = timeout(QUIET, watch.next()).await else { break };
             self.pass_on(next, &mut watch).await?;
         }
+        self.fresh_after = Some(current);
         self.tell(News::CaughtUp).await;
         loop {
             self.pass_on(watch.next().await, &mut watch).await?;
@@ -296,7 +312,9 @@ impl<K: Followed> Feed<K> {
             if let Some(version) = step.version() {
                 self.version = Some(version.into());
             }
-            if let Step::Change(change) = step {
+            if let Step::Change(mut change) = step {
+                let is_later = |it: &String| !has_reached(it, change.object.version());
+                change.is_fresh = self.fresh_after.as_ref().is_some_and(is_later);
                 changes.push(change);
             }
             Ok(())
@@ -308,8 +326,8 @@ impl<K: Followed> Feed<K> {
     }
 
     /// The server keeps changes for little over a minute, and a list can take longer. So the watch begins with the
-    /// first page, and the one that is returned begins with what it has held since.
-    async fn list(&mut self) -> Result<Watch<K>, Loss> {
+    /// first page, and the one that is returned begins with what it has held since, up to the version beside it.
+    async fn list(&mut self) -> Result<(Watch<K>, Option<String>), Loss> {
         self.tell(News::Listing).await;
         let first = self.page(&ListParams::default().limit(PAGE_SIZE), PAGE_PATIENCE).await?;
         let version = first.metadata.resource_version.clone();
@@ -330,7 +348,8 @@ impl<K: Followed> Feed<K> {
         self.tell(News::ListEnded).await;
         self.version = Some(version);
         self.last_heard = Instant::now();
-        Ok(stream::iter(held).chain(changes).boxed())
+        let last_held = held.iter().flatten().rev().find_map(Step::version).map(Into::into);
+        Ok((stream::iter(held).chain(changes).boxed(), last_held))
     }
 
     async fn read_pages(&self, mut page: Page<K>) -> Result<(), Loss> {

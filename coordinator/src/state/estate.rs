@@ -85,7 +85,8 @@ impl Fleet {
         if self.hosts_coordinator(name) {
             return Data::Volume("of the coordinator".into());
         }
-        let (Some(cache), Ok(volumes)) = (self.cluster(), self.volumes_reaching(name)) else {
+        let cache = self.cluster().filter(|it| it.is_clear());
+        let (Some(cache), Ok(volumes)) = (cache, self.volumes_reaching(name)) else {
             return Data::OutOfView;
         };
         // With no Node to ask for its labels, a volume that fits no other Node may be this one's.
@@ -240,7 +241,8 @@ impl Fleet {
         }
         let record = batch.lifecycle.get_or_insert_with(|| self.cluster_record().clone());
         record.restored = Some(now());
-        record.machines_wait =
-            self.specs().values().flat_map(|it| &it.pools).any(|it| it.machines.is_some());
+        let pools = self.specs().values().flat_map(|it| &it.pools);
+        record.waiting_pools =
+            pools.filter(|it| it.machines.is_some()).map(|it| it.name.clone()).collect();
     }
 }

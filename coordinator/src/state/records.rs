@@ -318,9 +318,9 @@ pub struct ClusterRecord {
     /// The last restore from a backup. Machines get other names from then on, since some of the next ones may exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<Time>,
-    /// From that restore to the next apply, no machine is made or destroyed.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub machines_wait: bool,
+    /// The pools with machines that no apply has reached since. While there is one, no machine is made or destroyed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub waiting_pools: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub owners: drover_spec::owners::Owners,
 }

@@ -99,10 +99,14 @@ impl Fleet {
         })
     }
 
+    pub fn machines_wait(&self) -> bool {
+        !self.cluster_record().waiting_pools.is_empty()
+    }
+
     pub fn require_machines_to_move(&self) -> Result<(), Error> {
-        match self.cluster_record().machines_wait {
+        match self.machines_wait() {
             true => Err(Error::Refused(
-                "after a restore, machines stay as they are until you apply a spec".into(),
+                "after a restore, machines stay as they are until you apply a spec to all of their pools".into(),
             )),
             false => Ok(()),
         }
@@ -160,7 +164,7 @@ impl Fleet {
             self.governing_spec().is_some_and(|it| it.pools.iter().any(|it| it.repair.is_some()));
         let is_idle =
             self.made().is_empty() && self.supplied_pools().next().is_none() && !has_repairs;
-        if is_idle || self.cluster_record().machines_wait {
+        if is_idle || self.machines_wait() {
             self.derived.unrepaired.clear();
             return (None, None);
         }

@@ -26,7 +26,7 @@ impl Fleet {
         let is_making = pool.own.iter().any(|(_, it)| it.made.is_coming());
         let busy = open().any(|it| !it.is_resting());
         let failure = match stuck {
-            _ if self.cluster_record().machines_wait => None,
+            _ if self.machines_wait() => None,
             Some(why) => Some(why.into()),
             None if is_making => None,
             None => setback(pool).or_else(|| mismatch(world, pool).filter(|_| !busy)),

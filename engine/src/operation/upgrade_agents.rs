@@ -1,5 +1,6 @@
 //! Gives nodes the coordinator's own agent: one first, and then twice as many each time.
 
+use drover_spec::text::count;
 use drover_spec::text::some_of;
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,8 @@ impl UpgradeAgents {
             return Step::End(match &self.left_out[..] {
                 [] => Outcome::Done(format!("upgraded the agent on {}", self.subject())),
                 names => Outcome::Failed(format!(
-                    "upgraded the agent on {done} node(s), and not on those that are offline or on hold: {}",
+                    "upgraded the agent on {}, and not on those that are offline or on hold: {}",
+                    count(done, "node"),
                     some_of(names, 10)
                 )),
             });

@@ -98,7 +98,7 @@ impl Pass<'_> {
                 return Next::Try(job.proof.without(broken));
             }
             Some(Verdict::Waiting(what)) => what,
-            _ => "it has no result yet".into(),
+            _ => "the tests are running".into(),
         };
         let seen = self.node(index).seen;
         let Some(in_view) = seen.in_view_since() else {
@@ -137,7 +137,7 @@ impl Pass<'_> {
                 }
             }
             Some(Verdict::Waiting(what)) => Err(Next::Stay(Reason::Unproven(what))),
-            None => Err(Next::Stay(Reason::Unproven("it has no result yet".into()))),
+            None => Err(Next::Stay(Reason::Unproven("the tests are running".into()))),
         }
     }
 

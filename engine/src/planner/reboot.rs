@@ -1,5 +1,6 @@
 //! The stages of a job that needs a reboot.
 
+use drover_spec::text::count;
 use drover_spec::{Disruption, ProofStep};
 
 use super::job::Next;
@@ -110,7 +111,7 @@ impl Pass<'_> {
         let patience = policy.reboot_timeout;
         (is_asked && has < had).then(|| {
             let why = format!(
-                "`devices`: the Node offered {had} kind(s) of devices before the reboot, and now {has}; see its allocatable resources"
+                "`devices`: the Node offered {} of devices before the reboot, and now {has}; see its allocatable resources", count(had, "kind")
             );
             self.hold(index, job, Reason::Unproven(why), since, patience)
         })

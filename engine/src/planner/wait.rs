@@ -114,8 +114,8 @@ impl fmt::Display for Reason {
             Reason::Applying => f.write_str("its agent is applying the change"),
             Reason::Reverting => f.write_str("its agent is taking the change back"),
             Reason::Heartbeat(what) => write!(f, "waits for {what}"),
-            Reason::Baseline(what) => write!(f, "looks at what works before the change: {what}"),
-            Reason::Unproven(what) => write!(f, "waits for its proof: {what}"),
+            Reason::Baseline(what) => write!(f, "checks what works before the change: {what}"),
+            Reason::Unproven(what) => write!(f, "checks that it still works: {what}"),
             Reason::Labels(None) => {
                 f.write_str("waits for its labels, taints and volumes to reach Kubernetes")
             }

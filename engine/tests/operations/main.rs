@@ -1,4 +1,4 @@
-//! Drives the real operations, beside the real planner and trial, through seeded faults. See `docs/simulation.md`.
+//! Drives the real operations, beside the real planner and trial, through seeded faults. See `docs/development/simulation.md`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

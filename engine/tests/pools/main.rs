@@ -1,5 +1,5 @@
 //! Drives the real supply, repair and operations, beside the real planner, against a model of a cloud.
-//! See `docs/simulation.md`.
+//! See `docs/development/simulation.md`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

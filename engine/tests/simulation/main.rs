@@ -1,4 +1,4 @@
-//! Drives the real planner and the real trial through seeded faults. See `docs/simulation.md`.
+//! Drives the real planner and the real trial through seeded faults. See `docs/development/simulation.md`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -5,7 +5,7 @@ use crate::shape::{Section, Shape};
 
 const HEAD: &str = "# Every key of the spec
 
-Made from the code. [The spec](../spec.md) says how files are read and settings merge. A key in bold is required, and a
+Made from the code. [The spec](spec-format.md) says how files are read and settings merge. A key in bold is required, and a
 boolean is false unless it says otherwise. A duration is like `1h30m`, and a size like `500Gi` or `2T`.
 ";
 

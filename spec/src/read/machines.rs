@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::machines::{AutoscalerOptions, Bmc, BmcAddress, Machines, Recipe};
 use crate::reader::{Reader, Record};
+use crate::text::count;
 use crate::tree::{Kind, Node};
 use crate::value::{
     ValueError, has_host_and_port, invalid, parse_choice, parse_int, parse_timeout, word,
@@ -139,7 +140,8 @@ fn contradiction(machines: &Machines, pool: &Pool) -> Option<(String, &'static s
         }
         _ if recipe.takes_servers() && servers < most => (
             format!(
-                "the pool may have {most} nodes, and lists {servers} server(s) with `mac` and `power`"
+                "the pool may have {most} nodes, and lists {} with `mac` and `power`",
+                count(servers, "server")
             ),
             "list more under `nodes`",
         ),

@@ -4,7 +4,7 @@ use crate::*;
 
 #[test]
 fn the_examples_together_are_one_spec_without_warnings() {
-    let blocks = include_str!("../../../docs/spec.md").split("```yaml\n").skip(1);
+    let blocks = include_str!("../../../docs/reference/spec-format.md").split("```yaml\n").skip(1);
     let files: Vec<_> =
         blocks.map(|block| source("spec.md", block.split("```").next().unwrap())).collect();
     assert!(files.len() > 1);

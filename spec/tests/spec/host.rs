@@ -6,7 +6,7 @@ use crate::errors::refuses;
 use crate::*;
 
 fn manual() -> Cluster {
-    let blocks = include_str!("../../../docs/hosts.md").split("```yaml\n").skip(1);
+    let blocks = include_str!("../../../docs/reference/hosts.md").split("```yaml\n").skip(1);
     let files: Vec<_> =
         blocks.map(|it| source("hosts.md", it.split("```").next().unwrap())).collect();
     load(&files).unwrap_or_else(|problems| panic!("{:#?}", lines(&problems))).cluster

@@ -16,7 +16,7 @@ fn configs(keys: &str) -> [NodeConfig; 2] {
 
 #[test]
 fn the_manuals_examples_are_valid() {
-    let blocks = include_str!("../../../docs/kubernetes.md").split("```yaml\n").skip(1);
+    let blocks = include_str!("../../../docs/reference/kubernetes.md").split("```yaml\n").skip(1);
     for text in blocks.map(|block| block.split("```").next().unwrap()) {
         let whole =
             if text.starts_with("apiVersion") { text.into() } else { format!("{HEADER}{text}") };

@@ -36,7 +36,7 @@ fn what_cannot_work_is_refused() {
             "size: 1, roles: [control-plane], machines: {driver: d}",
             "no machines for a control-plane",
         ),
-        ("size: 1, machines: {driver: metal}", "lists 0 server(s)"),
+        ("size: 1, machines: {driver: metal}", "lists 0 servers"),
         ("size: 1, machines: {driver: d, capacity: {cpu: 2}}", "lacks `cpu` or `memory`"),
         ("repair: {steps: []}", "`steps` is empty"),
         ("repair: {conditions: [NotReady]}", "a condition that makes a Node ill"),
@@ -53,9 +53,10 @@ fn what_cannot_work_is_refused() {
 
 #[test]
 fn the_manuals_pools_are_valid() {
-    for page in
-        [include_str!("../../../docs/machines.md"), include_str!("../../../docs/drivers.md")]
-    {
+    for page in [
+        include_str!("../../../docs/guides/machines.md"),
+        include_str!("../../../docs/reference/drivers.md"),
+    ] {
         for block in page.split("```yaml\n").skip(1) {
             let loaded = loaded(&format!("{HEADER}{}", block.split("```").next().unwrap()));
             assert_eq!(lines(&loaded.warnings), [""; 0]);

@@ -41,7 +41,8 @@ fn every_example_and_every_spelling_fits() {
     specs.iter().for_each(|it| drop(loaded(it)));
     let examples = [files("../examples", "yaml"), files("../examples/whole-cluster", "yaml")];
     specs.extend(examples.concat().iter().map(|it| fs::read_to_string(it).unwrap()));
-    for page in [files("../docs", "md"), files("..", "md")].concat() {
+    let folders = ["..", "../docs", "../docs/guides", "../docs/reference"];
+    for page in folders.map(|it| files(it, "md")).concat() {
         let text = fs::read_to_string(page).unwrap();
         specs.extend(
             text.split("```yaml\n").skip(1).map(|it| it.split("```").next().unwrap().into()),

@@ -7,7 +7,7 @@ use crate::*;
 
 #[test]
 fn the_manuals_example_is_valid_and_survives_being_rendered() {
-    let manual = include_str!("../../../docs/storage.md");
+    let manual = include_str!("../../../docs/reference/storage.md");
     let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let loaded = load(&[source("storage.md", example)]).unwrap();
     assert!(loaded.warnings.is_empty());

@@ -119,6 +119,6 @@ fn with_one_control_plane_the_plan_states_the_outage() {
         ))
     };
     plan("host: {kernelArgs: [quiet]}")
-        .says(&["1 control plane(s)", "can be away while c1 changes"]);
+        .says(&["1 control plane there", "can be away while c1 changes"]);
     assert!(!plan("labels: {a: b}").ok().text().contains("can be away"));
 }

@@ -276,7 +276,7 @@ fn a_patch_after_whose_reboot_the_devices_are_gone_is_taken_back() {
         kube::offer_devices("n1", Some(0));
         patching
     };
-    patch_and_lose_the_devices("2").wait().exits(1).says(&["rolled back", "1 kind(s) of devices"]);
+    patch_and_lose_the_devices("2").wait().exits(1).says(&["rolled back", "1 kind of devices"]);
     assert_eq!(version_on("n1", "lab-driver"), "1");
 
     let patching = patch_and_lose_the_devices("3");

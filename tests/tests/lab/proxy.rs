@@ -52,4 +52,12 @@ fn an_agent_that_has_only_a_proxy_is_installed_enrolls_and_takes_changes() {
     lab::launch("new2", "22", &format!("{user_data}bootcmd: ['{cut_off}']\n"));
     cluster.await_connected(&["new2"]);
     try_on("new2", "drover-agent status").ok().says(&["10.77.0.21:3129"]);
+
+    start_proxy(3130, "");
+    cluster.apply(&cluster.spec("host: {proxy: 'http://10.77.0.21:3130'}", "")).ok();
+    on("new1", "systemctl stop proxy-3128");
+    eventually("it has moved to the proxy of its settings", 60, || {
+        on("n1", "drover-agent status").contains("10.77.0.21:3130")
+    });
+    cluster.await_connected(&["n1"]);
 }

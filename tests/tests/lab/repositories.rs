@@ -41,7 +41,7 @@ fn apt_and_dnf_install_what_the_publisher_signed_and_nothing_else() {
     .exits(1)
     .says(&["a new version"]);
 
-    // As docs/packages.md has it.
+    // As docs/guides/packages.md has it.
     on(
         "new1",
         "systemd-run --quiet busybox httpd -f -p 127.0.0.1:80 -h /srv/out
@@ -60,7 +60,7 @@ fn apt_and_dnf_install_what_the_publisher_signed_and_nothing_else() {
         format!("printf tampered | dd of=$(ls {file}) bs=1 seek=99999 conv=notrunc status=none")
     };
 
-    let apt = "rm -f /var/lib/apt/lists/*_*; apt-get update; apt-get install --yes drover-agent terraform-provider-drover";
+    let apt = "rm -f /var/lib/apt/lists/{,partial/}*_*; apt-get update; apt-get install --yes drover-agent terraform-provider-drover";
     after(&flip("apt/pool/drover-agent_*"), apt).exits(100).says(&["Hash Sum mismatch"]);
     after("sed -i s/^Label:.*/Label:other/ apt/dists/stable/InRelease", apt)
         .exits(100)

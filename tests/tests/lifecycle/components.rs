@@ -137,7 +137,7 @@ pub fn a_secret_leaves_etcds_bytes(life: &mut Life) {
     life.fleet.drover(&["rollout", "resume"]).ok();
     life.fleet.apply(&life.spec()).exits(1).says(&[
         "to encrypt Secrets with key 1",
-        "Secret(s) again",
+        "rewrote ",
         "refuses to write shop/guarded",
     ]);
     assert_encrypted("c2", "key1");

@@ -122,7 +122,7 @@ pub fn a_deleted_object_comes_back_from_the_bucket(life: &mut Life) {
     for node in PLANES {
         on(node, "rm /var/lib/etcd-snapshots/*");
     }
-    let rewrites = |life: &Life| life.fleet.log().matches("Secret(s) again").count();
+    let rewrites = |life: &Life| life.fleet.log().matches("rewrote ").count();
     let rewrites_before = rewrites(life);
     kill_the_coordinator_in_a_restore(life);
     // This coordinator started while there was no API to get its credentials from.

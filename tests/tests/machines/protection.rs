@@ -34,7 +34,7 @@ fn a_machine_with_data_and_a_node_that_drover_did_not_make_stay() {
     kubectl(&["wait", "--for", "jsonpath={.status.phase}=Released", "pv", "data"]).ok();
     cluster.drover(&["node", "destroy", name, "--yes"]).exits(1).says(&["local volume data"]);
     assert_eq!(planned(&cluster.plan_json(&spec(0, "a")), "destroys"), [""; 0]);
-    cluster.apply(&spec(0, "a")).says(&["keeps 2 node(s) more than 0"]);
+    cluster.apply(&spec(0, "a")).says(&["keeps 2 nodes more than 0"]);
 
     // No plan has named it, so a count alone does not take it.
     kubectl(&["delete", "pv", "data"]).ok();

@@ -14,11 +14,12 @@ fn own_api_server(octet: u8) -> String {
 
 /// The commands under the manual's heading, in their order.
 fn manual() -> Vec<String> {
-    let text = std::fs::read_to_string(repository("docs/recovery.md")).unwrap();
+    let text = std::fs::read_to_string(repository("docs/guides/disaster-recovery.md")).unwrap();
     let (_, section) = text.split_once("## When every control plane is lost").unwrap();
-    let block = section.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
-    block
-        .lines()
+    let section = section.split("\n## ").next().unwrap();
+    let blocks = section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap());
+    blocks
+        .flat_map(str::lines)
         .map(|it| it.split('#').next().unwrap().trim().to_owned())
         .filter(|it| !it.is_empty())
         .collect()
@@ -31,7 +32,7 @@ fn follow(fleet: &mut Blank, line: &str, spec: &str, tokens: &mut Vec<String>) {
         ["drover", "restore", "drover.backup", "--data-dir", _] => {
             fleet.drover(&["restore", "drover.backup", "--data-dir", "data"]).ok();
         }
-        ["systemctl", "start", "drover"] => fleet.restart(),
+        ["systemctl", "start", "drover-coordinator"] => fleet.restart(),
         ["drover", "node", "remove", "NODE"] => {
             PLANES.iter().for_each(|it| drop(fleet.drover(&["node", "remove", it, "--yes"]).ok()));
         }

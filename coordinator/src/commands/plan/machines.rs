@@ -8,6 +8,7 @@ use drover_engine::planner::World;
 use drover_proto::text::{error_chain, some_of};
 use drover_proto::v1;
 use drover_spec::Cluster;
+use drover_spec::text::count;
 
 use super::intent::Intent;
 use super::rows::Departures;
@@ -116,10 +117,10 @@ pub fn describe(fleet: &Fleet, intent: &Intent, checked: &Checked, plan: &mut v1
                 it.machines == written.machines && it.size == pool.size && it.servers().eq(written.servers())
             });
             if only.as_ref().is_some_and(|it| !it.contains(name)) {
-                plan.refusals.extend((!is_same || fleet.cluster_record().machines_wait).then(|| {
+                plan.refusals.extend((!is_same).then(|| {
                     format!("the machines of pool {name} cannot be left for later; add it with --pool")
                 }));
-            } else if !is_same || fleet.cluster_record().machines_wait {
+            } else if !is_same || fleet.cluster_record().waiting_pools.contains(name) {
                 plan.supplied_pools.push(name.into());
                 let target = pool.target();
                 describe_scaling(fleet, world, pool, if pool.has_new_bounds() { target } else { target.max(pool.count()) }, plan);
@@ -152,8 +153,7 @@ pub fn describe_scaling(
     let new: Vec<_> = pool.next_names().take(lacking).map(|it| it.0).collect();
     if new.len() < lacking {
         plan.refusals.push(format!(
-            "pool {name} lacks {lacking} node(s), and has {} spare server(s); a server that was installed by other means, or is set aside, is none",
-            new.len()
+            "pool {name} lacks {}, and has {}; a server that was installed by other means, or is set aside, is no spare", count(lacking, "node"), count(new.len(), "spare server")
         ));
     }
     plan.steps.extend(new.iter().map(|it| match recipe.takes_servers() {
@@ -173,7 +173,8 @@ pub fn describe_scaling(
                 .then(|| format!("Drover did not make {} of its nodes", pool.foreign)),
         );
         plan.warnings.push(format!(
-            "pool {name} keeps {kept} node(s) more than {target}: {}",
+            "pool {name} keeps {} more than {target}: {}",
+            count(kept, "node"),
             some_of(&reasons, 5)
         ));
     }
@@ -233,8 +234,12 @@ fn describe_replacement(world: &World<'_>, pool: &Pool<'_>, plan: &mut v1::Plan)
 }
 
 pub fn store(fleet: &Fleet, spec: &Cluster, checked: &Checked, plan: &v1::Plan, batch: &mut Batch) {
-    if fleet.cluster_record().machines_wait {
-        batch.lifecycle.get_or_insert_with(|| fleet.cluster_record().clone()).machines_wait = false;
+    if fleet.machines_wait() {
+        let record = batch.lifecycle.get_or_insert_with(|| fleet.cluster_record().clone());
+        record.waiting_pools.retain(|name| {
+            spec.pool(name).is_some_and(|it| it.machines.is_some())
+                && !plan.supplied_pools.contains(name)
+        });
     }
     for pool in plan.supplied_pools.iter().filter_map(|it| spec.pool(it)) {
         // Those of a scale-in come first, and no more are taken than the pool has too many.

@@ -27,6 +27,7 @@ use drover_proto::phase::RolloutPhase;
 use drover_proto::text::{one_line, some_of};
 use drover_proto::{now, v1};
 use drover_spec::owners::{Joined, UNNAMED};
+use drover_spec::text::count;
 use drover_spec::{Problem, Source};
 use tokio::time::{Instant, timeout_at};
 
@@ -64,7 +65,11 @@ impl Coordinator {
             _ => None,
         };
         drop((intent, fleet));
-        let Survey { mut plan, evictions, .. } = survey;
+        let Survey { mut plan, evictions, passing_refusals, .. } = survey;
+        // Terraform's resources take turns, and the apply checks again.
+        if proposal.claim.is_some() {
+            plan.refusals.retain(|it| !passing_refusals.contains(it));
+        }
         if let Some(addons) = addons {
             addons.describe(caller.role != Role::Planner, &mut plan).await?;
         }
@@ -432,8 +437,8 @@ fn start(fleet: &Fleet, caller: &Caller, intent: Intent, survey: &Survey, origin
         &author,
         "",
         &format!(
-            "applied {what} {number}{pools}{hurry}{copied}, which changes {} node(s){because}",
-            survey.plan.nodes.len()
+            "applied {what} {number}{pools}{hurry}{copied}, which changes {}{because}",
+            count(survey.plan.nodes.len(), "node")
         ),
     );
     fleet.keep_enrolled_hardware(&mut batch);

@@ -216,14 +216,15 @@ pub fn outage_with(spec: &Cluster, members: &[&Pool], pool: &Pool, node: &str) -
     };
     let too_few = |role, least| count(&|it| it.roles.contains(&role)).filter(|it| *it < least);
     let (number, kind) = match spec.etcd_is_apart() {
-        true => (too_few(Role::Etcd, 3).map(|it| (it, "etcd node(s)"))).or(too_few(
+        true => (too_few(Role::Etcd, 3).map(|it| (it, "etcd node"))).or(too_few(
             Role::ControlPlane,
             2,
         )
-        .map(|it| (it, "control plane(s)")))?,
-        false => (count(&Pool::is_control_plane).filter(|it| *it < 3)?, "control plane(s)"),
+        .map(|it| (it, "control plane")))?,
+        false => (count(&Pool::is_control_plane).filter(|it| *it < 3)?, "control plane"),
     };
     Some(format!(
-        "with {number} {kind} there is none to spare, so the Kubernetes API can be away while {node} changes; running pods go on"
+        "with {} there is none to spare, so the Kubernetes API can be away while {node} changes; running pods go on",
+        drover_spec::text::count(number, kind)
     ))
 }

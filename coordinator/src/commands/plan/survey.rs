@@ -24,6 +24,8 @@ pub struct Survey {
     pub plan: v1::Plan,
     /// For each of the plan's nodes, the pods that its drain would evict.
     pub evictions: Vec<Pods>,
+    /// Those of the plan's refusals that an earlier rollout's end may lift.
+    pub passing_refusals: Vec<String>,
     pub needs_proof_pod: bool,
     pub upgrades: bool,
     pub machines: machines::Checked,
@@ -95,7 +97,7 @@ pub(super) fn take(
         plan.warnings.extend(remarks.map(|remark| format!("{}: {remark}", aim.name)));
     }
     plan.refusals.extend(chosen_twice(fleet, &aims));
-    plan.refusals.extend(left_in_mid_trial(fleet, &aims));
+    let mut passing_refusals = Vec::from_iter(left_in_mid_trial(fleet, &aims));
     plan.warnings.extend(spec.as_ref().and_then(|it| outage(fleet, it, &aims, &rows)));
     let is_fetching = |it: &Answer| it.borrow().as_ref().is_some_and(|it| it.is_fetching);
     plan.fetching = answers.iter().filter(|it| is_fetching(it.1)).map(|it| it.0.clone()).collect();
@@ -118,6 +120,7 @@ pub(super) fn take(
     }
     if plan.has_changes {
         plan.refusals.extend(refusals(fleet, intent, retry));
+        passing_refusals.extend(beside_the_pools(fleet, intent));
         if let Intent::Spec { cluster, .. } = intent {
             spec_changes::describe(fleet, cluster, &aims, &mut plan);
         }
@@ -125,6 +128,8 @@ pub(super) fn take(
             machines::describe(fleet, intent, &checked, &mut plan);
         }
     }
+    plan.refusals.extend_from_slice(&passing_refusals);
+    plan.adopts_nodes = !adopted.is_empty();
     plan.digest = digest(intent, &plan, &rows).to_string();
     let stale = fleet.cluster().and_then(|it| it.surroundings.error.as_ref());
     plan.warnings.extend(
@@ -145,6 +150,7 @@ pub(super) fn take(
     Survey {
         plan,
         evictions,
+        passing_refusals,
         needs_proof_pod,
         upgrades,
         machines: checked,
@@ -222,7 +228,7 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
         && rollout.is_forward()
         && rows.iter().all(is_aimed)
         && (rows.is_empty() || !(hurries || fleet.nodes().values().any(is_before)));
-    let on_hold = fleet.on_hold().next().is_some() || fleet.cluster_record().machines_wait;
+    let on_hold = fleet.on_hold().next().is_some() || fleet.machines_wait();
     let at_rest =
         RolloutPhase::of(rollout) == RolloutPhase::Completed && rows.is_empty() && !on_hold;
     !(is_current && adopted.is_empty() && (under_way || at_rest))
@@ -231,7 +237,6 @@ fn has_changes(fleet: &Fleet, intent: &Intent, rows: &[Row], adopted: &HashSet<S
 fn refusals(fleet: &Fleet, intent: &Intent, retry: bool) -> BTreeSet<String> {
     let mut refusals = BTreeSet::from_iter(fleet.outage());
     let Intent::Spec { meaning, cluster, .. } = intent else { return refusals };
-    refusals.extend(beside_the_pools(fleet, intent));
     let last_time = fleet.revisions().values().rev().find(|revision| revision.meaning == *meaning);
     let turning = |number| number == fleet.rollout().revision && !fleet.rollout().is_forward();
     if let Some(failed) = last_time

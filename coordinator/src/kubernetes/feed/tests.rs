@@ -13,6 +13,9 @@ enum Answer {
     SlowPage(u64, &'static str),
     Bytes(&'static [u8]),
     Refusal(u16),
+    RefusalInProtobuf,
+    /// A second's silence, and then this event.
+    Late(Value),
     /// These events, and then silence.
     Events(Vec<Value>),
     /// These events, and then a reset.
@@ -52,6 +55,16 @@ async fn respond(answer: Option<Answer>) -> http::Response<Body> {
         Some(Answer::Bytes(bytes)) => bytes.into(),
         Some(Answer::Events(events)) => Body::from_stream(lines(events).chain(stream::pending())),
         Some(Answer::Break(events)) => Body::from_stream(lines(events).chain(reset.into_stream())),
+        Some(Answer::Late(event)) => {
+            let late = sleep(Duration::from_secs(1)).map(move |()| lines(vec![event]));
+            Body::from_stream(late.flatten_stream().chain(stream::pending()))
+        }
+        Some(Answer::RefusalInProtobuf) => {
+            return http::Response::builder()
+                .status(403)
+                .body(b"k8s\0\x93\x03".to_vec().into())
+                .unwrap();
+        }
         Some(Answer::Refusal(code)) => {
             let body = status(code).to_string().into();
             return http::Response::builder().status(code).body(body).unwrap();
@@ -79,7 +92,10 @@ async fn news_of(seconds: u64, script: Vec<(&'static str, Answer)>) -> String {
                 News::Listed(pods) => pods.into_iter().map(name).collect(),
                 News::ListEnded => "]".into(),
                 News::Changed(all) => {
-                    all.into_iter().map(|it| format!("+{}", name(it.object))).collect()
+                    let sign = |is_fresh| if is_fresh { "!" } else { "+" };
+                    all.into_iter()
+                        .map(|it| sign(it.is_fresh).to_owned() + &name(it.object))
+                        .collect()
                 }
                 News::CaughtUp => "ok".into(),
                 News::Lost(loss) => format!("lost({})", loss.code.unwrap_or(0)),
@@ -166,4 +182,32 @@ async fn silence_is_a_loss_and_protobuf_that_cannot_be_read_is_asked_for_as_json
         ("Version=10", Answer::Events(vec![])),
     ];
     assert_eq!(news_of(16, script).await, "[ a ] ok lost(0)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_in_protobuf_is_asked_for_again_to_learn_its_cause() {
+    let script = vec![("limit=1", Answer::RefusalInProtobuf), ("limit=1", Answer::Refusal(403))];
+    assert_eq!(news_of(1, script).await, "lost(403)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_lagging_server_sends_from_the_break_is_not_fresh() {
+    for (version, end) in [(15, "ok +c"), (16, "ok !c")] {
+        let script = broken_once(vec![
+            ("limit=1", Answer::Page(15, "a", "more")),
+            ("Version=11", Answer::Late(change("c", version))),
+        ]);
+        assert_eq!(news_of(5, script).await, format!("[ a ] +b ok lost(0) {end}"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_changes_during_a_list_are_passed_on_before_it_is_trusted() {
+    let script = vec![
+        ("limit=1", Answer::Page(10, "a", "more")),
+        ("continue=second", Answer::SlowPage(10, "b")),
+        ("limit=500", Answer::Page(10, "a", "second")),
+        ("Version=10", Answer::Events((11..2000).map(|it| change("a", it)).collect())),
+    ];
+    assert!(news_of(9, script).await.ends_with("+a ok"));
 }

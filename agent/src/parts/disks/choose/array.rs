@@ -1,6 +1,7 @@
 //! The members of an array, by the rules for any disk.
 
 use drover_spec::quantity::format_size;
+use drover_spec::text::count;
 use drover_spec::{
     ChosenDisk, DiskId, DiskOrigin, DiskRequest, DiskRole, Filesystem, Mount, RaidLevel,
 };
@@ -117,7 +118,8 @@ impl Chooser<'_> {
         let needed = earlier.max().unwrap_or(usize::from(level.number()) + 1);
         if disks.len() < needed {
             findings.push(format!(
-                "{level} needs {needed} blank disk(s) here, and {} match; see `drover disks`",
+                "{level} needs {} here, and {} match; see `drover disks`",
+                count(needed, "blank disk"),
                 disks.len()
             ));
             return findings;

@@ -1,5 +1,6 @@
 //! On which disks an ephemeral filesystem is made anew. No plan names them, so the rules are narrow.
 
+use drover_spec::text::count;
 use drover_spec::{ChosenDisk, DiskId, DiskRole, DiskSelector, Mount, NodeConfig};
 
 use super::recognise::{carries, has_uuid, is_the_disk, left};
@@ -89,8 +90,9 @@ fn successors<'a>(
     let mut alike: Vec<_> = disks.iter().filter(is_alike).collect();
     if alike.len() < missing {
         return Err(format!(
-            "it lacks {missing} disk(s), and {} new blank one(s) of that size match; see `drover disks`",
-            alike.len()
+            "it lacks {}, and has {} of that size; see `drover disks`",
+            count(missing, "disk"),
+            count(alike.len(), "new blank one")
         ));
     } else if missing > 0
         && knowledge == Knowledge::OfNode
