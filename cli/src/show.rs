@@ -280,7 +280,9 @@ pub async fn events(global: &Global, follow: bool, node: Option<String>, tail: u
 
 pub fn event_line(event: &v1::Event) -> String {
     let actor = if event.actor == "drover" { String::new() } else { format!("[{}] ", event.actor) };
-    let node = if event.node.is_empty() { String::new() } else { format!("{} ", event.node) };
+    let is_named = event.message.split([' ', ';', ':', ',']).any(|it| it == event.node);
+    let node =
+        if event.node.is_empty() || is_named { String::new() } else { format!("{} ", event.node) };
     one_line(&format!(
         "{} {} {actor}{node}{}",
         event.time,

@@ -141,6 +141,9 @@ impl Page<'_> {
         self.lines.push(match (plan.nodes.len(), plan.has_changes) {
             (0, false) => "No changes.".into(),
             (0, true) if plan.digest.is_empty() => "No node's settings change.".into(),
+            (0, true) if plan.is_in_force => {
+                "No node's settings change. An apply only makes this spec the newest revision again.".into()
+            }
             (0, true) => "No node's settings change; the spec itself does.".into(),
             (nodes, false) => format!(
                 "No changes: revision {} is this spec, with {} to go.",

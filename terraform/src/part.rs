@@ -436,3 +436,23 @@ async fn follow(run: &Run, mut client: Client, start: Start) -> Outcome<()> {
         sleep(POLL).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pool::{PART, SCHEMA};
+
+    #[test]
+    fn a_pool_that_needs_the_clusters_section_sends_its_files_too() {
+        let files = json!([{"path": "/etc/motd", "source": "Cargo.toml"}]);
+        let settings =
+            json!({"roles": ["control-plane"], "provision": true, "host": {"files": files}});
+        let mut values = Values::of(
+            SCHEMA.fields,
+            &json!({"name": "p", "base_dir": env!("CARGO_MANIFEST_DIR")}),
+        );
+        values.set("settings", crate::schema::Type::Any, settings);
+        let sent = PART.proposal(&values, "claim".into(), true).ok().flatten().unwrap().files;
+        assert!(sent.iter().any(|it| it.text.contains(env!("CARGO_PKG_NAME"))));
+    }
+}

@@ -62,6 +62,7 @@ machine_create() (
     # This hides the shared root's file.
     mkdir -p "$etc/cloud"
     mknod "$etc/cloud/cloud-init.disabled" c 0 0
+    touch "$etc/lab-lacks-images"
   fi
   echo "$octet" >"$folder/octet"
 )
@@ -82,6 +83,7 @@ machine_add() {
   machine_load_image "$name" pause
   # Here, since Drover may be the one that joins it. A blank lab's machines get theirs with `stock`.
   [[ -e $state/releases ]] || machine_import "$name" "$state/kube-proxy.tar"
+  in_machine "$name" rm -f /etc/lab-lacks-images
 }
 
 # machine_once NAME COMMAND...: a caller that was killed may have left the last one running.

@@ -67,3 +67,18 @@ fn a_restored_coordinator_reports_what_it_does_not_know_and_destroys_nothing() {
     cluster.apply(&of_size(1, ""));
     stays("both stay", 10, || added_machines() == both && !kube::is_cordoned(&first));
 }
+
+#[test]
+fn after_a_restore_the_pools_may_be_applied_one_by_one() {
+    let mut cluster = pools::cluster(&[], &[]);
+    let spec = of_size(0, "") + "  - {name: api, size: 0, machines: {driver: lab}}\n";
+    cluster.apply(&spec).ok();
+    cluster.drover(&["backup", "backup.age"]).ok();
+    cluster.restore("backup.age");
+    for pool in ["web", "api"] {
+        cluster.await_status(&["until you apply a spec"]);
+        cluster.spawn_on(&spec, &["apply", "--yes", "--pool", pool]).wait().ok();
+    }
+    cluster.drover(&["pool", "scale", "web", "1", "--yes"]).ok();
+    assert_ready(1);
+}

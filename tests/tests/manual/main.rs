@@ -113,9 +113,9 @@ fn a_hardware_swap() {
     page.through("token create");
     page.replace("TOKEN", &token_in(&page.output));
     page.through("drover-agent join");
-    await_status("3 connected");
+    eventually("it has its settings", 60, || have_max_pods(150) == [true; 3]);
+    await_status("3 in sync");
     page.finish();
-    assert_eq!(have_max_pods(150), [true; 3]);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn a_stalled_rollout() {
     aside(
         "sed -i 's/max-pods: 150/max-pods: 120/' cluster.yaml; drover apply -f cluster.yaml --yes --no-wait",
     );
-    await_status("rollout skip n3");
+    await_status("used up by n3");
     page.finish();
     assert_eq!(have_max_pods(120), [true, true, false]);
     lab(&["boot", "n3"]).ok();
