@@ -85,7 +85,8 @@ fn patch_day() {
     repository.install(&NODES, "lab-library");
     repository.publish("lab-library", "1.5", &[("KEEP", "1")]);
     let versions = || NODES.map(|it| version_on(it, "lab-library"));
-    page.through("drover patch --yes");
+    page.through("--dry-run");
+    page.through("drover patch");
     assert_eq!(versions(), ["1.5"; 3]);
     page.through("drover rollback");
     assert_eq!(versions(), ["1.4"; 3]);
@@ -105,6 +106,7 @@ fn a_hardware_swap() {
     page.through("rollout wait");
     eventually("it is back at work", 60, || !kube::is_cordoned("n2"));
 
+    page.through("node drain");
     on(
         "n3",
         "systemctl stop drover-agent; rm -r /var/lib/drover-agent /etc/drover/* /etc/systemd/system/kubelet.service.d/zz-drover.conf
@@ -112,8 +114,9 @@ fn a_hardware_swap() {
     );
     page.through("token create");
     page.replace("TOKEN", &token_in(&page.output));
-    page.through("drover-agent join");
+    page.through("node resume");
     eventually("it has its settings", 60, || have_max_pods(150) == [true; 3]);
+    eventually("it is back at work", 60, || !kube::is_cordoned("n3"));
     await_status("3 in sync");
     page.finish();
 }
@@ -122,7 +125,8 @@ fn a_hardware_swap() {
 fn a_dead_disk() {
     let (_lab, mut page) = guide("dead-disk");
     let mut old = Disk::blank("n2", 1024);
-    page.through("drover apply");
+    page.save_spec();
+    aside("drover apply -f cluster.yaml --yes");
     let volume = disk::claim("db", "local-disks");
     let identity = aside("drover disks n2 -o json");
     let disks: serde_json::Value = serde_json::from_str(&identity).unwrap();
@@ -182,7 +186,7 @@ fn a_lost_coordinator() {
     let (_lab, mut page) = guide("disaster-recovery");
     page.through("drover backup");
     let kubelets = lab::invocations(&NODES);
-    aside("systemctl stop drover-coordinator; find /var/lib/drover -mindepth 1 -delete");
+    aside("systemctl stop drover-coordinator; rm -r /var/lib/drover");
     page.through("systemctl");
     await_status("3 connected");
     page.finish();

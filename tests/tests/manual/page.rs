@@ -47,6 +47,25 @@ fn commands(block: &str) -> Vec<Step> {
     steps
 }
 
+/// A reader is asked, and there is no terminal here.
+fn with_consent(line: &str) -> String {
+    let asking = [
+        "apply",
+        "patch",
+        "rollback",
+        "disk replace",
+        "node drain",
+        "node release",
+        "node remove",
+        "node upgrade-agent",
+    ];
+    let command = asking.iter().map(|it| format!("drover {it}")).find(|it| line.starts_with(it));
+    match command.filter(|_| !line.contains("--expect") && !line.contains("--dry-run")) {
+        Some(command) => line.replacen(&command, &format!("{command} --yes"), 1),
+        None => line.into(),
+    }
+}
+
 fn is_node(word: &str) -> bool {
     drover_tests::lab::MACHINES.contains(&word)
 }
@@ -103,6 +122,12 @@ impl Page {
         }
     }
 
+    /// For a page that begins with the spec that its reader has already.
+    pub fn save_spec(&mut self) {
+        let Some(Step::Write(text)) = self.steps.pop_front() else { panic!("no spec comes next") };
+        write_spec(&text);
+    }
+
     pub fn finish(mut self) {
         while let Some(step) = self.steps.pop_front() {
             self.take(step);
@@ -129,7 +154,7 @@ impl Page {
                     .fold(line.clone(), |line, it| line.replace(it.0, &it.1));
                 let script = match line.starts_with("export ") {
                     true => format!("cat >>exports <<'END'\n{filled}\nEND"),
-                    false => filled,
+                    false => with_consent(&filled),
                 };
                 let code = line.split_once("# exits with ").map_or(0, |it| it.1.parse().unwrap());
                 let ran = try_on(&machine, &format!("{SURROUNDINGS}; exec 2>&1\n{script}"));

@@ -32,7 +32,9 @@ fn follow(fleet: &mut Blank, line: &str, spec: &str, tokens: &mut Vec<String>) {
         ["drover", "restore", "drover.backup", "--data-dir", _] => {
             fleet.drover(&["restore", "drover.backup", "--data-dir", "data"]).ok();
         }
-        ["systemctl", "start", "drover-coordinator"] => fleet.restart(),
+        // The lab's coordinator is no service, and has no user of its own.
+        ["chown", ..] => {}
+        ["systemctl", "enable", "--now", "drover-coordinator"] => fleet.restart(),
         ["drover", "node", "remove", "NODE"] => {
             PLANES.iter().for_each(|it| drop(fleet.drover(&["node", "remove", it, "--yes"]).ok()));
         }
