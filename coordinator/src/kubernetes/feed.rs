@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{code, describe, wire};
 
-/// The server walks all that is left for each page, so small pages make a long list slow.
 const PAGE_SIZE: u32 = 2000;
 /// As long as the API server gives a list.
 const PAGE_PATIENCE: Duration = Duration::from_secs(60);
