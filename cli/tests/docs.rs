@@ -20,7 +20,10 @@ fn the_table_of_classes_is_current() {
         "{before}<!-- classes -->\n| Class | Change | Why |\n| --- | --- | --- |\n{rows}<!-- /classes -->{after}"
     );
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        return std::fs::write(path, current).unwrap();
+        // By a rename, since the other test reads the page meanwhile.
+        let draft = format!("{path}.new");
+        std::fs::write(&draft, current).unwrap();
+        return std::fs::rename(draft, path).unwrap();
     }
     assert_eq!(page, current, "run `UPDATE_DOCS=1 cargo test -p drover --test docs`");
 }

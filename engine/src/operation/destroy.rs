@@ -28,6 +28,9 @@ pub struct Destroy {
     may_be_off: bool,
     /// Nothing can switch it off, and its driver vouches that attached volumes outlive it.
     spares_volumes: bool,
+    /// It counted as empty only because it had no Node, whose pods run on if someone has just deleted that.
+    #[serde(default)]
+    lacked_node: bool,
     stage: Stage,
 }
 
@@ -54,6 +57,7 @@ impl Destroy {
             cause,
             may_be_off: false,
             spares_volumes: false,
+            lacked_node: false,
             stage: Stage::Checking,
         }
     }
@@ -171,7 +175,7 @@ impl Destroy {
         } else if self.has_to_queue(context, machine) {
             Step::Wait(Reason::For("the machines that go before it"))
         } else {
-            self.gates(!machine.has_node)
+            Destroy { lacked_node: !machine.has_node, ..self.clone() }.gates(!machine.has_node)
         }
     }
 
@@ -187,7 +191,9 @@ impl Destroy {
         match context.emptying(&self.name, true) {
             // A DaemonSet's pod has one, or the kubelet is down.
             Emptying::Done if machine.attached > 0 => self.next(Stage::SwitchingOff),
-            Emptying::Done => self.next(Stage::LastLook),
+            Emptying::Done => {
+                Step::Next(Destroy { lacked_node: !machine.has_node, ..self.at(Stage::LastLook) })
+            }
             _ if self.is_dead(context) => self.next(Stage::Checking),
             Emptying::Waiting(reason) => Step::Wait(reason),
             Emptying::Stuck(why) => self.retry(Stage::Checking, &why),
@@ -257,6 +263,9 @@ impl Procedure for Destroy {
                 Some(step) => step,
                 None if self.cause == Cause::Lost && self.is_back(context, machine) => {
                     self.next(Stage::Checking)
+                }
+                None if self.lacked_node && machine.has_node => {
+                    Step::Next(Destroy { lacked_node: false, ..self.at(Stage::Checking) })
                 }
                 None if self.holds_volumes(machine) => self.next(Stage::Detaching),
                 // It has joined or come back since it was found to have nothing to drain.

@@ -188,3 +188,10 @@ fn run(seed: u64, is_tracing: bool) -> BTreeMap<String, u64> {
 fn every_seed_keeps_the_invariants_of_machines() {
     seeds::run_all(SEEDS, MUST_HAPPEN, run);
 }
+
+#[test]
+fn a_machine_whose_deleted_node_comes_back_is_drained_before_it_goes() {
+    for seed in [1614, 2092] {
+        run(seed, false);
+    }
+}
