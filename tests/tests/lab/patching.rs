@@ -320,3 +320,18 @@ fn a_kernel_that_cannot_work_is_never_booted() {
     without_module.exits(1).says(&["rolled back", "lacks the module nvidia"]);
     assert_eq!((lab::boot_id("n1"), version_on("n1", "lab-kernel")), (boot, String::new()));
 }
+
+#[test]
+fn an_install_outlasts_a_package_that_restarts_the_agent() {
+    let cluster = Cluster::with(&["n1"]);
+    let repository = Repository::serve(Format::Deb, &["n1"]);
+    repository.publish("lab-tool", "1", &[]);
+    repository.install(&["n1"], "lab-tool");
+    cluster.apply(&cluster.spec("", "")).ok();
+    // As needrestart does. The last mark is made only if the restart has not ended the script.
+    let restart = "[ -e /srv/begun ] || { touch /srv/begun; systemctl restart drover-agent; touch /srv/ended; }";
+    repository.publish("lab-tool", "2", &[KEEP, ("SCRIPT", restart)]);
+    patch(&cluster, &[]).ok();
+    assert_eq!(version_on("n1", "lab-tool"), "2");
+    assert_eq!(on("n1", "test -e /srv/ended; dpkg --audit"), "");
+}
