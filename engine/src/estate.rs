@@ -126,6 +126,8 @@ pub struct Illness {
     /// As for a machine.
     pub hands_off: Option<&'static str>,
     pub treated: Option<Treated>,
+    /// When Drover last switched it on, other than to repair it.
+    pub switched_on: Option<Time>,
 }
 
 impl Made {

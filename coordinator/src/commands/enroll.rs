@@ -156,6 +156,7 @@ impl Coordinator {
             drain: present.as_ref().and_then(|it| it.drain.clone()),
             offline_since: None,
             treated: None,
+            switched_on: None,
             kept_secrets: present.as_ref().map(|it| it.kept_secrets.clone()).unwrap_or_default(),
         };
         fleet.specs().values().try_for_each(|spec| check_claim(spec, &token, name, &record))?;

@@ -133,6 +133,7 @@ impl Fleet {
             since,
             hands_off: self.hands_off(name, node),
             treated: node.record.treated,
+            switched_on: node.record.switched_on,
         })
     }
 
@@ -196,7 +197,8 @@ impl Fleet {
                 return self.edit_record(batch, name, |it| match power.switch {
                     Switch::Off => _ = it.drain.get_or_insert(order.into()),
                     Switch::On | Switch::Cycle => {
-                        _ = it.drain.take_if(|it| it.reason == SWITCHED_OFF)
+                        it.drain.take_if(|it| it.reason == SWITCHED_OFF);
+                        it.switched_on = Some(now());
                     }
                 });
             }

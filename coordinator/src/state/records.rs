@@ -80,6 +80,8 @@ pub struct NodeRecord {
     pub kept_secrets: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub treated: Option<Treated>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switched_on: Option<Time>,
 }
 
 /// Of a pool that has, or had, `machines`.

@@ -37,11 +37,13 @@ pub fn due(
         };
         let Some(policy) = estate.repair(node.pool) else { continue };
         let Some(turn) = estate.after(illness.since, policy.after) else { continue };
+        let view = &fleet.pools[node.pool];
+        // It was ill for being off, and needs its time to boot.
+        let turn = illness.switched_on.map_or(turn, |it| turn.max(it + view.policy.reboot_timeout));
         if fleet.now < turn {
             due.wake_at = Some(due.wake_at.map_or(turn, |it| it.min(turn)));
             continue;
         }
-        let view = &fleet.pools[node.pool];
         let is_full = pools.iter().filter(|it| **it == node.pool).count() >= view.budget;
         let obstacle = match illness.treated {
             Some(Treated::GivenUp) => Some(format!(

@@ -342,8 +342,9 @@ impl<'a> Pool<'a> {
     }
 
     fn replace(&self, at: &Moment<'_>, supply: &mut Supply, changes: &mut Changes) {
+        // It has too many if a machine that was given up has come back.
         let is_at_rest = !self.has(|it| matches!(it, Life::Coming { .. } | Life::Leaving(_)))
-            && self.count() == self.target()
+            && self.count() >= self.target()
             && !at.fleet.rollout.is_open();
         if !is_at_rest || self.room(at) == 0 || self.has_stopped_replacing() {
             return;

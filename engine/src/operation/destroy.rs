@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effect::{Answer, Effect, MachineEffect};
 use super::emptying::Emptying;
-use super::power::{Power, Switch};
+use super::power::Power;
 use super::procedure::{Outcome, Procedure, Retries, Step};
 use super::wait::Reason;
 use super::world::Context;
@@ -28,9 +28,6 @@ pub struct Destroy {
     may_be_off: bool,
     /// Nothing can switch it off, and its driver vouches that attached volumes outlive it.
     spares_volumes: bool,
-    /// It counted as empty only because it had no Node, whose pods run on if someone has just deleted that.
-    #[serde(default)]
-    lacked_node: bool,
     stage: Stage,
 }
 
@@ -57,7 +54,6 @@ impl Destroy {
             cause,
             may_be_off: false,
             spares_volumes: false,
-            lacked_node: false,
             stage: Stage::Checking,
         }
     }
@@ -75,7 +71,7 @@ impl Destroy {
     /// A machine that stays after all must not stay off.
     pub fn sequel(&self, outcome: &Outcome) -> Option<Power> {
         let stays = !matches!(outcome, Outcome::Done(_));
-        (stays && self.may_be_off).then(|| Power::new(&self.name, false, Switch::On))
+        (stays && self.may_be_off).then(|| Power::back_on(&self.name))
     }
 
     pub fn keeps_drained(&self) -> bool {
@@ -175,7 +171,7 @@ impl Destroy {
         } else if self.has_to_queue(context, machine) {
             Step::Wait(Reason::For("the machines that go before it"))
         } else {
-            Destroy { lacked_node: !machine.has_node, ..self.clone() }.gates(!machine.has_node)
+            self.gates(!machine.has_node)
         }
     }
 
@@ -191,9 +187,7 @@ impl Destroy {
         match context.emptying(&self.name, true) {
             // A DaemonSet's pod has one, or the kubelet is down.
             Emptying::Done if machine.attached > 0 => self.next(Stage::SwitchingOff),
-            Emptying::Done => {
-                Step::Next(Destroy { lacked_node: !machine.has_node, ..self.at(Stage::LastLook) })
-            }
+            Emptying::Done => self.next(Stage::LastLook),
             _ if self.is_dead(context) => self.next(Stage::Checking),
             Emptying::Waiting(reason) => Step::Wait(reason),
             Emptying::Stuck(why) => self.retry(Stage::Checking, &why),
@@ -264,12 +258,9 @@ impl Procedure for Destroy {
                 None if self.cause == Cause::Lost && self.is_back(context, machine) => {
                     self.next(Stage::Checking)
                 }
-                None if self.lacked_node && machine.has_node => {
-                    Step::Next(Destroy { lacked_node: false, ..self.at(Stage::Checking) })
-                }
                 None if self.holds_volumes(machine) => self.next(Stage::Detaching),
                 // It has joined or come back since it was found to have nothing to drain.
-                None if context.is_live(name) && !context.is_parked(name) => {
+                None if machine.has_node && !context.is_parked(name) && !self.is_dead(context) => {
                     self.next(Stage::Checking)
                 }
                 None => self.next(Stage::Deleting),

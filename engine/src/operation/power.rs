@@ -25,6 +25,9 @@ pub struct Power {
     pub switch: Switch,
     is_control_plane: bool,
     is_drained: bool,
+    /// How often switching on is tried again. A person who has asked for it gets the error at once.
+    #[serde(default)]
+    retries: u32,
     stage: Stage,
 }
 
@@ -42,7 +45,12 @@ enum Stage {
 impl Power {
     pub fn new(node: &str, is_control_plane: bool, switch: Switch) -> Power {
         let stage = if switch == Switch::On { Stage::SwitchingOn } else { Stage::Looking };
-        Power { node: node.into(), switch, is_control_plane, is_drained: false, stage }
+        Power { node: node.into(), switch, is_control_plane, is_drained: false, retries: 0, stage }
+    }
+
+    /// For a machine that Drover has switched off by itself.
+    pub(super) fn back_on(node: &str) -> Power {
+        Power { retries: 5, ..Power::new(node, false, Switch::On) }
     }
 
     pub fn keeps_drained(&self) -> bool {
@@ -116,7 +124,11 @@ impl Procedure for Power {
                 done(format!("{name} is on"))
             }
             (Stage::SwitchingOff, Some(Err(why))) => self.fail(why),
-            (Stage::SwitchingOn, Some(Err(why))) if self.switch == Switch::On => self.fail(why),
+            (Stage::SwitchingOn, Some(Err(why)))
+                if self.switch == Switch::On && context.operation.failures >= self.retries =>
+            {
+                self.fail(why)
+            }
             (_, Some(Err(why))) => {
                 Step::Retry(self.clone(), format!("the switch of {name} is unfinished: {why}"))
             }

@@ -15,7 +15,7 @@ fn past_moments<'a>(rollout: &'a mut Rollout, states: &'a mut [NodeState]) -> Ve
         match &mut state.mode {
             Mode::Idle => {}
             Mode::Working { job, since, .. } => moments.extend([since, &mut job.before.at]),
-            Mode::Parking { since } | Mode::Parked { since } => moments.push(since),
+            Mode::Parking { since } | Mode::Parked { since, .. } => moments.push(since),
         }
         if let Some(visit) = &mut state.visit {
             moments.push(&mut visit.before.at);

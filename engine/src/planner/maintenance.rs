@@ -10,7 +10,15 @@ impl Pass<'_> {
     pub(super) fn maintain(&mut self, index: usize) {
         let node = self.node(index);
         let now = self.world.now;
+        let lacks_node = node.seen.cluster == KubeView::Missing;
         match (self.states[index].mode.clone(), node.maintenance) {
+            (Mode::Parked { lacks_node: true, .. }, true) if node.seen.node().is_some() => {
+                self.edit(index).mode = Mode::Parking { since: now };
+                self.note(Some(index), "has a Node again, and is being drained".into());
+            }
+            (Mode::Parked { since, lacks_node: false }, true) if lacks_node => {
+                self.edit(index).mode = Mode::Parked { since, lacks_node };
+            }
             (Mode::Idle, true) => {
                 let state = self.edit(index);
                 state.mode = Mode::Parking { since: now };
@@ -35,10 +43,12 @@ impl Pass<'_> {
                 if let Some(reason) = obstacle {
                     return self.wait(index, reason, since, None);
                 }
-                self.edit(index).mode = Mode::Parked { since: now };
+                self.edit(index).mode = Mode::Parked { since: now, lacks_node };
                 self.note(Some(index), "is drained and in maintenance".into());
             }
-            (Mode::Parked { since }, true) => self.wait(index, Reason::Maintenance, since, None),
+            (Mode::Parked { since, .. }, true) => {
+                self.wait(index, Reason::Maintenance, since, None)
+            }
             (Mode::Idle, false) | (Mode::Working { .. }, _) => {}
         }
     }

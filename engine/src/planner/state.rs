@@ -183,6 +183,9 @@ pub enum Mode {
     },
     Parked {
         since: Time,
+        /// A Node that appears has no cordon yet, and the pods of one that was deleted may run on.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lacks_node: bool,
     },
 }
 

@@ -28,6 +28,7 @@ pub struct Machine {
     pub boots: u32,
     pub is_up: bool,
     pub fault: Option<Fault>,
+    pub last_not_ready: Time,
     pub has_worked: bool,
     pub was_ill: bool,
     pub has_pods: bool,
@@ -60,6 +61,9 @@ impl Sim {
     pub fn run_cloud(&mut self) {
         for (name, machine) in &mut self.cloud {
             machine.is_up = machine.booted.is_some_and(|it| self.now.0 >= it.0 + BOOT);
+            if !machine.is_ready() {
+                machine.last_not_ready = self.now;
+            }
             if machine.has_agent() && self.coordinator.is_some() && !self.is_cut_off {
                 self.store.enroll(name);
             }
@@ -177,7 +181,10 @@ impl Sim {
             machine.attached == 0 || !self.has_power,
             "destroyed: {name} takes a network volume along"
         );
-        assert!(!(machine.is_ready() && machine.has_pods), "destroyed: {name} was not drained");
+        // Nothing can save a dead machine that wakes while its driver is deleting it.
+        let order = self.store.operations.iter().find(|it| it.work.machine() == Some(name));
+        let was_awake = machine.is_ready() && machine.last_not_ready < order.unwrap().since;
+        assert!(!(was_awake && machine.has_pods), "destroyed: {name} was not drained");
         let has_reason = match cause {
             Cause::Asked => self.condemned.contains(name),
             Cause::Replaced => self.store.has_changed_image,

@@ -42,6 +42,7 @@ pub struct Store {
 pub struct Node {
     pub state: NodeState,
     pub treated: Option<Treated>,
+    switched_on: Option<Time>,
     pub is_registered: bool,
     pub is_cordoned: bool,
 }
@@ -93,6 +94,7 @@ impl Store {
         self.nodes.entry(name.into()).or_insert(Node {
             state,
             treated: None,
+            switched_on: None,
             is_registered: false,
             is_cordoned: false,
         });
@@ -193,8 +195,11 @@ impl Sim {
             )
         });
         let ill = own.ill_since.iter().filter_map(|(name, &since)| {
-            let treated = self.store.nodes.get(name)?.treated;
-            Some((&**name, Illness { what: "NotReady".into(), since, hands_off: None, treated }))
+            let &Node { treated, switched_on, .. } = self.store.nodes.get(name)?;
+            Some((
+                &**name,
+                Illness { what: "NotReady".into(), since, hands_off: None, treated, switched_on },
+            ))
         });
         Estate {
             in_view_since: own.in_view_since,
@@ -356,7 +361,20 @@ impl Sim {
                 self.store_changes(Changes { start, ..Changes::default() });
                 made.and_then(|it| destroy.leaves(&it, outcome))
             }
-            Work::Power(_) => made,
+            Work::Power(_) => {
+                match word {
+                    "done" => {
+                        _ = self
+                            .store
+                            .nodes
+                            .entry(name.into())
+                            .and_modify(|it| it.switched_on = Some(self.now))
+                    }
+                    // Its driver has failed again and again.
+                    _ => _ = self.cloud.entry(name.into()).and_modify(|it| it.was_ill = true),
+                }
+                made
+            }
             Work::Repair(repair) => {
                 let node = self.store.nodes.get_mut(name).unwrap();
                 node.treated = repair.treated(outcome, self.now).or(node.treated);

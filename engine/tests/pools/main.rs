@@ -195,3 +195,17 @@ fn a_machine_whose_deleted_node_comes_back_is_drained_before_it_goes() {
         run(seed, false);
     }
 }
+
+#[test]
+fn a_machine_that_was_just_switched_on_gets_its_time_to_boot() {
+    for seed in [6567, 7316, 8460, 12817] {
+        run(seed, false);
+    }
+}
+
+#[test]
+fn a_machine_that_comes_back_after_its_successor_stalls_no_replacement() {
+    for seed in [5068, 11161] {
+        run(seed, false);
+    }
+}
