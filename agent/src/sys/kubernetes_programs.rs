@@ -1,6 +1,7 @@
 //! containerd, the kubelet and kubeadm for a join or an upgrade. What is there and fits stays.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use drover_proto::durable::{self, FileError, PUBLIC};
@@ -58,7 +59,11 @@ pub async fn install(
     // Where the spec sets these too, they must not go when it stops doing so.
     originals::put_beneath_file(CONTAINERD_CONFIG, &with_header(&containerd_config(None)))?;
     originals::put_beneath_sysctl("net.ipv4.ip_forward", "1")?;
-    systemd.reload().await?;
+    let has_script = config.host.iter().any(|it| matches!(it, HostSetting::PreInstallScript(_)));
+    let is_as_booted = missing.is_empty() && !has_script && runs_as_on_disk(systemd).await?;
+    if !is_as_booted {
+        systemd.reload().await?;
+    }
     for (name, text) in [(CONTAINERD, CONTAINERD_UNIT), (KUBELET, KUBELET_UNIT)] {
         if systemd.unit(name).await?.is_none() {
             write_once(&format!("/etc/systemd/system/{name}"), text)?;
@@ -66,8 +71,28 @@ pub async fn install(
         }
         systemd.enable(name).await?;
     }
-    // It may have been running without the config.
-    systemd.run(Action::Restart, CONTAINERD).await
+    if !is_as_booted {
+        systemd.run(Action::Restart, CONTAINERD).await?;
+    }
+    Ok(())
+}
+
+/// Whether systemd knows both units as they are, and containerd has started since any of its files changed.
+async fn runs_as_on_disk(systemd: &Systemd) -> Result<bool, HostError> {
+    let (Some(kubelet), Some(runtime)) =
+        (systemd.unit(KUBELET).await?, systemd.unit(CONTAINERD).await?)
+    else {
+        return Ok(false);
+    };
+    let folder = Path::new(CONTAINERD_CONFIG).with_file_name("");
+    let settings = durable::children(&folder).flat_map(|it| durable::children(&it).chain([it]));
+    let mut files = settings.chain(runtime.files).chain(runtime.environment_files);
+    // A copy can keep its mtime, but not its ctime.
+    let is_newer = |file| fs::metadata(file).is_ok_and(|it| it.ctime() >= runtime.started.0 / 1000);
+    Ok(runtime.active_state == "active"
+        && !kubelet.needs_reload
+        && !runtime.needs_reload
+        && !files.any(is_newer))
 }
 
 /// A cluster that is being adopted is never upgraded by that.
