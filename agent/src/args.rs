@@ -14,14 +14,14 @@ pub enum Command {
         after_help = "Examples:\n  drover-agent join --server drover.example.com:7443 --token-file token.txt"
     )]
     Join(Join),
-    /// Install this program and drover-agent.service under /usr/local, where no package has
+    /// Install this program and drover-agent.service under /usr/local, on a machine without the package
     InstallService,
     /// Take back a change that is on trial, while the daemon is stopped; the package does this as it is removed
     EndTrial,
     /// Stop repairs and changes on this machine for a time, with no need for the coordinator
     #[command(after_help = "Examples:\n  drover-agent hold --for 2h")]
     Hold {
-        /// How long
+        /// How long the hold lasts
         #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = humantime::parse_duration)]
         length: Duration,
     },
@@ -32,6 +32,7 @@ pub enum Command {
     /// Explain this node, with no need for the coordinator
     #[command(after_help = "Examples:\n  drover-agent status -o json")]
     Status {
+        /// The format of the result
         #[arg(short, long, value_enum, default_value_t = Output::Text)]
         output: Output,
     },
@@ -45,7 +46,7 @@ pub struct Join {
     /// Always reach it through this HTTP proxy [default: directly, or if that fails, through $HTTPS_PROXY]
     #[arg(long, value_name = "URL", env = "DROVER_PROXY", hide_env_values = true)]
     pub proxy: Option<String>,
-    /// From `drover token create`
+    /// A token from `drover token create`
     #[arg(
         long,
         env = "DROVER_TOKEN",

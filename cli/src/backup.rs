@@ -38,10 +38,13 @@ fn key_lines(path: &Path) -> Outcome<Vec<String>> {
         .collect())
 }
 
-/// `flag` is the other way to a key.
-fn passphrase(is_new: bool, flag: &str) -> Outcome<SecretString> {
-    let none =
-        || Failure::BadInput(format!("a backup is encrypted; set ${PASSPHRASE}, or pass {flag}"));
+fn passphrase(is_new: bool) -> Outcome<SecretString> {
+    let other_way = if is_new { ", or pass --recipient" } else { "" };
+    let none = || {
+        Failure::BadInput(format!(
+            "the backup needs a passphrase; set ${PASSPHRASE}, or run this in a terminal{other_way}"
+        ))
+    };
     let ask = |question: &str| match io::IsTerminal::is_terminal(&io::stdin()) {
         true => rpassword::prompt_password(question).map_err(|_| none()),
         false => Err(none()),
@@ -74,7 +77,7 @@ fn recipient(key: &str) -> Option<Box<dyn Recipient>> {
 /// Each of `given` is a public key, or a file of keys. An error quotes neither, since it may be a private one.
 fn recipients(given: &[String]) -> Outcome<Vec<Box<dyn Recipient>>> {
     if given.is_empty() {
-        let mut recipient = scrypt::Recipient::new(passphrase(true, "--recipient")?);
+        let mut recipient = scrypt::Recipient::new(passphrase(true)?);
         recipient.set_work_factor(WORK_FACTOR);
         return Ok(vec![Box::new(recipient)]);
     }
@@ -144,7 +147,7 @@ fn decrypt(file: Vec<u8>, identity: Option<&Path>) -> Outcome<Vec<u8>> {
     let decryptor =
         Decryptor::new_buffered(ArmoredReader::new(&file[..])).map_err(|_| damaged())?;
     let opened = if decryptor.is_scrypt() {
-        let mut identity = scrypt::Identity::new(passphrase(false, "it at a terminal")?);
+        let mut identity = scrypt::Identity::new(passphrase(false)?);
         identity.set_max_work_factor(MOST_WORK);
         decryptor.decrypt([&identity as _].into_iter())
     } else {
@@ -201,6 +204,6 @@ pub async fn restore(
             some_of(&restored.suspended_users, 20)
         );
     }
-    message += " Start `drover serve` at the old address; every node is held as it is until the next apply.";
+    message += " Start the coordinator at the old address (with the package, `systemctl enable --now drover-coordinator`). No node is changed until the next apply.";
     print_done(global, v1::Done { message })
 }

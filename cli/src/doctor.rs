@@ -51,7 +51,7 @@ async fn examine(global: &Global, findings: &mut Vec<Finding>) -> Result<(), Fin
         ),
         false => Finding::ok(
             "Credentials",
-            format!("{shown} is for the {role} {name}, until {not_after}"),
+            format!("{shown} is for the user {name} (role {role}), until {not_after}"),
         ),
     });
 

@@ -50,4 +50,17 @@ mod tests {
         grouped.sort_unstable();
         assert_eq!(grouped, all);
     }
+
+    #[test]
+    fn every_argument_is_explained() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            for argument in command.get_arguments().filter(|it| !it.is_hide_set()) {
+                let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+                let name = command.get_name();
+                assert!(help.starts_with(char::is_alphabetic), "{name} {}", argument.get_id());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

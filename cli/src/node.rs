@@ -58,7 +58,10 @@ pub async fn run(command: args::Node, global: &Global) -> Outcome {
         }
         args::Node::Remove { node, reset: false, consent } => {
             consent
-                .ask_about(global, &format!("Revoke {node}? The machine keeps its settings."))
+                .ask_about(
+                    global,
+                    &format!("Remove {node} from Drover? Nothing on the machine changes."),
+                )
                 .await?;
             print_done(global, client.remove_node(v1::NodeRequest { node }).await?.into_inner())
         }

@@ -293,7 +293,7 @@ impl Page<'_> {
         );
         if !unchecked.is_empty() {
             self.lines.push(format!(
-                "    check: no answer from {}; each is checked before its turn",
+                "    check: no answer from {}; no node changes before it is checked",
                 self.names(&unchecked)
             ));
         }
@@ -322,7 +322,7 @@ impl Page<'_> {
         let lists = [
             ("Offline", &plan.offline),
             ("Left as they are, until an apply includes their pool", &plan.deferred),
-            ("Listed, but never enrolled", &plan.never_enrolled),
+            ("Listed, but not enrolled", &plan.never_enrolled),
             ("In no pool, so they keep what they have", &plan.unassigned),
         ];
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());

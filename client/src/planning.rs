@@ -1,9 +1,9 @@
 //! Asks for a plan, and says what is wrong with it.
 
-use drover_spec::text::count;
 use std::time::{Duration, Instant};
 
 use drover_proto::v1;
+use drover_spec::text::count;
 
 use crate::connection::Client;
 use crate::failure::{Outcome, say};

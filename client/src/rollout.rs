@@ -47,6 +47,8 @@ impl Follower {
         // A person's pause is waited out. A fault's needs a person, who is told by the exit.
         let moving = (phase.is_open() && !(phase == RolloutPhase::Paused && status.fault))
             || is_finishing(status)
+ // `rollout wait` follows no change of its own, so it waits for nodes that had missed one.
+ || (phase == RolloutPhase::Completed && start.after.is_none() && status.catching_up > 0)
             || (phase == RolloutPhase::Completed
                 && pools_among(status, &start.pools).any(|it| it.busy));
         *stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));

@@ -4,7 +4,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct Consent {
-    /// Do not ask
+    /// Go ahead without asking for confirmation
     #[arg(short, long)]
     pub yes: bool,
 }

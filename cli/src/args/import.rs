@@ -12,7 +12,7 @@ pub struct Import {
     /// What the input is [default: recognised by its content]
     #[arg(long, value_enum, value_name = "FORMAT")]
     pub from: Option<Format>,
-    /// The one to import, if the input has several; with --from-cluster, the spec's name
+    /// The cluster to import, if the input has several; with --from-cluster, the name to give the spec
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
     /// A value for a Terraform variable; it wins over any file

@@ -8,7 +8,7 @@ use super::consent::Consent;
 
 #[derive(Args)]
 pub struct Kubeconfig {
-    /// How long it lasts; at most 24h, since it cannot be revoked
+    /// How long the kubeconfig is valid; at most 24h, since it cannot be revoked
     #[arg(long, default_value = "8h", value_parser = humantime::parse_duration)]
     pub ttl: Duration,
 }
@@ -17,24 +17,26 @@ pub struct Kubeconfig {
 pub enum Etcd {
     /// Take and verify a snapshot on every control plane, and in the bucket
     Snapshot {
-        /// [default: manual-DATE-TIME]
+        /// The snapshot's name [default: manual-DATE-TIME]
         name: Option<String>,
     },
     /// List the snapshots, and where each is
     List,
     /// Restore a snapshot in a scratch folder, and count its objects
     Verify {
-        /// [default: the newest]
+        /// The snapshot's name [default: the newest]
         name: Option<String>,
     },
     /// Bring the cluster back on blank machines, when every control plane is lost
     Rebuild {
+        /// The snapshot's name
         name: String,
         #[command(flatten)]
         consent: Consent,
     },
     /// Stop the control plane, and take the cluster back to a snapshot
     Restore {
+        /// The snapshot's name
         name: String,
         #[command(flatten)]
         consent: Consent,
@@ -49,7 +51,7 @@ pub enum Certs {
     RotateCa(Rolling),
     /// Stop trusting the old CAs and key, once nothing needs them
     RetireCa {
-        /// Also if that cuts off tokens, kubeconfigs, pods, or Nodes that Drover does not manage
+        /// Go ahead even if that cuts off tokens, kubeconfigs, pods, or Nodes that Drover does not manage
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -61,7 +63,7 @@ pub enum Certs {
 pub struct Rolling {
     #[command(flatten)]
     pub consent: Consent,
-    /// Return once the rollout has started
+    /// Start the rollout and return at once, without following it
     #[arg(long)]
     pub no_wait: bool,
 }

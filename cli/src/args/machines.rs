@@ -30,7 +30,7 @@ pub struct CloudInit {
 
 #[derive(Args)]
 pub struct TokenLimits {
-    /// How many of the nodes that the token enrolls there may be at once [default: with no end of uses, 100 or twice the pool's size]
+    /// The most nodes that may be enrolled with this token at one time [default: if its uses are unlimited, 100 or twice the pool's size]
     #[arg(long, value_name = "NUMBER")]
     pub max_nodes: Option<u32>,
     /// The token works only from these networks, as the coordinator sees them
@@ -42,8 +42,9 @@ pub struct TokenLimits {
 pub enum Secret {
     /// Store a value, byte for byte; nodes get it with the next apply
     Set {
+        /// The secret's name
         name: String,
-        /// [default: standard input]
+        /// Read the value from this file [default: standard input]
         #[arg(short, long, value_name = "FILE")]
         file: Option<PathBuf>,
     },
@@ -51,6 +52,7 @@ pub enum Secret {
     List,
     /// Delete a secret that the spec no longer names
     Remove {
+        /// The secret's name
         name: String,
         #[command(flatten)]
         consent: Consent,
@@ -67,8 +69,10 @@ pub enum Token {
         /// Only the node of this name may use it; a control-plane node needs this
         #[arg(long)]
         node: Option<String>,
+        /// How long the token is valid
         #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
         ttl: Duration,
+        /// How many machines may use it
         #[arg(long, default_value_t = 1)]
         uses: u32,
         /// Let a reinstalled machine take over the enrolled node of that name, and its settings
@@ -79,22 +83,24 @@ pub enum Token {
     },
     /// List the tokens that can still be used
     List,
-    /// End a token; nodes that enrolled with it stay enrolled
+    /// Revoke a token; nodes that enrolled with it stay enrolled
     Revoke {
-        /// Its id from `drover token list`, or the token itself
+        /// The token's id from `drover token list`, or the token itself
         id: String,
     },
 }
 
 #[derive(Subcommand)]
 pub enum Pool {
-    /// Make or destroy machines until the pool has this many nodes; it stays so until the spec's `size` changes
+    /// Make or destroy machines until the pool has this many nodes. The count holds until the spec's `size` changes
     Scale {
+        /// The pool's name
         pool: String,
+        /// How many nodes it should have
         count: u32,
         #[command(flatten)]
         consent: Consent,
-        /// Return once it has been asked for
+        /// Start the work and return at once, without following it
         #[arg(long)]
         no_wait: bool,
     },

@@ -102,7 +102,7 @@ pub enum Command {
     Patch(Patch),
     /// Go back to an earlier revision
     Rollback {
-        /// [default: the last completed revision before the current one]
+        /// The revision to go back to [default: the last completed one before the current]
         #[arg(value_parser = clap::value_parser!(u64).range(1..))]
         revision: Option<u64>,
         #[command(flatten)]
@@ -113,37 +113,44 @@ pub enum Command {
     },
     /// Give the cluster another name, which every later spec must have
     Rename {
+        /// The cluster's new name
         name: String,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Steer the rollout and the operations under way
+    /// Pause, resume, abort or follow the rollout and the operations under way
     #[command(subcommand)]
     Rollout(Rollout),
     /// List the joins, reboots, repairs, snapshots and other work under way, and what each waits for
     Operations {
-        /// Also list the last hundred that have ended
+        /// Also list the last hundred operations that have ended
         #[arg(long)]
         all: bool,
     },
-    /// Follow or call off one operation
+    /// Follow or cancel one operation
     #[command(subcommand)]
     Operation(Operation),
     /// List the enrolled nodes
     Nodes {
-        /// Only those whose labels match, as in kubectl
+        /// Only the nodes whose labels match, as in kubectl
         #[arg(short = 'l', long)]
         selector: Option<String>,
     },
     /// Show the rollout, and why it is not moving
     Status,
     /// Show a node's settings, where each comes from, and what the node waits for
-    Explain { node: String },
+    Explain {
+        /// The node's name
+        node: String,
+    },
     /// List the revisions, or show what one changed
-    History { revision: Option<u64> },
+    History {
+        /// Show what this revision changed
+        revision: Option<u64>,
+    },
     /// Show who did what
     Events {
-        /// Keep printing; with `-o json`, one object per line
+        /// Keep printing new events; with `-o json`, one object per line
         #[arg(short, long)]
         follow: bool,
         /// Only the events of this node
@@ -164,22 +171,28 @@ pub enum Command {
     /// Switch between clusters
     #[command(subcommand)]
     Context(Context),
-    /// Act on one node
+    /// Drain, reboot, hold, install or remove nodes, and read their logs
     #[command(subcommand)]
     Node(Node),
     /// List the machines that Drover has made
     Machines,
-    /// Act on a pool that has `machines`
+    /// Scale a pool that has `machines`
     #[command(subcommand)]
     Pool(Pool),
     /// List disks, what is on each, and whether it may be formatted
-    Disks { node: Option<String> },
-    /// Act on one disk
+    Disks {
+        /// Only this node's disks
+        node: Option<String>,
+    },
+    /// Replace or wipe a disk, or save its recovery key
     #[command(subcommand)]
     Disk(Disk),
     /// List the published volumes and their claims
-    Volumes { node: Option<String> },
-    /// Act on one volume
+    Volumes {
+        /// Only this node's volumes
+        node: Option<String>,
+    },
+    /// Recycle a released volume
     #[command(subcommand)]
     Volume(Volume),
     /// Manage enrollment tokens
@@ -195,7 +208,7 @@ pub enum Command {
     /// Take, list and restore snapshots of the cluster's etcd
     #[command(subcommand)]
     Etcd(Etcd),
-    /// Act on the control planes' certificates
+    /// Renew the control planes' certificates, or replace the cluster's CAs
     #[command(subcommand)]
     Certs(Certs),
     /// Manage who may use the coordinator
@@ -204,15 +217,17 @@ pub enum Command {
     /// Replace the certificate authority, in stages
     #[command(subcommand)]
     Ca(Ca),
-    /// Save all that the coordinator has to one file, encrypted to $DROVER_BACKUP_PASSPHRASE or one that you type
+    /// Save the coordinator's whole state to one encrypted file. The passphrase is $DROVER_BACKUP_PASSPHRASE, or you are asked for one
     Backup {
+        /// The file to write
         file: PathBuf,
-        /// Encrypt to this age key instead, or to those in this file; may be repeated
+        /// Encrypt to this public age key, or to the keys in this file, instead of a passphrase; may be repeated
         #[arg(short, long, value_name = "KEY")]
         recipient: Vec<String>,
     },
     /// Fill an empty store from a backup, with no coordinator running on it
     Restore {
+        /// A file from `drover backup`
         file: PathBuf,
         /// The private age key, for a backup that has no passphrase
         #[arg(short, long, value_name = "FILE")]
@@ -223,7 +238,10 @@ pub enum Command {
     /// Run the coordinator
     Serve(Serve),
     /// Print a shell's completion script; the packages install these themselves
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
     /// Print the versions of this command and of the coordinator
     Version,
 }
@@ -238,7 +256,7 @@ pub struct SpecPath {
 /// How far a spec may go.
 #[derive(Args)]
 pub struct Reach {
-    /// Only this pool gets it now, and the others stay as they are until a later apply; may be repeated
+    /// Apply the spec to this pool only; other pools stay as they are until a later apply. May be repeated
     #[arg(long)]
     pub pool: Vec<String>,
     /// Do not wait for a rollout window
@@ -253,7 +271,7 @@ pub struct Reach {
 pub struct ApplyOptions {
     #[command(flatten)]
     pub consent: Consent,
-    /// Return once the rollout has started
+    /// Start the rollout and return at once, without following it
     #[arg(long)]
     pub no_wait: bool,
     /// Go ahead, without asking, only if the plan has this digest
@@ -262,14 +280,14 @@ pub struct ApplyOptions {
     /// Accept a spec that was rolled back before
     #[arg(long)]
     pub retry: bool,
-    /// Say why, for the history
+    /// The reason for the change, which `drover history` shows
     #[arg(short, long, value_name = "TEXT")]
     pub message: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Patch {
-    /// Only this pool; may be given more than once [default: all]
+    /// Patch only this pool; may be repeated [default: all pools]
     #[arg(long, value_name = "POOL")]
     pub pool: Vec<String>,
     /// Only the updates that the distribution marks as security fixes
@@ -281,7 +299,7 @@ pub struct Patch {
     /// Update the boot loader too, which can never be taken back
     #[arg(long)]
     pub boot_loader: bool,
-    /// Let this package make way for an update; may be given more than once
+    /// Allow this package to be removed if an update needs that; may be repeated
     #[arg(long, value_name = "PACKAGE")]
     pub allow_removal: Vec<String>,
     /// Do not wait for a rollout window
@@ -293,11 +311,11 @@ pub struct Patch {
 
 #[derive(Subcommand)]
 pub enum Rollout {
-    /// Start no more nodes and pause the operations; trials, and steps that cannot be undone, finish
+    /// Start on no more nodes, and pause the operations. Trials under way, and steps that cannot be undone, still finish
     Pause,
-    /// Go on, and try failed nodes again
+    /// Continue a paused rollout, and try its failed nodes again
     Resume,
-    /// End the rollout, call off reboots, and leave every node as it is
+    /// End the rollout, cancel pending reboots, and leave every node as it is
     Abort,
     /// Follow the rollout and the operations to their end
     Wait {
@@ -305,14 +323,23 @@ pub enum Rollout {
         #[arg(long, value_parser = humantime::parse_duration)]
         timeout: Option<Duration>,
     },
-    /// Go on without this node
-    Skip { node: String },
+    /// Leave a node out. An offline node catches up when it returns; any other waits for the next `apply`
+    Skip {
+        /// The node's name
+        node: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum Operation {
-    /// Follow it to its end
-    Wait { id: u64 },
-    /// Call it off, unless it is in a step that cannot be undone
-    Cancel { id: u64 },
+    /// Follow an operation to its end
+    Wait {
+        /// Its id from `drover operations`
+        id: u64,
+    },
+    /// Cancel an operation, unless it is in a step that cannot be undone
+    Cancel {
+        /// Its id from `drover operations`
+        id: u64,
+    },
 }

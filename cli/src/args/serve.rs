@@ -7,7 +7,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct StoreOptions {
-    /// Holds admin.yaml and, without --etcd, the database
+    /// The folder for admin.yaml and, without --etcd, the database
     #[arg(long, value_name = "DIR", env = "DROVER_DATA_DIR")]
     pub data_dir: PathBuf,
     /// Keep the state in etcd, which several coordinators may share
@@ -19,6 +19,7 @@ pub struct StoreOptions {
     /// A client certificate for etcd
     #[arg(long, value_name = "FILE", env = "DROVER_ETCD_CERT", requires_all = ["etcd", "etcd_key"])]
     pub etcd_cert: Option<PathBuf>,
+    /// The private key of that certificate
     #[arg(long, value_name = "FILE", env = "DROVER_ETCD_KEY", requires = "etcd_cert")]
     pub etcd_key: Option<PathBuf>,
     /// All of Drover's keys start with this
@@ -44,24 +45,25 @@ pub struct Serve {
     /// Where others reach this coordinator; standbys send clients there [default: the listening address, or the host name]
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_ADVERTISE")]
     pub advertise: Option<String>,
+    /// The address on which agents and users connect
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_LISTEN", default_value = "0.0.0.0:7443")]
     pub listen: String,
     /// Credentials for the Kubernetes API [default: the pod's, if it runs in one; else none]
     #[arg(long, value_name = "FILE", env = "DROVER_KUBECONFIG")]
     pub kubeconfig: Option<PathBuf>,
-    /// Agents renew their certificates at 70% of this
+    /// How long an agent's certificate is valid; it is renewed at 70% of this
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
     pub node_certificate_life: Duration,
     /// Serve network boot here, over plain HTTP
     #[arg(long, value_name = "HOST:PORT", env = "DROVER_BOOT_LISTEN")]
     pub boot_listen: Option<String>,
-    /// Holds a folder of boot files for each pool, or one named default [default: DATA_DIR/boot]
+    /// The folder of boot files, with a subfolder for each pool or one named default [default: DATA_DIR/boot]
     #[arg(long, value_name = "DIR", env = "DROVER_BOOT_DIR")]
     pub boot_dir: Option<PathBuf>,
-    /// Holds the agent that new machines install [default: /usr/lib/drover/agent, else the one beside this program]
+    /// The folder with the agent that new machines install [default: /usr/lib/drover/agent, else the agent beside this program]
     #[arg(long, value_name = "DIR", env = "DROVER_AGENT_DIR")]
     pub agent_dir: Option<PathBuf>,
-    /// Holds your own machine drivers, and OpenTofu modules under modules/ [default: /usr/lib/drover/drivers]
+    /// The folder with your own machine drivers, and OpenTofu modules under modules/ [default: /usr/lib/drover/drivers]
     #[arg(long, value_name = "DIR")]
     pub drivers: Option<PathBuf>,
     /// Serve Prometheus metrics, /healthz and /readyz here, over plain HTTP and to anyone

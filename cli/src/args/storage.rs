@@ -23,7 +23,7 @@ pub enum Disk {
         #[arg(long, value_name = "IDENTITY")]
         confirm: Option<String>,
     },
-    /// Save the vault's key to an encrypted disk, also of a node that is gone
+    /// Write the key of an encrypted disk to a file, even if its node is gone
     RecoveryKey {
         #[command(flatten)]
         disk: DiskName,
@@ -35,8 +35,9 @@ pub enum Disk {
 
 #[derive(Args)]
 pub struct DiskName {
+    /// The node's name
     pub node: String,
-    /// Its identity, kernel name or UUID, from `drover disks`
+    /// The disk's identity, kernel name or UUID, from `drover disks`
     pub disk: String,
 }
 
@@ -44,7 +45,7 @@ pub struct DiskName {
 pub enum Volume {
     /// Delete the files of a released volume, and offer it to new claims
     Recycle {
-        /// The name of its PersistentVolume
+        /// The PersistentVolume's name
         volume: String,
         #[command(flatten)]
         consent: Consent,

@@ -148,7 +148,13 @@ fn store(fleet: &Fleet) -> Finding {
         (_, Some(why)) => {
             Finding::problem("Store", why, "put secrets.key back into the data folder")
         }
-        _ => Finding::ok("Store", format!("it is at revision {}", fleet.rollout().revision)),
+        _ => Finding::ok(
+            "Store",
+            format!(
+                "the coordinator's database works, and is at revision {}",
+                fleet.rollout().revision
+            ),
+        ),
     }
 }
 

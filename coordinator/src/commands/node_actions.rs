@@ -211,7 +211,8 @@ fn of_release(
     let pools = fleet.governing_spec().map_or(&[][..], |it| &it.pools);
     let row = rows::row(fleet, &aim, node, pools, answers);
     let (nodes, evictions) = row.into_iter().map(|it| (it.node, it.evictions)).unzip();
-    let steps = vec![format!("leave {name} enrolled and alone, until an apply lists it")];
+    let steps =
+        vec![format!("{name} stays enrolled, and unmanaged until an applied spec lists it")];
     Ok((v1::Plan { nodes, steps, ..Default::default() }, evictions))
 }
 

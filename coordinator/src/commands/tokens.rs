@@ -108,8 +108,9 @@ impl Coordinator {
             UNLIMITED => "any number of".into(),
             uses => uses.to_string(),
         };
+        let of_node = record.node.as_ref().map(|it| format!(" of {it}")).unwrap_or_default();
         let message = format!(
-            "created a token for {}{scope}, good until {expires}",
+            "created a token for {}{of_node}{scope}, good until {expires}",
             count(uses, "enrollment")
         );
         batch.note(actor, record.node.as_deref().unwrap_or_default(), &message);

@@ -39,6 +39,7 @@ fn news(fleet: &Fleet) -> Batch {
     let mut batch = Batch::default();
     let mut gone = Vec::new();
     let mut back = Vec::new();
+    let mut off_for_work = Vec::new();
     for (name, node) in fleet.nodes() {
         let offline_since = match (node.record().offline_since, has_left(fleet, node)) {
             (Some(_), _) if node.is_connected() => None,
@@ -46,6 +47,9 @@ fn news(fleet: &Fleet) -> Batch {
             _ => continue,
         };
         match offline_since {
+            Some(_) if node.goal().maintenance => {
+                off_for_work.push((name, "is offline, and in maintenance".to_owned()));
+            }
             Some(since) => gone.push((name, format!("is offline since {}", timestamp(since)))),
             None => back.push((name, "is connected again".to_owned())),
         }
@@ -54,6 +58,7 @@ fn news(fleet: &Fleet) -> Batch {
             .push((name.clone(), Some(NodeRecord { offline_since, ..node.record().clone() })));
     }
     tell(&mut batch, Batch::warn, &gone, "are offline");
+    tell(&mut batch, Batch::note, &off_for_work, "are offline, and in maintenance");
     tell(&mut batch, Batch::note, &back, "are connected again");
     batch
 }

@@ -207,6 +207,7 @@ impl Fleet {
             pools: self.pool_statuses(),
             api_is_out: self.outage().is_some(),
             quiet: self.nodes.values().all(is_quiet),
+            catching_up: count(&is_catching_up),
         }
     }
 
@@ -391,6 +392,19 @@ fn is_quiet(node: &Node) -> bool {
     let in_trial = state.stage().is_some_and(|it| it.is_trial() || *it == Stage::Baseline);
     let uncordoning = !state.cordon && node.seen.cordon() == Cordon::Ours;
     !(in_trial && node.session.is_some()) && state.stage() != Some(&Stage::Draining) && !uncordoning
+}
+
+/// A node that was resumed a moment ago counts, although the planner has not looked at it yet.
+fn is_catching_up(node: &Node) -> bool {
+    let state = &node.record.state;
+    let is_under_way = match (&state.mode, node.wait.as_ref().map(|it| &it.reason)) {
+        (Mode::Working { .. }, _) => true,
+        (Mode::Parking { .. } | Mode::Parked { .. }, _) => !node.goal.maintenance,
+        (Mode::Idle, Some(Reason::Held)) => hold(node).is_none(),
+        (Mode::Idle, Some(Reason::Check | Reason::Uncordon)) => true,
+        (Mode::Idle, _) => !is_quiet(node),
+    };
+    is_under_way && node.session.is_some()
 }
 
 fn hold(node: &Node) -> Option<String> {

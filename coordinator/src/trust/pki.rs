@@ -172,7 +172,9 @@ impl Trust {
         let is_overlong =
             holder.life() > USER_LIFE * 2 && self.long_lived_until.is_some_and(|it| it < now());
         match user {
-            None => Err(format!("the credentials of {name} have been revoked")),
+            None => Err(format!(
+                "the credentials of {name} have been revoked; ask an admin for new ones, or after a restore use the new admin.yaml"
+            )),
             Some(user) if user.suspended => Err(format!(
                 "the coordinator was restored from a backup; an admin lets you back in with `drover user allow {name}`"
             )),

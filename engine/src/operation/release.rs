@@ -31,7 +31,7 @@ impl Procedure for Release {
         let is_bare = node.want.is_some_and(|want| want.config == node.state.have.config);
         match context.wait_of(name) {
             _ if is_bare && node.state.job().is_none() => Step::End(Outcome::Done(format!(
-                "released {name}; take it out of the spec, or the next apply manages it again"
+                "released {name}; it stays unmanaged until you apply a spec that lists it"
             ))),
             Some(planner::Reason::Refused(why) | planner::Reason::Setback(why)) => fail(why),
             Some(reason) => Step::Wait(Reason::Node(name.clone(), reason.clone())),

@@ -100,7 +100,7 @@ impl Reason {
             Reason::Held => format!("end the hold with `drover node resume {node}`, or {skip}"),
             Reason::Taken(_) => format!("let that finish, or leave the node out with {skip}"),
             Reason::Maintenance => {
-                format!("take it off the spec's maintenance list, or end its drain with `drover node resume {node}`")
+                format!("end that with `drover node resume {node}`, or in the spec if its `maintenance` lists the node")
             }
             _ => return None,
         })
@@ -137,7 +137,7 @@ impl fmt::Display for Reason {
             Reason::Setback(why) => write!(f, "its last try failed: {why}"),
             Reason::Window => f.write_str("waits for the next rollout window"),
             Reason::Soak => f.write_str("soaks as a canary"),
-            Reason::Check => f.write_str("waits for its agent's check"),
+            Reason::Check => f.write_str("waits for its agent to check the new settings"),
             Reason::Offline => f.write_str("waits for its agent to connect"),
             Reason::Held => f.write_str("waits for its hold to end"),
             Reason::Taken(tool) => write!(f, "is taken by {tool}, so Drover keeps off it"),
@@ -146,7 +146,7 @@ impl fmt::Display for Reason {
             Reason::Zone(zone) => write!(f, "waits for zone {zone} to finish"),
             Reason::Pool(pool) => write!(f, "waits for pool {pool} to finish"),
             Reason::Paused => f.write_str("the rollout is paused"),
-            Reason::Skipped => f.write_str("skipped"),
+            Reason::Skipped => f.write_str("skipped, so the rollout does not wait for it"),
             Reason::Maintenance => f.write_str("in maintenance"),
         }
     }

@@ -13,7 +13,7 @@ fn enrolling_and_applying_the_same_meaning_restart_nothing() {
     let (pods, started) = (kube::pods(), lab::invocations(&THREE));
     cluster.nodes = THREE.into();
     let spec = cluster.spec("labels: {version: 1.10}, taints: ['a=b:PreferNoSchedule'], kubelet: {args: {max-pods: 50}, config: {serializeImagePulls: false}}", "");
-    cluster.apply(&spec).ok().says(&["never enrolled: n1, n2, n3"]);
+    cluster.apply(&spec).ok().says(&["not enrolled: n1, n2, n3"]);
     let token = cluster.token(&["--uses", "3"]);
     THREE.iter().for_each(|node| drop(cluster.join(node, &token, "").ok()));
     cluster.await_connected(&THREE);

@@ -97,9 +97,8 @@ fn a_node_is_looked_at_drained_resumed_and_rebooted_through_logind() {
     assert!(kube::is_cordoned("n1") && lab::runs_with("n1", "--max-pods=50"));
     assert!(kube::pods().values().all(|it| it.contains("Pending")));
     cluster.drover(&["node", "resume", "n1"]).ok();
-    eventually("it is back at work", 60, || {
-        !kube::is_cordoned("n1") && cluster.node("n1")["inSync"] == true
-    });
+    cluster.drover(&["rollout", "wait"]).ok();
+    assert!(!kube::is_cordoned("n1") && lab::runs_with("n1", "--max-pods=60"));
 
     // It holds logind's lock as a kubelet with a `shutdownGracePeriod` does, and is told only by logind.
     let wait = "until busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager PreparingForShutdown | grep -q true; do sleep 0.2; done; touch /root/was-told";
