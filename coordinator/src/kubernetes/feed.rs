@@ -18,7 +18,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{code, describe, wire};
 
-const PAGE_SIZE: u32 = 2000;
+/// With 30,000 pods, pages of 250 and of 2,000 both take half as long again.
+const PAGE_SIZE: u32 = 500;
 /// As long as the API server gives a list.
 const PAGE_PATIENCE: Duration = Duration::from_secs(60);
 const PAGE_TRIES: u32 = 5;

@@ -113,7 +113,7 @@ async fn news_of(seconds: u64, script: Vec<(&'static str, Answer)>) -> String {
 fn broken_once(then: Vec<(&'static str, Answer)>) -> Vec<(&'static str, Answer)> {
     let start = [
         ("limit=1", Answer::Page(10, "a", "more")),
-        ("limit=2000", Answer::Page(10, "a", "")),
+        ("limit=500", Answer::Page(10, "a", "")),
         ("Version=10", Answer::Break(vec![change("b", 11)])),
     ];
     start.into_iter().chain(then).collect()
@@ -134,7 +134,7 @@ async fn a_version_that_has_expired_is_never_trusted() {
         ("limit=1", Answer::Page(90, "a", "more")),
         ("Version=11", Answer::Events(vec![json!({"type": "ERROR", "object": status(410)})])),
         ("limit=1", Answer::Page(90, "a", "more")),
-        ("limit=2000", Answer::Page(90, "z", "")),
+        ("limit=500", Answer::Page(90, "z", "")),
         ("Version=90", Answer::Events(vec![])),
     ]);
     assert_eq!(news_of(5, script).await, "[ a ] +b ok lost(0) [ z ] ok");
@@ -144,7 +144,7 @@ async fn a_version_that_has_expired_is_never_trusted() {
 async fn an_etcd_that_went_back_is_listed_again() {
     let script = broken_once(vec![
         ("limit=1", Answer::Page(7, "a", "more")),
-        ("limit=2000", Answer::Page(7, "z", "")),
+        ("limit=500", Answer::Page(7, "z", "")),
         ("Version=7", Answer::Events(vec![])),
     ]);
     assert_eq!(news_of(5, script).await, "[ a ] +b ok lost(0) [ z ] ok");
@@ -155,7 +155,7 @@ async fn a_long_break_is_followed_by_a_list_and_few_requests_fall_into_it() {
     let mut then: Vec<_> = (0..11).map(|_| ("limit=1", Answer::Refusal(503))).collect();
     then.extend([
         ("limit=1", Answer::Page(20, "a", "more")),
-        ("limit=2000", Answer::Page(20, "z", "")),
+        ("limit=500", Answer::Page(20, "z", "")),
         ("Version=20", Answer::Events(vec![])),
     ]);
     assert_eq!(news_of(70, broken_once(then)).await, "[ a ] +b ok lost(0) lost(503) [ z ] ok");
@@ -167,7 +167,7 @@ async fn changes_during_a_list_follow_it_and_a_refused_page_is_asked_for_again()
         ("limit=1", Answer::Page(10, "a", "more")),
         ("continue=second", Answer::Refusal(429)),
         ("continue=second", Answer::SlowPage(10, "b")),
-        ("limit=2000", Answer::Page(10, "a", "second")),
+        ("limit=500", Answer::Page(10, "a", "second")),
         ("Version=10", Answer::Events(vec![change("a", 11)])),
     ];
     assert_eq!(news_of(9, script).await, "[ a lost(429) b ] +a ok");
@@ -177,8 +177,8 @@ async fn changes_during_a_list_follow_it_and_a_refused_page_is_asked_for_again()
 async fn silence_is_a_loss_and_protobuf_that_cannot_be_read_is_asked_for_as_json() {
     let script = vec![
         ("limit=1", Answer::Page(10, "a", "more")),
-        ("limit=2000", Answer::Bytes(b"k8s\0\x12\x07\x12\x05\x0a\x03\x0a\x01\xff")),
-        ("limit=2000", Answer::Page(10, "a", "")),
+        ("limit=500", Answer::Bytes(b"k8s\0\x12\x07\x12\x05\x0a\x03\x0a\x01\xff")),
+        ("limit=500", Answer::Page(10, "a", "")),
         ("Version=10", Answer::Events(vec![])),
     ];
     assert_eq!(news_of(16, script).await, "[ a ] ok lost(0)");
@@ -206,7 +206,7 @@ async fn all_changes_during_a_list_are_passed_on_before_it_is_trusted() {
     let script = vec![
         ("limit=1", Answer::Page(10, "a", "more")),
         ("continue=second", Answer::SlowPage(10, "b")),
-        ("limit=2000", Answer::Page(10, "a", "second")),
+        ("limit=500", Answer::Page(10, "a", "second")),
         ("Version=10", Answer::Events((11..5000).map(|it| change("a", it)).collect())),
     ];
     assert!(news_of(9, script).await.ends_with("+a ok"));
