@@ -2,7 +2,7 @@
 
 use drover_tests::kube::{self, kubectl};
 use drover_tests::lab::{self, on};
-use drover_tests::{Cluster, eventually, stays};
+use drover_tests::{Cluster, stays};
 
 use crate::{file, max_pods};
 
