@@ -31,7 +31,9 @@ fn spec(pools: &str) -> String {
 fn pools_of_one_run_and_of_other_owners_keep_each_other() {
     let (coordinator, agents) = start(4);
     let module = Module::new("terraform", &coordinator);
-    let three = |tier| ["w1", "w2", "w3"].map(|it| pool(it, it, it, tier, "")).concat();
+    // Long enough for the next pool's apply to arrive while a rollout is open.
+    let soak = r#"settings = { rollout = { soak = "3s" } }"#;
+    let three = |tier| ["w1", "w2", "w3"].map(|it| pool(it, it, it, tier, soak)).concat();
     module.write(&three("a")).apply();
     module.write(&three("b")).apply();
     assert_eq!(coordinator.outcomes(), ["completed"; 6]);
