@@ -44,13 +44,13 @@ impl Follower {
             *followed = status.revision;
         }
         let superseded = status.revision != *followed;
+        // `rollout wait` follows no change of its own, so it waits for nodes that had missed one.
+        let awaits_nodes = start.after.is_none() && status.catching_up > 0;
         // A person's pause is waited out. A fault's needs a person, who is told by the exit.
         let moving = (phase.is_open() && !(phase == RolloutPhase::Paused && status.fault))
             || is_finishing(status)
- // `rollout wait` follows no change of its own, so it waits for nodes that had missed one.
- || (phase == RolloutPhase::Completed && start.after.is_none() && status.catching_up > 0)
             || (phase == RolloutPhase::Completed
-                && pools_among(status, &start.pools).any(|it| it.busy));
+                && (awaits_nodes || pools_among(status, &start.pools).any(|it| it.busy)));
         *stopped_at = (!moving).then(|| stopped_at.unwrap_or_else(Instant::now));
         let at_rest = status.quiet || phase == RolloutPhase::Completed;
         superseded || stopped_at.is_some_and(|since| at_rest || since.elapsed() > SETTLE_PATIENCE)
